@@ -1,0 +1,143 @@
+//! The messages of the stream.
+
+use std::{ops::Deref, sync::Arc};
+
+use k8s_openapi::api::core::v1::Pod;
+
+/// One message: the same operation on any number of pods from one source.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PodUpdate {
+    /// What happened to the pods.
+    pub op: Op,
+    /// The pods. Only a source's first ADD can have none.
+    pub pods: Vec<PodEntry>,
+    /// Where the pods come from.
+    pub source: Source,
+    /// In a source's first ADD, the pods that exist but could not be read. Leave them alone.
+    pub unreadable: Vec<UnreadablePod>,
+}
+
+impl PodUpdate {
+    /// A message made by hand, to test a consumer.
+    pub fn new(
+        op: Op,
+        source: Source,
+        pods: impl IntoIterator<Item = impl Into<PodEntry>>,
+    ) -> Self {
+        Self {
+            op,
+            pods: pods.into_iter().map(Into::into).collect(),
+            source,
+            unreadable: Vec::new(),
+        }
+    }
+}
+
+/// For each UID the order is `Add`, any number of `Update`s, `Remove`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The pod is new to the consumer. It may already be terminating or finished.
+    Add,
+    /// The pod changed; [`PodEntry::changes`] says how.
+    Update,
+    /// The pod is gone; [`PodEntry::removal`] says why.
+    Remove,
+}
+
+/// Where pods come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Source {
+    /// The API server.
+    Api,
+}
+
+impl Source {
+    /// The kubelet's name for the source, as in the `kubernetes.io/config.source` annotation.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Api => "api",
+        }
+    }
+}
+
+/// A pod in a [`PodUpdate`], with what is known about its change. Dereferences to the [`Pod`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PodEntry {
+    /// The pod, without `managedFields`. In a REMOVE, its last known state.
+    pub pod: Arc<Pod>,
+    /// In an UPDATE, what differs from the state that the consumer was last given.
+    pub changes: Changes,
+    /// In a REMOVE, why the pod is gone.
+    pub removal: Option<Removal>,
+    /// Paths under `spec` that are newer than `k8s_openapi` and so are missing from `pod`,
+    /// such as `spec.containers[0].newField`.
+    pub unknown_fields: Vec<String>,
+}
+
+impl PodEntry {
+    /// The pod's UID, which is its identity.
+    pub fn uid(&self) -> &str {
+        self.pod.metadata.uid.as_deref().unwrap_or_default()
+    }
+}
+
+impl Deref for PodEntry {
+    type Target = Pod;
+
+    fn deref(&self) -> &Pod {
+        &self.pod
+    }
+}
+
+impl From<Arc<Pod>> for PodEntry {
+    fn from(pod: Arc<Pod>) -> Self {
+        Self { pod, changes: Changes::default(), removal: None, unknown_fields: Vec::new() }
+    }
+}
+
+impl From<Pod> for PodEntry {
+    fn from(pod: Pod) -> Self {
+        Arc::new(pod).into()
+    }
+}
+
+/// What an UPDATE changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Changes {
+    /// The spec.
+    pub spec: bool,
+    /// Labels, annotations or other metadata, such as owners and finalizers.
+    pub metadata: bool,
+    /// The status.
+    pub status: bool,
+    /// Deletion began, or its grace period was shortened.
+    pub deletion: bool,
+}
+
+/// Why a pod was removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Removal {
+    /// Its deletion was seen.
+    Deleted,
+    /// It went away while the source was not watching.
+    Missed,
+    /// It still exists, but no longer passes the filter.
+    Filtered,
+}
+
+/// A pod that exists but could not be decoded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnreadablePod {
+    /// Its UID.
+    pub uid: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
