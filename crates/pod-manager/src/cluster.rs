@@ -1,0 +1,102 @@
+//! What pods need from the cluster. This crate holds no API client.
+
+use std::{fmt, sync::Arc, time::SystemTime};
+
+use async_trait::async_trait;
+use k8s_openapi::api::{
+    authentication::v1::TokenRequestSpec,
+    core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+    node::v1::RuntimeClass,
+};
+use tokio::sync::watch;
+
+/// The cluster's objects, as far as pods refer to them.
+///
+/// Subscriptions to one object should share one watch, which ends with the last of them.
+#[async_trait]
+pub trait Cluster: Send + Sync + 'static {
+    /// This node.
+    fn node(&self) -> Subscription<Node>;
+
+    /// The Services of all namespaces that have a cluster IP. Only their namespace, name,
+    /// `clusterIP` and `ports` are read.
+    fn services(&self) -> Subscription<Vec<Arc<Service>>>;
+
+    /// One ConfigMap.
+    fn config_map(&self, namespace: &str, name: &str) -> Subscription<ConfigMap>;
+
+    /// One Secret.
+    fn secret(&self, namespace: &str, name: &str) -> Subscription<Secret>;
+
+    /// A new token for a service account.
+    async fn token(
+        &self,
+        namespace: &str,
+        account: &str,
+        request: TokenRequestSpec,
+    ) -> Result<Token, ClusterError>;
+
+    /// One PersistentVolumeClaim.
+    async fn claim(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<PersistentVolumeClaim, ClusterError>;
+
+    /// One PersistentVolume.
+    async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError>;
+
+    /// One RuntimeClass.
+    async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError>;
+}
+
+/// The present state of an object, and its changes.
+pub type Subscription<T> = watch::Receiver<Lookup<T>>;
+
+/// What is known of an object. Once it is `Absent` or `Present`, a failed read leaves it so.
+#[derive(Debug)]
+pub enum Lookup<T> {
+    /// The first read is under way.
+    Pending,
+    /// No read has succeeded yet; reading goes on.
+    Failed(ClusterError),
+    /// It does not exist.
+    Absent,
+    /// It exists.
+    Present(Arc<T>),
+}
+
+/// Why a read failed, in words that are fit for a pod's events.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ClusterError(String);
+
+impl ClusterError {
+    /// An error with this message, which must hold no secret.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// A service account token.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Token {
+    /// The bearer token.
+    pub value: String,
+    /// When it expires.
+    pub expires_at: SystemTime,
+}
+
+impl Token {
+    /// A token that is good until `expires_at`.
+    pub fn new(value: String, expires_at: SystemTime) -> Self {
+        Self { value, expires_at }
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Token").field("expires_at", &self.expires_at).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,67 @@
+//! The settings of a pod manager.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+/// The node's identity and the settings that shape its pods. The defaults are the kubelet's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The Node's name.
+    pub node_name: String,
+    /// The node's addresses: the primary one, then at most one of the other family.
+    pub node_ips: Vec<IpAddr>,
+    /// What the node's pods may ask for together.
+    pub allocatable: Allocatable,
+    /// Holds the pods' volumes, under `pods/UID`.
+    pub root_dir: PathBuf,
+    /// Holds the containers' logs, under `NAMESPACE_NAME_UID/CONTAINER`.
+    pub pod_logs_dir: PathBuf,
+    /// Holds one link to each container's log, for log shippers.
+    pub container_logs_dir: PathBuf,
+    /// The name servers of pods whose DNS policy is `ClusterFirst`.
+    pub cluster_dns: Vec<IpAddr>,
+    /// The cluster's DNS suffix, such as `cluster.local`. May be empty.
+    pub cluster_domain: String,
+    /// The resolver file that pods inherit from.
+    pub resolv_conf: Option<PathBuf>,
+    /// Sysctls that pods may set besides the safe ones. A name may end in `*`.
+    pub allowed_unsafe_sysctls: Vec<String>,
+    /// The longest wait before a crashing container starts again.
+    pub max_restart_delay: Duration,
+    /// How many different images may be pulled at once. `None` sets no bound.
+    pub max_parallel_image_pulls: Option<usize>,
+}
+
+impl Config {
+    /// The default settings for a node.
+    pub fn new(node_name: impl Into<String>, allocatable: Allocatable) -> Self {
+        Self {
+            node_name: node_name.into(),
+            node_ips: Vec::new(),
+            allocatable,
+            root_dir: "/var/lib/kubelet".into(),
+            pod_logs_dir: "/var/log/pods".into(),
+            container_logs_dir: "/var/log/containers".into(),
+            cluster_dns: Vec::new(),
+            cluster_domain: String::new(),
+            resolv_conf: Some("/etc/resolv.conf".into()),
+            allowed_unsafe_sysctls: Vec::new(),
+            max_restart_delay: Duration::from_secs(300),
+            max_parallel_image_pulls: None,
+        }
+    }
+}
+
+/// The resources that a node offers to pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocatable {
+    /// CPU, in thousandths of a core.
+    pub cpu_millis: i64,
+    /// Memory, in bytes.
+    pub memory: i64,
+    /// Local storage, in bytes.
+    pub ephemeral_storage: i64,
+    /// The number of pods.
+    pub pods: i64,
+}

@@ -1,0 +1,165 @@
+//! What a runtime reports. These types grow, so start from `Default` and set their fields.
+
+use std::{net::IpAddr, path::PathBuf, time::Duration};
+
+use k8s_openapi::{
+    api::core::v1::{LifecycleHandler, LinuxContainerUser},
+    jiff::Timestamp,
+};
+
+/// A runtime's name and health.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RuntimeStatus {
+    /// Such as `containerd`. It is the scheme of container IDs in a pod's status.
+    pub name: String,
+    /// Such as `2.1.4`.
+    pub version: String,
+    /// Why it cannot run containers, if it cannot.
+    pub fault: Option<String>,
+    /// Why it cannot give a pod a network, if it cannot.
+    pub network_fault: Option<String>,
+}
+
+/// A pod in a runtime's inventory: enough to notice a change, and to stop it without its spec.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct FoundPod {
+    /// Its UID.
+    pub uid: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// The name of the source that it came from, if that was recorded.
+    pub source: Option<String>,
+    /// The IDs of its ready sandboxes and running containers.
+    pub live: Vec<String>,
+    /// Its termination grace period.
+    pub grace: Option<Duration>,
+    /// Its preStop hooks, by container name.
+    pub pre_stop: Vec<(String, LifecycleHandler)>,
+}
+
+/// All that a runtime holds of one pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Observed {
+    /// Its sandboxes, in any order.
+    pub sandboxes: Vec<Sandbox>,
+    /// The runs of its containers, in any order.
+    pub runs: Vec<Run>,
+}
+
+impl Observed {
+    /// The newest sandbox, if it is ready.
+    pub fn ready_sandbox(&self) -> Option<&Sandbox> {
+        self.newest_sandbox().filter(|sandbox| sandbox.ready)
+    }
+
+    /// The newest run of the container of this name.
+    pub fn newest_run(&self, container: &str) -> Option<&Run> {
+        self.runs.iter().filter(|run| run.name == container).max_by_key(|run| run.attempt)
+    }
+
+    pub(crate) fn newest_sandbox(&self) -> Option<&Sandbox> {
+        self.sandboxes.iter().max_by_key(|sandbox| sandbox.attempt)
+    }
+
+    /// The ready sandboxes and running containers.
+    pub(crate) fn live(&self) -> impl Iterator<Item = super::Part<'_>> {
+        let sandboxes = self.sandboxes.iter().filter(|sandbox| sandbox.ready);
+        let runs = self.runs.iter().filter(|run| run.state == RunState::Running);
+        sandboxes
+            .map(|sandbox| super::Part::Sandbox(&sandbox.id))
+            .chain(runs.map(|run| super::Part::Container(&run.id)))
+    }
+}
+
+/// The namespaces that a pod's containers share.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Sandbox {
+    /// The runtime's ID for it.
+    pub id: String,
+    /// As in its [`SandboxSpec`](super::SandboxSpec).
+    pub attempt: u32,
+    /// Whether containers can run in it.
+    pub ready: bool,
+    /// When it was created.
+    pub created_at: Timestamp,
+    /// Its addresses, the primary one first. Empty on the host's network.
+    pub ips: Vec<IpAddr>,
+}
+
+/// One run of a container. A restart is a new run.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Run {
+    /// The runtime's ID for it, without a scheme.
+    pub id: String,
+    /// The ID of its sandbox.
+    pub sandbox_id: String,
+    /// The container's name in the pod.
+    pub name: String,
+    /// As in its [`ContainerSpec`](super::ContainerSpec).
+    pub attempt: u32,
+    /// As in its [`ContainerSpec`](super::ContainerSpec), or 0 if another agent created it.
+    pub crash_streak: u32,
+    /// The `image` of the pod's container when the run was created, if that was recorded.
+    pub spec_image: Option<String>,
+    /// The runtime's name for the image.
+    pub image: String,
+    /// The image's digest.
+    pub image_id: String,
+    /// How far it has come.
+    pub state: RunState,
+    /// When it started, if it did.
+    pub started_at: Option<Timestamp>,
+    /// Its log, in CRI format.
+    pub log_path: PathBuf,
+    /// As in its [`ContainerSpec`](super::ContainerSpec).
+    pub termination_log: Option<PathBuf>,
+    /// Who its first process runs as, if the runtime tells.
+    pub user: Option<LinuxContainerUser>,
+}
+
+/// How far a [`Run`] has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum RunState {
+    /// It was created but not started.
+    Created,
+    /// It is running.
+    Running,
+    /// It ended, or could not start.
+    Exited(Exit),
+    /// The runtime cannot tell. It may be running.
+    #[default]
+    Unknown,
+}
+
+/// How a [`Run`] ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Exit {
+    /// The exit code, or 128 plus the signal.
+    pub code: i32,
+    /// Such as `Completed`, `Error` or `OOMKilled`.
+    pub reason: String,
+    /// The runtime's explanation. May be empty.
+    pub message: String,
+    /// When it ended.
+    pub finished_at: Option<Timestamp>,
+}
+
+/// An image on the node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Image {
+    /// What the runtime needs to be given to run it.
+    pub id: String,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The user that it runs as, by number or name. Empty for root.
+    pub user: String,
+}
