@@ -1,0 +1,7 @@
+//! End-to-end tests, on a real control plane and a real containerd. See `docs/testing.md`.
+//!
+//! They share one binary, which is linked once, and one cluster.
+
+mod lab;
+#[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
+mod support;

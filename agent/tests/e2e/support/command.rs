@@ -1,0 +1,28 @@
+//! Running a program to its end.
+
+use std::process::{Output, Stdio};
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use super::DEADLINE;
+
+/// Runs `command` with `input` on its stdin. Fails the test only if it cannot start, or hangs.
+pub(crate) async fn output_of(command: &mut Command, input: &[u8]) -> Output {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child =
+        command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", command.as_std()));
+    let mut stdin = child.stdin.take().expect("stdin is piped");
+    // A program may exit without reading its input.
+    let feed = async move { stdin.write_all(input).await.ok() };
+    let (_, output) = tokio::join!(feed, tokio::time::timeout(DEADLINE, child.wait_with_output()));
+    output.unwrap_or_else(|_| panic!("{:?} hangs", command.as_std())).expect("the program's output")
+}
+
+/// Like [`output_of`], and fails the test unless the program succeeds.
+pub(crate) async fn stdout_of(command: &mut Command, input: &[u8]) -> String {
+    let output = output_of(command, input).await;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{:?}: {}\n{stderr}", command.as_std(), output.status);
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}

@@ -1,0 +1,21 @@
+//! What the end-to-end tests share. A test begins with [`Lab::shared`] or [`Lab::exclusive`].
+
+mod command;
+mod lab;
+mod namespace;
+mod wait;
+
+pub(crate) use command::{output_of, stdout_of};
+pub(crate) use lab::{ExclusiveLab, Lab};
+pub(crate) use namespace::Namespace;
+pub(crate) use wait::{DEADLINE, wait_for, wait_until, wait_within};
+
+/// The `podwright` binary that was built with these tests.
+pub(crate) const PODWRIGHT: &str = env!("CARGO_BIN_EXE_podwright");
+/// The lab's one node.
+pub(crate) const NODE: &str = "lab-node";
+pub(crate) const NODE_IP: &str = "10.200.0.1";
+pub(crate) const BUSYBOX: &str = "127.0.0.1:5000/busybox:1";
+/// Runs until it gets SIGTERM, and then exits at once.
+pub(crate) const PAUSE: &str = "127.0.0.1:5000/pause:1";
+pub(crate) const CONTAINERD: &str = "unix:///run/containerd/containerd.sock";
