@@ -6,6 +6,7 @@ mod layout;
 mod pod;
 mod pods;
 pub mod quantity;
+mod references;
 mod report;
 pub mod runtime;
 
