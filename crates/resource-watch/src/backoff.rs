@@ -1,0 +1,73 @@
+//! How long to wait before the next attempt.
+
+use std::time::Duration;
+
+use crate::error::{ErrorKind, Fault};
+
+const FIRST: Duration = Duration::from_millis(500);
+/// A 403 just after a pod is bound is the node authorizer catching up, which takes milliseconds.
+const FIRST_IF_FORBIDDEN: Duration = Duration::from_millis(25);
+const LONGEST: Duration = Duration::from_secs(20);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// Doubles with each failure, and spreads each wait from half to one and a half times its length.
+#[derive(Default)]
+pub(crate) struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub(crate) fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.failures = 0;
+    }
+
+    pub(crate) fn after(&mut self, fault: &Fault) -> Duration {
+        let first = if fault.kind == ErrorKind::Forbidden { FIRST_IF_FORBIDDEN } else { FIRST };
+        let own = (first * (1 << self.failures.min(10))).min(LONGEST);
+        self.failures = self.failures.saturating_add(1);
+        // A server gives all its clients the same Retry-After, so that is spread too.
+        let asked = fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let spread = fastrand::f64();
+        own.mul_f64(0.5 + spread).max(asked.mul_f64(1.0 + spread))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn five_thousand_nodes_do_not_return_in_step() {
+        fastrand::seed(1);
+        for retry_after in [None, Some(Duration::from_secs(1))] {
+            let mut fault = Fault::new(ErrorKind::Throttled, "");
+            fault.retry_after = retry_after;
+            let mut per_tenth_of_a_second = [0; 20];
+            for _ in 0..5000 {
+                let wait = Backoff::default().after(&fault);
+                assert!(wait >= retry_after.unwrap_or(FIRST / 2));
+                per_tenth_of_a_second[wait.as_millis() as usize / 100] += 1;
+            }
+            assert!(per_tenth_of_a_second.iter().all(|&n| n < 1200), "{per_tenth_of_a_second:?}");
+        }
+    }
+
+    #[test]
+    fn a_403_is_retried_quickly_at_first_and_slowly_in_the_end() {
+        let (mut backoff, fault) = (Backoff::default(), Fault::new(ErrorKind::Forbidden, ""));
+        let waits: Vec<_> = (0..100).map(|_| backoff.after(&fault)).collect();
+        assert!(waits[..3].iter().sum::<Duration>() < Duration::from_millis(300));
+        assert!(waits[10..].iter().all(|wait| (10..30).contains(&wait.as_secs())));
+    }
+
+    #[test]
+    fn an_absurd_retry_after_is_capped() {
+        let mut fault = Fault::new(ErrorKind::Throttled, "");
+        fault.retry_after = Some(Duration::from_secs(u64::MAX));
+        assert!(Backoff::default().after(&fault) <= LONGEST_RETRY_AFTER * 2);
+    }
+}

@@ -1,0 +1,311 @@
+//! The list/watch protocol: what to ask for next, and how to recover from each fault.
+//! It knows no types and keeps no objects.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use kube::Client;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Error, ErrorKind, Monitor,
+    backoff::Backoff,
+    error::Fault,
+    query::Target,
+    transport::Answer,
+    wire::{Line, Page, RawObject},
+};
+
+/// `timeoutSeconds` where PINGs find a dead connection, as client-go has it.
+const LONG_WATCH: std::ops::Range<u64> = 300..600;
+/// `timeoutSeconds` where the server's close is the only sign of life on a quiet watch.
+const SHORT_WATCH: std::ops::Range<u64> = 20..26;
+/// How long after `timeoutSeconds` the server's close may come.
+const CLOSE_MARGIN: Duration = Duration::from_secs(5);
+/// How long an answer may take at first. A list gets twice that.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// A watch that lasts this long ends the back-off. A good list does not: its watch may fail at once.
+const HEALTHY_WATCH: Duration = Duration::from_secs(10);
+
+pub(crate) enum Step {
+    /// Objects up to `ListComplete` are the whole set. A list that fails is never completed.
+    ListStarted,
+    ListComplete,
+    Present(RawObject),
+    Deleted(RawObject),
+    Failed(Error),
+}
+
+enum State {
+    StartList,
+    OpenStreamingList,
+    FetchPage {
+        token: String,
+    },
+    InPage(Page),
+    /// Before resuming after a fault: has etcd been restored meanwhile?
+    CheckVersion,
+    Resume,
+    Watching(OpenWatch),
+}
+
+struct OpenWatch {
+    answer: Answer,
+    opened: Instant,
+    /// When the server should close it.
+    expires: Instant,
+    /// Still in the initial events of a streaming list.
+    listing: bool,
+}
+
+#[derive(PartialEq)]
+enum Streaming {
+    Try,
+    SkipOnce,
+    Unsupported,
+}
+
+pub(crate) struct Engine {
+    client: Client,
+    target: Arc<Target>,
+    monitor: Monitor,
+    state: State,
+    /// Everything up to this version has been passed on.
+    version: String,
+    streaming: Streaming,
+    pinged: bool,
+    /// Answers in a row that came too late. Each doubles our patience, for a server that is just slow.
+    late_answers: u32,
+    backoff: Backoff,
+    delay: Option<Duration>,
+    /// The failure that was last logged, so that an outage logs it once.
+    logged: Option<Error>,
+}
+
+impl Engine {
+    pub(crate) fn new(client: Client, target: Arc<Target>, monitor: Monitor) -> Self {
+        Self {
+            streaming: if target.streaming { Streaming::Try } else { Streaming::Unsupported },
+            client,
+            target,
+            monitor,
+            state: State::StartList,
+            version: String::new(),
+            pinged: false,
+            late_answers: 0,
+            backoff: Backoff::default(),
+            delay: None,
+            logged: None,
+        }
+    }
+
+    pub(crate) async fn next(&mut self) -> Step {
+        if let Some(delay) = self.delay.take() {
+            sleep(delay).await;
+        }
+        loop {
+            match self.advance().await {
+                Ok(Some(step)) => return step,
+                Ok(None) => {}
+                Err(fault) => {
+                    if let Some(error) = self.recover(&fault) {
+                        return Step::Failed(error);
+                    }
+                }
+            }
+        }
+    }
+
+    /// On a fault, the state stays the one that met it.
+    async fn advance(&mut self) -> Result<Option<Step>, Fault> {
+        let patience = PATIENCE * (1 << self.late_answers.min(3));
+        match &mut self.state {
+            State::StartList => {
+                self.state = match self.streaming {
+                    Streaming::Try => State::OpenStreamingList,
+                    _ => State::FetchPage { token: String::new() },
+                };
+                if self.streaming == Streaming::SkipOnce {
+                    self.streaming = Streaming::Try;
+                }
+                return Ok(Some(Step::ListStarted));
+            }
+            State::FetchPage { token } => {
+                let token = mem::take(token);
+                let page = self.list(self.target.page(&token), patience * 2).await?;
+                if !token.is_empty() && page.next == token {
+                    return Err(Fault::protocol("the list's pages do not advance"));
+                }
+                self.state = State::InPage(page);
+            }
+            State::InPage(page) => match page.objects.pop_front() {
+                Some(object) => return Ok(Some(Step::Present(object))),
+                None if page.next.is_empty() => {
+                    // Believed even if it is lower than ours: the read was consistent.
+                    self.version = mem::take(&mut page.version);
+                    self.state = State::Resume;
+                    return Ok(Some(Step::ListComplete));
+                }
+                None => self.state = State::FetchPage { token: mem::take(&mut page.next) },
+            },
+            State::CheckVersion => {
+                let now = self.list(self.target.one_item(), patience).await?.version;
+                if is_older(&now, &self.version) {
+                    let cause =
+                        format!("the server's version went back from {} to {now}", self.version);
+                    tracing::warn!("{cause}, as after a restore of etcd");
+                    return Err(Fault::new(ErrorKind::Expired, cause));
+                }
+                self.state = State::Resume;
+            }
+            State::OpenStreamingList => self.open(true, patience * 2).await?,
+            State::Resume => self.open(false, patience).await?,
+            State::Watching(watch) => {
+                let line = if watch.listing {
+                    watch.answer.line(watch.opened, patience * 2).await?
+                } else {
+                    watch.answer.line(watch.expires, CLOSE_MARGIN).await?
+                };
+                if let Some(line) = line {
+                    return self.read(&line);
+                }
+                if watch.listing || Instant::now() + Duration::from_secs(1) < watch.expires {
+                    return Err(Fault::new(ErrorKind::Closed, "the server closed the watch early"));
+                }
+                self.monitor.contact();
+                self.watch_was_healthy();
+                self.state = State::Resume;
+            }
+        }
+        Ok(None)
+    }
+
+    async fn list(&mut self, url: String, patience: Duration) -> Result<Page, Fault> {
+        let answer = Answer::get(&self.client, url, patience).await?;
+        self.pinged = answer.pinged;
+        let page = Page::parse(&answer.page(patience).await?)?;
+        self.monitor.contact();
+        Ok(page)
+    }
+
+    async fn open(&mut self, listing: bool, patience: Duration) -> Result<(), Fault> {
+        let seconds = fastrand::u64(if self.pinged { LONG_WATCH } else { SHORT_WATCH });
+        let url = self.target.watch((!listing).then_some(self.version.as_str()), seconds);
+        let answer = Answer::get(&self.client, url, patience).await?;
+        self.pinged = answer.pinged;
+        let seconds = if answer.pinged { seconds } else { seconds.min(SHORT_WATCH.end) };
+        let opened = Instant::now();
+        let expires = opened + Duration::from_secs(seconds);
+        self.state = State::Watching(OpenWatch { answer, opened, expires, listing });
+        self.monitor.contact();
+        self.monitor.update(|health| health.watching = !listing);
+        Ok(())
+    }
+
+    fn read(&mut self, line: &[u8]) -> Result<Option<Step>, Fault> {
+        let State::Watching(OpenWatch { listing, .. }) = &mut self.state else { return Ok(None) };
+        if line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        let (version, step) = match Line::parse(line)? {
+            Line::Present(mut object) => {
+                (mem::take(&mut object.version), Some(Step::Present(object)))
+            }
+            Line::Deleted(mut object) => {
+                (mem::take(&mut object.version), Some(Step::Deleted(object)))
+            }
+            Line::Bookmark { version, ends_list: true } if *listing => {
+                *listing = false;
+                self.monitor.update(|health| health.watching = true);
+                (version, Some(Step::ListComplete))
+            }
+            Line::Bookmark { version, .. } => (version, None),
+            Line::Error(status) => return Err(status.into()),
+        };
+        // The objects of a list come in no order of version, so only its end is a point to resume from.
+        if !*listing {
+            self.version = version;
+        }
+        self.monitor.contact();
+        Ok(step)
+    }
+
+    fn watch_was_healthy(&mut self) {
+        self.backoff.reset();
+        self.late_answers = 0;
+        if self.logged.take().is_some() {
+            tracing::info!("watching {} again", self.target.description);
+        }
+    }
+
+    /// Chooses where to go on from and when. Returns nothing if the fault is no failure.
+    fn recover(&mut self, fault: &Fault) -> Option<Error> {
+        use ErrorKind::{Closed, Expired, Invalid, NotFound, Protocol, Server, Silent};
+
+        let failed = mem::replace(&mut self.state, State::StartList);
+        let verb = match failed {
+            State::FetchPage { .. } | State::CheckVersion => "list",
+            _ => "watch",
+        };
+        let was_open = matches!(failed, State::Watching(OpenWatch { listing: false, .. }));
+        if fault.kind == Silent && !was_open {
+            self.late_answers += 1;
+        }
+        match failed {
+            State::OpenStreamingList | State::Watching(OpenWatch { listing: true, .. }) => {
+                if fault.kind == Invalid {
+                    self.streaming = Streaming::Unsupported;
+                    return None;
+                }
+                // An old etcd, a proxy or an aggregated server may fail streaming lists alone.
+                if matches!(fault.kind, Closed | Protocol | Server | Silent) {
+                    self.streaming = Streaming::SkipOnce;
+                }
+                if fault.kind == Server && matches!(failed, State::Watching(_)) {
+                    return None;
+                }
+            }
+            State::StartList | State::FetchPage { .. } | State::InPage(_) => {}
+            State::CheckVersion | State::Resume | State::Watching(_) => {
+                if matches!(failed, State::Watching(watch) if watch.opened.elapsed() >= HEALTHY_WATCH)
+                {
+                    self.watch_was_healthy();
+                }
+                // An error inside the stream would come again from the same version.
+                let stuck = matches!(fault.kind, Expired | Invalid | NotFound | Protocol)
+                    || (fault.kind == Server && was_open);
+                if !stuck {
+                    self.state = State::CheckVersion;
+                }
+            }
+        }
+        self.delay = Some(self.backoff.after(fault));
+        Some(self.report(Error::new(fault, verb, &self.target)))
+    }
+
+    fn report(&mut self, error: Error) -> Error {
+        let routine =
+            matches!(error.kind(), ErrorKind::Closed | ErrorKind::Expired | ErrorKind::Forbidden);
+        // Whether a rejected request is worth a log line or an exit is for the caller to say.
+        let first_rejection = error.kind() == ErrorKind::Invalid && self.backoff.failures() == 1;
+        if (routine && self.backoff.failures() <= 4)
+            || first_rejection
+            || self.logged.as_ref() == Some(&error)
+        {
+            tracing::debug!("{error} (will retry)");
+        } else {
+            tracing::warn!("{error} (will retry)");
+            self.logged = Some(error.clone());
+        }
+        self.monitor.update(|health| {
+            health.watching = false;
+            health.errors += 1;
+            health.last_error = Some(error.clone());
+        });
+        error
+    }
+}
+
+/// Versions of etcd-backed resources are numbers. Those of other servers cannot be compared.
+fn is_older(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(a), Ok(b)) if a < b)
+}

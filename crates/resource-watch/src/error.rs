@@ -1,0 +1,124 @@
+//! Why an attempt failed.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use crate::{query::Target, wire::Status};
+
+/// The most that is quoted of a server's message, in characters.
+const MAX_QUOTE: usize = 400;
+
+/// A failed attempt to list or watch. The watch tries again by itself.
+///
+/// It displays as one line that names the verb, the resource and the cause, and never holds an
+/// object's contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The credentials were not accepted (401).
+    Unauthorized,
+    /// The credentials lack a right (403).
+    Forbidden,
+    /// The server does not have this resource (404).
+    NotFound,
+    /// The server rejects the request itself, as for a bad selector. Trying again will not help.
+    Invalid,
+    /// The server asks for fewer requests (429).
+    Throttled,
+    /// The server failed (5xx).
+    Server,
+    /// The server cannot continue from our version, which is too old or from before a restore.
+    Expired,
+    /// The connection could not be made, or broke.
+    Connection,
+    /// The server ended the watch before its time.
+    Closed,
+    /// Nothing arrived in time.
+    Silent,
+    /// The answer is not what an API server sends, or is too large.
+    Protocol,
+}
+
+impl Error {
+    /// The class of the failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(fault: &Fault, verb: &str, target: &Target) -> Self {
+        let Target { description, resource, .. } = target;
+        let cure = match fault.kind {
+            ErrorKind::Unauthorized => "; renew the token or client certificate".into(),
+            ErrorKind::Forbidden => format!("; grant the verb \"{verb}\" on \"{resource}\""),
+            _ => String::new(),
+        };
+        let message = format!("cannot {verb} {description}: {}{cure}", fault.cause);
+        Self { kind: fault.kind, message: message.into() }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An [`Error`] that does not yet know what was being attempted.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) kind: ErrorKind,
+    cause: String,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+impl Fault {
+    pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self { kind, cause: cause.into(), retry_after: None }
+    }
+
+    pub(crate) fn protocol(cause: &str) -> Self {
+        Self::new(ErrorKind::Protocol, cause)
+    }
+
+    /// The outer errors of an HTTP stack say little, so this quotes the innermost one.
+    pub(crate) fn connection(mut error: &dyn std::error::Error) -> Self {
+        while let Some(source) = error.source() {
+            error = source;
+        }
+        let cause = format!("no connection to the API server: {}", quote(&error.to_string()));
+        Self::new(ErrorKind::Connection, cause)
+    }
+}
+
+impl From<Status> for Fault {
+    fn from(status: Status) -> Self {
+        let kind = match status.code {
+            401 => ErrorKind::Unauthorized,
+            403 => ErrorKind::Forbidden,
+            404 => ErrorKind::NotFound,
+            410 => ErrorKind::Expired,
+            400 | 422 => ErrorKind::Invalid,
+            429 => ErrorKind::Throttled,
+            _ if status.message.contains("Too large resource version") => ErrorKind::Expired,
+            _ => ErrorKind::Server,
+        };
+        let cause = match quote(&status.message).as_str() {
+            "" => format!("the server answered {}", status.code),
+            message => format!("the server answered {}: {message}", status.code),
+        };
+        let seconds = status.details.and_then(|details| details.retry_after_seconds);
+        Self { kind, cause, retry_after: seconds.map(Duration::from_secs) }
+    }
+}
+
+fn quote(text: &str) -> String {
+    text.trim().chars().take(MAX_QUOTE).map(|c| if c.is_control() { ' ' } else { c }).collect()
+}

@@ -1,0 +1,215 @@
+//! The API's JSON, read only as far as needed to tell objects apart. Objects are decoded later
+//! and one by one, so that a bad one spoils nothing else.
+
+use std::{collections::VecDeque, fmt};
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+
+use crate::error::Fault;
+
+/// Names an object without holding its contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectId {
+    /// Its namespace; empty for a cluster-scoped resource.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace.escape_debug())?;
+        }
+        write!(f, "{}", self.name.escape_debug())
+    }
+}
+
+pub(crate) struct RawObject {
+    pub(crate) id: ObjectId,
+    pub(crate) version: String,
+    /// Without `managedFields`, which would take most of the time and memory of decoding.
+    pub(crate) json: String,
+}
+
+impl RawObject {
+    fn parse(json: &str) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Object<'a> {
+            #[serde(borrow)]
+            metadata: Metadata<'a>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata<'a> {
+            name: String,
+            namespace: Option<String>,
+            uid: Option<String>,
+            resource_version: String,
+            #[serde(borrow)]
+            managed_fields: Option<&'a RawValue>,
+        }
+
+        let Object { metadata } = parse(json.as_bytes(), "an object has no name or version")?;
+        let json = match metadata.managed_fields.map(RawValue::get) {
+            Some(managed) => {
+                let start = managed.as_ptr().addr() - json.as_ptr().addr();
+                [&json[..start], "null", &json[start + managed.len()..]].concat()
+            }
+            None => json.to_owned(),
+        };
+        let id = ObjectId {
+            namespace: metadata.namespace.unwrap_or_default(),
+            name: metadata.name,
+            uid: metadata.uid.unwrap_or_default(),
+        };
+        Ok(Self { id, version: metadata.resource_version, json })
+    }
+}
+
+pub(crate) struct Page {
+    pub(crate) objects: VecDeque<RawObject>,
+    pub(crate) version: String,
+    /// Empty on the last page.
+    pub(crate) next: String,
+}
+
+impl Page {
+    pub(crate) fn parse(body: &[u8]) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            metadata: Metadata,
+            // It may be null but not missing: whatever lacks it must not pass for an empty list.
+            #[serde(borrow, deserialize_with = "Option::deserialize")]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            resource_version: String,
+            r#continue: Option<String>,
+        }
+
+        let List { metadata, items } = parse(body, "the answer is not a complete list")?;
+        let objects = items.into_iter().flatten().map(|item| RawObject::parse(item.get()));
+        Ok(Self {
+            objects: objects.collect::<Result<_, _>>()?,
+            version: metadata.resource_version,
+            next: metadata.r#continue.unwrap_or_default(),
+        })
+    }
+}
+
+/// One line of a watch.
+pub(crate) enum Line {
+    Present(RawObject),
+    Deleted(RawObject),
+    Bookmark { version: String, ends_list: bool },
+    Error(Status),
+}
+
+impl Line {
+    pub(crate) fn parse(line: &[u8]) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Envelope<'a> {
+            r#type: &'a str,
+            #[serde(borrow)]
+            object: &'a RawValue,
+        }
+        #[derive(Deserialize)]
+        struct Bookmark {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Metadata {
+            resource_version: String,
+            annotations: Option<Annotations>,
+        }
+        #[derive(Deserialize)]
+        struct Annotations {
+            #[serde(rename = "k8s.io/initial-events-end")]
+            end: Option<IgnoredAny>,
+        }
+
+        const GARBLED: &str = "the answer is not a watch event";
+        let Envelope { r#type, object } = parse(line, GARBLED)?;
+        match r#type {
+            "ADDED" | "MODIFIED" => RawObject::parse(object.get()).map(Self::Present),
+            "DELETED" => RawObject::parse(object.get()).map(Self::Deleted),
+            "BOOKMARK" => {
+                let Bookmark { metadata } = parse(object.get().as_bytes(), GARBLED)?;
+                let ends_list = metadata.annotations.is_some_and(|found| found.end.is_some());
+                Ok(Self::Bookmark { version: metadata.resource_version, ends_list })
+            }
+            "ERROR" => parse(object.get().as_bytes(), GARBLED).map(Self::Error),
+            _ => Err(Fault::protocol(GARBLED)),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) code: u16,
+    pub(crate) message: String,
+    pub(crate) details: Option<Details>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Details {
+    pub(crate) retry_after_seconds: Option<u64>,
+}
+
+/// serde's own message quotes the input, which may be secret, so `complaint` stands for it.
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], complaint: &str) -> Result<T, Fault> {
+    serde_json::from_slice(json).map_err(|_| Fault::protocol(complaint))
+}
+
+/// What can be said of a decoding error without quoting the object.
+pub(crate) fn redact(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let names_a_type = text.starts_with("invalid type: ") || text.starts_with("invalid value: ");
+    match text.rsplit_once(", expected ") {
+        Some((_, expected)) if names_a_type => format!("expected {expected}"),
+        _ => format!("bad value at column {}", error.column()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn managed_fields_are_cut_out_and_nothing_else() {
+        let json = r#"{"a":"é","metadata":{"managedFields": [{"f:x":{}}],"name":"n","resourceVersion":"1"},"managedFields":1}"#;
+        assert_eq!(RawObject::parse(json).unwrap().json, json.replace(r#"[{"f:x":{}}]"#, "null"));
+    }
+
+    #[test]
+    fn only_a_list_passes_for_a_list() {
+        let version = r#""metadata":{"resourceVersion":"1"}"#;
+        for body in ["", "{}", "<html>", r#"{"items":[]}"#, &format!("{{{version}}}")] {
+            assert!(Page::parse(body.as_bytes()).is_err(), "{body}");
+        }
+        assert!(Page::parse(format!(r#"{{{version},"items":[{{}}]}}"#).as_bytes()).is_err());
+        assert!(Page::parse(format!(r#"{{{version},"items":null}}"#).as_bytes()).is_ok());
+    }
+
+    #[test]
+    fn a_decoding_error_does_not_quote_the_object() {
+        use k8s_openapi::api::core::v1::Secret;
+        for json in [
+            r#"{"immutable":"x, expected hunter2"}"#,
+            r#"{"metadata":{"creationTimestamp":"x, expected hunter2"}}"#,
+        ] {
+            let reason = redact(&serde_json::from_str::<Secret>(json).unwrap_err());
+            assert!(!reason.contains("hunter2") && reason.contains("column"), "{reason}");
+        }
+    }
+}
