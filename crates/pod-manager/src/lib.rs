@@ -1,14 +1,20 @@
 //! Runs a node's pods on a container runtime, as the kubelet does.
 
+mod admission;
 mod cluster;
 mod config;
+mod handlers;
 mod layout;
+mod network;
 mod pod;
 mod pods;
 pub mod quantity;
 mod references;
+mod registry;
 mod report;
 pub mod runtime;
+mod support;
+mod text_file;
 
 pub use async_trait::async_trait;
 pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};

@@ -1,0 +1,98 @@
+//! Whether this is a node that the pod agrees to run on, and the other way round.
+
+use std::cmp::Ordering;
+
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration,
+};
+
+use super::Rejection;
+use crate::pod::{PodExt, items, text};
+
+const OS: &str = "linux";
+
+pub(super) fn check_os(pod: &Pod) -> Result<(), Rejection> {
+    let label = pod.metadata.labels.as_ref().and_then(|labels| labels.get("kubernetes.io/os"));
+    if label.is_some_and(|os| os != OS) {
+        return Err(Rejection::new(
+            "PodOSSelectorNodeLabelDoesNotMatch",
+            "Failed to admit pod as the `kubernetes.io/os` label doesn't match node label",
+        ));
+    }
+    if pod.spec().os.as_ref().is_some_and(|os| os.name != OS) {
+        let message = "Failed to admit pod as the OS field doesn't match node OS";
+        return Err(Rejection::new("PodOSNotSupported", message));
+    }
+    Ok(())
+}
+
+pub(super) fn check_affinity(pod: &Pod, node: &Node) -> Result<(), Rejection> {
+    let spec = pod.spec();
+    let mut selector = spec.node_selector.iter().flatten();
+    let required = spec.affinity.as_ref().and_then(|affinity| {
+        let affinity = affinity.node_affinity.as_ref()?;
+        Some(
+            &affinity
+                .required_during_scheduling_ignored_during_execution
+                .as_ref()?
+                .node_selector_terms,
+        )
+    });
+    if selector.all(|(key, value)| label(node, key) == Some(value))
+        && required.is_none_or(|terms| terms.iter().any(|term| term_matches(term, node)))
+    {
+        return Ok(());
+    }
+    Err(Rejection::predicate("NodeAffinity", "node(s) didn't match Pod's node affinity/selector"))
+}
+
+pub(super) fn check_taints(pod: &Pod, node: &Node) -> Result<(), Rejection> {
+    let tolerations = items(&pod.spec().tolerations);
+    let taints = node.spec.iter().flat_map(|spec| items(&spec.taints));
+    let mut evicting = taints.filter(|taint| taint.effect == "NoExecute");
+    if evicting.all(|taint| tolerations.iter().any(|toleration| tolerates(toleration, taint))) {
+        return Ok(());
+    }
+    Err(Rejection::predicate("TaintToleration", "node(s) had taints that the pod didn't tolerate"))
+}
+
+fn label<'a>(node: &'a Node, key: &str) -> Option<&'a String> {
+    node.metadata.labels.as_ref()?.get(key)
+}
+
+fn term_matches(term: &NodeSelectorTerm, node: &Node) -> bool {
+    let (labels, fields) = (items(&term.match_expressions), items(&term.match_fields));
+    let field = |key: &str| node.metadata.name.as_ref().filter(|_| key == "metadata.name");
+    // An empty term matches no node.
+    !(labels.is_empty() && fields.is_empty())
+        && labels.iter().all(|requirement| meets(requirement, label(node, &requirement.key)))
+        && fields.iter().all(|requirement| meets(requirement, field(&requirement.key)))
+}
+
+fn meets(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = items(&requirement.values);
+    match (requirement.operator.as_str(), value, values) {
+        ("In", Some(value), _) => values.contains(value),
+        ("NotIn", Some(value), _) => !values.contains(value),
+        ("Exists", Some(_), _) | ("NotIn" | "DoesNotExist", None, _) => true,
+        (operator, Some(value), [bound]) => compares(operator, value, bound),
+        _ => false,
+    }
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    let covers = |pattern: &Option<String>, value: &str| ["", value].contains(&text(pattern));
+    covers(&toleration.effect, &taint.effect)
+        && covers(&toleration.key, &taint.key)
+        && match text(&toleration.operator) {
+            "" | "Equal" => text(&toleration.value) == text(&taint.value),
+            "Exists" => true,
+            operator => compares(operator, text(&taint.value), text(&toleration.value)),
+        }
+}
+
+/// Applies `Gt` or `Lt` to two integers. Anything else is false.
+fn compares(operator: &str, value: &str, bound: &str) -> bool {
+    let (Ok(value), Ok(bound)) = (value.parse::<i64>(), bound.parse::<i64>()) else { return false };
+    matches!((operator, value.cmp(&bound)), ("Gt", Ordering::Greater) | ("Lt", Ordering::Less))
+}

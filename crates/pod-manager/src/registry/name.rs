@@ -1,0 +1,180 @@
+//! Docker's grammar of image references.
+
+use std::net::Ipv6Addr;
+
+pub(super) const DOCKER_HUB: &str = "docker.io";
+pub(super) const DOCKER_HUB_INDEX: &str = "index.docker.io";
+
+const MAX_PATH: usize = 255;
+const MAX_TAG: usize = 128;
+const INVALID: &str = "invalid reference format";
+
+/// A well-formed image reference.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ImageName {
+    text: String,
+    /// The registry's host and port.
+    pub(super) registry: String,
+    /// The repository within it, such as `library/nginx`.
+    pub(super) path: String,
+}
+
+impl ImageName {
+    /// The error is the message of `InvalidImageName`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        Self::check(text).map_err(|problem| {
+            format!(
+                "Failed to apply default image tag {text:?}: \
+                 couldn't parse image name {text:?}: {problem}"
+            )
+        })
+    }
+
+    /// As written, with `:latest` if it had neither tag nor digest.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    fn check(text: &str) -> Result<Self, String> {
+        if text.len() == 64 && is_lower_hex(text) {
+            return Err(format!(
+                "invalid repository name ({text}), cannot specify 64-byte hexadecimal strings"
+            ));
+        }
+        let (registry, rest) = split_registry(text);
+        let before_colon = rest.split(':').next().unwrap_or_default();
+        if before_colon.chars().any(char::is_uppercase) {
+            return Err(format!("{INVALID}: repository name ({before_colon}) must be lowercase"));
+        }
+        let (rest, digest) = split_off(&rest, '@');
+        let (path, tag) = split_off(rest, ':');
+        if !(is_registry(registry) && path.split('/').all(is_component) && tag.is_none_or(is_tag)) {
+            return Err(INVALID.into());
+        }
+        digest.map_or(Ok(()), check_digest)?;
+        if path.len() > MAX_PATH {
+            return Err(format!("repository name must not be more than {MAX_PATH} characters"));
+        }
+        let default_tag = if tag.or(digest).is_none() { ":latest" } else { "" };
+        Ok(Self {
+            text: [text, default_tag].concat(),
+            registry: registry.into(),
+            path: path.into(),
+        })
+    }
+}
+
+fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
+    text.split_once(separator).map_or((text, None), |(head, tail)| (head, Some(tail)))
+}
+
+/// The first component is a registry only if it cannot be part of a repository's name.
+fn split_registry(text: &str) -> (&str, String) {
+    let looks_like_host = |first: &str| {
+        first == "localhost" || first.contains(|c: char| c == '.' || c == ':' || c.is_uppercase())
+    };
+    let rest = match text.split_once('/') {
+        Some((DOCKER_HUB | DOCKER_HUB_INDEX, rest)) => rest,
+        Some((first, rest)) if looks_like_host(first) => return (first, rest.into()),
+        _ => text,
+    };
+    (DOCKER_HUB, if rest.contains('/') { rest.into() } else { format!("library/{rest}") })
+}
+
+/// A host, and its port or nothing.
+pub(super) fn split_port(registry: &str) -> (&str, Option<&str>) {
+    match registry.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
+        _ => (registry, None),
+    }
+}
+
+fn is_registry(registry: &str) -> bool {
+    let (host, port) = split_port(registry);
+    let is_label = |label: &str| {
+        is_made_of(label, |c| c.is_ascii_alphanumeric() || c == '-')
+            && label.trim_matches('-') == label
+    };
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => host.split('.').all(is_label),
+    };
+    // What is no host, such as `my_repo.v2`, may still begin a path.
+    (is_host && port.is_none_or(|port| is_made_of(port, |c| c.is_ascii_digit())))
+        || is_component(registry)
+}
+
+fn is_component(component: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_separator = |s: &str| matches!(s, "." | "_" | "__") || s.chars().all(|c| c == '-');
+    component.starts_with(is_plain)
+        && component.ends_with(is_plain)
+        && component.split(is_plain).all(is_separator)
+}
+
+fn is_tag(tag: &str) -> bool {
+    is_made_of(tag, |c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'))
+        && !tag.starts_with(['.', '-'])
+        && tag.len() <= MAX_TAG
+}
+
+fn check_digest(digest: &str) -> Result<(), &'static str> {
+    let (algorithm, hex) = digest
+        .split_once(':')
+        .filter(|(_, hex)| hex.len() >= 32 && is_made_of(hex, |c| c.is_ascii_hexdigit()))
+        .ok_or(INVALID)?;
+    match (algorithm, hex.len()) {
+        ("sha256", 64) | ("sha384", 96) | ("sha512", 128) => {
+            is_lower_hex(hex).then_some(()).ok_or("invalid checksum digest format")
+        }
+        ("sha256" | "sha384" | "sha512", _) => Err("invalid checksum digest length"),
+        _ => Err("unsupported digest algorithm"),
+    }
+}
+
+fn is_lower_hex(text: &str) -> bool {
+    is_made_of(text, |c| matches!(c, '0'..='9' | 'a'..='f'))
+}
+
+fn is_made_of(text: &str, allowed: fn(char) -> bool) -> bool {
+    !text.is_empty() && text.chars().all(allowed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_the_registry_and_adds_a_missing_tag() {
+        let pinned = format!("a/b@sha256:{}", "0".repeat(64));
+        let cases = [
+            ("nginx", "nginx:latest", "docker.io", "library/nginx"),
+            ("index.docker.io/x:V1.2", "index.docker.io/x:V1.2", "docker.io", "library/x"),
+            ("localhost/a__b--c", "localhost/a__b--c:latest", "localhost", "a__b--c"),
+            ("r.example:5000/a/b", "r.example:5000/a/b:latest", "r.example:5000", "a/b"),
+            ("[::1]/a:1", "[::1]/a:1", "[::1]", "a"),
+            (&pinned, &pinned, "docker.io", "a/b"),
+        ];
+        for (text, full, registry, path) in cases {
+            let name = ImageName::parse(text).unwrap();
+            assert_eq!((name.as_str(), &*name.registry, &*name.path), (full, registry, path));
+        }
+    }
+
+    #[test]
+    fn says_what_is_wrong() {
+        assert_eq!(
+            ImageName::parse("Nginx:1").unwrap_err(),
+            "Failed to apply default image tag \"Nginx:1\": couldn't parse image name \"Nginx:1\": \
+             invalid reference format: repository name (library/Nginx) must be lowercase"
+        );
+        let malformed = ["", " a", "a:", "a//b", "a..b", "a_-b", "-a", "a:-1", "a:b:c", "é", "a@x"];
+        for text in malformed.into_iter().chain(["https://r.example/a", "r.example:x/a"]) {
+            assert_eq!(ImageName::check(text).unwrap_err(), INVALID, "{text}");
+        }
+        let problem = |text: String| ImageName::check(&text).unwrap_err();
+        assert!(problem(format!("a@sha256:{}", "0".repeat(63))).ends_with("digest length"));
+        assert!(problem("a".repeat(64)).ends_with("hexadecimal strings"));
+        assert!(problem("x".repeat(256)).ends_with("255 characters"));
+    }
+}
