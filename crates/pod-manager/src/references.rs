@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, FutureExt, select_all};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{ConfigMap, Secret, Service},
+};
 use tokio::sync::Notify;
 
 use crate::{Cluster, ClusterError, Lookup, Subscription};
@@ -57,6 +60,14 @@ impl References {
         self.secrets.read(name, subscribe, &self.first_read).await
     }
 
+    /// A ConfigMap or a Secret, for those who treat both alike.
+    pub(crate) async fn data(&self, kind: Kind, name: &str) -> Result<Option<Data>, ClusterError> {
+        Ok(match kind {
+            Kind::ConfigMap => self.config_map(name).await?.map(Data::ConfigMap),
+            Kind::Secret => self.secret(name).await?.map(Data::Secret),
+        })
+    }
+
     /// Waits for the first answer. Only the recovery from a failed read counts as a change, or
     /// every new Service would wake every pod.
     pub(crate) async fn services(&self) -> Result<Arc<Services>, ClusterError> {
@@ -87,6 +98,52 @@ impl References {
             }
         }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Kind {
+    ConfigMap,
+    Secret,
+}
+
+impl Kind {
+    pub(crate) fn not_found(self, name: &str) -> String {
+        match self {
+            Self::ConfigMap => format!("configmap {name:?} not found"),
+            Self::Secret => format!("secret {name:?} not found"),
+        }
+    }
+}
+
+pub(crate) enum Data {
+    ConfigMap(Arc<ConfigMap>),
+    Secret(Arc<Secret>),
+}
+
+impl Data {
+    /// The entries that can be variables, which leaves out a ConfigMap's `binaryData`.
+    pub(crate) fn variables(&self) -> BTreeMap<&str, &[u8]> {
+        let mut entries = BTreeMap::new();
+        match self {
+            Self::ConfigMap(map) => entries
+                .extend(map.data.iter().flatten().map(|(key, text)| (&**key, text.as_bytes()))),
+            Self::Secret(secret) => entries.extend(binary(&secret.data)),
+        }
+        entries
+    }
+
+    /// The entries that can be files: all of them.
+    pub(crate) fn files(&self) -> BTreeMap<&str, &[u8]> {
+        let mut entries = self.variables();
+        if let Self::ConfigMap(map) = self {
+            entries.extend(binary(&map.binary_data));
+        }
+        entries
+    }
+}
+
+fn binary(map: &Option<BTreeMap<String, ByteString>>) -> impl Iterator<Item = (&str, &[u8])> {
+    map.iter().flatten().map(|(key, bytes)| (&**key, &*bytes.0))
 }
 
 /// The subscriptions of one kind, by name.

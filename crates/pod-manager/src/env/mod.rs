@@ -1,0 +1,199 @@
+//! A container's environment variables.
+
+pub(crate) mod downward;
+pub(crate) mod expand;
+mod services;
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use futures_util::future::{FutureExt, join_all};
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod};
+use tokio::task::coop::unconstrained;
+
+use crate::{
+    Config,
+    pod::{PodExt, items, text},
+    references::{Data, Kind, References},
+};
+
+/// Bounds the variables, command and arguments together, since a few references to references can
+/// expand to gigabytes. Linux starts no program with more than 6 MiB of them.
+const MAX_BYTES: usize = 8 << 20;
+
+/// A container's variables. It has no `Debug`, since they may hold secrets.
+#[derive(Clone, Default)]
+pub(crate) struct Environment {
+    /// Each name once.
+    pub(crate) vars: Vec<(String, String)>,
+}
+
+impl Environment {
+    /// Replaces each `$(VAR)` that names a variable, and each `$$` by `$`.
+    pub(crate) fn expand(&self, text: &str) -> String {
+        expand::pieces(text, |name| self.get(name)).collect()
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.vars.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+    }
+}
+
+/// Resolves `envFrom`, then `env`, over the Services' variables.
+///
+/// The error is the message of a `CreateContainerConfigError`, and holds no value.
+pub(crate) async fn resolve(
+    pod: &Pod,
+    container: &Container,
+    pod_ips: &[IpAddr],
+    config: &Config,
+    references: &References,
+) -> Result<Environment, String> {
+    // Starts all first reads together; the reads below then answer at once.
+    let whole = items(&container.env_from).iter().filter_map(Reference::to_whole);
+    let keys = items(&container.env).iter().filter_map(|var| var.value_from.as_ref());
+    let all = whole.chain(keys.filter_map(|source| Some(Reference::to_key(source)?.0)));
+    let reads: Vec<_> = all.map(|to| references.data(to.kind, to.name)).collect();
+    let (vars, _) = tokio::join!(service_variables(pod, references), join_all(reads));
+    let mut builder = Builder { vars: vars?, room: MAX_BYTES };
+
+    for source in items(&container.env_from) {
+        let Some(reference) = Reference::to_whole(source) else { continue };
+        let Some(data) = reference.read(references).await? else { continue };
+        for (key, value) in data.variables() {
+            builder.set(format!("{}{key}", text(&source.prefix)), value.to_vec())?;
+        }
+    }
+
+    for var in items(&container.env) {
+        let value = match var.value_from.as_ref().filter(|_| text(&var.value).is_empty()) {
+            None => {
+                builder.measure(text(&var.value))?;
+                builder.pieces(text(&var.value)).collect::<String>().into()
+            }
+            Some(EnvVarSource { field_ref: Some(field), .. }) => {
+                downward::field(&field.field_path, pod, pod_ips, config)?.into()
+            }
+            Some(EnvVarSource { resource_field_ref: Some(resource), .. }) => {
+                downward::resource(resource, pod, Some(container), config)?.into()
+            }
+            Some(source) => {
+                let (reference, key) = Reference::to_key(source).ok_or_else(|| {
+                    format!("environment variable {:?} has an unsupported valueFrom", var.name)
+                })?;
+                let Some(value) = reference.read_key(key, pod, references).await? else { continue };
+                value
+            }
+        };
+        builder.set(var.name.clone(), value)?;
+    }
+
+    for word in items(&container.command).iter().chain(items(&container.args)) {
+        builder.room -= builder.measure(word)?;
+    }
+    Ok(Environment { vars: builder.vars.into_iter().collect() })
+}
+
+async fn service_variables(
+    pod: &Pod,
+    references: &References,
+) -> Result<BTreeMap<String, String>, String> {
+    let annotations = pod.metadata.annotations.as_ref();
+    let source = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
+    let services = if source.is_some_and(|source| source != "api") {
+        // A static pod may be the API server, so it takes what is known and waits for nothing.
+        unconstrained(references.services()).now_or_never().and_then(Result::ok).unwrap_or_default()
+    } else {
+        let unread = "services have not yet been read at least once, cannot construct envvars";
+        references.services().await.map_err(|_| unread)?
+    };
+    Ok(services::variables(pod, &services))
+}
+
+struct Builder {
+    vars: BTreeMap<String, String>,
+    /// What is left of `MAX_BYTES`.
+    room: usize,
+}
+
+impl Builder {
+    fn pieces<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        expand::pieces(text, |name| self.vars.get(name).map(String::as_str))
+    }
+
+    /// The length of `text` once expanded, if that fits.
+    fn measure(&self, text: &str) -> Result<usize, String> {
+        self.fit(self.pieces(text).map(str::len).fold(0, usize::saturating_add))
+    }
+
+    fn fit(&self, bytes: usize) -> Result<usize, String> {
+        if bytes > self.room {
+            let limit = MAX_BYTES >> 20;
+            return Err(format!("the environment, command and arguments exceed {limit} MiB"));
+        }
+        Ok(bytes)
+    }
+
+    fn set(&mut self, name: String, value: Vec<u8>) -> Result<(), String> {
+        self.room -= self.fit(name.len() + value.len())?;
+        // Caught here because a runtime's own complaint may quote the value.
+        let invalid = |why| format!("the value of environment variable {name:?} {why}");
+        if value.contains(&0) {
+            return Err(invalid("contains a NUL byte"));
+        }
+        let value = String::from_utf8(value).map_err(|_| invalid("is not valid UTF-8"))?;
+        self.vars.insert(name, value);
+        Ok(())
+    }
+}
+
+/// A container's reference to a ConfigMap or a Secret.
+struct Reference<'a> {
+    kind: Kind,
+    name: &'a str,
+    optional: bool,
+}
+
+impl<'a> Reference<'a> {
+    fn new(kind: Kind, name: &'a str, optional: Option<bool>) -> Self {
+        Self { kind, name, optional: optional == Some(true) }
+    }
+
+    fn to_whole(source: &'a EnvFromSource) -> Option<Self> {
+        match (&source.config_map_ref, &source.secret_ref) {
+            (Some(to), _) => Some(Self::new(Kind::ConfigMap, &to.name, to.optional)),
+            (_, Some(to)) => Some(Self::new(Kind::Secret, &to.name, to.optional)),
+            _ => None,
+        }
+    }
+
+    fn to_key(source: &'a EnvVarSource) -> Option<(Self, &'a str)> {
+        match (&source.config_map_key_ref, &source.secret_key_ref) {
+            (Some(to), _) => Some((Self::new(Kind::ConfigMap, &to.name, to.optional), &to.key)),
+            (_, Some(to)) => Some((Self::new(Kind::Secret, &to.name, to.optional), &to.key)),
+            _ => None,
+        }
+    }
+
+    async fn read(&self, references: &References) -> Result<Option<Data>, String> {
+        match references.data(self.kind, self.name).await.map_err(|error| error.to_string())? {
+            None if !self.optional => Err(self.kind.not_found(self.name)),
+            data => Ok(data),
+        }
+    }
+
+    async fn read_key(
+        &self,
+        key: &str,
+        pod: &Pod,
+        references: &References,
+    ) -> Result<Option<Vec<u8>>, String> {
+        let Some(data) = self.read(references).await? else { return Ok(None) };
+        let Self { kind, name, optional } = self;
+        match data.variables().get(key) {
+            None if !optional => {
+                Err(format!("couldn't find key {key} in {kind:?} {}/{name}", pod.namespace()))
+            }
+            value => Ok(value.map(|value| value.to_vec())),
+        }
+    }
+}
