@@ -3,6 +3,7 @@
 mod admission;
 mod cluster;
 mod config;
+mod env;
 mod handlers;
 mod layout;
 mod network;
@@ -15,6 +16,7 @@ mod report;
 pub mod runtime;
 mod support;
 mod text_file;
+mod volumes;
 
 pub use async_trait::async_trait;
 pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};

@@ -1,0 +1,174 @@
+//! Volumes whose files all change at one instant.
+//!
+//! ```text
+//! ..2030_01_31_12_00_00.123/key    the files
+//! ..data -> ..2030_01_31_12_00_00.123
+//! key -> ..data/key
+//! ```
+//!
+//! Containers see these volumes read-only, so the links in them are ours and may be followed.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::{self, ErrorKind, Write},
+    os::unix::fs::{OpenOptionsExt, lchown, symlink},
+    path::{Component, Path, PathBuf},
+};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    disk::{At, children, found, set_mode},
+    tree::{self, OnMount, SET_GID},
+};
+
+pub(super) const DATA: &str = "..data";
+const NEXT_DATA: &str = "..data_tmp";
+
+pub(super) struct File {
+    pub(super) content: Vec<u8>,
+    pub(super) mode: u32,
+    pub(super) owner: Option<u32>,
+}
+
+/// A volume's files, by paths that stay inside it.
+#[derive(Default)]
+pub(super) struct Payload(BTreeMap<PathBuf, File>);
+
+impl Payload {
+    /// Adds a file, in place of any at the same path.
+    pub(super) fn insert(&mut self, path: &str, file: File) -> Result<(), String> {
+        self.0.insert(checked_path(path)?, file);
+        Ok(())
+    }
+
+    pub(super) fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+}
+
+pub(super) fn checked_path(path: &str) -> Result<PathBuf, String> {
+    let clean: PathBuf =
+        Path::new(path).components().filter(|part| *part != Component::CurDir).collect();
+    let problem = if clean.as_os_str().is_empty() {
+        format!("must not be empty: {path:?}")
+    } else if clean.is_absolute() {
+        format!("must be relative path: {path}")
+    } else if path.len() > 4096 {
+        "must be less than or equal to 4096 characters".to_owned()
+    } else if clean.iter().any(|name| name == "..") {
+        format!("must not contain '..': {path}")
+    } else if clean.iter().any(|name| name.len() > 255) {
+        "filenames must be less than or equal to 255 characters".to_owned()
+    } else if is_hidden(&clean) {
+        format!("must not start with '..': {path}")
+    } else {
+        return Ok(clean);
+    };
+    Err(format!("invalid path: {problem}"))
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.as_os_str().as_encoded_bytes().starts_with(b"..")
+}
+
+/// Makes `dir` show `payload`. If it does already, nothing is written; on a failure it still shows
+/// what it did.
+///
+/// Nothing is synced to disk: what a power cut loses is written again before any container starts.
+pub(super) fn write(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<(), String> {
+    let current = fs::read_link(dir.join(DATA)).ok();
+    let current = match current.filter(|name| holds(&dir.join(name), payload)) {
+        Some(name) => name,
+        None => swap_in(dir, payload, group)?,
+    };
+
+    // Done on every call, which also finishes an update that a crash cut short.
+    let mut missing: BTreeSet<_> = payload.0.keys().filter_map(|path| path.iter().next()).collect();
+    for path in children(dir)? {
+        let name = path.file_name().unwrap_or_default();
+        let is_stale = if is_hidden(name.as_ref()) {
+            name != DATA && name != current
+        } else {
+            !missing.remove(name) && path.is_symlink()
+        };
+        if is_stale {
+            tree::remove(&path, OnMount::Fail)?;
+        }
+    }
+    for name in missing {
+        let link = dir.join(name);
+        symlink(Path::new(DATA).join(name), &link).at("symlink", &link)?;
+    }
+    Ok(())
+}
+
+/// Whether a folder has just these files, with this content.
+fn holds(version: &Path, payload: &Payload) -> bool {
+    let mut files = 0;
+    let mut pending = vec![version.to_owned()];
+    while let Some(path) = pending.pop() {
+        match fs::symlink_metadata(&path).map(|metadata| metadata.is_dir()) {
+            Ok(true) => pending.extend(children(&path).unwrap_or_default()),
+            Ok(false) => files += 1,
+            Err(_) => return false,
+        }
+    }
+    files == payload.0.len()
+        && payload.0.iter().all(|(path, file)| {
+            fs::read(version.join(path)).is_ok_and(|content| content == file.content)
+        })
+}
+
+fn swap_in(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<PathBuf, String> {
+    let now = Timestamp::now();
+    let time = format!("{now:.0}").trim_end_matches('Z').replace(['-', 'T', ':'], "_");
+    let name = PathBuf::from(format!("..{time}.{}", now.subsec_nanosecond()));
+    let (version, next) = (dir.join(&name), dir.join(NEXT_DATA));
+    fs::create_dir(&version).at("mkdir", &version)?;
+    let swapped = fill(&version, payload, group).and_then(|()| {
+        found(fs::remove_file(&next)).at("remove", &next)?;
+        symlink(&name, &next).at("symlink", &next)?;
+        fs::rename(&next, dir.join(DATA)).at("rename", &next)
+    });
+    if swapped.is_err() {
+        // Gives the space back now; the next update would sweep it up too.
+        let _ = tree::remove(&version, OnMount::Fail);
+    }
+    swapped.map(|()| name)
+}
+
+/// With an `fsGroup` the volume's root is set-group-ID, so that all below inherits the group.
+fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> Result<(), String> {
+    let (dir_bits, file_bits) = if group.is_some() { (SET_GID, 0o440) } else { (0, 0) };
+    set_mode(version, 0o755 | dir_bits)?;
+    for (path, file) in &payload.0 {
+        make_visible_dirs(version, path.parent().unwrap_or(Path::new("")), 0o755 | dir_bits)?;
+        let path = version.join(path);
+        write_private(&path, &file.content).at("open", &path)?;
+        if file.owner.is_some() {
+            lchown(&path, file.owner, None).at("chown", &path)?;
+        }
+        set_mode(&path, file.mode | file_bits)?;
+    }
+    Ok(())
+}
+
+/// A new version can be read before the swap, so its files start out closed.
+fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+    fs::File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content)
+}
+
+/// Creates what is missing of `relative` in `base`, with `mode` whatever the umask.
+pub(super) fn make_visible_dirs(base: &Path, relative: &Path, mode: u32) -> Result<(), String> {
+    let mut path = base.to_owned();
+    for name in relative {
+        path.push(name);
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            result => result.at("mkdir", &path).and_then(|()| set_mode(&path, mode))?,
+        }
+    }
+    Ok(())
+}

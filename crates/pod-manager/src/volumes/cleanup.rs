@@ -1,0 +1,75 @@
+//! Taking a stopped pod's volumes down, from what is on disk alone.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{
+    disk::{children, in_turn},
+    mount::remove_mount_point,
+    paths::{DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir},
+    tree::{self, OnMount},
+};
+use crate::{Config, layout::is_file_name};
+
+/// Unmounts and deletes a stopped pod's volumes and subPaths, save those of kinds that we do not
+/// manage.
+pub(crate) async fn release(config: &Arc<Config>, uid: &str) -> Result<(), String> {
+    in_turn(pod_dir(config, uid)?, |dir| release_volumes(dir).map(drop)).await
+}
+
+/// Releases the volumes, then deletes the pod's folder unless it holds a volume that is not ours.
+pub(crate) async fn remove_pod_dir(config: &Arc<Config>, uid: &str) -> Result<(), String> {
+    in_turn(pod_dir(config, uid)?, |dir| match release_volumes(dir)?.first() {
+        Some(foreign) => {
+            Err(format!("{} is a volume of a kind that is not managed here", foreign.display()))
+        }
+        None => tree::remove(dir, OnMount::Fail),
+    })
+    .await
+}
+
+fn pod_dir(config: &Config, uid: &str) -> Result<PathBuf, String> {
+    is_file_name(uid).then(|| config.pod_dir(uid)).ok_or_else(|| format!("invalid pod UID {uid:?}"))
+}
+
+/// Returns the volumes that are left alone. A failure does not hold up the other volumes.
+fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, String> {
+    let mut ours = Vec::new();
+    let mut foreign = Vec::new();
+    for folder in children(&pod_dir.join(VOLUMES))? {
+        let volumes = children(&folder)?;
+        match Plugin::from_folder(&folder) {
+            Some(plugin) => ours.extend(volumes.into_iter().map(|volume| (plugin, volume))),
+            None => foreign.extend(volumes),
+        }
+    }
+    for folder in children(&pod_dir.join(DEVICES))? {
+        foreign.extend(children(&folder)?);
+    }
+
+    // Markers go first, so that a half-deleted volume is never taken for a ready one.
+    let mut results = vec![tree::remove(&markers_dir(pod_dir), OnMount::Fail)];
+    for sub_paths in children(&pod_dir.join(SUB_PATHS))? {
+        if !foreign.iter().any(|volume| volume.file_name() == sub_paths.file_name()) {
+            results.push(release_sub_paths(&sub_paths));
+        }
+    }
+    for (plugin, volume) in ours {
+        results.push(if plugin.is_persistent() {
+            remove_mount_point(&volume)
+        } else {
+            tree::remove(&volume, OnMount::Unmount)
+        });
+    }
+    let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    if errors.is_empty() { Ok(foreign) } else { Err(errors.join("; ")) }
+}
+
+fn release_sub_paths(of_volume: &Path) -> Result<(), String> {
+    for of_container in children(of_volume)? {
+        children(&of_container)?.iter().try_for_each(|target| remove_mount_point(target))?;
+    }
+    tree::remove(of_volume, OnMount::Fail)
+}

@@ -1,0 +1,140 @@
+//! A part of a volume, bound where no container can swap it for a link.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Component, Path},
+};
+
+use rustix::{
+    fs::{self, FileType, Mode, OFlags},
+    io::Errno,
+    mount::mount_bind,
+};
+
+use super::{
+    disk::{At, make_dirs},
+    mount::{fd_path, is_mounted, pin, remove_mount_point},
+    tree::{file_type, is_same_file},
+};
+
+const MAX_LINKS: usize = 40;
+/// Each level holds a descriptor while the path is resolved.
+const MAX_DEPTH: usize = 128;
+
+pub(super) enum Error {
+    /// The volume itself cannot be opened.
+    Volume(String),
+    /// A missing folder cannot be made.
+    Create(io::Error),
+    Prepare(io::Error),
+}
+
+impl From<Errno> for Error {
+    fn from(error: Errno) -> Self {
+        Self::Prepare(error.into())
+    }
+}
+
+fn refused(why: impl Into<String>) -> Error {
+    Error::Prepare(io::Error::other(why.into()))
+}
+
+pub(super) fn has_backsteps(path: &Path) -> bool {
+    path.components().any(|part| part == Component::ParentDir)
+}
+
+/// Binds what `sub_path` leads to now at `target`, in place of what it led to before.
+pub(super) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), Error> {
+    let source = open(volume, sub_path)?;
+    let stat = fs::fstat(&source)?;
+    let attach = || {
+        if is_mounted(target)? && fs::stat(target).is_ok_and(|old| is_same_file(&old, &stat)) {
+            return Ok(());
+        }
+        remove_mount_point(target)?;
+        if file_type(&stat) == FileType::Directory {
+            make_dirs(target, 0o750)?;
+        } else {
+            make_dirs(target.parent().unwrap_or(target), 0o750)?;
+            File::create(target).at("open", target)?;
+        }
+        mount_bind(fd_path(source.as_fd()), target).at("bind at", target)
+    };
+    attach().map_err(refused)
+}
+
+/// Resolves `sub_path` one name at a time, making missing folders with the volume's mode.
+///
+/// The kernel follows no link and no `..` for us: each step opens one entry of a folder that is
+/// already held, so no rename can lead the walk out of the volume.
+pub(super) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
+    let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
+    let root = pin(fs::CWD, &volume)?;
+    let mode = Mode::from_raw_mode(fs::fstat(&root)?.st_mode);
+    let escapes = || refused("it leads out of the volume");
+
+    let mut held: Vec<OwnedFd> = Vec::new();
+    let mut own_names = sub_path.iter();
+    // The names that links have led to, in reverse. They come before the rest of `own_names`.
+    let mut linked_names: Vec<OsString> = Vec::new();
+    let mut links = 0;
+    loop {
+        let (name, may_create) = match linked_names.pop() {
+            Some(name) => (name, false),
+            None => match own_names.next() {
+                Some(name) => (name.to_owned(), true),
+                None => return Ok(held.pop().unwrap_or(root)),
+            },
+        };
+        match name.as_bytes() {
+            b"." => continue,
+            b"/" => return Err(escapes()),
+            b".." => {
+                held.pop().ok_or_else(escapes)?;
+                continue;
+            }
+            _ if held.len() == MAX_DEPTH => return Err(Errno::NAMETOOLONG.into()),
+            _ => {}
+        }
+        let (dir, name) = (held.last().unwrap_or(&root).as_fd(), Path::new(&name));
+        let entry = match pin(dir, name) {
+            Err(Errno::NOENT) if may_create => make_dir(dir, name, mode),
+            result => result,
+        };
+        let entry = entry.map_err(|error| Error::Create(error.into()))?;
+        if file_type(&fs::fstat(&entry)?) != FileType::Symlink {
+            held.push(entry);
+            continue;
+        }
+
+        links += 1;
+        if links > MAX_LINKS {
+            return Err(Errno::LOOP.into());
+        }
+        let link = fs::readlinkat(&entry, "", Vec::new())?;
+        let mut link = Path::new(OsStr::from_bytes(link.as_bytes()));
+        if let Ok(inside) = link.strip_prefix(&volume) {
+            held.clear();
+            link = inside;
+        }
+        linked_names.extend(link.iter().rev().map(OsStr::to_owned));
+    }
+}
+
+fn make_dir(parent: BorrowedFd<'_>, name: &Path, mode: Mode) -> Result<OwnedFd, Errno> {
+    match fs::mkdirat(parent, name, mode) {
+        // Another pod that shares the volume was quicker.
+        Err(Errno::EXIST) => return pin(parent, name),
+        result => result?,
+    }
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let dir = fs::openat(parent, name, flags, Mode::empty())?;
+    fs::fchmod(&dir, mode)?;
+    Ok(dir)
+}

@@ -1,0 +1,139 @@
+//! Service account tokens, and when to replace them.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use k8s_openapi::api::{
+    authentication::v1::{BoundObjectReference, TokenRequestSpec},
+    core::v1::{Pod, ServiceAccountTokenProjection},
+};
+use tokio::time::Instant;
+
+use super::atomic::{DATA, checked_path};
+use crate::{
+    Cluster,
+    pod::{PodExt, text},
+};
+
+const DEFAULT_SECONDS: i64 = 3600;
+const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
+/// The wait after a failed refresh, and the least between two that succeed.
+pub(super) const RETRY: Duration = Duration::from_secs(30);
+
+/// One pod's tokens, by the path of their file.
+#[derive(Default)]
+pub(super) struct Tokens(Mutex<BTreeMap<PathBuf, Held>>);
+
+#[derive(Clone)]
+struct Held {
+    value: String,
+    refresh_at: Instant,
+}
+
+impl Tokens {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Held>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// How soon the first of them is due.
+    pub(super) fn next_refresh(&self) -> Option<Duration> {
+        let first = self.lock().values().map(|held| held.refresh_at).min()?;
+        Some(first.saturating_duration_since(Instant::now()))
+    }
+
+    /// The token for a projection in the volume at `dir`: the last one until it is due, and for as
+    /// long as no other can be had.
+    pub(super) async fn get(
+        &self,
+        cluster: &dyn Cluster,
+        pod: &Pod,
+        dir: &Path,
+        projection: &ServiceAccountTokenProjection,
+    ) -> Result<String, String> {
+        let path = dir.join(DATA).join(checked_path(&projection.path)?);
+        let seconds = projection.expiration_seconds.unwrap_or(DEFAULT_SECONDS);
+        let in_memory = self.lock().get(&path).cloned();
+        let last = match in_memory {
+            Some(held) => Some(held),
+            None => read(path.clone(), seconds).await,
+        };
+        let held = match last {
+            Some(held) if Instant::now() < held.refresh_at => held,
+            last => match (fetch(cluster, pod, projection, seconds).await, last) {
+                (Ok(held), _) => held,
+                (Err(error), Some(last)) => {
+                    tracing::warn!(pod = pod.describe(), error, "keeping an old token");
+                    Held { refresh_at: Instant::now() + RETRY, ..last }
+                }
+                (Err(error), None) => return Err(error),
+            },
+        };
+        self.lock().insert(path, held.clone());
+        Ok(held.value)
+    }
+}
+
+async fn fetch(
+    cluster: &dyn Cluster,
+    pod: &Pod,
+    projection: &ServiceAccountTokenProjection,
+    seconds: i64,
+) -> Result<Held, String> {
+    let audiences = Vec::from_iter(projection.audience.clone().filter(|name| !name.is_empty()));
+    #[allow(
+        clippy::useless_conversion,
+        clippy::needless_update,
+        reason = "varies with the API version"
+    )]
+    let request = TokenRequestSpec {
+        audiences: audiences.into(),
+        expiration_seconds: Some(seconds),
+        bound_object_ref: Some(BoundObjectReference {
+            api_version: Some("v1".to_owned()),
+            kind: Some("Pod".to_owned()),
+            name: pod.metadata.name.clone(),
+            uid: pod.metadata.uid.clone(),
+        }),
+        ..TokenRequestSpec::default()
+    };
+    let account = text(&pod.spec().service_account_name);
+    let token = cluster.token(pod.namespace(), account, request).await;
+    let token = token.map_err(|error| format!("failed to fetch token: {error}"))?;
+    // The token's own claims need no agreement between our clock and the server's.
+    let lifetime = match times(&token.value, seconds) {
+        Some((_, lifetime)) => lifetime,
+        None => token.expires_at.duration_since(SystemTime::now()).unwrap_or_default(),
+    };
+    let refresh_at = Instant::now() + refresh_age(lifetime).max(RETRY);
+    Ok(Held { value: token.value, refresh_at })
+}
+
+/// The token that an earlier agent left.
+async fn read(path: PathBuf, seconds: i64) -> Option<Held> {
+    let value = tokio::task::spawn_blocking(|| fs::read_to_string(path)).await.ok()?.ok()?;
+    let left = times(&value, seconds).and_then(|(issued, lifetime)| {
+        refresh_age(lifetime).checked_sub(issued.elapsed().unwrap_or_default())
+    });
+    Some(Held { value, refresh_at: Instant::now() + left.unwrap_or_default() })
+}
+
+fn refresh_age(lifetime: Duration) -> Duration {
+    (lifetime / 5 * 4).min(MAX_AGE)
+}
+
+/// When a JWT was issued, and for how long. The API server stretches the default token to a year
+/// for old clients, so the lifetime that was asked for is a bound.
+fn times(token: &str, asked_seconds: i64) -> Option<(SystemTime, Duration)> {
+    let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
+    let (issued, expires) = (claims["iat"].as_u64()?, claims["exp"].as_u64()?);
+    let lifetime = expires.checked_sub(issued)?.min(asked_seconds.unsigned_abs());
+    let issued = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(issued))?;
+    Some((issued, Duration::from_secs(lifetime)))
+}

@@ -1,0 +1,172 @@
+//! Walks over trees that a pod has written: no link is followed and no mount is entered.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat},
+    io::Errno,
+};
+
+use super::{
+    disk::{At, found},
+    mount::{fd_path, in_parent, is_mount_root, pin, pin_dir, unmount_at},
+};
+
+pub(super) const SET_GID: u32 = 0o2000;
+
+/// What a walk does with a mount.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OnMount {
+    Skip,
+    Fail,
+    Unmount,
+}
+
+struct Entry<'a> {
+    dir: BorrowedFd<'a>,
+    name: &'a Path,
+    fd: BorrowedFd<'a>,
+    stat: &'a Stat,
+}
+
+/// A folder that a walk is inside.
+struct Level {
+    name: PathBuf,
+    stat: Stat,
+    /// The identity of its parent, and the entries there that are yet to be seen.
+    parent: Stat,
+    siblings: Vec<PathBuf>,
+}
+
+/// Visits `name` in `dir` and all below it, a folder after its entries.
+///
+/// It climbs back through `..`, so that no depth can exhaust the stack or the descriptors.
+fn walk(
+    dir: BorrowedFd<'_>,
+    name: &Path,
+    on_mount: OnMount,
+    visit: &mut dyn FnMut(Entry<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut dir = dir.try_clone_to_owned()?;
+    let mut pending = vec![name.to_owned()];
+    let mut levels = Vec::new();
+    loop {
+        if let Some(name) = pending.pop() {
+            let Some(fd) = open_entry(dir.as_fd(), &name, on_mount)? else { continue };
+            let stat = fs::fstat(&fd)?;
+            if file_type(&stat) == FileType::Directory {
+                let entries = found(list(fd.as_fd()))?.unwrap_or_default();
+                let siblings = std::mem::replace(&mut pending, entries);
+                levels.push(Level { name, stat, parent: fs::fstat(&dir)?, siblings });
+                dir = fd;
+            } else {
+                found(visit(Entry { dir: dir.as_fd(), name: &name, fd: fd.as_fd(), stat: &stat }))?;
+            }
+        } else if let Some(Level { name, stat, parent, siblings }) = levels.pop() {
+            let above = pin(dir.as_fd(), Path::new(".."))?;
+            if !is_same_file(&fs::fstat(&above)?, &parent) {
+                return Err(io::Error::other("a folder was moved meanwhile"));
+            }
+            found(visit(Entry { dir: above.as_fd(), name: &name, fd: dir.as_fd(), stat: &stat }))?;
+            (dir, pending) = (above, siblings);
+        } else {
+            return Ok(());
+        }
+    }
+}
+
+fn open_entry(dir: BorrowedFd<'_>, name: &Path, on_mount: OnMount) -> io::Result<Option<OwnedFd>> {
+    loop {
+        let Some(fd) = found(pin(dir, name))? else { return Ok(None) };
+        if !is_mount_root(dir, fd.as_fd())? {
+            return Ok(Some(fd));
+        }
+        drop(fd);
+        match on_mount {
+            OnMount::Skip => return Ok(None),
+            OnMount::Fail => return Err(io::Error::other(format!("{name:?} is a mount point"))),
+            OnMount::Unmount => unmount_at(dir, name)?,
+        }
+    }
+}
+
+fn list(dir: BorrowedFd<'_>) -> Result<Vec<PathBuf>, Errno> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut names = Vec::new();
+    for entry in Dir::new(fs::openat(dir, ".", flags, Mode::empty())?)? {
+        match entry?.file_name().to_bytes() {
+            b"." | b".." => {}
+            name => names.push(OsStr::from_bytes(name).into()),
+        }
+    }
+    Ok(names)
+}
+
+pub(super) fn file_type(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+pub(super) fn is_same_file(one: &Stat, other: &Stat) -> bool {
+    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+}
+
+/// Deletes a tree, if it is there.
+pub(super) fn remove(path: &Path, on_mount: OnMount) -> Result<(), String> {
+    let mut unlink = |entry: Entry<'_>| {
+        let is_dir = file_type(entry.stat) == FileType::Directory;
+        let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        Ok(fs::unlinkat(entry.dir, entry.name, flags)?)
+    };
+    in_parent(path, |dir, name| walk(dir, name, on_mount, &mut unlink)).at("remove", path).map(drop)
+}
+
+/// The bytes that a tree takes on disk, as far as it could be read.
+pub(super) fn disk_usage(path: &Path) -> u64 {
+    let mut bytes = 0;
+    let mut linked = BTreeSet::new();
+    let mut count = |Entry { stat, .. }: Entry<'_>| {
+        let has_twins = stat.st_nlink > 1 && file_type(stat) != FileType::Directory;
+        if !has_twins || linked.insert(stat.st_ino) {
+            bytes += stat.st_blocks as u64 * 512;
+        }
+        Ok(())
+    };
+    if let Err(error) = in_parent(path, |dir, name| walk(dir, name, OnMount::Skip, &mut count)) {
+        tracing::debug!(?path, %error, "measured only a part of a volume");
+    }
+    bytes
+}
+
+/// Lets an `fsGroup` read and write all of a volume. The root comes last, so that a matching root
+/// means that the work was finished.
+pub(super) fn share_with_group(root: &Path, group: u32) -> Result<(), String> {
+    let mut share = |Entry { fd, stat, .. }: Entry<'_>| {
+        let bits = match file_type(stat) {
+            FileType::Symlink => None,
+            FileType::Directory => Some(SET_GID | 0o770),
+            _ => Some(0o660),
+        };
+        fs::chownat(fd, "", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)?;
+        if let Some(bits) = bits {
+            fs::chmod(fd_path(fd), Mode::from_raw_mode(stat.st_mode | bits))?;
+        }
+        Ok(())
+    };
+    let mut run = || {
+        let fd = pin_dir(root)?;
+        for name in list(fd.as_fd())? {
+            walk(fd.as_fd(), &name, OnMount::Skip, &mut share)?;
+        }
+        share(Entry { dir: fd.as_fd(), name: root, fd: fd.as_fd(), stat: &fs::fstat(&fd)? })
+    };
+    run().at("chown", root)
+}
