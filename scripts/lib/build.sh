@@ -1,0 +1,32 @@
+# shellcheck shell=bash
+# Builds the project, and runs a lab that lasts as long as the script. Source it from the repository's root.
+
+# shellcheck source=install.sh
+source scripts/lib/install.sh
+
+CARGO=${CARGO:-cargo}
+
+install_build_tools() {
+  have "$CARGO" || die "install Rust (https://rustup.rs) and put cargo on root's PATH"
+  install_debian cc:build-essential
+}
+
+# build TARGET CARGO-ARG...: print the path of the program that cargo builds for TARGET.
+build() {
+  "$CARGO" "${@:2}" --message-format json-render-diagnostics |
+    jq -er --arg target "$1" 'select(.target.name == $target).executable // empty'
+}
+
+show_node_log() {
+  [ ! -e "$LAB/log/node.log" ] || { say "the end of the node agent's log:"; tail -n 40 "$LAB/log/node.log" >&2; }
+}
+
+# temporary_lab NAME: bring up a lab in a new folder, and bring it down however the script ends.
+temporary_lab() {
+  LAB=$(mktemp -d "/var/tmp/$1-XXXXXX")
+  export LAB
+  chmod 755 "$LAB"
+  trap '[ $? = 0 ] || show_node_log; scripts/lab down; [ ! -d "$LAB" ] || rmdir "$LAB"' EXIT
+  trap 'exit 130' INT TERM HUP
+  scripts/lab up
+}
