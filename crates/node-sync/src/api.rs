@@ -1,0 +1,162 @@
+//! Single requests to the API server.
+//!
+//! They go as plain JSON through one function, since every use of a typed `kube::Api` would add
+//! its own copy of that code to the binary.
+
+use std::{error::Error, fmt, fmt::Write, time::Duration};
+
+use futures_util::future::BoxFuture;
+use http::{Method, Request, header};
+use serde::Deserialize;
+use serde_json::Value;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const JSON: &str = "application/json";
+const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+/// A request under way. It gives the body of the reply.
+pub(crate) type Call = BoxFuture<'static, Result<String, ApiError>>;
+
+#[derive(Clone)]
+pub(crate) struct Api(pub(crate) kube::Client);
+
+impl Api {
+    pub(crate) fn get(&self, path: &str) -> Call {
+        self.call(Method::GET, path, None, JSON)
+    }
+
+    /// A POST whose whole reply is needed.
+    pub(crate) fn ask(&self, path: &str, question: &Value) -> Call {
+        self.call(Method::POST, path, Some(question), JSON)
+    }
+
+    pub(crate) fn create(&self, path: &str, object: &Value) -> Call {
+        self.call(Method::POST, path, Some(object), METADATA_ONLY)
+    }
+
+    /// A strategic merge patch.
+    pub(crate) fn patch(&self, path: &str, patch: &Value) -> Call {
+        self.call(Method::PATCH, path, Some(patch), METADATA_ONLY)
+    }
+
+    pub(crate) fn delete(&self, path: &str, options: &Value) -> Call {
+        self.call(Method::DELETE, path, Some(options), METADATA_ONLY)
+    }
+
+    fn call(&self, method: Method, path: &str, body: Option<&Value>, accept: &'static str) -> Call {
+        let content_type = if method == Method::PATCH { STRATEGIC_MERGE } else { JSON };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default());
+        let client = self.0.clone();
+        Box::pin(async move {
+            let request = request.map_err(|error| ApiError::unanswered(&error))?;
+            match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
+                Ok(Ok(reply)) => Ok(reply),
+                Ok(Err(kube::Error::Api(status))) => Err(ApiError {
+                    code: Some(status.code),
+                    reason: status.reason,
+                    message: status.message,
+                }),
+                Ok(Err(error)) => Err(ApiError::unanswered(&error)),
+                Err(elapsed) => Err(ApiError::unanswered(&elapsed)),
+            }
+        })
+    }
+}
+
+/// Fills each `{}` of `template` with a name, escaped so that it stays one segment of the path.
+pub(crate) fn path(template: &str, names: &[&str]) -> String {
+    let mut path = String::new();
+    for (index, literal) in template.split("{}").enumerate() {
+        path.push_str(literal);
+        let name = names.get(index).copied().unwrap_or_default();
+        let only_dots = name.bytes().all(|byte| byte == b'.');
+        for byte in name.bytes() {
+            if byte.is_ascii_alphanumeric() || byte == b'-' || (byte == b'.' && !only_dots) {
+                path.push(byte.into());
+            } else {
+                let _infallible = write!(path, "%{byte:02X}");
+            }
+        }
+    }
+    path
+}
+
+/// The resource version of the object in a reply.
+pub(crate) fn version_in(reply: &str) -> Option<u64> {
+    #[derive(Deserialize)]
+    struct Object<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata<'a> {
+        #[serde(rename = "resourceVersion")]
+        version: &'a str,
+    }
+    serde_json::from_str::<Object>(reply).ok()?.metadata.version.parse().ok()
+}
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ApiError {
+    /// The HTTP status, if there was an answer.
+    pub(crate) code: Option<u16>,
+    reason: String,
+    pub(crate) message: String,
+}
+
+impl ApiError {
+    fn unanswered(mut error: &dyn Error) -> Self {
+        while let Some(cause) = error.source() {
+            error = cause;
+        }
+        Self { code: None, reason: String::new(), message: error.to_string() }
+    }
+
+    /// Whether the API server says so. A 404 from a proxy on the way proves nothing.
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.reason == "NotFound"
+    }
+
+    pub(crate) fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
+
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
+    /// Whether the request itself is at fault, so that sending it again cannot help.
+    pub(crate) fn is_invalid(&self) -> bool {
+        matches!(self.code, Some(400 | 413 | 422))
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.code.is_none() {
+            f.write_str("no answer from the API server: ")?;
+        }
+        // The server quotes what pods hold, and a proxy may send a whole page.
+        let mut printable = self.message.chars().map(|c| if c.is_control() { ' ' } else { c });
+        printable.by_ref().take(1024).try_for_each(|c| f.write_char(c))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::path;
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        assert_eq!(path("/a/{}/b/{}/c", &["x-1", "y.z"]), "/a/x-1/b/y.z/c");
+        assert_eq!(path("/a/{}/b/{}", &["..", "x/y?z={}"]), "/a/%2E%2E/b/x%2Fy%3Fz%3D%7B%7D");
+    }
+}

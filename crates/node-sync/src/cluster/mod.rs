@@ -1,0 +1,159 @@
+//! The objects that pods refer to, read with a node's credentials.
+
+mod shared;
+#[cfg(test)]
+mod tests;
+mod trim;
+
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use k8s_openapi::{
+    api::{
+        authentication::v1::TokenRequestSpec,
+        core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+        node::v1::RuntimeClass,
+    },
+    jiff::Timestamp,
+};
+use kube::{Resource, core::ApiResource};
+use pod_manager::{Cluster, ClusterError, Lookup, Subscription, Token, async_trait};
+use resource_watch::{Query, Watch};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use self::shared::{AUTHORIZER_LAG, SharedWatches, States, only_object, states};
+use crate::api::{Api, Call, path};
+
+/// A [`Cluster`] that reads from the API server.
+///
+/// Each object has one watch, which runs as a task from its first subscription until its last one
+/// is dropped. Subscribing therefore needs a tokio runtime.
+pub struct ApiCluster {
+    api: Api,
+    node_name: String,
+    node: SharedWatches<Node>,
+    services: SharedWatches<Vec<Arc<Service>>>,
+    config_maps: SharedWatches<ConfigMap>,
+    secrets: SharedWatches<Secret>,
+}
+
+impl ApiCluster {
+    /// The cluster as the node of this name sees it. Nothing is read until it is asked for.
+    pub fn new(client: kube::Client, node_name: impl Into<String>) -> Self {
+        Self {
+            api: Api(client),
+            node_name: node_name.into(),
+            node: SharedWatches::default(),
+            services: SharedWatches::default(),
+            config_maps: SharedWatches::default(),
+            secrets: SharedWatches::default(),
+        }
+    }
+
+    fn watch_one<K>(&self, query: Query, decode: fn(&str) -> serde_json::Result<K>) -> States<K>
+    where
+        K: Resource<DynamicType = ()> + PartialEq + Send + Sync + 'static,
+    {
+        let resource = ApiResource::erase::<K>(&());
+        states(Watch::with_decoder(self.api.0.clone(), &resource, query, decode), only_object)
+    }
+
+    async fn get<K: DeserializeOwned>(&self, path: String) -> Result<K, ClusterError> {
+        decode(&once_authorized(&|| self.api.get(&path)).await?)
+    }
+}
+
+#[async_trait]
+impl Cluster for ApiCluster {
+    fn node(&self) -> Subscription<Node> {
+        let start = || self.watch_one(Query::all().name(&self.node_name), trim::node);
+        self.node.subscribe(String::new(), &start)
+    }
+
+    fn services(&self) -> Subscription<Vec<Arc<Service>>> {
+        self.services.subscribe(String::new(), &|| {
+            let (client, resource) = (self.api.0.clone(), ApiResource::erase::<Service>(&()));
+            states(Watch::with_decoder(client, &resource, Query::all(), trim::service), |watch| {
+                let services = watch.objects().filter_map(|service| Option::clone(&service));
+                Some(Lookup::Present(Arc::new(services.collect())))
+            })
+        })
+    }
+
+    fn config_map(&self, namespace: &str, name: &str) -> Subscription<ConfigMap> {
+        let start =
+            || self.watch_one(Query::all().namespace(namespace).name(name), trim::config_map);
+        self.config_maps.subscribe(format!("{namespace}/{name}"), &start)
+    }
+
+    fn secret(&self, namespace: &str, name: &str) -> Subscription<Secret> {
+        let start = || self.watch_one(Query::all().namespace(namespace).name(name), trim::secret);
+        self.secrets.subscribe(format!("{namespace}/{name}"), &start)
+    }
+
+    async fn token(
+        &self,
+        namespace: &str,
+        account: &str,
+        request: TokenRequestSpec,
+    ) -> Result<Token, ClusterError> {
+        let path = path("/api/v1/namespaces/{}/serviceaccounts/{}/token", &[namespace, account]);
+        let request = json!({"spec": request});
+        let reply: Value = decode(&once_authorized(&|| self.api.ask(&path, &request)).await?)?;
+        let status = &reply["status"];
+        let expiry =
+            status["expirationTimestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+        match (status["token"].as_str(), expiry) {
+            (Some(token), Some(expiry)) => Ok(Token::new(token.into(), SystemTime::from(expiry))),
+            _ => Err(ClusterError::new("the API server's reply holds no token")),
+        }
+    }
+
+    async fn claim(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<PersistentVolumeClaim, ClusterError> {
+        self.get(path("/api/v1/namespaces/{}/persistentvolumeclaims/{}", &[namespace, name])).await
+    }
+
+    async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError> {
+        self.get(path("/api/v1/persistentvolumes/{}", &[name])).await
+    }
+
+    async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
+        self.get(path("/apis/node.k8s.io/v1/runtimeclasses/{}", &[name])).await
+    }
+}
+
+impl fmt::Debug for ApiCluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ApiCluster").field("node_name", &self.node_name).finish_non_exhaustive()
+    }
+}
+
+/// Makes the call, again and again while the authorizer may just be catching up.
+async fn once_authorized(call: &(dyn Fn() -> Call + Sync)) -> Result<String, ClusterError> {
+    let started = Instant::now();
+    let mut pause = Duration::from_millis(5);
+    loop {
+        match call().await {
+            Err(error) if error.is_forbidden() && started.elapsed() < AUTHORIZER_LAG => {
+                sleep(pause).await;
+                pause = Duration::from_millis(250).min(pause * 2);
+            }
+            outcome => return outcome.map_err(|error| ClusterError::new(error.to_string())),
+        }
+    }
+}
+
+/// serde's own message may quote the reply, which may hold a secret.
+fn decode<T: DeserializeOwned>(reply: &str) -> Result<T, ClusterError> {
+    serde_json::from_str(reply)
+        .map_err(|_| ClusterError::new("the API server's reply cannot be decoded"))
+}

@@ -1,0 +1,59 @@
+//! The settings of a [`NodeSync`](crate::NodeSync).
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+
+/// The Node, and how often to write about it. The defaults are the kubelet's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The Node as it is to be registered, without conditions or the runtime's version.
+    ///
+    /// On a Node that exists, its status, annotations and well-known labels are kept up to date.
+    /// What it does not mention is left as found.
+    pub node: Node,
+    /// Whether to create the Node if it is missing at the start, or else to wait for it.
+    pub register: bool,
+    /// How long the node's Lease lasts. It is renewed four times as often.
+    pub lease_duration: Duration,
+    /// How often the runtime's health and the machine's pressure are checked.
+    pub check_period: Duration,
+    /// How often the Node's status is written when nothing has changed.
+    pub report_period: Duration,
+    /// How many events may be sent in a second. Zero sets no bound.
+    pub events_per_second: u32,
+    /// How many events may be sent in a row before that rate applies.
+    pub event_burst: u32,
+}
+
+impl Config {
+    /// The default settings for a Node, which must have a name.
+    pub fn new(node: Node) -> Self {
+        Self {
+            node,
+            register: true,
+            lease_duration: Duration::from_secs(40),
+            check_period: Duration::from_secs(10),
+            report_period: Duration::from_secs(300),
+            events_per_second: 50,
+            event_burst: 100,
+        }
+    }
+
+    pub(crate) fn node_name(&self) -> &str {
+        self.node.metadata.name.as_deref().unwrap_or_default()
+    }
+}
+
+/// What the machine is running short of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pressure {
+    /// Memory.
+    pub memory: bool,
+    /// Disk space or inodes.
+    pub disk: bool,
+    /// Process IDs.
+    pub pids: bool,
+}

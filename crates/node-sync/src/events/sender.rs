@@ -1,0 +1,139 @@
+//! Sends the queued events one at a time, when statuses leave room for them.
+
+use std::{collections::VecDeque, time::Duration};
+
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, warn};
+
+use super::{
+    Events, Queued,
+    bucket::{Bucket, Rate},
+};
+use crate::{
+    Config,
+    api::{self, Api, ApiError},
+    json::time,
+    retry::Backoff,
+    status,
+};
+
+/// Long enough for a pod to finish starting or stopping before its events are sent.
+const SHORTEST_HOLD: Duration = Duration::from_millis(500);
+/// Events go out after this long, however many statuses there are to write.
+pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(10);
+
+pub(crate) struct Sender<'a> {
+    pub(crate) api: &'a Api,
+    pub(crate) config: &'a Config,
+    pub(crate) events: &'a Events,
+    pub(crate) statuses: &'a status::Shared,
+}
+
+impl Sender<'_> {
+    /// Ends when the queue is closed and empty.
+    pub(crate) async fn run(self) {
+        let interval = Duration::from_secs(1).checked_div(self.config.events_per_second);
+        let rate = Rate { interval: interval.unwrap_or_default(), burst: self.config.event_burst };
+        let mut bucket = Bucket::full();
+        while let Some(event) = self.next().await {
+            while let Err(wait) = bucket.take(rate) {
+                sleep(wait).await;
+            }
+            let mut backoff = Backoff::new();
+            while let Err(error) = self.send(&event).await {
+                // An outage is logged by the Lease's renewal.
+                if matches!(error.code, None | Some(401 | 429 | 502..=504)) {
+                    backoff.pause().await;
+                    continue;
+                }
+                // A namespace that is being deleted takes no more events.
+                if error.is_not_found() || error.message.contains("being terminated") {
+                    debug!("dropped the event {}: {error}", event.latest.reason);
+                } else {
+                    warn!("dropped the event {}: {error}", event.latest.reason);
+                }
+                break;
+            }
+        }
+    }
+
+    async fn next(&self) -> Option<Queued> {
+        loop {
+            let hold = {
+                let mut state = self.events.state();
+                match state.queue.front().map(|event| self.hold(event.since.elapsed())) {
+                    None if state.closed => return None,
+                    None => {
+                        // Gives back the memory of a burst.
+                        (state.queue, state.overflowing) = (VecDeque::new(), false);
+                        None
+                    }
+                    Some(hold) if hold.is_zero() || state.closed => return state.queue.pop_front(),
+                    hold => hold,
+                }
+            };
+            let changed = self.events.changed.notified();
+            match hold {
+                Some(hold) => timeout(hold, changed).await.unwrap_or_default(),
+                None => changed.await,
+            }
+        }
+    }
+
+    /// How long to wait before looking again at an event of this age.
+    fn hold(&self, age: Duration) -> Duration {
+        if age < LONGEST_HOLD && self.statuses.busy_within(SHORTEST_HOLD) {
+            SHORTEST_HOLD
+        } else {
+            SHORTEST_HOLD.saturating_sub(age)
+        }
+    }
+
+    async fn send(&self, queued: &Queued) -> Result<(), ApiError> {
+        let Queued { latest: event, series, .. } = queued;
+        let subject = &event.subject;
+        let namespace = subject.namespace.as_deref().unwrap_or("default");
+        // A name has at most 253 bytes, and each of its parts ends in a letter or a digit.
+        let stem = &subject.name[..subject.name.floor_char_boundary(236)];
+        let name = format!("{}.{:x}", stem.trim_end_matches(['.', '-']), series.id);
+
+        let mut body = json!({
+            "count": series.count,
+            "lastTimestamp": time(event.time),
+            "message": event.message,
+        });
+        if queued.is_repeat {
+            let path = api::path("/api/v1/namespaces/{}/events/{}", &[namespace, &name]);
+            match self.api.patch(&path, &body).await {
+                // Events expire.
+                Err(error) if error.is_not_found() => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+        let node = self.config.node_name();
+        body["metadata"] = json!({"name": name});
+        body["involvedObject"] = json!({
+            "apiVersion": subject.namespace.as_ref().map(|_| "v1"),
+            "kind": if subject.namespace.is_some() { "Pod" } else { "Node" },
+            "namespace": subject.namespace,
+            "name": subject.name,
+            "uid": subject.uid,
+            "resourceVersion": subject.version,
+            "fieldPath": event.field_path,
+        });
+        body["type"] = format!("{:?}", event.severity).into();
+        body["reason"] = event.reason.as_str().into();
+        body["firstTimestamp"] = time(series.first_time);
+        // Alerts and dashboards select a node's events by this component.
+        body["source"] = json!({"component": "kubelet", "host": node});
+        body["reportingComponent"] = "kubelet".into();
+        body["reportingInstance"] = node.into();
+        let path = api::path("/api/v1/namespaces/{}/events", &[namespace]);
+        match self.api.create(&path, &body).await {
+            // An attempt whose answer was lost has made it.
+            Err(error) if error.is_conflict() => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Helpers for patches.
+
+use std::time::SystemTime;
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+
+/// Whether the API server would store the two as the same: it drops most empty values.
+pub(crate) fn equivalent(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(left), Value::Object(right)) => {
+            left.iter().all(|(key, value)| equivalent(value, &b[key]))
+                && right.iter().all(|(key, value)| left.contains_key(key) || is_empty(value))
+        }
+        (Value::Array(a), Value::Array(b)) => {
+            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equivalent(a, b))
+        }
+        _ => a == b || (is_empty(a) && is_empty(b)),
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(set) => !set,
+        Value::Number(number) => number.as_i64() == Some(0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_empty),
+    }
+}
+
+/// The items of a list, or none if it is missing.
+pub(crate) fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The condition of this type in a status, or null.
+pub(crate) fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = items(&status["conditions"]).iter();
+    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
+
+/// Makes a list in a strategic merge patch replace the server's, which it would be merged with.
+pub(crate) fn replace_list(list: Option<&mut Value>) {
+    if let Some(Value::Array(items)) = list {
+        items.push(json!({"$patch": "replace"}));
+    }
+}
+
+/// A time as the API writes it, to the second.
+pub(crate) fn time(time: SystemTime) -> Value {
+    json!(Time(Timestamp::try_from(time).unwrap_or_default()))
+}

@@ -1,0 +1,23 @@
+//! What a Kubernetes node reads from and writes to the API server.
+//!
+//! [`ApiCluster`] gives a pod manager the objects that its pods refer to. [`NodeSync`] registers
+//! the Node, renews its Lease, and turns the manager's reports into statuses, events and deletes.
+//! Both need no more than a node's own credentials.
+
+mod api;
+mod cluster;
+mod config;
+mod events;
+#[cfg(test)]
+mod fake;
+mod json;
+mod node;
+mod retry;
+mod status;
+mod sync;
+
+pub use cluster::ApiCluster;
+pub use config::{Config, Pressure};
+pub use k8s_openapi;
+pub use kube;
+pub use sync::NodeSync;

@@ -1,0 +1,128 @@
+//! Checks the runtime and the machine, and tells the runtime the node's pod CIDRs.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use pod_manager::{
+    Subscription,
+    runtime::{Runtime, RuntimeError, RuntimeStatus},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+use tracing::{info, warn};
+
+use super::{changed, current};
+use crate::Pressure;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A runtime may be silent for this long, as when it is upgraded, before the node is not ready.
+pub(super) const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
+const PERIOD_WHILE_UNWELL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Health {
+    pub(super) readiness: Readiness,
+    /// Such as `containerd://2.1.4`, once the runtime has answered.
+    pub(super) runtime_version: Option<String>,
+    pub(super) pressure: Pressure,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Readiness {
+    /// The runtime has not answered since the start, and it is too early to blame it.
+    #[default]
+    Undecided,
+    Ready,
+    NotReady(String),
+}
+
+pub(crate) struct Monitor<'a> {
+    pub(crate) runtime: &'a dyn Runtime,
+    pub(crate) pressure: &'a mut (dyn FnMut() -> Pressure + Send),
+    pub(crate) period: Duration,
+    pub(crate) node: Subscription<Node>,
+}
+
+impl Monitor<'_> {
+    /// Publishes the result of the first check, and each change after it.
+    pub(crate) async fn run(mut self, published: watch::Sender<Option<Health>>) {
+        let mut health = Health::default();
+        let mut silent_since = None;
+        let mut cidrs = PodCidrs::default();
+        loop {
+            let started = Instant::now();
+            match in_time(self.runtime.status()).await {
+                Ok(status) => {
+                    if silent_since.take().is_some() {
+                        info!("the container runtime answers");
+                    }
+                    health.runtime_version = Some(format!("{}://{}", status.name, status.version));
+                    health.readiness = readiness(status);
+                    cidrs.pass_on(&mut self.node, self.runtime).await;
+                }
+                Err(error) => {
+                    let since = silent_since.get_or_insert_with(|| {
+                        warn!("waiting for the container runtime: {error}");
+                        started
+                    });
+                    // The first error stays, since each new message would cost a write.
+                    let is_blamed = matches!(&health.readiness, Readiness::NotReady(why) if why.starts_with(DOWN));
+                    if since.elapsed() >= SILENCE_ALLOWED && !is_blamed {
+                        health.readiness = Readiness::NotReady(format!("{DOWN}: {error}"));
+                    }
+                    // It may come back having forgotten them.
+                    cidrs = PodCidrs::default();
+                }
+            }
+            health.pressure = (self.pressure)();
+            if published.borrow().as_ref() != Some(&health) {
+                published.send_replace(Some(health.clone()));
+            }
+            let is_well = silent_since.is_none() && health.readiness == Readiness::Ready;
+            let period = if is_well { self.period } else { self.period.min(PERIOD_WHILE_UNWELL) };
+            let _elapsed = timeout(period, changed(&mut self.node)).await;
+        }
+    }
+}
+
+const DOWN: &str = "container runtime is down";
+
+fn readiness(status: RuntimeStatus) -> Readiness {
+    match (status.fault, status.network_fault) {
+        (Some(fault), _) => Readiness::NotReady(format!("container runtime not ready: {fault}")),
+        (None, Some(fault)) => {
+            Readiness::NotReady(format!("container runtime network not ready: {fault}"))
+        }
+        (None, None) => Readiness::Ready,
+    }
+}
+
+#[derive(Default)]
+struct PodCidrs {
+    passed_on: Vec<String>,
+    has_failed: bool,
+}
+
+impl PodCidrs {
+    async fn pass_on(&mut self, node: &mut Subscription<Node>, runtime: &dyn Runtime) {
+        let cidrs = current(node).and_then(|node| node.spec.as_ref()?.pod_cidrs.clone());
+        let Some(cidrs) = cidrs.filter(|cidrs| *cidrs != self.passed_on) else { return };
+        match in_time(runtime.set_pod_cidrs(&cidrs)).await {
+            Ok(()) => *self = Self { passed_on: cidrs, has_failed: false },
+            Err(_) if self.has_failed => {}
+            Err(error) => {
+                warn!("cannot give the runtime the pod CIDRs, and will keep trying: {error}");
+                self.has_failed = true;
+            }
+        }
+    }
+}
+
+async fn in_time<T>(
+    call: impl Future<Output = Result<T, RuntimeError>>,
+) -> Result<T, RuntimeError> {
+    let late = |_| RuntimeError::TimedOut(format!("no answer within {CALL_TIMEOUT:?}"));
+    timeout(CALL_TIMEOUT, call).await.map_err(late)?
+}

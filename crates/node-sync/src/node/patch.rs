@@ -1,0 +1,108 @@
+//! What the Node should say, compared with what it says.
+
+use pod_manager::quantity;
+use serde_json::{Map, Value, json};
+
+use super::health::{Health, Readiness};
+use crate::json::{condition, equivalent, items};
+
+/// The labels that are put right on a Node that exists. Others are set only at registration.
+const MAINTAINED_LABELS: [&str; 5] = [
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/os",
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+];
+
+/// Our part of the status, given the `stored` one. The words are the kubelet's, so that a swap of
+/// agents changes no condition.
+pub(super) fn status(template: &Value, health: &Health, stored: &Value, now: &Value) -> Value {
+    let state = |type_: &str, holds: bool, (reason, message): (&str, &str)| {
+        let status = if holds { "True" } else { "False" };
+        let before = condition(stored, type_);
+        let since = Some(&before["lastTransitionTime"]).filter(|_| before["status"] == status);
+        json!({
+            "type": type_,
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": since.unwrap_or(now),
+        })
+    };
+    let pressure =
+        |type_, holds, short, enough| state(type_, holds, if holds { short } else { enough });
+    let mut conditions = vec![
+        pressure(
+            "MemoryPressure",
+            health.pressure.memory,
+            ("KubeletHasInsufficientMemory", "kubelet has insufficient memory available"),
+            ("KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
+        ),
+        pressure(
+            "DiskPressure",
+            health.pressure.disk,
+            ("KubeletHasDiskPressure", "kubelet has disk pressure"),
+            ("KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
+        ),
+        pressure(
+            "PIDPressure",
+            health.pressure.pids,
+            ("KubeletHasInsufficientPID", "kubelet has insufficient PID available"),
+            ("KubeletHasSufficientPID", "kubelet has sufficient PID available"),
+        ),
+    ];
+    let not_ready = |why| state("Ready", false, ("KubeletNotReady", why));
+    conditions.extend(match &health.readiness {
+        Readiness::Ready => {
+            Some(state("Ready", true, ("KubeletReady", "kubelet is posting ready status")))
+        }
+        Readiness::NotReady(why) => Some(not_ready(why)),
+        Readiness::Undecided => condition(stored, "Ready")
+            .is_null()
+            .then(|| not_ready("container runtime status check may not have completed yet")),
+    });
+
+    let mut status = template["status"].clone();
+    status["conditions"] = conditions.into();
+    let stored_version = stored["nodeInfo"]["containerRuntimeVersion"].as_str();
+    status["nodeInfo"]["containerRuntimeVersion"] =
+        health.runtime_version.as_deref().or(stored_version).unwrap_or_default().into();
+    status
+}
+
+/// Whether writing `status` would change more than the heartbeat times of `stored`.
+pub(super) fn changes(status: &Value, stored: &Value) -> bool {
+    fields(status).any(|(key, value)| match key.as_str() {
+        "conditions" => items(value).iter().any(|ours| {
+            let theirs = condition(stored, ours["type"].as_str().unwrap_or_default());
+            ["status", "reason", "message"].iter().any(|field| ours[field] != theirs[field])
+        }),
+        // The server writes a quantity in its own way.
+        "capacity" | "allocatable" => {
+            let amount = |text: &Value| quantity::millis(text.as_str()?).ok();
+            fields(value).any(|(name, ours)| amount(ours) != amount(&stored[key][name]))
+        }
+        "nodeInfo" => fields(value).any(|(name, ours)| !equivalent(ours, &stored[key][name])),
+        _ => !equivalent(value, &stored[key]),
+    })
+}
+
+/// The patch that puts the labels and annotations of `stored` right, if they need one.
+pub(super) fn metadata(template: &Value, stored: &Value) -> Option<Value> {
+    let differing = |kind: &str| -> Map<String, Value> {
+        fields(&template["metadata"][kind])
+            .filter(|(key, _)| kind != "labels" || MAINTAINED_LABELS.contains(&key.as_str()))
+            .filter(|(key, value)| stored["metadata"][kind][key] != **value)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    };
+    let (labels, annotations) = (differing("labels"), differing("annotations"));
+    (!labels.is_empty() || !annotations.is_empty())
+        .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
+}
+
+fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}

@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::{
+    health::{Health, Readiness},
+    *,
+};
+use crate::{
+    Config,
+    events::Events,
+    fake::{Seen, Server, accepted, refused},
+    json::condition,
+};
+
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+
+struct Rig {
+    server: Server,
+    node: watch::Sender<Lookup<Node>>,
+    health: watch::Sender<Option<Health>>,
+}
+
+fn template() -> Value {
+    json!({
+        "metadata": {"name": "n", "labels": {"kubernetes.io/os": "linux", "chosen": "yes"}},
+        "status": {"capacity": {"cpu": "2000m"}},
+    })
+}
+
+fn health(readiness: Readiness) -> Option<Health> {
+    Some(Health { readiness, runtime_version: Some("cri://1".into()), ..Health::default() })
+}
+
+/// The Node as the server keeps it after an earlier run, with others' additions.
+fn stored() -> Value {
+    let ready = health(Readiness::Ready).unwrap();
+    let mut status = patch::status(&template(), &ready, &Value::Null, &LONG_AGO.into());
+    status["capacity"] = json!({"cpu": "2", "example.com/gpu": "1"});
+    status["conditions"].as_array_mut().unwrap().push(json!({"type": "Theirs", "status": "True"}));
+    let metadata = json!({"name": "n", "uid": "u", "resourceVersion": "1", "labels": {"kubernetes.io/os": "linux"}});
+    json!({"metadata": metadata, "status": status})
+}
+
+fn present(node: Value) -> Lookup<Node> {
+    Lookup::Present(serde_json::from_value(node).unwrap())
+}
+
+fn start(node: Lookup<Node>, readiness: Readiness) -> Rig {
+    let rig = Rig {
+        server: Server::new(),
+        node: watch::Sender::new(node),
+        health: watch::Sender::new(health(readiness)),
+    };
+    let (api, node, health) = (rig.server.api(), rig.node.subscribe(), rig.health.subscribe());
+    let config = Config::new(serde_json::from_value(template()).unwrap());
+    tokio::spawn(
+        async move { Writer::new(&api, &config, &Events::default()).run(node, health).await },
+    );
+    rig
+}
+
+fn ready(request: &Seen) -> &Value {
+    condition(&request.body["status"], "Ready")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_writes_nothing_until_the_heartbeat_which_keeps_the_transition_times() {
+    let rig = start(present(stored()), Readiness::Undecided);
+    assert!(rig.server.seen().await.is_empty());
+    rig.health.send_replace(health(Readiness::Ready));
+    assert!(rig.server.seen().await.is_empty());
+
+    let [heartbeat] = &rig.server.seen_after(Duration::from_secs(200)).await[..] else {
+        panic!("not one request")
+    };
+    assert_eq!(ready(heartbeat)["lastTransitionTime"], LONG_AGO);
+    assert_ne!(ready(heartbeat)["lastHeartbeatTime"], LONG_AGO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recovery_is_written_even_while_the_watch_still_shows_the_old_state() {
+    let rig = start(present(stored()), Readiness::NotReady("down".into()));
+    let seen = rig.server.seen().await;
+    assert!(seen.len() == 1 && ready(&seen[0])["status"] == "False", "{seen:?}");
+    rig.health.send_replace(health(Readiness::Ready));
+    let seen = rig.server.seen().await;
+    assert!(seen.len() == 1 && ready(&seen[0])["status"] == "True", "{seen:?}");
+    assert_ne!(ready(&seen[0])["lastTransitionTime"], LONG_AGO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_was_judged_lost_is_put_right_at_once() {
+    let rig = start(present(stored()), Readiness::Ready);
+    assert!(rig.server.seen().await.is_empty());
+    let mut lost = stored();
+    lost["status"]["conditions"][3]["status"] = "Unknown".into();
+    rig.node.send_replace(present(lost));
+    assert_eq!(ready(&rig.server.seen_after(Duration::from_millis(1)).await[0])["status"], "True");
+}
+
+#[tokio::test(start_paused = true)]
+async fn registration_is_retried_but_a_deleted_node_stays_deleted() {
+    let rig = start(Lookup::Pending, Readiness::Ready);
+    assert!(rig.server.seen().await.is_empty(), "unknown is not absent");
+    rig.server.answer(|_| refused(403, "Forbidden", "no"));
+    rig.node.send_replace(Lookup::Absent);
+    assert!(rig.server.seen().await.len() > 1);
+    rig.server.answer(|_| accepted());
+    let [created] = &rig.server.seen().await[..] else { panic!("not one request") };
+    assert_eq!(created.line, "POST /api/v1/nodes");
+    assert_eq!(created.body["metadata"]["labels"]["chosen"], "yes");
+
+    for state in [present(stored()), Lookup::Absent] {
+        rig.node.send_replace(state);
+        assert!(rig.server.seen().await.is_empty());
+    }
+    assert!(rig.server.seen_after(Duration::from_secs(3600)).await.is_empty());
+}

@@ -1,0 +1,67 @@
+//! Waiting between attempts, and logging a failure that lasts without flooding the log.
+
+use std::{
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::api::ApiError;
+
+const REMINDER_PERIOD: Duration = Duration::from_secs(60);
+
+/// Pauses that double, with jitter so that a cluster's nodes do not return in step.
+pub(crate) struct Backoff(Duration);
+
+impl Backoff {
+    const LONGEST: Duration = Duration::from_secs(7);
+
+    pub(crate) fn new() -> Self {
+        Self(Duration::from_millis(100))
+    }
+
+    pub(crate) async fn pause(&mut self) {
+        let pause = self.0.mul_f32(1.0 - fastrand::f32() / 2.0);
+        self.0 = Self::LONGEST.min(self.0 * 2);
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Logs that a job fails, once a minute, and that it works again.
+pub(crate) struct FailureLog {
+    job: &'static str,
+    last_line: Mutex<Option<(Instant, Option<u16>)>>,
+}
+
+impl FailureLog {
+    /// `job` completes the sentence "cannot ...".
+    pub(crate) fn new(job: &'static str) -> Self {
+        Self { job, last_line: Mutex::new(None) }
+    }
+
+    pub(crate) fn failed(&self, error: &ApiError) {
+        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_line.is_some_and(|(at, code)| code == error.code && at.elapsed() < REMINDER_PERIOD)
+        {
+            return;
+        }
+        *last_line = Some((Instant::now(), error.code));
+        let cure = match error.code {
+            Some(401) => "; check that the kubeconfig's credentials are valid and have not expired",
+            Some(403) => {
+                "; the kubeconfig's user must be system:node:NAME in the group system:nodes, \
+                 where NAME is this node's name (see --hostname-override)"
+            }
+            _ => "",
+        };
+        warn!("cannot {}, and will keep trying: {error}{cure}", self.job);
+    }
+
+    pub(crate) fn succeeded(&self) {
+        if self.last_line.lock().unwrap_or_else(PoisonError::into_inner).take().is_some() {
+            info!("able to {} again", self.job);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The writes for one pod.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use serde_json::json;
+use tokio::{sync::watch, time::Instant};
+use tracing::warn;
+
+use super::{Shared, Wanted, patch::StatusPatch};
+use crate::{
+    api::{self, ApiError},
+    retry::Backoff,
+};
+
+/// A source that is still behind our write after this long may be right: etcd can be restored.
+const LONGEST_ECHO: Duration = Duration::from_secs(30);
+
+/// What our own writes tell of the status on the server.
+enum Written {
+    Nothing,
+    /// The last write failed, and may have taken effect all the same.
+    Unsure,
+    Status {
+        status: Arc<PodStatus>,
+        version: Option<u64>,
+        at: Instant,
+    },
+}
+
+impl Written {
+    /// The source lags behind our writes, so the newer of the two says what the server holds.
+    fn needs(&self, patch: &StatusPatch, pod: &Pod) -> bool {
+        let changes_source = || patch.changes(pod.status.as_ref());
+        match self {
+            Self::Nothing => changes_source(),
+            Self::Unsure => true,
+            Self::Status { status, version, at } => {
+                let changes_ours = || patch.changes(Some(status));
+                let seen = pod.metadata.resource_version.as_ref().and_then(|v| v.parse().ok());
+                match seen.zip(*version) {
+                    Some::<(u64, u64)>((seen, ours)) if seen > ours => changes_source(),
+                    Some((seen, ours)) if seen == ours || at.elapsed() < LONGEST_ECHO => {
+                        changes_ours()
+                    }
+                    _ => changes_ours() || changes_source(),
+                }
+            }
+        }
+    }
+}
+
+/// Keeps the server at the newest of `changes`, until the pod is gone.
+pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted>) {
+    let mut written = Written::Nothing;
+    let mut backoff = Backoff::new();
+    loop {
+        let Ok(slot) = shared.slots.acquire().await else { return };
+        let wanted = changes.borrow_and_update().clone();
+        let deleted = wanted.deleted;
+        // Boxed, so that an idle pod does not keep room for a request.
+        let outcome = Box::pin(write(&shared, wanted, &mut written)).await;
+        drop(slot);
+        match outcome {
+            Ok(()) if deleted => return,
+            Ok(()) => {
+                backoff = Backoff::new();
+                if changes.changed().await.is_err() {
+                    return;
+                }
+            }
+            Err(error) if is_gone(&error) => return,
+            Err(error) => {
+                shared.log.failed(&error);
+                backoff.pause().await;
+            }
+        }
+    }
+}
+
+async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result<(), ApiError> {
+    let Wanted { pod, status, deleted } = wanted;
+    let [namespace, name, uid] = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid]
+        .map(|text| text.as_deref().unwrap_or_default());
+    let path = api::path("/api/v1/namespaces/{}/pods/{}", &[namespace, name]);
+
+    if let Some(status) = status
+        && let patch = StatusPatch::new(&status)
+        && written.needs(&patch, &pod)
+    {
+        *written = Written::Unsure;
+        let call = shared.api.patch(&format!("{path}/status"), &patch.into_body(uid));
+        match call.await {
+            Ok(reply) => {
+                let version = api::version_in(&reply);
+                *written = Written::Status { status, version, at: Instant::now() };
+                shared.log.succeeded();
+            }
+            // It would be refused again, and must not keep the pod from being deleted.
+            Err(error) if error.is_invalid() && !is_gone(&error) => {
+                warn!("the API server refused the status of pod {namespace}/{name}: {error}");
+            }
+            Err(error) => return Err(error),
+        }
+        shared.note_write();
+    }
+    if deleted {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+        shared.api.delete(&path, &options).await?;
+        shared.note_write();
+    }
+    Ok(())
+}
+
+/// Whether no pod has the name any longer, or another one has.
+fn is_gone(error: &ApiError) -> bool {
+    error.is_not_found()
+        || (error.is_conflict() && error.message.contains("UID"))
+        || (error.is_invalid() && error.message.contains("metadata.uid"))
+}

@@ -1,0 +1,94 @@
+//! Runs all that a node writes to the API server.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Node;
+use pod_manager::{Report, Subscription, runtime::Runtime};
+use tokio::sync::{mpsc, watch};
+
+use crate::{
+    Config, Pressure,
+    api::Api,
+    events::{self, Events},
+    node::{self, health::Monitor, lease},
+    status::Statuses,
+};
+
+/// How long the events that are still held may delay the end.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// Keeps the API server told of a node and its pods. Whatever fails is logged and tried again.
+pub struct NodeSync {
+    api: Api,
+    config: Config,
+    node: Subscription<Node>,
+    runtime: Arc<dyn Runtime>,
+    pressure: Box<dyn FnMut() -> Pressure + Send>,
+}
+
+impl NodeSync {
+    /// `node` follows the Node that `config` names; it comes from
+    /// [`Cluster::node`](pod_manager::Cluster::node). `client` should not retry by itself, since a
+    /// status that waits there cannot be replaced by a newer one.
+    pub fn new(
+        client: kube::Client,
+        config: Config,
+        node: Subscription<Node>,
+        runtime: Arc<dyn Runtime>,
+    ) -> Self {
+        Self { api: Api(client), config, node, runtime, pressure: Box::new(Pressure::default) }
+    }
+
+    /// Sets the pressure conditions from `measure`, which is called at each check and must be
+    /// quick. Without it they are all false.
+    #[must_use]
+    pub fn with_pressure(mut self, measure: impl FnMut() -> Pressure + Send + 'static) -> Self {
+        self.pressure = Box::new(measure);
+        self
+    }
+
+    /// Runs until `reports` closes, and then for up to a second to send the last events.
+    pub async fn run(self, mut reports: mpsc::Receiver<Report>) {
+        let Self { api, config, node, runtime, mut pressure } = self;
+        let (api, config, events) = (&api, &config, &Events::default());
+        let mut statuses = Statuses::new(api.clone());
+        let status_writes = statuses.shared();
+        let (checked, health) = watch::channel(None);
+        let monitor = Monitor {
+            runtime: &*runtime,
+            pressure: &mut *pressure,
+            period: config.check_period,
+            node: node.clone(),
+        };
+        let dispatch = async {
+            while let Some(report) = reports.recv().await {
+                match report {
+                    Report::Status { pod, status, .. } => statuses.set(pod, status),
+                    Report::Terminated(pod) => statuses.delete(pod),
+                    Report::Removed(uid) => {
+                        statuses.forget(&uid);
+                        events.forget(&uid);
+                    }
+                    Report::Event(event) => events.about_pod(event),
+                    _ => {}
+                }
+            }
+            events.close();
+            tokio::time::sleep(FLUSH_TIME).await;
+        };
+        tokio::select! {
+            biased;
+            () = dispatch => {}
+            () = lease::renew_for_ever(api, config, node.clone()) => {}
+            () = monitor.run(checked) => {}
+            () = node::Writer::new(api, config, events).run(node.clone(), health) => {}
+            () = events::Sender { api, config, events, statuses: &status_writes }.run() => {}
+        }
+    }
+}
+
+impl fmt::Debug for NodeSync {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NodeSync").field("config", &self.config).finish_non_exhaustive()
+    }
+}
