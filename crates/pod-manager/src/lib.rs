@@ -15,6 +15,8 @@ mod registry;
 mod report;
 pub mod runtime;
 mod support;
+#[cfg(test)]
+mod test_cluster;
 mod text_file;
 mod volumes;
 

@@ -206,3 +206,65 @@ impl<T: Send + Sync> Objects<T> {
         changed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::test_cluster::TestCluster;
+
+    fn references() -> (Arc<TestCluster>, References) {
+        let cluster = Arc::new(TestCluster::default());
+        (Arc::clone(&cluster), References::new(cluster, "default"))
+    }
+
+    #[tokio::test]
+    async fn a_first_answer_is_waited_for_and_is_no_change() {
+        let (cluster, references) = references();
+        cluster.secrets.set("key", Lookup::Pending);
+        assert!(references.secret("key").now_or_never().is_none());
+        cluster.secrets.put("key", json!({}));
+        assert!(references.secret("key").await.unwrap().is_some());
+        assert!(references.changed().now_or_never().is_none());
+
+        assert_eq!(cluster.secrets.sender("key").receiver_count(), 1);
+        drop(references);
+        assert_eq!(cluster.secrets.sender("key").receiver_count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_wait_covers_objects_that_are_first_read_during_it() {
+        let (cluster, references) = references();
+        let mut changed = pin!(references.changed());
+        assert!(changed.as_mut().now_or_never().is_none());
+        assert_eq!(references.config_map("late").await, Ok(None));
+        assert!(changed.as_mut().now_or_never().is_none());
+        cluster.config_maps.put("late", json!({}));
+        assert!(changed.now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn a_read_does_not_hide_a_change_which_is_told_once() {
+        let (cluster, references) = references();
+        references.config_map("settings").await.unwrap();
+        cluster.config_maps.put("settings", json!({}));
+        references.config_map("settings").await.unwrap();
+        assert!(references.changed().now_or_never().is_some());
+        assert!(references.changed().now_or_never().is_none());
+    }
+
+    #[tokio::test]
+    async fn services_wake_only_a_pod_that_could_not_read_them() {
+        let (cluster, references) = references();
+        cluster.services.fail("");
+        references.services().await.unwrap_err();
+        cluster.services.put("", json!([]));
+        assert!(references.changed().now_or_never().is_some());
+        references.services().await.unwrap();
+        cluster.services.put("", json!([{}]));
+        assert!(references.changed().now_or_never().is_none());
+    }
+}

@@ -8,6 +8,7 @@ mod security;
 mod tests;
 
 pub(crate) use ledger::{Ledger, Reservation};
+pub(crate) use placement::term_matches;
 pub(crate) use resources::qos_class;
 
 /// Why a pod may not run here. It fails for good.

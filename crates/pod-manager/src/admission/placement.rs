@@ -60,7 +60,7 @@ fn label<'a>(node: &'a Node, key: &str) -> Option<&'a String> {
     node.metadata.labels.as_ref()?.get(key)
 }
 
-fn term_matches(term: &NodeSelectorTerm, node: &Node) -> bool {
+pub(crate) fn term_matches(term: &NodeSelectorTerm, node: &Node) -> bool {
     let (labels, fields) = (items(&term.match_expressions), items(&term.match_fields));
     let field = |key: &str| node.metadata.name.as_ref().filter(|_| key == "metadata.name");
     // An empty term matches no node.

@@ -3,6 +3,8 @@
 pub(crate) mod downward;
 pub(crate) mod expand;
 mod services;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, net::IpAddr};
 

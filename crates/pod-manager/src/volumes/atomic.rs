@@ -76,7 +76,7 @@ fn is_hidden(path: &Path) -> bool {
 /// Makes `dir` show `payload`. If it does already, nothing is written; on a failure it still shows
 /// what it did.
 ///
-/// Nothing is synced to disk: what a power cut loses is written again before any container starts.
+/// Nothing is synced to disk: what a power cut loses fails the comparison and is written again.
 pub(super) fn write(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<(), String> {
     let current = fs::read_link(dir.join(DATA)).ok();
     let current = match current.filter(|name| holds(&dir.join(name), payload)) {

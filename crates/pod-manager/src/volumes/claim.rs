@@ -8,7 +8,8 @@ use super::{
     refusal::to_json,
 };
 use crate::{
-    Cluster,
+    Cluster, Lookup,
+    admission::term_matches,
     layout::is_file_name,
     pod::{PodExt, items, text},
 };
@@ -31,6 +32,7 @@ pub(super) async fn plan(
             pod.namespace(),
         )
     })?;
+    check_affinity(cluster, &spec).await.map_err(|why| failed("NodeAffinity check", &name, why))?;
     let options = items(&spec.mount_options).to_vec();
     let source = if let Some(local) = &spec.local {
         Source::Local(Local { path: local.path.clone().into(), options })
@@ -93,6 +95,20 @@ async fn bound_volume(
         )),
         Some(_) => Ok((name, spec)),
     }
+}
+
+/// A pod that names its node has not been past the scheduler, and would get the wrong node's data.
+async fn check_affinity(
+    cluster: &dyn Cluster,
+    spec: &PersistentVolumeSpec,
+) -> Result<(), &'static str> {
+    let required = spec.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref());
+    let Some(required) = required else { return Ok(()) };
+    let mut node = cluster.node();
+    let node = node.wait_for(|lookup| !matches!(lookup, Lookup::Pending)).await;
+    let Ok(Lookup::Present(node)) = node.as_deref() else { return Err("error retrieving node") };
+    let matches = required.node_selector_terms.iter().any(|term| term_matches(term, node));
+    if matches { Ok(()) } else { Err("no matching NodeSelectorTerms") }
 }
 
 /// The name of the field that holds a volume's source, such as `csi`.

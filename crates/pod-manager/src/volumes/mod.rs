@@ -19,6 +19,8 @@ mod paths;
 mod plan;
 mod refusal;
 mod sub_path;
+#[cfg(test)]
+mod tests;
 mod token;
 mod tree;
 

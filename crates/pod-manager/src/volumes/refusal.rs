@@ -25,14 +25,11 @@ fn honoured(parent: &str) -> Option<&'static str> {
         "projected" => "defaultMode sources",
         "sources" => "configMap downwardAPI secret serviceAccountToken",
         "serviceAccountToken" => "audience expirationSeconds path",
-        "volumeMounts" => {
-            "name mountPath mountPropagation readOnly recursiveReadOnly subPath subPathExpr"
-        }
         _ => return None,
     })
 }
 
-/// Names the first volume, projection or way of mounting that is not supported.
+/// Names the first volume or projection that is not supported.
 pub(crate) fn refusal(pod: &Pod) -> Option<Refusal> {
     let spec = pod.spec();
     for (index, volume) in items(&spec.volumes).iter().enumerate() {
@@ -42,22 +39,8 @@ pub(crate) fn refusal(pod: &Pod) -> Option<Refusal> {
             return Some(Refusal::new(field, format!("{medium:?} is {UNSUPPORTED}")));
         }
     }
-    let in_containers = || {
-        let lists = [("initContainers", pod.init_containers()), ("containers", &spec.containers)];
-        lists.into_iter().find_map(|(list, containers)| {
-            containers.iter().enumerate().find_map(|(index, container)| {
-                let field = if items(&container.volume_devices).is_empty() {
-                    let mounts = to_json(serde_json::to_vec(&container.volume_mounts));
-                    unknown_field("volumeMounts", &mounts)?
-                } else {
-                    "volumeDevices".to_owned()
-                };
-                Some(format!("{list}[{index}].{field}"))
-            })
-        })
-    };
     let volumes = to_json(serde_json::to_vec(&spec.volumes));
-    let field = unknown_field("volumes", &volumes).or_else(in_containers)?;
+    let field = unknown_field("volumes", &volumes)?;
     Some(Refusal::new(format!("spec.{field}"), UNSUPPORTED))
 }
 

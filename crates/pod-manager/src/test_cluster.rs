@@ -1,0 +1,137 @@
+//! A cluster whose objects and faults a test sets by hand.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use k8s_openapi::{
+    api::{
+        authentication::v1::TokenRequestSpec,
+        core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+        node::v1::RuntimeClass,
+    },
+    serde::de::DeserializeOwned,
+};
+use serde_json::{Value, json};
+use tokio::sync::watch::Sender;
+
+use crate::{Allocatable, Cluster, ClusterError, Config, Lookup, Subscription, Token};
+
+/// Objects of one kind, by name. One that was never set is absent.
+pub(crate) struct Store<T>(Mutex<BTreeMap<String, Sender<Lookup<T>>>>);
+
+impl<T> Default for Store<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: DeserializeOwned> Store<T> {
+    pub(crate) fn put(&self, name: &str, object: Value) {
+        self.set(name, Lookup::Present(Arc::new(serde_json::from_value(object).unwrap())));
+    }
+
+    pub(crate) fn set(&self, name: &str, lookup: Lookup<T>) {
+        self.sender(name).send_replace(lookup);
+    }
+
+    pub(crate) fn fail(&self, name: &str) {
+        self.set(name, Lookup::Failed(ClusterError::new("connection refused")));
+    }
+
+    pub(crate) fn sender(&self, name: &str) -> Sender<Lookup<T>> {
+        let mut all = self.0.lock().unwrap();
+        all.entry(name.to_owned()).or_insert_with(|| Sender::new(Lookup::Absent)).clone()
+    }
+
+    fn get(&self, name: &str) -> Result<T, ClusterError>
+    where
+        T: Clone,
+    {
+        match &*self.sender(name).borrow() {
+            Lookup::Present(object) => Ok(T::clone(object)),
+            _ => Err(ClusterError::new(format!("{name:?} not found"))),
+        }
+    }
+}
+
+/// The node and the list of Services go by the empty name.
+#[derive(Default)]
+pub(crate) struct TestCluster {
+    pub(crate) node: Store<Node>,
+    pub(crate) services: Store<Vec<Arc<Service>>>,
+    pub(crate) config_maps: Store<ConfigMap>,
+    pub(crate) secrets: Store<Secret>,
+    pub(crate) claims: Store<PersistentVolumeClaim>,
+    pub(crate) volumes: Store<PersistentVolume>,
+    /// Those that were granted.
+    pub(crate) token_requests: Mutex<Vec<TokenRequestSpec>>,
+    pub(crate) refuses_tokens: AtomicBool,
+}
+
+#[async_trait]
+impl Cluster for TestCluster {
+    fn node(&self) -> Subscription<Node> {
+        self.node.sender("").subscribe()
+    }
+
+    fn services(&self) -> Subscription<Vec<Arc<Service>>> {
+        self.services.sender("").subscribe()
+    }
+
+    fn config_map(&self, _: &str, name: &str) -> Subscription<ConfigMap> {
+        self.config_maps.sender(name).subscribe()
+    }
+
+    fn secret(&self, _: &str, name: &str) -> Subscription<Secret> {
+        self.secrets.sender(name).subscribe()
+    }
+
+    async fn token(
+        &self,
+        _: &str,
+        _: &str,
+        request: TokenRequestSpec,
+    ) -> Result<Token, ClusterError> {
+        if self.refuses_tokens.load(Ordering::Relaxed) {
+            return Err(ClusterError::new("connection refused"));
+        }
+        let lifetime = Duration::from_secs(request.expiration_seconds.unwrap().unsigned_abs());
+        let mut requests = self.token_requests.lock().unwrap();
+        requests.push(request);
+        Ok(Token::new(jwt(Duration::ZERO, requests.len()), SystemTime::now() + lifetime))
+    }
+
+    async fn claim(&self, _: &str, name: &str) -> Result<PersistentVolumeClaim, ClusterError> {
+        self.claims.get(name)
+    }
+
+    async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError> {
+        self.volumes.get(name)
+    }
+
+    async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
+        Err(ClusterError::new(format!("{name:?} not found")))
+    }
+}
+
+/// A token of this age that ends in `.SERIAL`. Like the API server's default one, it claims a year.
+pub(crate) fn jwt(age: Duration, serial: usize) -> String {
+    let issued = (SystemTime::UNIX_EPOCH.elapsed().unwrap() - age).as_secs();
+    let claims = json!({"iat": issued, "exp": issued + 365 * 24 * 3600}).to_string();
+    format!("header.{}.{serial}", URL_SAFE_NO_PAD.encode(claims))
+}
+
+/// A dual-stack node with 2 cores and 1 GiB.
+pub(crate) fn config() -> Config {
+    let allocatable = Allocatable { cpu_millis: 2000, memory: 1 << 30, ..Allocatable::default() };
+    let node_ips = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into();
+    Config { node_ips, ..Config::new("node-1", allocatable) }
+}
