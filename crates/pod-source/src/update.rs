@@ -1,8 +1,11 @@
 //! The messages of the stream.
 
-use std::{ops::Deref, sync::Arc};
+use std::{
+    ops::{BitOrAssign, Deref},
+    sync::Arc,
+};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 /// One message: the same operation on any number of pods from one source.
 #[derive(Clone, Debug)]
@@ -10,11 +13,12 @@ use k8s_openapi::api::core::v1::Pod;
 pub struct PodUpdate {
     /// What happened to the pods.
     pub op: Op,
-    /// The pods. Only a source's first ADD can have none.
+    /// The pods. Only a source's first ADD, and a REMOVE of `unreadable` pods, can have none.
     pub pods: Vec<PodEntry>,
     /// Where the pods come from.
     pub source: Source,
     /// In a source's first ADD, the pods that exist but could not be read. Leave them alone.
+    /// Each comes again: in an ADD once it can be read, or here in a REMOVE if it goes first.
     pub unreadable: Vec<UnreadablePod>,
 }
 
@@ -45,6 +49,17 @@ pub enum Op {
     Remove,
 }
 
+impl Op {
+    /// `ADD`, `UPDATE` or `REMOVE`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Add => "ADD",
+            Self::Update => "UPDATE",
+            Self::Remove => "REMOVE",
+        }
+    }
+}
+
 /// Where pods come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -68,7 +83,7 @@ impl Source {
 pub struct PodEntry {
     /// The pod, without `managedFields`. In a REMOVE, its last known state.
     pub pod: Arc<Pod>,
-    /// In an UPDATE, what differs from the state that the consumer was last given.
+    /// In an UPDATE, what has changed since the state that the consumer was last given.
     pub changes: Changes,
     /// In a REMOVE, why the pod is gone.
     pub removal: Option<Removal>,
@@ -81,6 +96,12 @@ impl PodEntry {
     /// The pod's UID, which is its identity.
     pub fn uid(&self) -> &str {
         self.pod.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// The pod's namespace and name.
+    pub fn full_name(&self) -> (&str, &str) {
+        let ObjectMeta { namespace, name, .. } = &self.pod.metadata;
+        (namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
     }
 }
 
@@ -118,6 +139,40 @@ pub struct Changes {
     pub deletion: bool,
 }
 
+impl Changes {
+    pub(crate) fn between(old: &PodEntry, new: &PodEntry) -> Self {
+        let (a, b) = (&old.metadata, &new.metadata);
+        Self {
+            spec: old.spec != new.spec || old.unknown_fields != new.unknown_fields,
+            metadata: a.labels != b.labels
+                || a.annotations != b.annotations
+                || a.owner_references != b.owner_references
+                || a.finalizers != b.finalizers
+                || a.generate_name != b.generate_name,
+            status: old.status != new.status,
+            deletion: a.deletion_timestamp != b.deletion_timestamp
+                || a.deletion_grace_period_seconds != b.deletion_grace_period_seconds,
+        }
+    }
+
+    /// The names of the fields that are true.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        let Self { spec, metadata, status, deletion } = self;
+        [(spec, "spec"), (metadata, "metadata"), (status, "status"), (deletion, "deletion")]
+            .into_iter()
+            .filter_map(|(changed, name)| changed.then_some(name))
+    }
+}
+
+impl BitOrAssign for Changes {
+    fn bitor_assign(&mut self, other: Self) {
+        self.spec |= other.spec;
+        self.metadata |= other.metadata;
+        self.status |= other.status;
+        self.deletion |= other.deletion;
+    }
+}
+
 /// Why a pod was removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -130,6 +185,17 @@ pub enum Removal {
     Filtered,
 }
 
+impl Removal {
+    /// `deleted`, `missed` or `filtered`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deleted => "deleted",
+            Self::Missed => "missed",
+            Self::Filtered => "filtered",
+        }
+    }
+}
+
 /// A pod that exists but could not be decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -140,4 +206,15 @@ pub struct UnreadablePod {
     pub namespace: String,
     /// Its name.
     pub name: String,
+}
+
+impl UnreadablePod {
+    /// One made by hand, to test a consumer.
+    pub fn new(
+        uid: impl Into<String>,
+        namespace: impl Into<String>,
+        name: impl Into<String>,
+    ) -> Self {
+        Self { uid: uid.into(), namespace: namespace.into(), name: name.into() }
+    }
 }

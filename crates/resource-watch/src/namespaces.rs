@@ -115,10 +115,15 @@ impl NamespaceSet {
     /// Takes the events up to [`NamespaceEvent::Synced`], and returns the names reported so far,
     /// or `None` if the set is stopped first.
     pub async fn wait_for_sync(&mut self) -> Option<BTreeSet<String>> {
-        while self.told.is_none() {
+        while !self.is_synced() {
             self.next().await?;
         }
         self.names()
+    }
+
+    /// Whether [`NamespaceEvent::Synced`] has been taken.
+    pub fn is_synced(&self) -> bool {
+        self.told.is_some()
     }
 
     /// The names according to the events taken so far, or `None` before the sync.

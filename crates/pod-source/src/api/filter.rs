@@ -1,0 +1,95 @@
+//! Which of the API server's pods to take.
+
+use resource_watch::Query;
+
+use crate::ConfigError;
+
+/// Which of the API server's pods to take: those bound to one node, narrowed down at will.
+///
+/// ```
+/// let filter = pod_source::PodFilter::node("node-1").labels("app=web").namespace_labels("team in (a, b)");
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PodFilter {
+    node: String,
+    namespace: String,
+    pub(super) labels: String,
+    pub(super) namespace_labels: String,
+}
+
+impl PodFilter {
+    /// The pods whose `spec.nodeName` is `name`, in all namespaces.
+    pub fn node(name: impl Into<String>) -> Self {
+        Self {
+            node: name.into(),
+            namespace: String::new(),
+            labels: String::new(),
+            namespace_labels: String::new(),
+        }
+    }
+
+    /// Only in this namespace. The empty name means all of them.
+    pub fn namespace(mut self, name: impl Into<String>) -> Self {
+        self.namespace = name.into();
+        self
+    }
+
+    /// Only pods that match a label selector, written as for `kubectl -l`.
+    pub fn labels(mut self, selector: impl Into<String>) -> Self {
+        self.labels = selector.into().trim().into();
+        self
+    }
+
+    /// Only in namespaces that match a label selector. A namespace that begins to match gives
+    /// ADDs for its pods, and one that stops gives REMOVEs.
+    ///
+    /// This needs `list` and `watch` on `namespaces`, which a node's own credentials lack.
+    pub fn namespace_labels(mut self, selector: impl Into<String>) -> Self {
+        self.namespace_labels = selector.into().trim().into();
+        self
+    }
+
+    pub(super) fn query(&self) -> Result<Query, ConfigError> {
+        if self.node.trim().is_empty() {
+            return Err(ConfigError::EmptyNodeName);
+        }
+        if self.node.len() > 253 || !self.node.split('.').all(is_dns_label) {
+            return Err(ConfigError::InvalidName { of: "node", name: self.node.clone() });
+        }
+        if self.namespace.len() > 63
+            || !(self.namespace.is_empty() || is_dns_label(&self.namespace))
+        {
+            return Err(ConfigError::InvalidName { of: "namespace", name: self.namespace.clone() });
+        }
+        Ok(Query::all()
+            .namespace(&self.namespace)
+            .field("spec.nodeName", &self.node)
+            .labels(&self.labels))
+    }
+}
+
+fn is_dns_label(text: &str) -> bool {
+    !text.is_empty()
+        && text.trim_matches('-') == text
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_can_match_nothing_or_too_much_are_refused() {
+        for empty in ["", " "] {
+            assert_eq!(PodFilter::node(empty).query().unwrap_err(), ConfigError::EmptyNodeName);
+        }
+        for bad in ["Node", "a,b=c", "a\n", "-a", "a..b", "..", &"a".repeat(254)] {
+            assert!(PodFilter::node(bad).query().is_err(), "{bad}");
+            assert!(PodFilter::node("a").namespace(bad).query().is_err(), "{bad}");
+        }
+        assert!(
+            PodFilter::node("ip-10-0-0-1.ec2.internal").namespace("kube-system").query().is_ok()
+        );
+    }
+}

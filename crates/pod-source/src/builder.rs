@@ -1,0 +1,130 @@
+//! Describing a source.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention};
+
+/// Why a [`PodSource`] cannot be built.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConfigError {
+    /// The builder was given nowhere to take pods from.
+    #[error("no source of pods is configured")]
+    NoSource,
+    /// The node's name is empty.
+    #[error("the node name is empty, which would select every unscheduled pod")]
+    EmptyNodeName,
+    /// No node or namespace can have this name, so nothing would ever be found.
+    #[error("{name:?} is not a valid {of} name: use lower-case letters, digits and '-'")]
+    InvalidName {
+        /// `node` or `namespace`.
+        of: &'static str,
+        /// The name as given.
+        name: String,
+    },
+}
+
+/// Describes a [`PodSource`]. Start with [`PodSource::builder`].
+#[must_use]
+pub struct Builder {
+    #[cfg(feature = "api")]
+    api: Option<(crate::kube::Client, crate::PodFilter)>,
+    capacity: usize,
+    retention: Option<Retention>,
+    transform: Transform,
+}
+
+impl Builder {
+    pub(crate) fn new() -> Self {
+        Self {
+            #[cfg(feature = "api")]
+            api: None,
+            capacity: 128,
+            retention: None,
+            transform: Transform(None),
+        }
+    }
+
+    /// Takes pods from the API server. It needs the verbs `list` and `watch` on `pods`.
+    #[cfg(feature = "api")]
+    pub fn api(mut self, client: crate::kube::Client, filter: crate::PodFilter) -> Self {
+        self.api = Some((client, filter));
+        self
+    }
+
+    /// How many messages each subscriber's channel holds, from 1 to 65,536; 128 by default.
+    /// A subscriber that is further behind than that gets its updates merged.
+    pub fn capacity(mut self, messages: usize) -> Self {
+        self.capacity = messages.clamp(1, 1 << 16);
+        self
+    }
+
+    /// Lets lookups find up to `pods` removed pods, each for `time`: a container's last log
+    /// lines are often read after its pod has gone.
+    pub fn retain_removed(mut self, pods: usize, time: Duration) -> Self {
+        self.retention = Some(Retention { pods, time });
+        self
+    }
+
+    /// Trims each pod before it is cached. A change to what was trimmed sends no UPDATE, and
+    /// lookups cannot use it. The UID, name, namespace and deletion time are always kept.
+    ///
+    /// ```
+    /// let builder = pod_source::PodSource::builder().transform(|pod| pod.metadata.annotations = None);
+    /// ```
+    pub fn transform(mut self, trim: impl Fn(&mut Pod) + Send + Sync + 'static) -> Self {
+        self.transform = Transform(Some(Arc::new(trim)));
+        self
+    }
+
+    /// Builds the source. Nothing is read until it is [run](PodSource::run).
+    ///
+    /// # Errors
+    /// If no source is configured, or a name is empty or invalid.
+    pub fn build(self) -> Result<PodSource, ConfigError> {
+        #[cfg(feature = "api")]
+        if let Some((client, filter)) = self.api {
+            let api = crate::api::ApiInput::new(client, &filter, self.transform)?;
+            let hub = Arc::new(Hub::new(vec![Source::Api], self.capacity, self.retention));
+            let handle = Handle::new(hub.clone(), api.monitors());
+            return Ok(PodSource::new(handle, vec![Box::pin(api.run(hub))]));
+        }
+        Err(ConfigError::NoSource)
+    }
+
+    /// Builds a source whose only pods are those given to the [`Feed`], in the name of `source`.
+    pub fn by_hand(self, source: Source) -> (PodSource, Feed) {
+        let hub = Arc::new(Hub::new(vec![source], self.capacity, self.retention));
+        let handle = Handle::new(hub.clone(), Monitors::default());
+        (PodSource::new(handle, Vec::new()), Feed { hub, source, transform: self.transform })
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("capacity", &self.capacity).finish_non_exhaustive()
+    }
+}
+
+type Trim = dyn Fn(&mut Pod) + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Transform(Option<Arc<Trim>>);
+
+impl Transform {
+    pub(crate) fn apply(&self, pod: &mut Pod) {
+        let Some(trim) = &self.0 else { return };
+        let meta = &pod.metadata;
+        let kept = (
+            meta.uid.clone(),
+            meta.namespace.clone(),
+            meta.name.clone(),
+            meta.deletion_timestamp.clone(),
+        );
+        trim(pod);
+        let meta = &mut pod.metadata;
+        (meta.uid, meta.namespace, meta.name, meta.deletion_timestamp) = kept;
+    }
+}

@@ -1,0 +1,127 @@
+//! Reaching a source while it runs.
+
+use std::{fmt, sync::Arc};
+
+use tokio::sync::watch;
+
+use crate::{Reader, Source, Unavailable, Updates, hub::Hub};
+
+/// A handle on a [`PodSource`](crate::PodSource). Cheap to clone, and keeps the source running.
+#[derive(Clone)]
+pub struct Handle {
+    pub(crate) hub: Arc<Hub>,
+    changed: watch::Receiver<()>,
+    monitors: Monitors,
+}
+
+/// The watches behind a source.
+#[derive(Clone, Default)]
+pub(crate) struct Monitors {
+    #[cfg(feature = "api")]
+    pub(crate) api: Option<resource_watch::Monitor>,
+    #[cfg(feature = "api")]
+    pub(crate) namespaces: Option<resource_watch::Monitor>,
+}
+
+/// A snapshot of how a source is doing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// It is running, and every configured source has listed its pods.
+    pub synced: bool,
+    /// The number of present pods.
+    pub pods: usize,
+    /// The number of subscribers.
+    pub subscribers: usize,
+    /// What the slowest subscriber has yet to take: messages in its channel, and pods behind it.
+    pub queue_depth: usize,
+    /// Last contact, last error and counters of the watch on pods.
+    #[cfg(feature = "api")]
+    pub api: Option<resource_watch::Health>,
+    /// The same for the watch on namespaces, if they are chosen by label.
+    #[cfg(feature = "api")]
+    pub namespaces: Option<resource_watch::Health>,
+}
+
+impl Handle {
+    pub(crate) fn new(hub: Arc<Hub>, monitors: Monitors) -> Self {
+        Self { changed: hub.changed.subscribe(), hub, monitors }
+    }
+
+    /// The configured sources. Each sends one first ADD.
+    pub fn sources(&self) -> &[Source] {
+        &self.hub.sources
+    }
+
+    /// One more subscription. It starts with an ADD of each source's present pods.
+    pub fn subscribe(&self) -> Updates {
+        self.hub.subscribe()
+    }
+
+    /// Lookups by UID, name, IP, container ID and labels.
+    pub fn reader(&self) -> Reader {
+        Reader(self.clone())
+    }
+
+    /// Waits until every source has listed its pods. Drop the future to stop waiting.
+    ///
+    /// # Errors
+    /// If the source stops first.
+    pub async fn synced(&self) -> Result<(), Unavailable> {
+        self.until(|| match self.hub.availability(&self.hub.state()) {
+            Err(Unavailable::NotSynced) => None,
+            outcome => Some(outcome),
+        })
+        .await
+    }
+
+    /// Health and counters as of now.
+    pub fn health(&self) -> Health {
+        let Monitors {
+            #[cfg(feature = "api")]
+            api,
+            #[cfg(feature = "api")]
+            namespaces,
+        } = &self.monitors;
+        let state = self.hub.state();
+        Health {
+            synced: self.hub.availability(&state).is_ok(),
+            pods: state.pods().count(),
+            subscribers: state.subscribers.len(),
+            queue_depth: state
+                .subscribers
+                .iter()
+                .map(|subscriber| subscriber.depth())
+                .max()
+                .unwrap_or(0),
+            #[cfg(feature = "api")]
+            api: api.as_ref().map(resource_watch::Monitor::health),
+            #[cfg(feature = "api")]
+            namespaces: namespaces.as_ref().map(resource_watch::Monitor::health),
+        }
+    }
+
+    /// Stops the source. Subscribers get what is already in their channels, then the end.
+    pub fn stop(&self) {
+        self.hub.stop();
+    }
+
+    /// Asks `check` after every change until it has an answer.
+    pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        let mut changed = self.changed.clone();
+        loop {
+            changed.mark_unchanged();
+            if let Some(answer) = check() {
+                return answer;
+            }
+            // This cannot fail: the hub that we hold has the sender.
+            let _ = changed.changed().await;
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("sources", &self.sources()).finish_non_exhaustive()
+    }
+}

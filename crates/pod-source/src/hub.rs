@@ -1,0 +1,208 @@
+//! The present pods of every source. Sources write to it; subscribers and readers hear of it.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    mem,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    Changes, Op, PodEntry, PodUpdate, Removal, Source, Unavailable, UnreadablePod, Updates,
+    index::{Index, Retention},
+    lock,
+    subscriber::Subscriber,
+};
+
+pub(crate) struct Hub {
+    pub(crate) sources: Vec<Source>,
+    capacity: usize,
+    state: Mutex<State>,
+    /// Fires on every change. Whoever holds a receiver keeps the source running.
+    pub(crate) changed: watch::Sender<()>,
+    /// Tells the running source of a new subscriber, or to stop.
+    pub(crate) attention: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// A source is here once it has synced.
+    synced: BTreeMap<Source, Pods>,
+    pub(crate) subscribers: Vec<Arc<Subscriber>>,
+    /// Subscribers whose backlog nobody delivers yet.
+    pub(crate) newcomers: Vec<Arc<Subscriber>>,
+    /// Built on the first lookup, so that only those who use it pay for it.
+    index: Option<Index>,
+    pub(crate) stopped: bool,
+}
+
+/// One source's pods, by UID.
+#[derive(Default)]
+struct Pods {
+    readable: HashMap<String, PodEntry>,
+    unreadable: HashMap<String, UnreadablePod>,
+}
+
+impl Pods {
+    fn first_message(&self, source: Source) -> PodUpdate {
+        let by_name: BTreeMap<_, _> =
+            self.readable.values().map(|pod| ((pod.full_name(), pod.uid()), pod)).collect();
+        let pods = by_name.into_values().cloned().collect();
+        PodUpdate {
+            op: Op::Add,
+            pods,
+            source,
+            unreadable: self.unreadable.values().cloned().collect(),
+        }
+    }
+}
+
+impl Hub {
+    pub(crate) fn new(sources: Vec<Source>, capacity: usize, retention: Option<Retention>) -> Self {
+        let state = Mutex::new(State { index: retention.map(Index::new), ..State::default() });
+        Self { sources, capacity, state, changed: watch::Sender::new(()), attention: Notify::new() }
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    /// Whether `state` is the whole truth.
+    pub(crate) fn availability(&self, state: &State) -> Result<(), Unavailable> {
+        if state.stopped {
+            Err(Unavailable::Stopped)
+        } else if state.synced.len() < self.sources.len() {
+            Err(Unavailable::NotSynced)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn subscribe(&self) -> Updates {
+        let (subscriber, updates) = Subscriber::new(self.capacity, self.changed.subscribe());
+        let mut state = self.state();
+        if !state.stopped {
+            for (source, pods) in &state.synced {
+                subscriber.send_first(pods.first_message(*source));
+            }
+            state.subscribers.push(subscriber.clone());
+            state.newcomers.push(subscriber);
+            self.attention.notify_one();
+        }
+        updates
+    }
+
+    pub(crate) fn stop(&self) {
+        let was = mem::replace(&mut *self.state(), State { stopped: true, ..State::default() });
+        drop(was);
+        self.changed.send_replace(());
+        self.attention.notify_one();
+    }
+
+    /// Makes changes to one source's pods, all at once for those who look.
+    pub(crate) fn edit(&self, source: Source, change: impl FnOnce(&mut Edit<'_>)) {
+        let mut state = self.state();
+        if state.stopped {
+            return;
+        }
+        let State { synced, subscribers, index, .. } = &mut *state;
+        let first = !synced.contains_key(&source);
+        let pods = synced.entry(source).or_default();
+        change(&mut Edit { source, pods, index, audience: if first { &[] } else { subscribers } });
+        if first {
+            subscribers
+                .iter()
+                .for_each(|subscriber| subscriber.send_first(pods.first_message(source)));
+        }
+        drop(state);
+        self.changed.send_replace(());
+    }
+}
+
+impl State {
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
+        self.synced.values().flat_map(|pods| pods.readable.values())
+    }
+
+    pub(crate) fn index(&mut self) -> &mut Index {
+        self.index.get_or_insert_with(|| {
+            let mut index = Index::new(Retention::default());
+            self.synced
+                .values()
+                .flat_map(|pods| pods.readable.values())
+                .for_each(|pod| index.insert(pod));
+            index
+        })
+    }
+}
+
+/// A source's first edit is its sync, and subscribers get its result as one ADD. In later edits
+/// each change is a message.
+pub(crate) struct Edit<'a> {
+    source: Source,
+    pods: &'a mut Pods,
+    index: &'a mut Option<Index>,
+    audience: &'a [Arc<Subscriber>],
+}
+
+impl Edit<'_> {
+    pub(crate) fn put(&mut self, mut pod: PodEntry) {
+        (pod.changes, pod.removal) = (Changes::default(), None);
+        self.pods.unreadable.remove(pod.uid());
+        let old = self.pods.readable.insert(pod.uid().to_owned(), pod.clone());
+        if let Some(index) = self.index {
+            old.iter().for_each(|old| index.forget(old));
+            index.insert(&pod);
+        }
+        let Some(old) = old else { return self.send(Op::Add, &pod) };
+        pod.changes = Changes::between(&old, &pod);
+        if pod.changes != Changes::default() {
+            self.send(Op::Update, &pod);
+        }
+    }
+
+    /// A pod that was once readable keeps that state.
+    pub(crate) fn put_unreadable(&mut self, pod: UnreadablePod) {
+        if !self.pods.readable.contains_key(&pod.uid) {
+            self.pods.unreadable.insert(pod.uid.clone(), pod);
+        }
+    }
+
+    /// `last` is the pod's final state, if that is newer than the one we hold.
+    pub(crate) fn remove(&mut self, uid: &str, why: Removal, last: Option<PodEntry>) {
+        if let Some(pod) = self.pods.unreadable.remove(uid) {
+            self.audience
+                .iter()
+                .for_each(|subscriber| subscriber.send_unreadable_gone(self.source, &pod));
+        }
+        let Some(held) = self.pods.readable.remove(uid) else { return };
+        let last = PodEntry { removal: Some(why), ..last.unwrap_or_else(|| held.clone()) };
+        if let Some(index) = self.index {
+            index.forget(&held);
+            index.retain(&last);
+        }
+        self.send(Op::Remove, &last);
+    }
+
+    /// Removes the pods for which `doomed(uid, (namespace, name))` is true.
+    pub(crate) fn remove_where(
+        &mut self,
+        why: Removal,
+        doomed: &dyn Fn(&str, (&str, &str)) -> bool,
+    ) {
+        let readable = self.pods.readable.values().map(|pod| (pod.uid(), pod.full_name()));
+        let unreadable =
+            self.pods.unreadable.values().map(|pod| (&*pod.uid, (&*pod.namespace, &*pod.name)));
+        let uids: Vec<_> = readable
+            .chain(unreadable)
+            .filter(|&(uid, name)| doomed(uid, name))
+            .map(|(uid, _)| uid.to_owned())
+            .collect();
+        uids.iter().for_each(|uid| self.remove(uid, why, None));
+    }
+
+    fn send(&self, op: Op, pod: &PodEntry) {
+        self.audience.iter().for_each(|subscriber| subscriber.send(op, self.source, pod.clone()));
+    }
+}

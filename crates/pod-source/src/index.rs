@@ -1,0 +1,167 @@
+//! Finds pods by the things that other programs know about them.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use tokio::time::Instant;
+
+use crate::PodEntry;
+
+/// Something to look a pod up by.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodKey(Key);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Key {
+    Uid(String),
+    Name(String, String),
+    Ip(IpAddr),
+    Container(String),
+}
+
+impl PodKey {
+    /// The pod's UID.
+    pub fn uid(uid: &str) -> Self {
+        Self(Key::Uid(uid.into()))
+    }
+
+    /// The pod's namespace and name.
+    pub fn name(namespace: &str, name: &str) -> Self {
+        Self(Key::Name(namespace.into(), name.into()))
+    }
+
+    /// One of the pod's IPs. Host-network pods have none of their own, and are never found by it.
+    pub fn ip(ip: IpAddr) -> Self {
+        Self(Key::Ip(ip.to_canonical()))
+    }
+
+    /// The full ID of one of the pod's containers, with or without a scheme such as
+    /// `containerd://`. Init and ephemeral containers count, as does each one's previous run.
+    pub fn container(id: &str) -> Self {
+        Self(Key::Container(id.split_once("://").map_or(id, |(_, bare)| bare).into()))
+    }
+
+    /// Whether `pod` has let go of this key, so that another pod may be about to take it.
+    pub(crate) fn is_released_by(&self, pod: &PodEntry) -> bool {
+        match self.0 {
+            Key::Uid(_) | Key::Container(_) => false,
+            Key::Name(..) => pod.removal.is_some(),
+            Key::Ip(_) => pod.removal.is_some() || is_finished(pod),
+        }
+    }
+
+    fn all_of(pod: &PodEntry) -> Vec<Self> {
+        let (namespace, name) = pod.full_name();
+        let mut keys = vec![Self::uid(pod.uid()), Self::name(namespace, name)];
+        let Some(status) = &pod.status else { return keys };
+        if pod.spec.as_ref().and_then(|spec| spec.host_network) != Some(true) {
+            let ips = status.pod_ips.iter().flatten().map(|entry| &entry.ip).chain(&status.pod_ip);
+            keys.extend(ips.filter_map(|ip| ip.parse().ok()).map(Self::ip));
+        }
+        let lists = [
+            &status.container_statuses,
+            &status.init_container_statuses,
+            &status.ephemeral_container_statuses,
+        ];
+        for container in lists.into_iter().flatten().flatten() {
+            let previous =
+                container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
+            let ids = container
+                .container_id
+                .iter()
+                .chain(previous.and_then(|run| run.container_id.as_ref()));
+            keys.extend(ids.filter(|id| !id.is_empty()).map(|id| Self::container(id)));
+        }
+        keys
+    }
+}
+
+fn is_finished(pod: &Pod) -> bool {
+    matches!(
+        pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+        Some("Succeeded" | "Failed")
+    )
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Retention {
+    pub(crate) pods: usize,
+    pub(crate) time: Duration,
+}
+
+pub(crate) struct Index {
+    /// Each key's pods, the latest to arrive last.
+    holders: HashMap<PodKey, Vec<Arc<PodEntry>>>,
+    retention: Retention,
+    /// Oldest first. They expire when the index is next used, so no timer runs for them.
+    removed: VecDeque<(Instant, Arc<PodEntry>)>,
+}
+
+impl Index {
+    pub(crate) fn new(retention: Retention) -> Self {
+        Self { holders: HashMap::new(), retention, removed: VecDeque::new() }
+    }
+
+    /// Of several pods with one key, the one that is most alive, and then the newest.
+    pub(crate) fn get(&mut self, key: &PodKey) -> Option<PodEntry> {
+        self.expire();
+        let best = self.holders.get(key)?.iter().max_by_key(|pod| {
+            let created = pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
+            (
+                pod.removal.is_none(),
+                !is_finished(pod),
+                pod.metadata.deletion_timestamp.is_none(),
+                created,
+            )
+        });
+        best.map(|pod| PodEntry::clone(pod))
+    }
+
+    pub(crate) fn insert(&mut self, pod: &PodEntry) {
+        self.link(&Arc::new(pod.clone()));
+    }
+
+    /// Drops a present pod.
+    pub(crate) fn forget(&mut self, pod: &PodEntry) {
+        self.unlink(pod, &|held| held.removal.is_none() && held.uid() == pod.uid());
+    }
+
+    /// Keeps a removed pod for a while.
+    pub(crate) fn retain(&mut self, pod: &PodEntry) {
+        let pod = Arc::new(pod.clone());
+        self.link(&pod);
+        self.removed.push_back((Instant::now(), pod));
+        self.expire();
+    }
+
+    fn expire(&mut self) {
+        while let Some((since, _)) = self.removed.front()
+            && (self.removed.len() > self.retention.pods || since.elapsed() >= self.retention.time)
+            && let Some((_, pod)) = self.removed.pop_front()
+        {
+            self.unlink(&pod, &|held| Arc::ptr_eq(held, &pod));
+        }
+    }
+
+    fn link(&mut self, pod: &Arc<PodEntry>) {
+        for key in PodKey::all_of(pod) {
+            self.holders.entry(key).or_default().push(pod.clone());
+        }
+    }
+
+    fn unlink(&mut self, pod: &PodEntry, is_it: &dyn Fn(&Arc<PodEntry>) -> bool) {
+        for key in PodKey::all_of(pod) {
+            if let Some(holders) = self.holders.get_mut(&key) {
+                holders.retain(|held| !is_it(held));
+                if holders.is_empty() {
+                    self.holders.remove(&key);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Lookups.
+
+use std::time::Duration;
+
+use crate::{Handle, PodEntry, PodKey};
+
+/// Why a read has no answer. Neither means that the pod does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unavailable {
+    /// A source has not yet listed its pods.
+    #[error("the pod source has not synced yet")]
+    NotSynced,
+    /// The source is no longer running.
+    #[error("the pod source has stopped")]
+    Stopped,
+}
+
+/// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
+///
+/// A read sees at least every update that a subscriber has been given.
+///
+/// ```
+/// use pod_source::{PodKey, PodSource, Source, Unavailable, k8s_openapi::api::core::v1::Pod};
+///
+/// let (source, feed) = PodSource::builder().by_hand(Source::Api);
+/// let (pods, key) = (source.handle().reader(), PodKey::container("containerd://4f1c"));
+/// assert_eq!(pods.get(&key).err(), Some(Unavailable::NotSynced));
+/// feed.replace(Vec::<Pod>::new());
+/// assert!(pods.get(&key)?.is_none());
+/// # Ok::<(), Unavailable>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Reader(pub(crate) Handle);
+
+impl Reader {
+    /// The pod that has `key`. Where several do, as with a reused IP, it is the live one.
+    ///
+    /// With [`Builder::retain_removed`](crate::Builder::retain_removed) it may be a removed pod,
+    /// which has its [`removal`](PodEntry::removal) set.
+    ///
+    /// # Errors
+    /// Instead of "not found", until every source has synced; and once the source has stopped.
+    pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry>, Unavailable> {
+        let mut state = self.0.hub.state();
+        match state.index().get(key) {
+            Some(pod) => Ok(Some(pod)),
+            None => self.0.hub.availability(&state).map(|()| None),
+        }
+    }
+
+    /// As [`get`](Self::get), but waits up to `timeout` for the pod: a container often runs before
+    /// the API server hears of it. A pod that has given up the name or IP does not end the wait,
+    /// and is the answer only if no other comes.
+    ///
+    /// # Errors
+    /// If the source stops, or has still not synced at the time-out.
+    pub async fn wait_for(
+        &self,
+        key: &PodKey,
+        timeout: Duration,
+    ) -> Result<Option<PodEntry>, Unavailable> {
+        let settled = self.0.until(|| match self.get(key) {
+            Ok(Some(pod)) if key.is_released_by(&pod) => None,
+            Ok(None) | Err(Unavailable::NotSynced) => None,
+            answer => Some(answer),
+        });
+        tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.get(key))
+    }
+
+    /// All present pods, in no order.
+    ///
+    /// # Errors
+    /// Until every source has synced, and once the source has stopped.
+    pub fn list(&self) -> Result<Vec<PodEntry>, Unavailable> {
+        self.list_where(|_| true)
+    }
+
+    /// The present pods whose labels match `selector`, in no order.
+    ///
+    /// # Errors
+    /// As for [`list`](Self::list).
+    #[cfg(feature = "api")]
+    pub fn select(
+        &self,
+        selector: &crate::kube::core::Selector,
+    ) -> Result<Vec<PodEntry>, Unavailable> {
+        use crate::kube::{ResourceExt, core::SelectorExt};
+        self.list_where(|pod| selector.matches(pod.labels()))
+    }
+
+    fn list_where(&self, wanted: impl Fn(&PodEntry) -> bool) -> Result<Vec<PodEntry>, Unavailable> {
+        let state = self.0.hub.state();
+        self.0.hub.availability(&state)?;
+        Ok(state.pods().filter(|pod| wanted(pod)).cloned().collect())
+    }
+}
