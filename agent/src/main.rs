@@ -1,12 +1,65 @@
 //! The `podwright` binary.
 
-use clap::Parser;
+mod client;
+mod logging;
+mod watch;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
 
 /// A small, fast Kubernetes node agent.
 #[derive(Parser)]
 #[command(version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// How much to log, on stderr
+    #[arg(
+        long,
+        global = true,
+        env = "PODWRIGHT_LOG_LEVEL",
+        default_value = "info",
+        value_name = "LEVEL"
+    )]
+    log_level: logging::Level,
+}
 
-fn main() {
-    Cli::parse();
+#[derive(Subcommand)]
+enum Command {
+    /// Print the pods of a node, and every change to them
+    Watch(watch::Args),
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    logging::init(cli.log_level);
+    match execute(cli.command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(
+                std::io::stderr(),
+                "podwright: {}",
+                logging::printable(&format!("{error:#}"))
+            );
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
+    // The agent mostly waits, and each thread would cost a stack and an allocator arena.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Watch(args) => watch::run(args).await,
+        }
+    });
+    // A blocking call that hangs, such as a DNS lookup, must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
 }

@@ -1,0 +1,118 @@
+//! `podwright watch`: the pod stream, printed.
+
+mod json;
+mod table;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use pod_source::{Handle, PodFilter, PodSource, Updates};
+use resource_watch::ErrorKind;
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    signal::unix::{SignalKind, signal},
+};
+
+use crate::client;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The node whose pods to watch
+    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+    node: String,
+    /// Only this namespace [default: all]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Only pods with these labels, as in -l 'app=web,tier in (a,b)'
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Only namespaces with these labels
+    #[arg(long, value_name = "SELECTOR")]
+    namespace_selector: Option<String>,
+    /// How to print
+    #[arg(short, long, default_value = "table", value_name = "FORMAT")]
+    output: Format,
+    /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A row for each pod of a message
+    Table,
+    /// A line of JSON for each message
+    Json,
+}
+
+pub(crate) async fn run(args: Args) -> Result<()> {
+    let config = client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+    let filter = PodFilter::node(&args.node)
+        .namespace(args.namespace.unwrap_or_default())
+        .labels(args.selector.unwrap_or_default())
+        .namespace_labels(args.namespace_selector.unwrap_or_default());
+    let source = PodSource::builder().api(client::connect(config)?, filter).build()?;
+    let (handle, updates) = (source.handle(), source.subscribe());
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+
+    // On a thread of its own, so that a full pipe does not stop the watch.
+    let printer = tokio::task::spawn_blocking(move || print(updates, args.output));
+    tokio::select! {
+        () = source.run() => Ok(()),
+        printed = printer => match printed? {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            printed => printed.context("cannot write to stdout"),
+        },
+        Err(error) = first_list(&handle, &args.node) => Err(error),
+        Ok(()) = stdout_closed() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+fn print(updates: Updates, format: Format) -> io::Result<()> {
+    let mut updates = updates.into_receiver();
+    let mut table = table::Table::default();
+    while let Some(update) = updates.blocking_recv() {
+        let text = match format {
+            Format::Table => table.rows(&update),
+            Format::Json => json::line(&update)?,
+        };
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(text.as_bytes())?;
+        stdout.flush()?;
+    }
+    Ok(())
+}
+
+/// Waits for the sync. The source would retry a selector that the server rejects for ever.
+async fn first_list(source: &Handle, node: &str) -> Result<()> {
+    while tokio::time::timeout(Duration::from_millis(100), source.synced()).await.is_err() {
+        let health = source.health();
+        let mut errors =
+            [health.api, health.namespaces].into_iter().filter_map(|watch| watch?.last_error);
+        if let Some(error) = errors.find(|error| error.kind() == ErrorKind::Invalid) {
+            return Err(anyhow!("{error}; write selectors as for `kubectl -l`"));
+        }
+    }
+    if source.health().pods == 0 {
+        tracing::info!("no matching pods on node {node} yet");
+    }
+    Ok(())
+}
+
+/// Ends when the reader of a pipe goes, even if there is nothing to write. Fails for a plain file.
+#[allow(unsafe_code)]
+async fn stdout_closed() -> io::Result<()> {
+    // SAFETY: nothing in this process closes or replaces stdout.
+    let stdout = unsafe { AsyncFd::register_with_interest(io::stdout(), Interest::ERROR) }?;
+    stdout.ready(Interest::ERROR).await.map(drop)
+}
