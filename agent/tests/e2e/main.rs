@@ -5,3 +5,4 @@
 mod lab;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
+mod volumes;

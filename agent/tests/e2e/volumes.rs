@@ -1,0 +1,285 @@
+//! What a comparison with the kubelet cannot show of volumes: speed, safety, and the node's disk.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::support::{BUSYBOX, Lab, Namespace, stdout_of, wait_until, wait_within};
+
+const IDLE: &str = "trap exit TERM; sleep 3600 & wait";
+
+/// A pod that runs `script`, with each volume at `/NAME`.
+fn pod(name: &str, script: &str, volumes: Value) -> Value {
+    let mount = |volume: &Value| {
+        let name = volume["name"].as_str().expect("a volume's name");
+        json!({"name": name, "mountPath": format!("/{name}")})
+    };
+    let mounts: Vec<_> = volumes.as_array().expect("a list").iter().map(mount).collect();
+    let container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", script], "volumeMounts": mounts});
+    let spec =
+        json!({"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 1});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Sets the keys `a` and `b` of both the ConfigMap and the Secret `settings`.
+async fn set_settings(namespace: &Namespace, value: &str) {
+    let object = |kind: &str, field: &str| {
+        let metadata = json!({"name": "settings"});
+        json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, field: {"a": value, "b": value}})
+    };
+    namespace
+        .apply(&format!("{}\n{}", object("ConfigMap", "data"), object("Secret", "stringData")))
+        .await;
+}
+
+fn config() -> Value {
+    json!({"name": "config", "configMap": {"name": "settings"}})
+}
+
+fn secret() -> Value {
+    json!({"name": "secret", "secret": {"secretName": "settings"}})
+}
+
+fn scratch() -> Value {
+    json!({"name": "scratch", "emptyDir": {}})
+}
+
+async fn start(namespace: &Namespace, pod: &Value) -> Pod {
+    namespace.apply(&pod.to_string()).await;
+    namespace.wait_for_ready(pod["metadata"]["name"].as_str().expect("a pod's name")).await
+}
+
+async fn shell(namespace: &Namespace, pod: &str, script: &str) -> String {
+    namespace.kubectl(&["exec", pod, "--", "sh", "-c", script]).await
+}
+
+fn status(pod: &Pod) -> Option<&ContainerStatus> {
+    pod.status.as_ref()?.container_statuses.as_ref()?.first()
+}
+
+fn pod_dir(pod: &Pod) -> PathBuf {
+    Path::new("/var/lib/kubelet/pods").join(pod.uid().expect("a UID"))
+}
+
+/// Each once: under a bind mount such as the lab's, propagation lists a mount twice.
+fn mounts_of(pod: &Pod) -> BTreeSet<String> {
+    let (all, dir) = (read("/proc/self/mounts"), pod_dir(pod).display().to_string());
+    all.lines().filter(|line| line.contains(&dir)).map(str::to_owned).collect()
+}
+
+fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(&path).unwrap_or_else(|error| panic!("{:?}: {error}", path.as_ref()))
+}
+
+/// A folder of the node that holds the file `keep`.
+fn host_dir(lab: &Lab) -> TempDir {
+    let dir = TempDir::new_in(lab.path("run")).expect("a folder");
+    fs::write(dir.path().join("keep"), "precious").expect("a file");
+    dir
+}
+
+async fn wait_until_nothing_is_left(pod: &Pod) {
+    wait_until("the pod's folder has gone", async || !pod_dir(pod).exists()).await;
+    assert_eq!(mounts_of(pod), BTreeSet::new());
+}
+
+/// kubernetes/kubernetes#104309
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn edits_arrive_without_a_periodic_sync_and_switch_all_files_together() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("edits").await;
+    set_settings(&namespace, "0").await;
+    // Notes each pair of values that it sees in one version.
+    let script = "while sleep 0.02; do for dir in config secret; do
+        (cd -P /$dir/..data && a=$$(cat a) && b=$$(cat b) && touch /scratch/$dir-$a$b); done; done";
+    start(&namespace, &pod("reader", script, json!([config(), secret(), scratch()]))).await;
+
+    // The kubelet's periodic sync comes a minute apart or more, so it could not serve all three.
+    for value in ["1", "2", "3"] {
+        set_settings(&namespace, value).await;
+        let seen = wait_within(Duration::from_secs(45), async || {
+            let seen = shell(&namespace, "reader", "ls /scratch").await;
+            (seen.matches(&value.repeat(2)).count() == 2).then_some(seen)
+        });
+        for note in seen.await.expect("the edit arrives").lines() {
+            assert!(["00", "11", "22", "33"].iter().any(|pair| note.ends_with(pair)), "{note}");
+        }
+    }
+}
+
+/// kubernetes/kubernetes#68211
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_container_restarts_with_the_new_content_of_a_sub_path() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("sub-path-edit").await;
+    set_settings(&namespace, "old").await;
+    let script = "until rm /scratch/crash 2>/dev/null; do sleep 0.1; done; exit 1";
+    let mut app = pod("app", script, json!([config(), scratch()]));
+    app["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!("a");
+    let app = start(&namespace, &app).await;
+
+    set_settings(&namespace, "new").await;
+    let key = pod_dir(&app).join("volumes/kubernetes.io~configmap/config/a");
+    wait_until("the volume has the edit", async || read(&key) == "new").await;
+    assert_eq!(shell(&namespace, "app", "cat /config").await, "old");
+
+    fs::write(pod_dir(&app).join("volumes/kubernetes.io~empty-dir/scratch/crash"), "").unwrap();
+    let restarted = |status: &ContainerStatus| status.restart_count == 1 && status.ready;
+    namespace.wait_for_pod("app", |pod| status(pod).is_some_and(restarted)).await;
+    assert_eq!(shell(&namespace, "app", "cat /config").await, "new");
+}
+
+/// kubernetes/kubernetes#60987
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn an_orphaned_folder_is_unmounted_before_it_is_removed() {
+    let lab = Lab::exclusive().await;
+    let (namespace, host) = (lab.namespace("orphan").await, host_dir(&lab));
+    let orphan = start(&namespace, &pod("orphan", IDLE, json!([scratch()]))).await;
+
+    lab.kill("node").await;
+    namespace.kubectl(&["delete", "pod", "orphan", "--force"]).await;
+    for place in ["kubernetes.io~empty-dir/scratch/inside", "kubernetes.io~local-volume/disk"] {
+        let place = pod_dir(&orphan).join("volumes").join(place);
+        fs::create_dir_all(&place).unwrap();
+        stdout_of(Command::new("mount").arg("--bind").arg(host.path()).arg(place), b"").await;
+    }
+    lab.again("node").await;
+
+    wait_until_nothing_is_left(&orphan).await;
+    assert_eq!(read(host.path().join("keep")), "precious");
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_sub_path_does_not_follow_a_link_out_of_its_volume() {
+    let lab = Lab::shared().await;
+    let (namespace, host) = (lab.namespace("sub-path-link").await, host_dir(&lab));
+    let outside = host.path().display().to_string();
+    let climb = format!("{}{outside}", "../".repeat(16));
+    let cases = [
+        ("folder", &outside, "link"),
+        ("file", &climb, "link/keep"),
+        ("new", &outside, "link/new"),
+    ];
+    for (name, target, sub_path) in cases {
+        let mut pod = pod(name, IDLE, json!([scratch()]));
+        let mut linker = pod["spec"]["containers"][0].clone();
+        linker["name"] = json!("linker");
+        linker["command"] = json!(["ln", "-s", target, "/scratch/link"]);
+        pod["spec"]["initContainers"] = json!([linker]);
+        pod["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!(sub_path);
+        namespace.apply(&pod.to_string()).await;
+    }
+    for (name, ..) in cases {
+        let refused = namespace.wait_for_pod(name, |pod| {
+            let waiting = status(pod).and_then(|status| status.state.as_ref()?.waiting.as_ref());
+            json!(waiting)
+                == json!({
+                    "reason": "CreateContainerConfigError",
+                    "message": r#"failed to prepare subPath for volumeMount "scratch" of container "main""#,
+                })
+        });
+        assert!(!mounts_of(&refused.await).iter().any(|mount| mount.contains("volume-subpaths")));
+    }
+    assert!(!host.path().join("new").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn secrets_stay_in_memory_and_deletion_leaves_only_persistent_data() {
+    let lab = Lab::shared().await;
+    let (namespace, host) = (lab.namespace("deletion").await, host_dir(&lab));
+    set_settings(&namespace, "1").await;
+    let (volume, path) = (namespace.name(), host.path().display());
+    let storage = "accessModes: [ReadWriteOnce], storageClassName: ''";
+    let anywhere = "{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}";
+    namespace
+        .apply(&format!(
+            "
+apiVersion: v1
+kind: PersistentVolume
+metadata: {{name: {volume}}}
+spec: {{{storage}, capacity: {{storage: 1Mi}}, local: {{path: {path}}},
+  nodeAffinity: {{required: {{nodeSelectorTerms: [{anywhere}]}}}}}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {{name: disk}}
+spec: {{{storage}, volumeName: {volume}, resources: {{requests: {{storage: 1Mi}}}}}}"
+        ))
+        .await;
+    let disk = json!({"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}});
+    let mut app = pod("app", IDLE, json!([disk, config(), secret(), scratch()]));
+    app["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!("part");
+    let app = start(&namespace, &app).await;
+
+    let script =
+        "echo -n written > /disk/file; stat -f -c %T /secret /var/run/secrets/*/serviceaccount";
+    assert_eq!(shell(&namespace, "app", script).await, "tmpfs\ntmpfs\n");
+    // The two above, the local volume and its subPath.
+    assert_eq!(mounts_of(&app).len(), 4);
+
+    namespace.kubectl(&["delete", "pod", "app"]).await;
+    wait_until_nothing_is_left(&app).await;
+    assert_eq!(read(host.path().join("part/file")), "written");
+    lab.kubectl(&["delete", "persistentvolume", volume, "--wait=false"]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_restart_of_the_agent_disturbs_no_volume() {
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("volume-restart").await;
+    set_settings(&namespace, "1").await;
+    let app = start(&namespace, &pod("app", IDLE, json!([secret(), scratch()]))).await;
+    shell(&namespace, "app", "touch /scratch/file").await;
+    let script = "ls /scratch; readlink /var/run/secrets/*/serviceaccount/..data";
+    let before = (shell(&namespace, "app", script).await, mounts_of(&app));
+
+    lab.kill("node").await;
+    lab.again("node").await;
+    // The second edit shows that the sync which brought the first has ended.
+    let key = pod_dir(&app).join("volumes/kubernetes.io~secret/secret/a");
+    for value in ["2", "3"] {
+        set_settings(&namespace, value).await;
+        wait_until("the edit arrives", async || read(&key) == value).await;
+    }
+    assert_eq!((shell(&namespace, "app", script).await, mounts_of(&app)), before);
+}
+
+/// The API server's count of open watches on single Secrets.
+async fn secret_watches(lab: &Lab) -> u32 {
+    let metrics = lab.kubectl(&["get", "--raw", "/metrics"]).await;
+    let parts = ["apiserver_longrunning_requests{", r#"resource="secrets",scope="resource""#];
+    let lines = metrics.lines().filter(|line| parts.iter().all(|part| line.contains(part)));
+    lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u32>().ok()).sum()
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn pods_share_one_watch_which_ends_with_the_last_of_them() {
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("one-watch").await;
+    wait_until("other tests' pods have gone", async || secret_watches(&lab).await == 0).await;
+    set_settings(&namespace, "1").await;
+    for name in ["one", "two", "three"] {
+        let mut pod = pod(name, IDLE, json!([secret()]));
+        pod["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "settings"}}]);
+        start(&namespace, &pod).await;
+    }
+    wait_until("a watch is open", async || secret_watches(&lab).await > 0).await;
+    assert_eq!(secret_watches(&lab).await, 1);
+
+    namespace.kubectl(&["delete", "pods", "--all"]).await;
+    wait_until("the watch has ended", async || secret_watches(&lab).await == 0).await;
+}
