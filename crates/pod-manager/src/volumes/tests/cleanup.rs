@@ -63,10 +63,12 @@ async fn data_beneath_the_mount_point_of_a_persistent_volume_is_kept() {
 async fn stalled_work_holds_up_its_own_pod_only_even_when_abandoned() {
     let node = with_empty_dir();
     let (resume, stall) = mpsc::channel();
+    let (written, outcome) = mpsc::channel();
     let pod_dir = node.volumes.config.pod_dir("uid-1");
     let late_write = disk::in_turn(pod_dir.clone(), move |dir| {
         stall.recv().unwrap();
-        disk::make_dirs(dir, 0o700)
+        written.send(disk::make_dirs(dir, 0o700)).unwrap();
+        Ok(())
     });
     assert!(late_write.now_or_never().is_none());
     let other_pod = async {
@@ -74,7 +76,7 @@ async fn stalled_work_holds_up_its_own_pod_only_even_when_abandoned() {
         resume.send(()).unwrap();
     };
     tokio::join!(node.remove(), other_pod).0.unwrap();
-    disk::in_turn(pod_dir.clone(), |_| Ok(())).await.unwrap();
+    outcome.recv().unwrap().unwrap();
     assert!(!pod_dir.exists());
 }
 

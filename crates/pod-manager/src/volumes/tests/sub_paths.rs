@@ -57,7 +57,7 @@ async fn a_folder_swapped_for_a_link_never_leads_out() {
                     .unwrap();
             }
         });
-        while (allowed.len() < 500 || refused < 500) && !swapper.is_finished() {
+        while (allowed.len() < 10_000 || refused < 10_000) && !swapper.is_finished() {
             match resolve(&dir, "a/keep") {
                 Some(path) => allowed.push(path),
                 None => refused += 1,
