@@ -1,0 +1,53 @@
+//! The settings of a server.
+
+use std::time::Duration;
+
+use rustls::pki_types::CertificateDer;
+
+/// Who may call the API. The defaults are the kubelet's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The Node's name, which is the object that callers need rights on.
+    pub node_name: String,
+    /// The authorities whose client certificates are accepted. With none, no certificate is.
+    pub client_cas: Vec<CertificateDer<'static>>,
+    /// Whether bearer tokens are accepted.
+    pub accept_tokens: bool,
+    /// What a known caller may do.
+    pub authorization: Authorization,
+    /// How long the verdict on a token is remembered.
+    pub token_ttl: Duration,
+    /// How long a permission is remembered.
+    pub allowed_ttl: Duration,
+    /// How long a denial is remembered.
+    pub denied_ttl: Duration,
+    /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
+    pub shown_settings: serde_json::Value,
+}
+
+impl Config {
+    /// The default settings for a node.
+    pub fn new(node_name: impl Into<String>) -> Self {
+        Self {
+            node_name: node_name.into(),
+            client_cas: Vec::new(),
+            accept_tokens: true,
+            authorization: Authorization::Review,
+            token_ttl: Duration::from_secs(120),
+            allowed_ttl: Duration::from_secs(300),
+            denied_ttl: Duration::from_secs(30),
+            shown_settings: serde_json::Map::new().into(),
+        }
+    }
+}
+
+/// What a caller whose identity is known may do. One whose identity is not may do nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Authorization {
+    /// What the [`Reviewer`](crate::Reviewer) allows.
+    Review,
+    /// Anything.
+    AlwaysAllow,
+}

@@ -1,0 +1,21 @@
+//! The kubelet's HTTPS API, through which `kubectl logs`, `exec`, `attach`, `cp`, `port-forward`
+//! and `debug` reach a node's pods.
+//!
+//! A [`Server`] answers only callers who present a client certificate or a token, and whom its
+//! [`Reviewer`] allows. It uses the process's default [`rustls::crypto::CryptoProvider`].
+
+mod auth;
+mod config;
+mod connection;
+mod logs;
+mod reply;
+mod route;
+mod server;
+mod session;
+
+pub use async_trait::async_trait;
+pub use auth::{ReviewError, Reviewer};
+pub use config::{Authorization, Config};
+pub use k8s_openapi;
+pub use rustls;
+pub use server::{Server, SetupError};

@@ -1,0 +1,128 @@
+//! A container's log, streamed from its file.
+
+mod choose;
+mod decode;
+mod file;
+mod options;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::{
+    io,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use file::{LogFile, Progress};
+use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
+use options::Options;
+use pod_manager::{ManagedPod, PodSnapshot, runtime::RunState};
+use tokio::{task::spawn_blocking, time::sleep};
+use watch::{Changes, Watcher};
+
+use crate::reply::{self, Problem, Response};
+
+/// The runtime may still be writing its last lines to a file just after it has opened the next
+/// one, or has reported the container's exit.
+const SETTLE: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(crate) struct Logs(Watcher);
+
+impl Logs {
+    pub(crate) async fn read(
+        &self,
+        mut pod: ManagedPod,
+        container: &str,
+        query: &str,
+    ) -> Result<Response, Problem> {
+        let mut options = Options::parse(query, SystemTime::now()).map_err(Problem::bad_request)?;
+        let snapshot = pod.snapshot();
+        let name = snapshot.pod.metadata.name.as_deref().unwrap_or_default();
+        let full_id = choose::container_id(&snapshot.status, name, container, options.previous)
+            .map_err(Problem::bad_request)?;
+        let id = full_id.split_once("://").map_or(full_id, |(_, id)| id).to_owned();
+        let unavailable = format!("unable to retrieve container logs for {full_id}");
+        let run = snapshot.observed.runs.iter().find(|run| run.id == id);
+        let run = run.ok_or_else(|| Problem::bad_request(&unavailable))?;
+
+        options.follow &= !has_exited(&snapshot, &id);
+        let exit = async move { pod.wait_until(|pod| has_exited(pod, &id)).await };
+        match self.stream(&run.log_path, options, exit.boxed()).await {
+            Ok(chunks) => Ok(reply::streamed("text/plain", chunks)),
+            Err(error) => Err(Problem::bad_request(format!("{unavailable}: {error}"))),
+        }
+    }
+
+    async fn stream(
+        &self,
+        path: &Path,
+        options: Options,
+        exit: BoxFuture<'static, ()>,
+    ) -> io::Result<impl Stream<Item = io::Result<Vec<u8>>> + use<>> {
+        // The watch comes before the first read, so that no write falls between them.
+        let folder = path.parent().filter(|_| options.follow);
+        let writer = folder.map(|folder| Writer { changes: self.0.watch(folder), exit });
+        let (path, budget) = (path.to_owned(), options.limit_bytes.unwrap_or(u64::MAX));
+        let file = spawn_blocking(|| LogFile::open(path, options)).await??;
+        Ok(stream::try_unfold(Reader { file, budget, writer }, Reader::next_chunk))
+    }
+}
+
+/// A run whose state is unknown may still be writing.
+fn has_exited(pod: &PodSnapshot, id: &str) -> bool {
+    let run = pod.observed.runs.iter().find(|run| run.id == id);
+    run.is_none_or(|run| matches!(run.state, RunState::Exited(_)))
+}
+
+struct Reader {
+    file: LogFile,
+    /// How many more bytes the client wants.
+    budget: u64,
+    /// Present for as long as there is more to wait for.
+    writer: Option<Writer>,
+}
+
+struct Writer {
+    changes: Changes,
+    exit: BoxFuture<'static, ()>,
+}
+
+impl Reader {
+    async fn next_chunk(mut self) -> io::Result<Option<(Vec<u8>, Self)>> {
+        let mut has_settled = false;
+        while self.budget > 0 {
+            let progress;
+            (progress, self) = spawn_blocking(move || (self.file.read(), self)).await?;
+            has_settled = match progress? {
+                Progress::Read(chunk) if chunk.is_empty() => false,
+                Progress::Read(mut chunk) => {
+                    chunk.truncate(self.budget.try_into().unwrap_or(usize::MAX));
+                    self.budget -= chunk.len() as u64;
+                    return Ok(Some((chunk, self)));
+                }
+                Progress::Rotated(next) if has_settled => {
+                    self.file.continue_in(next);
+                    false
+                }
+                Progress::Rotated(_) => {
+                    sleep(SETTLE).await;
+                    true
+                }
+                Progress::End => {
+                    let Some(writer) = &mut self.writer else { break };
+                    tokio::select! {
+                        () = writer.changes.next() => {}
+                        () = &mut writer.exit => {
+                            self.writer = None;
+                            sleep(SETTLE).await;
+                        }
+                    }
+                    false
+                }
+            };
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,115 @@
+//! What a request asks for, and the rights that it takes.
+
+use hyper::Method;
+use pod_manager::{ManagedPod, Pods};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route<'a> {
+    Health,
+    Settings,
+    Pods,
+    Logs(PodName<'a>, &'a str),
+    Session(PodName<'a>, Session<'a>),
+    Unknown,
+}
+
+/// An interactive session, with the container's name where it has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Session<'a> {
+    Exec(&'a str),
+    Attach(&'a str),
+    PortForward,
+}
+
+/// Names in a path are only ever compared with those of pods, so they need no decoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PodName<'a> {
+    namespace: &'a str,
+    pub(crate) name: &'a str,
+    uid: Option<&'a str>,
+}
+
+/// A verb on any one of these subresources of the Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Right {
+    pub(crate) verb: &'static str,
+    pub(crate) subresources: &'static [&'static str],
+}
+
+impl<'a> Route<'a> {
+    pub(crate) fn of(path: &'a str) -> Self {
+        let segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).splitn(7, '/').collect();
+        let (kind, pod, rest) = match segments[..] {
+            ["", "healthz"] | ["", "healthz", "ping"] => return Self::Health,
+            ["", "configz"] => return Self::Settings,
+            ["", "pods"] => return Self::Pods,
+            ["", kind, namespace, name, ref rest @ ..] => {
+                (kind, move |uid| PodName { namespace, name, uid }, rest)
+            }
+            _ => return Self::Unknown,
+        };
+        let (uid, session) = match (kind, rest) {
+            ("containerLogs", [container]) => return Self::Logs(pod(None), container),
+            ("exec", [uid @ .., container]) => (uid, Session::Exec(container)),
+            ("attach", [uid @ .., container]) => (uid, Session::Attach(container)),
+            ("portForward", uid) => (uid, Session::PortForward),
+            _ => return Self::Unknown,
+        };
+        match uid {
+            [] | [_] => Self::Session(pod(uid.first().copied()), session),
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(crate) fn accepts(self, method: &Method) -> bool {
+        match self {
+            Self::Session(..) => method == Method::GET || method == Method::POST,
+            _ => method == Method::GET || method == Method::HEAD,
+        }
+    }
+
+    /// It does not depend on the method: a WebSocket's GET runs commands as well as a POST does.
+    pub(crate) fn right(self) -> Right {
+        let (verb, subresources): (_, &[_]) = match self {
+            Self::Health => ("get", &["healthz", "proxy"]),
+            Self::Settings => ("get", &["configz", "proxy"]),
+            Self::Pods => ("get", &["pods", "proxy"]),
+            Self::Logs(..) | Self::Unknown => ("get", &["proxy"]),
+            Self::Session(..) => ("create", &["proxy"]),
+        };
+        Right { verb, subresources }
+    }
+}
+
+impl PodName<'_> {
+    pub(crate) fn find(self, pods: &Pods) -> Option<ManagedPod> {
+        let has_uid =
+            |pod: &ManagedPod, uid| pod.snapshot().pod.metadata.uid.as_deref() == Some(uid);
+        pods.find(self.namespace, self.name)
+            .filter(|pod| self.uid.is_none_or(|uid| has_uid(pod, uid)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_kubelets_paths() {
+        let pod = |uid| PodName { namespace: "ns", name: "web", uid };
+        let cases = [
+            ("/pods/", Route::Pods),
+            ("/containerLogs/ns/web/c", Route::Logs(pod(None), "c")),
+            ("/exec/ns/web/c", Route::Session(pod(None), Session::Exec("c"))),
+            ("/attach/ns/web/u/c", Route::Session(pod(Some("u")), Session::Attach("c"))),
+            ("/portForward/ns/web/u", Route::Session(pod(Some("u")), Session::PortForward)),
+            ("/exec/ns/web", Route::Unknown),
+            ("/exec/ns/web/u/c/more/and/more", Route::Unknown),
+            ("/healthz/../exec/ns/web/c", Route::Unknown),
+            ("*", Route::Unknown),
+        ];
+        for (path, route) in cases {
+            assert_eq!(Route::of(path), route, "{path}");
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Accepts connections, and takes each request past the gate to its handler.
+
+mod lobby;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use hyper::{StatusCode, body::Body};
+use lobby::{Lobby, Ticket};
+use pod_manager::{Pods, runtime::Runtime};
+use rustls::{
+    RootCertStore, ServerConfig,
+    crypto::CryptoProvider,
+    server::{NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier},
+};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    Config, Reviewer,
+    auth::{Gate, Holder},
+    connection::{self, Answer, Request},
+    logs::Logs,
+    reply::{self, Problem},
+    route::Route,
+    session,
+};
+
+const MAX_CONNECTIONS: usize = 2048;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Sessions and followed logs may be quiet for ever, so only TCP can tell that a peer is gone.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+/// Accepting fails when files run out, which takes time to pass.
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+
+/// The server's TLS settings are not usable.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+/// The API of one node.
+pub struct Server {
+    tls: TlsAcceptor,
+    gate: Gate,
+    pods: Pods,
+    runtime: Arc<dyn Runtime>,
+    logs: Logs,
+    settings: String,
+}
+
+impl Server {
+    /// A server for these pods. `certificate` is asked at each handshake, so it may rotate.
+    pub fn new(
+        mut config: Config,
+        certificate: Arc<dyn ResolvesServerCert>,
+        reviewer: Arc<dyn Reviewer>,
+        pods: Pods,
+        runtime: Arc<dyn Runtime>,
+    ) -> Result<Self, SetupError> {
+        let tls = tls_config(&config, certificate).map_err(SetupError)?;
+        let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
+        let gate = Gate::new(config, reviewer);
+        Ok(Self { tls: Arc::new(tls).into(), gate, pods, runtime, logs: Logs::default(), settings })
+    }
+
+    /// Serves for ever, with a task for each connection. Dropping the future closes them all.
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let server = Arc::new(self);
+        let mut connections = JoinSet::new();
+        let mut lobby = Lobby::default();
+        loop {
+            let accept = async {
+                lobby.make_room().await;
+                listener.accept().await
+            };
+            let accepted = tokio::select! {
+                accepted = accept, if connections.len() < MAX_CONNECTIONS => accepted,
+                Some(_) = connections.join_next() => continue,
+            };
+            match accepted {
+                Ok((stream, _)) => {
+                    lobby
+                        .enter(|ticket| connections.spawn(server.clone().converse(stream, ticket)));
+                }
+                Err(error) => {
+                    tracing::warn!("the node API cannot accept a connection: {error}");
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: TcpStream, ticket: Ticket) {
+        let handshake = async {
+            let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+            SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+            stream.set_nodelay(true)?;
+            timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream)).await?
+        };
+        let stream = match handshake.await {
+            Ok(stream) => stream,
+            Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
+        };
+        let chain = stream.get_ref().1.peer_certificates();
+        let holder = chain.and_then(|chain| Holder::of(chain.first()?));
+        let (server, holder, ticket) = (&self, holder.as_ref(), &ticket);
+        let answer = |request| async move {
+            let answer = server.answer(request, holder, ticket).await;
+            answer.unwrap_or_else(|problem| (problem.into(), None))
+        };
+        connection::serve(stream, answer).await;
+    }
+
+    async fn answer(
+        &self,
+        request: Request,
+        holder: Option<&Holder>,
+        ticket: &Ticket,
+    ) -> Result<Answer, Problem> {
+        let uri = request.uri().clone();
+        let (route, query) = (Route::of(uri.path()), uri.query().unwrap_or_default());
+        self.gate.check(holder, request.headers(), route.right()).await?;
+        ticket.admit();
+        if !request.body().is_end_stream() {
+            return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
+        }
+        let response = match route {
+            Route::Unknown => return Err(Problem::not_found("404 page not found")),
+            _ if !route.accepts(request.method()) => {
+                let message = "405: Method Not Allowed".into();
+                return Err(Problem(StatusCode::METHOD_NOT_ALLOWED, message));
+            }
+            Route::Health => reply::whole(reply::TEXT, "ok"),
+            Route::Settings => reply::whole(reply::JSON, self.settings.clone()),
+            Route::Pods => reply::pod_list(&self.pods),
+            Route::Logs(pod, container) => {
+                let missing = || Problem::not_found(format!("pod {:?} does not exist", pod.name));
+                self.logs.read(pod.find(&self.pods).ok_or_else(missing)?, container, query).await?
+            }
+            Route::Session(pod, kind) => {
+                let pod = pod.find(&self.pods);
+                let pod = pod.ok_or_else(|| Problem::not_found("pod does not exist"))?;
+                let wanted = session::describe(&pod.snapshot(), kind, query)?;
+                return session::open(&*self.runtime, &wanted, request).await;
+            }
+        };
+        Ok((response, None))
+    }
+}
+
+fn tls_config(
+    config: &Config,
+    certificate: Arc<dyn ResolvesServerCert>,
+) -> Result<ServerConfig, String> {
+    let provider =
+        CryptoProvider::get_default().ok_or("no default rustls CryptoProvider is installed")?;
+    let mut roots = RootCertStore::empty();
+    for ca in &config.client_cas {
+        roots.add(ca.clone()).map_err(|error| format!("a client CA is not valid: {error}"))?;
+    }
+    let verifier = if roots.is_empty() {
+        WebPkiClientVerifier::no_client_auth()
+    } else {
+        // A caller without a certificate may still have a token.
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+            .allow_unauthenticated()
+            .build()
+            .map_err(|error| error.to_string())?
+    };
+    let mut tls = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_client_cert_verifier(verifier)
+        .with_cert_resolver(certificate);
+    // With no resumption, every connection proves its certificate anew.
+    tls.session_storage = Arc::new(NoServerSessionStorage {});
+    tls.send_tls13_tickets = 0;
+    Ok(tls)
+}

@@ -1,0 +1,99 @@
+//! exec, attach and port-forward. The runtime speaks their protocols; this only passes bytes on.
+
+mod proxy;
+
+use pod_manager::{
+    PodSnapshot,
+    runtime::{RunState, StreamRequest, Streams},
+};
+pub(crate) use proxy::open;
+#[cfg(test)]
+pub(crate) use proxy::relay;
+
+use crate::{reply::Problem, route::Session};
+
+/// What to ask of the runtime.
+pub(crate) fn describe(
+    pod: &PodSnapshot,
+    session: Session<'_>,
+    query: &str,
+) -> Result<StreamRequest, Problem> {
+    let running = |name: &str| {
+        let run = pod.observed.newest_run(name).filter(|run| run.state == RunState::Running);
+        let missing = || Problem::internal(format!("container not found ({name:?})"));
+        run.map(|run| run.id.clone()).ok_or_else(missing)
+    };
+    Ok(match session {
+        Session::Exec(name) => StreamRequest::Exec {
+            streams: streams(query, is_set(query, "tty"))?,
+            command: values(query, "command").collect(),
+            container: running(name)?,
+        },
+        // The terminal was made, or not, when the container started: the client has no say.
+        Session::Attach(name) => StreamRequest::Attach {
+            streams: streams(query, has_terminal(pod, name))?,
+            container: running(name)?,
+        },
+        Session::PortForward => {
+            let sandbox = pod.observed.ready_sandbox();
+            let sandbox = sandbox.ok_or_else(|| Problem::internal("the pod is not running"))?;
+            StreamRequest::PortForward { sandbox: sandbox.id.clone(), ports: ports(query)? }
+        }
+    })
+}
+
+fn values(query: &str, name: &str) -> impl Iterator<Item = String> {
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    pairs.filter(move |(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
+fn is_set(query: &str, name: &str) -> bool {
+    values(query, name).next().is_some_and(|value| value == "1")
+}
+
+fn streams(query: &str, tty: bool) -> Result<Streams, Problem> {
+    let [stdin, stdout, stderr] = ["input", "output", "error"].map(|name| is_set(query, name));
+    // A terminal has a single output.
+    let stderr = stderr && !tty;
+    if !(stdin || stdout || stderr) {
+        return Err(Problem::bad_request("you must specify at least 1 of stdin, stdout, stderr"));
+    }
+    Ok(Streams { stdin, stdout, stderr, tty })
+}
+
+fn ports(query: &str) -> Result<Vec<u16>, Problem> {
+    let mut ports = Vec::new();
+    for list in values(query, "port") {
+        for text in list.split(',') {
+            let invalid = || Problem::bad_request(format!("unable to parse {text:?} as a port"));
+            ports.push(text.parse().ok().filter(|port| *port > 0).ok_or_else(invalid)?);
+        }
+    }
+    Ok(ports)
+}
+
+fn has_terminal(pod: &PodSnapshot, name: &str) -> bool {
+    pod.pod.spec.iter().any(|spec| {
+        let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+        let ephemeral = spec.ephemeral_containers.iter().flatten().map(|c| (&*c.name, c.tty));
+        lasting.map(|c| (&*c.name, c.tty)).chain(ephemeral).any(|c| c == (name, Some(true)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_query() {
+        let query = "command=sh&command=&command=a+%26%20b&input=1&output=0&error=1";
+        assert_eq!(values(query, "command").collect::<Vec<_>>(), ["sh", "", "a & b"]);
+        let expected = Streams { stdin: true, stdout: false, stderr: true, tty: false };
+        assert_eq!(streams(query, false), Ok(expected));
+        assert!(streams("error=1", true).is_err());
+        assert_eq!(ports("port=80%2C81&port=82"), Ok(vec![80, 81, 82]));
+        for query in ["port=", "port=0", "port=65536", "port=http"] {
+            assert!(ports(query).is_err(), "{query}");
+        }
+    }
+}
