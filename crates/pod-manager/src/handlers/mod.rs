@@ -17,6 +17,7 @@ use k8s_openapi::{
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    env::expand,
     pod::{items, text},
     runtime::{Runtime, RuntimeError},
 };
@@ -98,7 +99,8 @@ async fn exec_probe(action: &ExecAction, target: &Target<'_>, limit: Duration) -
     // Only literal values count: a variable that is set by `valueFrom` expands to nothing.
     let variables = items(&target.container.env);
     let literal = |name: &str| variables.iter().rfind(|v| v.name == name).map(|v| text(&v.value));
-    let command: Vec<_> = items(&action.command).iter().map(|word| expand(word, literal)).collect();
+    let command: Vec<String> =
+        items(&action.command).iter().map(|word| expand::pieces(word, literal).collect()).collect();
     match target.runtime.exec(target.container_id, &command, Some(limit)).await {
         Ok(done) if done.exit_code == 0 => Outcome::Success,
         Ok(done) => Outcome::Failure(excerpt(&done.output)),
@@ -109,22 +111,6 @@ async fn exec_probe(action: &ExecAction, target: &Target<'_>, limit: Duration) -
         )),
         Err(error) => Outcome::Error(error.to_string()),
     }
-}
-
-/// Replaces each known `$(NAME)` by its value, and `$$` by `$`.
-fn expand<'a>(mut word: &str, lookup: impl Fn(&str) -> Option<&'a str>) -> String {
-    let mut expanded = String::new();
-    while let Some((before, after)) = word.split_once('$') {
-        expanded += before;
-        if let Some((name, rest)) = after.strip_prefix('(').and_then(|open| open.split_once(')')) {
-            expanded += lookup(name).unwrap_or(&word[before.len()..word.len() - rest.len()]);
-            word = rest;
-        } else {
-            expanded.push('$');
-            word = after.strip_prefix('$').unwrap_or(after);
-        }
-    }
-    expanded + word
 }
 
 async fn tcp_probe(
