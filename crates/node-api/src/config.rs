@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 
-/// Who may call the API. The defaults are the kubelet's.
+/// Who may call the API, and what it offers. The defaults are the kubelet's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
@@ -22,6 +22,10 @@ pub struct Config {
     pub allowed_ttl: Duration,
     /// How long a denial is remembered.
     pub denied_ttl: Duration,
+    /// Whether TLS 1.2 is refused.
+    pub tls13_only: bool,
+    /// Whether anything but `/pods` and `/healthz` is served.
+    pub debugging_handlers: bool,
     /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
     pub shown_settings: serde_json::Value,
 }
@@ -37,6 +41,8 @@ impl Config {
             token_ttl: Duration::from_secs(120),
             allowed_ttl: Duration::from_secs(300),
             denied_ttl: Duration::from_secs(30),
+            tls13_only: false,
+            debugging_handlers: true,
             shown_settings: serde_json::Map::new().into(),
         }
     }

@@ -30,6 +30,10 @@ impl Problem {
         Self(StatusCode::NOT_FOUND, message.into())
     }
 
+    pub(crate) fn not_allowed(message: impl Into<String>) -> Self {
+        Self(StatusCode::METHOD_NOT_ALLOWED, message.into())
+    }
+
     pub(crate) fn internal(message: impl Into<String>) -> Self {
         Self(StatusCode::INTERNAL_SERVER_ERROR, message.into())
     }

@@ -13,6 +13,7 @@ mod fake;
 mod json;
 mod node;
 mod retry;
+mod reviews;
 mod status;
 mod sync;
 
@@ -20,4 +21,5 @@ pub use cluster::ApiCluster;
 pub use config::{Config, Pressure};
 pub use k8s_openapi;
 pub use kube;
+pub use reviews::Reviews;
 pub use sync::NodeSync;

@@ -21,7 +21,10 @@ use pod_manager::{ManagedPod, PodSnapshot, runtime::RunState};
 use tokio::{task::spawn_blocking, time::sleep};
 use watch::{Changes, Watcher};
 
-use crate::reply::{self, Problem, Response};
+use crate::{
+    reply::{self, Problem, Response},
+    route::containers,
+};
 
 /// The runtime may still be writing its last lines to a file just after it has opened the next
 /// one, or has reported the container's exit.
@@ -40,6 +43,10 @@ impl Logs {
         let mut options = Options::parse(query, SystemTime::now()).map_err(Problem::bad_request)?;
         let snapshot = pod.snapshot();
         let name = snapshot.pod.metadata.name.as_deref().unwrap_or_default();
+        if containers(&snapshot.pod).all(|known| known.name != container) {
+            let message = format!("container {container:?} not found in pod {name:?}");
+            return Err(Problem::not_found(message));
+        }
         let full_id = choose::container_id(&snapshot.status, name, container, options.previous)
             .map_err(Problem::bad_request)?;
         let id = full_id.split_once("://").map_or(full_id, |(_, id)| id).to_owned();

@@ -11,6 +11,7 @@ use rustls::{
     RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     server::{NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier},
+    version::{TLS12, TLS13},
 };
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
@@ -50,6 +51,7 @@ pub struct Server {
     runtime: Arc<dyn Runtime>,
     logs: Logs,
     settings: String,
+    debugging_handlers: bool,
 }
 
 impl Server {
@@ -63,8 +65,15 @@ impl Server {
     ) -> Result<Self, SetupError> {
         let tls = tls_config(&config, certificate).map_err(SetupError)?;
         let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
-        let gate = Gate::new(config, reviewer);
-        Ok(Self { tls: Arc::new(tls).into(), gate, pods, runtime, logs: Logs::default(), settings })
+        Ok(Self {
+            tls: Arc::new(tls).into(),
+            debugging_handlers: config.debugging_handlers,
+            gate: Gate::new(config, reviewer),
+            pods,
+            runtime,
+            logs: Logs::default(),
+            settings,
+        })
     }
 
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.
@@ -131,12 +140,14 @@ impl Server {
         let response = match route {
             Route::Unknown => return Err(Problem::not_found("404 page not found")),
             _ if !route.accepts(request.method()) => {
-                let message = "405: Method Not Allowed".into();
-                return Err(Problem(StatusCode::METHOD_NOT_ALLOWED, message));
+                return Err(Problem::not_allowed("405: Method Not Allowed"));
             }
             Route::Health => reply::whole(reply::TEXT, "ok"),
-            Route::Settings => reply::whole(reply::JSON, self.settings.clone()),
             Route::Pods => reply::pod_list(&self.pods),
+            _ if !self.debugging_handlers => {
+                return Err(Problem::not_allowed("Debug endpoints are disabled."));
+            }
+            Route::Settings => reply::whole(reply::JSON, self.settings.clone()),
             Route::Logs(pod, container) => {
                 let missing = || Problem::not_found(format!("pod {:?} does not exist", pod.name));
                 self.logs.read(pod.find(&self.pods).ok_or_else(missing)?, container, query).await?
@@ -171,8 +182,9 @@ fn tls_config(
             .build()
             .map_err(|error| error.to_string())?
     };
+    let versions = if config.tls13_only { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
     let mut tls = ServerConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
+        .with_protocol_versions(versions)
         .map_err(|error| error.to_string())?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(certificate);

@@ -10,7 +10,10 @@ pub(crate) use proxy::open;
 #[cfg(test)]
 pub(crate) use proxy::relay;
 
-use crate::{reply::Problem, route::Session};
+use crate::{
+    reply::Problem,
+    route::{Session, containers},
+};
 
 /// What to ask of the runtime.
 pub(crate) fn describe(
@@ -31,7 +34,7 @@ pub(crate) fn describe(
         },
         // The terminal was made, or not, when the container started: the client has no say.
         Session::Attach(name) => StreamRequest::Attach {
-            streams: streams(query, has_terminal(pod, name))?,
+            streams: streams(query, containers(&pod.pod).any(|c| c.name == name && c.tty))?,
             container: running(name)?,
         },
         Session::PortForward => {
@@ -70,14 +73,6 @@ fn ports(query: &str) -> Result<Vec<u16>, Problem> {
         }
     }
     Ok(ports)
-}
-
-fn has_terminal(pod: &PodSnapshot, name: &str) -> bool {
-    pod.pod.spec.iter().any(|spec| {
-        let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let ephemeral = spec.ephemeral_containers.iter().flatten().map(|c| (&*c.name, c.tty));
-        lasting.map(|c| (&*c.name, c.tty)).chain(ephemeral).any(|c| c == (name, Some(true)))
-    })
 }
 
 #[cfg(test)]

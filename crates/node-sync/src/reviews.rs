@@ -1,0 +1,78 @@
+//! Asks the API server about the callers of the node's own API.
+
+use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
+use pod_manager::ClusterError;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::Api;
+
+const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
+const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+
+/// TokenReviews and SubjectAccessReviews. Each call is one request: nothing is cached.
+#[derive(Clone)]
+pub struct Reviews(Api);
+
+impl Reviews {
+    /// Reviews made with this client, for which a node's credentials are enough.
+    pub fn new(client: kube::Client) -> Self {
+        Self(Api(client))
+    }
+
+    /// Whose token this is, if the API server accepts it. No error quotes the token.
+    pub async fn authenticate(&self, token: &str) -> Result<Option<UserInfo>, ClusterError> {
+        let status = self.review(TOKEN_REVIEWS, json!({"token": token})).await;
+        let status = status.map_err(|error| ClusterError::new(error.replace(token, "[token]")))?;
+        let user = UserInfo::deserialize(&status["user"]).ok();
+        Ok(user.filter(|_| status["authenticated"] == true))
+    }
+
+    /// Whether the user may do this.
+    pub async fn authorize(
+        &self,
+        user: &UserInfo,
+        action: &ResourceAttributes,
+    ) -> Result<bool, ClusterError> {
+        let spec = json!({
+            "user": user.username,
+            "uid": user.uid,
+            "groups": user.groups,
+            "extra": user.extra,
+            "resourceAttributes": action,
+        });
+        let status = self.review(ACCESS_REVIEWS, spec).await.map_err(ClusterError::new)?;
+        Ok(status["allowed"] == true)
+    }
+
+    async fn review(&self, path: &str, spec: Value) -> Result<Value, String> {
+        let reply = self.0.ask(path, &json!({"spec": spec})).await;
+        let reply = serde_json::from_str::<Value>(&reply.map_err(|error| error.to_string())?);
+        let status = reply.ok().and_then(|mut reply| reply.get_mut("status").map(Value::take));
+        status.ok_or_else(|| "the API server's reply is not a review".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fake::{Server, accepted, refused};
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_plain_yes_counts_and_no_error_quotes_the_token() {
+        let server = Server::new();
+        let reviews = Reviews(server.api());
+        let action = ResourceAttributes::default();
+
+        server.answer(|_| (201, json!({"status": {"user": {"username": "someone"}}})));
+        assert_eq!(reviews.authenticate("hunter2").await, Ok(None));
+        assert_eq!(reviews.authorize(&UserInfo::default(), &action).await, Ok(false));
+
+        server.answer(|_| accepted());
+        assert!(reviews.authorize(&UserInfo::default(), &action).await.is_err());
+
+        server.answer(|seen| refused(400, "BadRequest", &seen.body.to_string()));
+        let error = reviews.authenticate("hunter2").await.unwrap_err().to_string();
+        assert_eq!(error, r#"{"spec":{"token":"[token]"}}"#);
+    }
+}
