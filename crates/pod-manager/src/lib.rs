@@ -1,28 +1,39 @@
 //! Runs a node's pods on a container runtime, as the kubelet does.
 
+mod actions;
 mod admission;
 mod cluster;
 mod config;
+mod containers;
+mod context;
 mod env;
+mod files;
 mod handlers;
 mod layout;
+mod manager;
 mod network;
+mod plan;
 mod pod;
 mod pods;
+mod pulls;
 pub mod quantity;
 mod references;
 mod registry;
 mod report;
 pub mod runtime;
+mod security;
 mod support;
 #[cfg(test)]
 mod test_cluster;
 mod text_file;
+mod time;
 mod volumes;
+mod worker;
 
 pub use async_trait::async_trait;
 pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
 pub use config::{Allocatable, Config};
 pub use k8s_openapi;
+pub use manager::PodManager;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use report::{Event, Report, Severity};

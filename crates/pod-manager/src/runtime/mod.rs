@@ -124,6 +124,9 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    /// The reason in a refused pod's status and event.
+    pub(crate) const REASON: &str = "Unsupported";
+
     /// Refuses the field at a path such as `spec.volumes[0].csi`.
     pub fn new(field: impl Into<String>, why: impl Into<String>) -> Self {
         Self { field: field.into(), why: why.into() }

@@ -66,13 +66,16 @@ impl Observed {
         self.sandboxes.iter().max_by_key(|sandbox| sandbox.attempt)
     }
 
-    /// The ready sandboxes and running containers.
-    pub(crate) fn live(&self) -> impl Iterator<Item = super::Part<'_>> {
-        let sandboxes = self.sandboxes.iter().filter(|sandbox| sandbox.ready);
-        let runs = self.runs.iter().filter(|run| run.state == RunState::Running);
+    pub(crate) fn run(&self, id: &str) -> Option<&Run> {
+        self.runs.iter().find(|run| run.id == id)
+    }
+
+    /// The IDs of the ready sandboxes and running containers.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &String> {
+        let sandboxes =
+            self.sandboxes.iter().filter(|sandbox| sandbox.ready).map(|sandbox| &sandbox.id);
         sandboxes
-            .map(|sandbox| super::Part::Sandbox(&sandbox.id))
-            .chain(runs.map(|run| super::Part::Container(&run.id)))
+            .chain(self.runs.iter().filter(|run| run.state == RunState::Running).map(|run| &run.id))
     }
 }
 
@@ -90,6 +93,8 @@ pub struct Sandbox {
     pub created_at: Timestamp,
     /// Its addresses, the primary one first. Empty on the host's network.
     pub ips: Vec<IpAddr>,
+    /// As in its [`SandboxSpec`](super::SandboxSpec).
+    pub handler: String,
 }
 
 /// One run of a container. A restart is a new run.
@@ -124,11 +129,27 @@ pub struct Run {
     pub user: Option<LinuxContainerUser>,
 }
 
+impl Run {
+    pub(crate) fn exit(&self) -> Option<&Exit> {
+        match &self.state {
+            RunState::Exited(exit) => Some(exit),
+            _ => None,
+        }
+    }
+
+    /// Whether it has, or may have, a process.
+    pub(crate) fn is_alive(&self) -> bool {
+        matches!(self.state, RunState::Running | RunState::Unknown)
+    }
+}
+
 /// How far a [`Run`] has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum RunState {
     /// It was created but not started.
     Created,
+    /// Its start was cut short by the agent's own end, so it does not count as a run.
+    Aborted,
     /// It is running.
     Running,
     /// It ended, or could not start.

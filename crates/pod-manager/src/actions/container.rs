@@ -1,0 +1,219 @@
+//! Starts one run of a container.
+
+use std::path::PathBuf;
+
+use k8s_openapi::api::core::v1::Container;
+use tokio_util::sync::CancellationToken;
+
+use super::{RETRY_BACKOFF, image, pod_ips, sandbox, unless_away};
+use crate::{
+    PodSnapshot, Severity, containers,
+    context::PodContext,
+    env, files,
+    handlers::{self, Target},
+    network,
+    plan::{Failure, Outcome, Reason, Start},
+    pod::{PodExt, items},
+    runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
+    security,
+    time::Backoff,
+};
+
+/// A changed ConfigMap or Secret ends the wait early.
+const CONFIG_BACKOFF: Backoff = Backoff::from_secs(10, 60);
+
+pub(super) async fn start(
+    context: &PodContext,
+    start: &Start,
+    abandoned: &CancellationToken,
+) -> Result<Outcome, Failure> {
+    let (snapshot, runtime) = (context.snapshot(), &context.node.runtime);
+    let (Some((_, container)), Some(sandbox)) =
+        (containers::find(&snapshot.pod, &start.name), snapshot.observed.ready_sandbox())
+    else {
+        return Err(Failure::quiet(RETRY_BACKOFF));
+    };
+    let name = container.name.as_str();
+
+    // An earlier agent may have ended between creating the container and starting it.
+    let id = match snapshot.observed.newest_run(name).filter(|run| run.state == RunState::Created) {
+        Some(created) => created.id.clone(),
+        None => {
+            let prepare = prepare(context, &snapshot, &container, sandbox, start);
+            let Some(specs) = abandoned.run_until_cancelled(prepare).await else {
+                return Ok(Outcome::Abandoned);
+            };
+            let (sandbox_spec, spec) = specs?;
+            match runtime.create_container(&sandbox_spec, &spec).await {
+                Ok(id) => id,
+                Err(error) => {
+                    return Err(runtime_failure(context, name, "CreateContainerError", error).await);
+                }
+            }
+        }
+    };
+    context
+        .event(Some(name), Severity::Normal, "Created", format!("Created container: {name}"))
+        .await;
+
+    let (started, ()) = tokio::join!(runtime.start_container(&id), link_log(context, start, &id));
+    if let Err(error) = started {
+        return Err(runtime_failure(context, name, "RunContainerError", error).await);
+    }
+    context
+        .event(Some(name), Severity::Normal, "Started", format!("Started container {name}"))
+        .await;
+
+    let Some(hook) = container.lifecycle.as_ref().and_then(|it| it.post_start.as_ref()) else {
+        return Ok(Outcome::Done);
+    };
+    let pod_ip = pod_ips(&snapshot).first().copied();
+    let target = Target { runtime: &**runtime, container_id: &id, container: &container, pod_ip };
+    if let Some(Err(_)) = abandoned.run_until_cancelled(handlers::hook(hook, &target)).await {
+        // The hook's command and output may hold secrets, so they go to no event.
+        context.warn(Some(name), "FailedPostStartHook", "PostStartHook failed".into()).await;
+        return Ok(Outcome::PostStartFailed { id });
+    }
+    Ok(Outcome::Done)
+}
+
+/// Records that a container cannot start, and makes it wait.
+pub(super) async fn refuse(
+    context: &PodContext,
+    container: &str,
+    summary: &str,
+    reason: &str,
+    message: String,
+    backoff: Backoff,
+) -> Failure {
+    context.warn(Some(container), "Failed", format!("Error: {summary}")).await;
+    Failure { waiting: Some(Reason::new(reason, message)), backoff }
+}
+
+async fn runtime_failure(
+    context: &PodContext,
+    container: &str,
+    reason: &str,
+    error: RuntimeError,
+) -> Failure {
+    match unless_away(error) {
+        Ok(error) => {
+            refuse(context, container, &error.to_string(), reason, error.to_string(), RETRY_BACKOFF)
+                .await
+        }
+        Err(quiet) => quiet,
+    }
+}
+
+async fn prepare(
+    context: &PodContext,
+    snapshot: &PodSnapshot,
+    container: &Container,
+    sandbox: &Sandbox,
+    start: &Start,
+) -> Result<(SandboxSpec, ContainerSpec), Failure> {
+    let why = match sandbox::spec(context, sandbox.attempt, sandbox.handler.clone()).await {
+        Ok(sandbox_spec) => {
+            let image = image::ensure(context, container, &sandbox_spec).await?;
+            match spec(context, snapshot, container, sandbox, start, image).await {
+                Ok(spec) => return Ok((sandbox_spec, spec)),
+                Err(why) => why,
+            }
+        }
+        Err(why) => why,
+    };
+    Err(refuse(
+        context,
+        &container.name,
+        &why,
+        "CreateContainerConfigError",
+        why.clone(),
+        CONFIG_BACKOFF,
+    )
+    .await)
+}
+
+async fn spec(
+    context: &PodContext,
+    snapshot: &PodSnapshot,
+    container: &Container,
+    sandbox: &Sandbox,
+    start: &Start,
+    image: Image,
+) -> Result<ContainerSpec, String> {
+    let (pod, config, ips) = (&snapshot.pod, context.node.config.clone(), pod_ips(snapshot));
+    let environment = env::resolve(pod, container, &ips, &config, &context.references).await?;
+    let mounts = context.volumes.mounts(pod, container, &environment).await?;
+    let expand =
+        |words| items(words).iter().map(|word: &String| environment.expand(word)).collect();
+    let mut spec = ContainerSpec {
+        security: security::effective(pod, container, &image)?,
+        container: container.clone(),
+        sandbox_id: sandbox.id.clone(),
+        attempt: start.attempt,
+        crash_streak: start.crash_streak,
+        image,
+        command: expand(&container.command),
+        args: expand(&container.args),
+        env: environment.vars,
+        mounts,
+        log_path: log_path(start),
+        termination_log: None,
+        target: target(snapshot, &container.name)?,
+    };
+
+    let pod = pod.clone();
+    let add_files = move || {
+        let name = &spec.container.name;
+        files::create_dir(&config.pod_log_dir(&pod).join(name), 0o755)?;
+        spec.mounts.extend(network::hosts_mount(&pod, &spec.container, &ips, &config)?);
+        if let Some(container_path) =
+            spec.container.termination_message_path.clone().filter(|path| !path.is_empty())
+        {
+            let host_path = config
+                .pod_dir(pod.uid())
+                .join("containers")
+                .join(name)
+                .join(spec.attempt.to_string());
+            files::create_termination_log(&host_path)?;
+            spec.termination_log = Some(host_path.clone());
+            spec.mounts.push(Mount {
+                host_path,
+                container_path,
+                selinux_relabel: true,
+                ..Mount::default()
+            });
+        }
+        Ok(spec)
+    };
+    files::blocking(add_files).await.map_err(|error| error.to_string())
+}
+
+fn log_path(start: &Start) -> PathBuf {
+    PathBuf::from(&start.name).join(format!("{}.log", start.attempt))
+}
+
+/// The ID of the container that an ephemeral container is to debug.
+fn target(snapshot: &PodSnapshot, name: &str) -> Result<Option<String>, String> {
+    let ephemeral =
+        items(&snapshot.pod.spec().ephemeral_containers).iter().find(|it| it.name == name);
+    let Some(target) = ephemeral.and_then(|it| it.target_container_name.as_ref()) else {
+        return Ok(None);
+    };
+    let run = snapshot
+        .observed
+        .newest_run(target)
+        .ok_or_else(|| format!("unable to find target container {target}"))?;
+    Ok(Some(run.id.clone()))
+}
+
+async fn link_log(context: &PodContext, start: &Start, id: &str) {
+    let (pod, config) = (context.pod(), &context.node.config);
+    let (log, link) = (
+        config.pod_log_dir(&pod).join(log_path(start)),
+        config.container_log_link(&pod, &start.name, id),
+    );
+    if let Err(error) = files::blocking(move || files::link_log(&log, &link)).await {
+        tracing::warn!(pod = pod.describe(), %error, "cannot link a container's log for log shippers");
+    }
+}

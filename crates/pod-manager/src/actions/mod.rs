@@ -1,0 +1,148 @@
+//! Carries out what the planner asks for. Each action reports its own events.
+
+mod container;
+mod image;
+mod probe;
+mod sandbox;
+mod teardown;
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Lookup, PodSnapshot,
+    admission::Reservation,
+    context::PodContext,
+    plan::{Action, Failure, Outcome, Reason, Verdict},
+    pod::items,
+    runtime::{Part, RuntimeError},
+    time::Backoff,
+};
+
+const VOLUME_BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(500), max: Duration::from_secs(120) };
+const RETRY_BACKOFF: Backoff = Backoff::from_secs(1, 10);
+const STORAGE_CHECK_PERIOD: Duration = Duration::from_secs(10);
+
+/// The scheduler may have seen a change of the Node that has not reached this node yet.
+const NODE_LAG: Duration = Duration::from_secs(1);
+
+/// Runs an action until it ends or is abandoned. An admitted pod gets its share of the node.
+pub(crate) async fn perform(
+    context: &Arc<PodContext>,
+    action: &Action,
+    abandoned: &CancellationToken,
+) -> (Outcome, Option<Reservation>) {
+    let mut reservation = None;
+    // Boxed, so that an idle pod's waits are not as large as its start.
+    let work: BoxFuture<'_, Result<Outcome, Failure>> = match action {
+        Action::Admit => admit(context, &mut reservation).map(Ok).boxed(),
+        Action::SyncVolumes => sync_volumes(context).boxed(),
+        Action::WatchStorage => watch_storage(context).map(Ok).boxed(),
+        Action::StartSandbox => sandbox::start(context, abandoned).boxed(),
+        Action::StartContainer(start) => container::start(context, start, abandoned).boxed(),
+        Action::Probe(watch) => probe::until_changed(context, watch).map(Ok).boxed(),
+        Action::AwaitSandboxExit(id) => sandbox::await_exit(context, id).map(Ok).boxed(),
+        Action::AwaitContainerExit(id) => {
+            context.node.runtime.exited(Part::Container(id)).map(|()| Ok(Outcome::Done)).boxed()
+        }
+        Action::PreStop(id) => teardown::pre_stop(context, id).map(Ok).boxed(),
+        Action::StopContainer { id, deadline } => {
+            teardown::stop_container(context, id, *deadline).boxed()
+        }
+        Action::StopSandbox(id) => teardown::stop_sandbox(context, id).boxed(),
+        Action::Release => teardown::release(context).boxed(),
+        Action::RemoveContainer(id) => teardown::remove_container(context, id).boxed(),
+        Action::RemoveFolders => teardown::remove_folders(context).boxed(),
+        Action::RemoveSandbox(id) => teardown::remove_sandbox(context, id).boxed(),
+    };
+    let result = if can_be_dropped(action) {
+        abandoned.run_until_cancelled(work).await
+    } else {
+        Some(work.await)
+    };
+    (
+        result.map_or(Outcome::Abandoned, |result| result.unwrap_or_else(Outcome::Failed)),
+        reservation,
+    )
+}
+
+/// The others change the runtime in ways that must not be cut short. A start gives up by itself,
+/// at the points where it safely can.
+fn can_be_dropped(action: &Action) -> bool {
+    use Action::*;
+    !matches!(
+        action,
+        StartSandbox | StartContainer(_) | StopSandbox(_) | RemoveContainer(_) | RemoveSandbox(_)
+    )
+}
+
+async fn admit(context: &PodContext, reservation: &mut Option<Reservation>) -> Outcome {
+    let mut nodes = context.node.cluster.node();
+    let mut has_waited = false;
+    loop {
+        let decision = match &*nodes.borrow_and_update() {
+            Lookup::Present(node) => {
+                Some(context.node.ledger.admit(&context.pod(), node, &context.node.config))
+            }
+            _ => None,
+        };
+        match decision {
+            Some(Ok(granted)) => {
+                *reservation = Some(granted);
+                return Outcome::Done;
+            }
+            Some(Err(rejection)) if has_waited => {
+                context.warn(None, &rejection.reason, rejection.message.clone()).await;
+                return Outcome::Condemned(Verdict::Rejected(Reason::new(
+                    rejection.reason,
+                    rejection.message,
+                )));
+            }
+            Some(Err(_)) => {
+                let _unchanged = tokio::time::timeout(NODE_LAG, nodes.changed()).await;
+                has_waited = true;
+            }
+            None if nodes.changed().await.is_err() => {
+                return Outcome::Failed(Failure::quiet(RETRY_BACKOFF));
+            }
+            None => {}
+        }
+    }
+}
+
+async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
+    match context.volumes.sync(&context.pod()).await {
+        Ok(refresh_in) => Ok(Outcome::VolumesSynced { refresh_in }),
+        Err(messages) => {
+            for message in messages {
+                context.warn(None, "FailedMount", message).await;
+            }
+            Err(Failure::quiet(VOLUME_BACKOFF))
+        }
+    }
+}
+
+async fn watch_storage(context: &PodContext) -> Outcome {
+    loop {
+        tokio::time::sleep(STORAGE_CHECK_PERIOD).await;
+        if let Some(message) = context.volumes.over_limit(&context.pod()).await {
+            context.warn(None, "Evicted", message.clone()).await;
+            return Outcome::Condemned(Verdict::Evicted(message));
+        }
+    }
+}
+
+/// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.
+fn unless_away(error: RuntimeError) -> Result<RuntimeError, Failure> {
+    match error {
+        RuntimeError::Unavailable(_) => Err(Failure::quiet(Backoff::RUNTIME)),
+        error => Ok(error),
+    }
+}
+
+fn pod_ips(snapshot: &PodSnapshot) -> Vec<IpAddr> {
+    items(&snapshot.status.pod_ips).iter().filter_map(|ip| ip.ip.parse().ok()).collect()
+}

@@ -1,0 +1,152 @@
+//! Probes a container until the result changes.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Probe;
+use tokio::time::{Instant, sleep_until};
+
+use super::pod_ips;
+use crate::{
+    containers,
+    context::PodContext,
+    handlers::{self, Target},
+    plan::{Outcome, ProbeKind, ProbeWatch},
+    time::seconds,
+};
+
+/// Most programs are up within a moment of their start, but not at its very instant. These extra
+/// tries count only if they pass.
+const EARLY_TRIES: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
+
+#[derive(Debug, PartialEq, Eq)]
+struct Schedule {
+    early: Vec<Instant>,
+    first: Instant,
+    period: Duration,
+    successes_needed: i32,
+    failures_needed: i32,
+}
+
+impl Schedule {
+    fn new(probe: &Probe, watch: &ProbeWatch, now: Instant) -> Self {
+        let or_default =
+            |value: Option<i32>, default| value.filter(|value| *value > 0).unwrap_or(default);
+        let (delay, period) = (
+            seconds(or_default(probe.initial_delay_seconds, 0)),
+            seconds(or_default(probe.period_seconds, 10)),
+        );
+        // A probe that can kill waits a period, as it does on the kubelet's ticker.
+        let settling = if watch.kind == ProbeKind::Readiness { seconds(1) } else { period };
+        let first = watch
+            .last_changed
+            .map_or(watch.run_started + delay.max(settling), |changed| changed + period);
+        let successes_needed = or_default(probe.success_threshold, 1);
+        let is_eager =
+            watch.passing != Some(true) && watch.last_changed.is_none() && successes_needed == 1;
+        let early = EARLY_TRIES.map(|wait| watch.run_started + delay + wait).into_iter();
+        Self {
+            early: early.filter(|time| is_eager && (now..first).contains(time)).collect(),
+            first,
+            period,
+            successes_needed,
+            failures_needed: or_default(probe.failure_threshold, 3),
+        }
+    }
+}
+
+pub(super) async fn until_changed(context: &PodContext, watch: &ProbeWatch) -> Outcome {
+    let schedule = {
+        let snapshot = context.snapshot();
+        let container = snapshot
+            .observed
+            .run(&watch.id)
+            .and_then(|run| containers::find(&snapshot.pod, &run.name));
+        let probe = container.as_ref().and_then(|(_, container)| watch.kind.of(container));
+        probe.map(|probe| Schedule::new(probe, watch, Instant::now()))
+    };
+    let Some(schedule) = schedule else { return Outcome::Abandoned };
+
+    for time in schedule.early {
+        sleep_until(time).await;
+        if Box::pin(try_once(context, watch, false)).await == Some(true) {
+            return Outcome::Probed { passing: true };
+        }
+    }
+    let (mut due, mut last, mut in_a_row) = (schedule.first, None, 0_i32);
+    loop {
+        sleep_until(due).await;
+        due = Instant::now() + schedule.period;
+        let Some(passing) = Box::pin(try_once(context, watch, true)).await else { continue };
+        in_a_row =
+            if last.replace(passing) == Some(passing) { in_a_row.saturating_add(1) } else { 1 };
+        let needed = if passing { schedule.successes_needed } else { schedule.failures_needed };
+        if watch.passing != Some(passing) && in_a_row >= needed {
+            return Outcome::Probed { passing };
+        }
+    }
+}
+
+/// Whether the probe passed, or `None` if it could not be made.
+async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Option<bool> {
+    let snapshot = context.snapshot();
+    let (_, container) = containers::find(&snapshot.pod, &snapshot.observed.run(&watch.id)?.name)?;
+    let pod_ip = pod_ips(&snapshot).first().copied();
+    let target = Target {
+        runtime: &*context.node.runtime,
+        container_id: &watch.id,
+        container: &container,
+        pod_ip,
+    };
+    let (passing, reason, verb, output) =
+        match handlers::probe(watch.kind.of(&container)?, &target).await {
+            handlers::Outcome::Success => return Some(true),
+            handlers::Outcome::Warning(output) => (Some(true), "ProbeWarning", "warning", output),
+            handlers::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
+            handlers::Outcome::Error(output) => (None, "Unhealthy", "errored", output),
+        };
+    if counts || passing == Some(true) {
+        context
+            .warn(
+                Some(&container.name),
+                reason,
+                format!("{} probe {verb}: {output}", watch.kind.name()),
+            )
+            .await;
+    }
+    passing
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The times of the early tries and of the first counted one, in milliseconds from the start.
+    fn times(kind: ProbeKind, passing: Option<bool>, initial_delay: i32) -> (Vec<u128>, u128) {
+        let start = Instant::now();
+        let watch =
+            ProbeWatch { id: String::new(), kind, passing, run_started: start, last_changed: None };
+        let schedule = Schedule::new(
+            &Probe { initial_delay_seconds: Some(initial_delay), ..Probe::default() },
+            &watch,
+            start,
+        );
+        (
+            schedule.early.iter().map(|time| (*time - start).as_millis()).collect(),
+            (schedule.first - start).as_millis(),
+        )
+    }
+
+    #[test]
+    fn only_a_pass_is_looked_for_early() {
+        assert_eq!(times(ProbeKind::Readiness, Some(false), 0), (vec![100, 400], 1000));
+        assert_eq!(times(ProbeKind::Startup, None, 0), (vec![100, 400, 1000], 10_000));
+        assert_eq!(times(ProbeKind::Liveness, Some(true), 0), (vec![], 10_000));
+    }
+
+    #[test]
+    fn nothing_is_tried_within_the_initial_delay() {
+        assert_eq!(times(ProbeKind::Readiness, Some(false), 5), (vec![], 5000));
+        assert_eq!(times(ProbeKind::Startup, None, 5), (vec![5100, 5400, 6000], 10_000));
+    }
+}

@@ -1,0 +1,107 @@
+//! Starts a pod's sandbox.
+
+use std::{pin::pin, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{RETRY_BACKOFF, unless_away};
+use crate::{
+    Severity, admission,
+    context::PodContext,
+    files, network,
+    plan::{Failure, Outcome},
+    pod::PodExt,
+    runtime::{Part, SandboxSpec},
+};
+
+/// A start that takes longer than this is stuck rather than busy, and gives its slot to the next.
+const MAX_SLOT_TIME: Duration = Duration::from_secs(2);
+
+pub(super) async fn start(
+    context: &PodContext,
+    abandoned: &CancellationToken,
+) -> Result<Outcome, Failure> {
+    let prepare = async {
+        await_network(context).await;
+        let spec = new_spec(context).await;
+        (spec, context.node.sandbox_starts.acquire().await)
+    };
+    let why = match abandoned.run_until_cancelled(prepare).await {
+        None => return Ok(Outcome::Abandoned),
+        Some((Err(why), _)) => why,
+        Some((Ok(spec), slot)) => {
+            let mut start = pin!(context.node.runtime.start_sandbox(&spec));
+            let in_time = tokio::time::timeout(MAX_SLOT_TIME, &mut start).await;
+            drop(slot);
+            match if let Ok(result) = in_time { result } else { start.await } {
+                Ok(()) => return Ok(Outcome::Done),
+                Err(error) => unless_away(error)?.to_string(),
+            }
+        }
+    };
+    context
+        .warn(None, "FailedCreatePodSandBox", format!("Failed to create pod sandbox: {why}"))
+        .await;
+    Err(Failure::quiet(RETRY_BACKOFF))
+}
+
+pub(super) async fn await_exit(context: &PodContext, id: &str) -> Outcome {
+    context.node.runtime.exited(Part::Sandbox(id)).await;
+    Outcome::Done
+}
+
+async fn await_network(context: &PodContext) {
+    let mut status = context.node.runtime_status.subscribe();
+    let fault =
+        status.borrow().network_fault.clone().filter(|_| !context.pod().uses_host_network());
+    if let Some(fault) = fault {
+        context.warn(None, "NetworkNotReady", format!("network is not ready: {fault}")).await;
+        let _ready = status.wait_for(|status| status.network_fault.is_none()).await;
+    }
+}
+
+async fn new_spec(context: &PodContext) -> Result<SandboxSpec, String> {
+    let snapshot = context.snapshot();
+    let earlier = snapshot.observed.newest_sandbox();
+    if earlier.is_some() && !snapshot.observed.runs.is_empty() {
+        let message = "Pod sandbox changed, it will be killed and re-created.".to_owned();
+        context.event(None, Severity::Normal, "SandboxChanged", message).await;
+    }
+    let handler = match (earlier, &snapshot.pod.spec().runtime_class_name) {
+        (Some(earlier), _) => earlier.handler.clone(),
+        (None, Some(class)) => {
+            context.node.cluster.runtime_class(class).await.map_err(|it| it.to_string())?.handler
+        }
+        (None, None) => String::new(),
+    };
+    let spec =
+        spec(context, earlier.map_or(0, |earlier| earlier.attempt.saturating_add(1)), handler)
+            .await?;
+    let log_dir = spec.log_dir.clone();
+    files::blocking(move || files::create_dir(&log_dir, 0o755))
+        .await
+        .map_err(|error| error.to_string())?;
+    Ok(spec)
+}
+
+pub(super) async fn spec(
+    context: &PodContext,
+    attempt: u32,
+    handler: String,
+) -> Result<SandboxSpec, String> {
+    let (pod, config) = (context.pod(), &context.node.config);
+    let (dns, warnings) = network::dns(&pod, config).await?;
+    for (reason, message) in warnings {
+        context.warn(None, reason, message).await;
+    }
+    Ok(SandboxSpec {
+        source: context.source,
+        attempt,
+        qos_class: admission::qos_class(&pod),
+        hostname: network::hostname(&pod, config)?,
+        dns,
+        log_dir: config.pod_log_dir(&pod),
+        handler,
+        pod,
+    })
+}

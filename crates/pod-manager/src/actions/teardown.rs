@@ -1,0 +1,142 @@
+//! Stops and removes what a pod has on the node.
+
+use std::{fmt::Display, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{RETRY_BACKOFF, pod_ips, unless_away};
+use crate::{
+    containers,
+    context::PodContext,
+    files,
+    handlers::{self, Target},
+    layout::is_file_name,
+    plan::{Failure, Outcome},
+    pod::PodExt,
+    runtime::RuntimeError,
+    time::Backoff,
+    volumes,
+};
+
+/// Even past its deadline, a container has this long between SIGTERM and SIGKILL.
+const MIN_GRACE: Duration = Duration::from_secs(2);
+
+const CLEANUP_BACKOFF: Backoff = Backoff::from_secs(1, 120);
+
+pub(super) async fn pre_stop(context: &PodContext, id: &str) -> Outcome {
+    let snapshot = context.snapshot();
+    if let Some((_, container)) =
+        snapshot.observed.run(id).and_then(|run| containers::find(&snapshot.pod, &run.name))
+        && let Some(hook) = containers::pre_stop(&container)
+    {
+        let pod_ip = pod_ips(&snapshot).first().copied();
+        let target = Target {
+            runtime: &*context.node.runtime,
+            container_id: id,
+            container: &container,
+            pod_ip,
+        };
+        if handlers::hook(hook, &target).await.is_err() {
+            context
+                .warn(Some(&container.name), "FailedPreStopHook", "PreStopHook failed".into())
+                .await;
+        }
+    }
+    Outcome::Done
+}
+
+pub(super) async fn stop_container(
+    context: &PodContext,
+    id: &str,
+    deadline: Instant,
+) -> Result<Outcome, Failure> {
+    let grace = deadline.saturating_duration_since(Instant::now()).max(MIN_GRACE);
+    stopped(context, context.node.runtime.stop_container(id, grace).await).await
+}
+
+pub(super) async fn stop_sandbox(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
+    stopped(context, context.node.runtime.stop_sandbox(id).await).await
+}
+
+async fn stopped(
+    context: &PodContext,
+    result: Result<(), RuntimeError>,
+) -> Result<Outcome, Failure> {
+    let Err(error) = result else { return Ok(Outcome::Done) };
+    context
+        .warn(None, "FailedKillPod", format!("error killing pod: {}", unless_away(error)?))
+        .await;
+    Err(Failure::quiet(RETRY_BACKOFF))
+}
+
+pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
+    let (pod, node) = (context.pod(), &context.node);
+    if !is_file_name(pod.uid()) {
+        return Ok(Outcome::Done);
+    }
+    let (volumes, rest) = tokio::join!(
+        volumes::release(&node.config, pod.uid()),
+        node.runtime.release_pod(pod.uid())
+    );
+    if let Err(why) = &volumes {
+        context.warn(None, "FailedUnmount", why.clone()).await;
+    }
+    cleaned(context, "volumes", volumes)?;
+    cleaned(context, "cgroup", rest)
+}
+
+/// The files go first, since only the container knows where they are.
+pub(super) async fn remove_container(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
+    let (snapshot, config) = (context.snapshot(), &context.node.config);
+    if let Some(run) =
+        snapshot.observed.run(id).filter(|run| has_safe_names(context) && is_file_name(&run.name))
+    {
+        let link = config.container_log_link(&snapshot.pod, &run.name, id);
+        // The runtime's record is not trusted to lead outside the pod's own folders.
+        let log = Some(run.log_path.clone())
+            .filter(|log| log.starts_with(config.pod_log_dir(&snapshot.pod)));
+        let message = run
+            .termination_log
+            .clone()
+            .filter(|file| file.starts_with(config.pod_dir(snapshot.pod.uid())));
+        let remove = move || {
+            log.as_deref().map_or(Ok(()), files::remove_log)?;
+            message.iter().chain([&link]).try_for_each(|file| files::remove_file(file))
+        };
+        cleaned(context, "logs", files::blocking(remove).await)?;
+    }
+    cleaned(context, "container", context.node.runtime.remove_container(id).await)
+}
+
+pub(super) async fn remove_folders(context: &PodContext) -> Result<Outcome, Failure> {
+    let (pod, config) = (context.pod(), &context.node.config);
+    if has_safe_names(context) {
+        let logs = config.pod_log_dir(&pod);
+        cleaned(context, "logs", files::blocking(move || files::remove_dir(&logs)).await)?;
+    }
+    if is_file_name(pod.uid()) {
+        cleaned(context, "folder", volumes::remove_pod_dir(config, pod.uid()).await)?;
+    }
+    Ok(Outcome::Done)
+}
+
+pub(super) async fn remove_sandbox(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
+    cleaned(context, "sandbox", context.node.runtime.remove_sandbox(id).await)
+}
+
+/// A pod with other names was refused, and so has no files.
+fn has_safe_names(context: &PodContext) -> bool {
+    let pod = context.pod();
+    [pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name)
+}
+
+fn cleaned(
+    context: &PodContext,
+    what: &str,
+    result: Result<(), impl Display>,
+) -> Result<Outcome, Failure> {
+    result.map(|()| Outcome::Done).map_err(|error| {
+        tracing::warn!(pod = ?context.pod().describe(), %error, "cannot remove a pod's {what}; will try again");
+        Failure::quiet(CLEANUP_BACKOFF)
+    })
+}

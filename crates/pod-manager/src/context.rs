@@ -1,0 +1,70 @@
+//! What all pods share, and what the actions of one pod share.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use pod_source::Source;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use crate::{
+    Cluster, Config, Event, PodSnapshot, Report, Severity,
+    admission::Ledger,
+    containers,
+    pulls::Pulls,
+    references::References,
+    runtime::{Runtime, RuntimeStatus},
+    volumes::Volumes,
+};
+
+pub(crate) struct NodeContext {
+    pub(crate) config: Arc<Config>,
+    pub(crate) runtime: Arc<dyn Runtime>,
+    pub(crate) runtime_status: watch::Sender<RuntimeStatus>,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) reports: mpsc::Sender<Report>,
+    pub(crate) ledger: Ledger,
+    pub(crate) pulls: Pulls,
+    /// Bounds the sandboxes that start at once, so that in a burst the first pods are ready early.
+    pub(crate) sandbox_starts: Semaphore,
+}
+
+impl NodeContext {
+    pub(crate) async fn report(&self, report: Report) {
+        // Pods run on whether or not anyone listens.
+        let _unheard = self.reports.send(report).await;
+    }
+}
+
+pub(crate) struct PodContext {
+    pub(crate) node: Arc<NodeContext>,
+    pub(crate) source: Source,
+    pub(crate) snapshots: watch::Sender<PodSnapshot>,
+    pub(crate) references: Arc<References>,
+    pub(crate) volumes: Volumes,
+}
+
+impl PodContext {
+    pub(crate) fn snapshot(&self) -> PodSnapshot {
+        self.snapshots.borrow().clone()
+    }
+
+    pub(crate) fn pod(&self) -> Arc<Pod> {
+        self.snapshots.borrow().pod.clone()
+    }
+
+    pub(crate) async fn event(
+        &self,
+        container: Option<&str>,
+        severity: Severity,
+        reason: &str,
+        message: String,
+    ) {
+        let mut event = Event::new(self.pod(), severity, reason, message);
+        event.field_path = container.map(|name| containers::field_path(&event.pod, name));
+        self.node.report(Report::Event(event)).await;
+    }
+
+    pub(crate) async fn warn(&self, container: Option<&str>, reason: &str, message: String) {
+        self.event(container, Severity::Warning, reason, message).await;
+    }
+}

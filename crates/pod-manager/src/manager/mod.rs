@@ -1,0 +1,118 @@
+//! Routes updates to the pods' workers, and finds what no source claims.
+
+mod orphans;
+mod relist;
+mod workers;
+
+use std::{pin::pin, sync::Arc};
+
+use orphans::Orphans;
+use pod_source::{Op, PodUpdate, Source};
+use tokio::sync::{Semaphore, mpsc, watch};
+use workers::Workers;
+
+use crate::{
+    Cluster, Config, Pods, Report,
+    admission::Ledger,
+    context::NodeContext,
+    pod::PodExt,
+    pulls::Pulls,
+    runtime::{Runtime, RuntimeStatus},
+};
+
+const SANDBOX_STARTS_PER_CORE: usize = 4;
+
+/// Runs the pods of one node.
+pub struct PodManager {
+    config: Config,
+    runtime: Arc<dyn Runtime>,
+    cluster: Arc<dyn Cluster>,
+    pods: Pods,
+}
+
+impl PodManager {
+    /// A manager that does nothing until it is [`run`](Self::run).
+    pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
+        Self { config, runtime, cluster, pods: Pods::default() }
+    }
+
+    /// A view of the pods that this manager runs.
+    pub fn pods(&self) -> Pods {
+        self.pods.clone()
+    }
+
+    /// Makes the runtime follow `updates` until that channel closes. Pods keep running when this
+    /// future ends or is dropped, and the next manager adopts them.
+    ///
+    /// `sources` are those that will send a first ADD. A pod that the runtime has and no source
+    /// claims is stopped, but only once the source that it came from has synced.
+    pub async fn run(
+        self,
+        mut updates: mpsc::Receiver<PodUpdate>,
+        sources: &[Source],
+        reports: mpsc::Sender<Report>,
+    ) {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let node = Arc::new(NodeContext {
+            pulls: Pulls::new(self.runtime.clone(), self.config.max_parallel_image_pulls),
+            config: Arc::new(self.config),
+            runtime: self.runtime,
+            runtime_status: watch::Sender::new(RuntimeStatus::default()),
+            cluster: self.cluster,
+            reports,
+            ledger: Ledger::default(),
+            sandbox_starts: Semaphore::new(cores * SANDBOX_STARTS_PER_CORE),
+        });
+        let mut orphans = Orphans::new(sources, relist::first(&node).await);
+        let mut workers = Workers::new(node.clone(), self.pods);
+        let mut relist = pin!(relist::next(&node));
+        loop {
+            tokio::select! {
+                update = updates.recv() => match update {
+                    Some(update) => apply(update, &mut workers, &mut orphans),
+                    None => return,
+                },
+                () = workers.reap() => {}
+                found = &mut relist => {
+                    relist.set(relist::next(&node));
+                    workers.compare(&found);
+                    orphans.add(found.into_iter().filter(|pod| !workers.has(&pod.uid)));
+                    orphans.collect(&mut workers);
+                }
+            }
+        }
+    }
+}
+
+fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
+    let PodUpdate { op, mut pods, source, unreadable, .. } = update;
+    orphans.spare(unreadable.into_iter().map(|pod| pod.uid));
+    // A mirror pod only shows a static pod's status.
+    pods.retain(|pod| {
+        !pod.metadata
+            .annotations
+            .as_ref()
+            .is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"))
+    });
+    if op == Op::Remove {
+        return pods.into_iter().for_each(|pod| workers.remove(pod));
+    }
+
+    let mut arrivals: Vec<_> = pods
+        .into_iter()
+        .map(|pod| {
+            (
+                orphans.claim(pod.pod.uid())
+                    || pod.status.as_ref().is_some_and(|it| it.start_time.is_some()),
+                pod,
+            )
+        })
+        .collect();
+    // Those that are already here take their share first; the rest are admitted oldest first.
+    arrivals.sort_by_key(|(was_here, pod)| (!was_here, pod.metadata.creation_timestamp.clone()));
+    for (was_here, pod) in arrivals {
+        workers.assign(pod, source, was_here);
+    }
+    orphans.mark_synced(source);
+    orphans.collect(workers);
+}

@@ -1,0 +1,88 @@
+//! Pods that are on the node, and that no source has claimed.
+
+use std::collections::{HashMap, HashSet};
+
+use k8s_openapi::{
+    api::core::v1::{Container, Lifecycle, Pod, PodSpec},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use pod_source::Source;
+
+use super::workers::Workers;
+use crate::runtime::FoundPod;
+
+pub(super) struct Orphans {
+    /// Each source, and whether it has synced.
+    sources: Vec<(Source, bool)>,
+    unclaimed: HashMap<String, FoundPod>,
+    /// These exist in a source that could not read them.
+    unreadable: HashSet<String>,
+}
+
+impl Orphans {
+    pub(super) fn new(sources: &[Source], found: Vec<FoundPod>) -> Self {
+        let sources = sources.iter().map(|source| (*source, false)).collect();
+        let mut orphans = Self { sources, unclaimed: HashMap::new(), unreadable: HashSet::new() };
+        orphans.add(found);
+        orphans
+    }
+
+    /// A later entry for a UID replaces an earlier one.
+    pub(super) fn add(&mut self, found: impl IntoIterator<Item = FoundPod>) {
+        self.unclaimed.extend(found.into_iter().map(|pod| (pod.uid.clone(), pod)));
+    }
+
+    pub(super) fn spare(&mut self, uids: impl Iterator<Item = String>) {
+        self.unreadable.extend(uids);
+    }
+
+    /// Whether anything of this pod was found on the node.
+    pub(super) fn claim(&mut self, uid: &str) -> bool {
+        self.unreadable.remove(uid);
+        self.unclaimed.remove(uid).is_some()
+    }
+
+    pub(super) fn mark_synced(&mut self, source: Source) {
+        self.sources
+            .iter_mut()
+            .filter(|(known, _)| *known == source)
+            .for_each(|(_, synced)| *synced = true);
+    }
+
+    /// Removes the pods whose source has synced without them. A pod of a source that is not
+    /// configured is left alone, and one of no recorded source waits for all of them.
+    pub(super) fn collect(&mut self, workers: &mut Workers) {
+        let all_synced = self.sources.iter().all(|(_, synced)| *synced);
+        self.unclaimed.retain(|uid, pod| {
+            let is_its_source = |(source, synced): &&(Source, bool)| {
+                pod.source.as_ref().map_or(all_synced, |name| *synced && name == source.as_str())
+            };
+            let source = self.sources.iter().find(is_its_source).filter(|_| !self.unreadable.contains(uid));
+            let Some((source, _)) = source else { return true };
+            tracing::info!(namespace = ?pod.namespace, name = ?pod.name, ?uid, "removing a pod that its source no longer has");
+            workers.remove_orphan(stand_in(std::mem::take(pod)).into(), *source);
+            false
+        });
+    }
+}
+
+/// As much of a pod as it takes to stop it gracefully.
+fn stand_in(found: FoundPod) -> Pod {
+    let container = |(name, hook)| {
+        let lifecycle = Lifecycle { pre_stop: Some(hook), ..Lifecycle::default() };
+        Container { name, lifecycle: Some(lifecycle), ..Container::default() }
+    };
+    let spec = PodSpec {
+        containers: found.pre_stop.into_iter().map(container).collect(),
+        termination_grace_period_seconds: found
+            .grace
+            .and_then(|grace| grace.as_secs().try_into().ok()),
+        ..PodSpec::default()
+    };
+    let (uid, namespace, name) = (Some(found.uid), Some(found.namespace), Some(found.name));
+    Pod {
+        metadata: ObjectMeta { uid, namespace, name, ..ObjectMeta::default() },
+        spec: Some(spec),
+        status: None,
+    }
+}

@@ -1,0 +1,64 @@
+//! Reads the whole runtime: at start, and then rarely, as the safety net under the exit signals.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    context::NodeContext,
+    files,
+    runtime::{FoundPod, RuntimeError},
+    time::Backoff,
+};
+
+const PERIOD: Duration = Duration::from_secs(60);
+
+/// Pods wait for the network, so its coming should be seen soon.
+const NETWORK_POLL: Duration = Duration::from_millis(500);
+
+/// Waits for the runtime. Lists the pods that have a folder, then those that the runtime has.
+pub(super) async fn first(node: &NodeContext) -> Vec<FoundPod> {
+    let inventory = inventory(node).await;
+    let config = node.config.clone();
+    let mut found =
+        files::blocking(move || files::pods_on_disk(&config)).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot look for the folders of pods that are gone");
+            Vec::new()
+        });
+    found.extend(inventory);
+    found
+}
+
+pub(super) async fn next(node: &NodeContext) -> Vec<FoundPod> {
+    let due = Instant::now() + PERIOD;
+    while node.runtime_status.borrow().network_fault.is_some() && Instant::now() < due {
+        sleep(NETWORK_POLL).await;
+        let _retried_soon = refresh_status(node).await;
+    }
+    tokio::time::sleep_until(due).await;
+    inventory(node).await
+}
+
+async fn inventory(node: &NodeContext) -> Vec<FoundPod> {
+    let mut failures = 0_u32;
+    loop {
+        let read = async {
+            refresh_status(node).await?;
+            node.runtime.inventory().await
+        };
+        match read.await {
+            Ok(inventory) => return inventory,
+            Err(error) if failures == 0 => {
+                tracing::warn!("waiting for the container runtime: {error}")
+            }
+            Err(_) => {}
+        }
+        failures = failures.saturating_add(1);
+        sleep(Backoff::RUNTIME.after(failures)).await;
+    }
+}
+
+async fn refresh_status(node: &NodeContext) -> Result<(), RuntimeError> {
+    node.runtime_status.send_replace(node.runtime.status().await?);
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! The set of workers, one for each UID.
+
+use std::{
+    collections::{HashMap, HashSet},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use pod_source::{PodEntry, Source};
+use tokio::{sync::watch, task::JoinSet};
+
+use crate::{
+    PodSnapshot, Pods,
+    context::{NodeContext, PodContext},
+    plan,
+    pod::PodExt,
+    references::References,
+    runtime::FoundPod,
+    volumes::Volumes,
+    worker::{Arrival, Assignment, Worker},
+};
+
+const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(10);
+
+pub(super) struct Workers {
+    node: Arc<NodeContext>,
+    pods: Pods,
+    handles: HashMap<String, Handle>,
+    /// Each ends with its pod's UID.
+    tasks: JoinSet<String>,
+}
+
+struct Handle {
+    assignment: watch::Sender<Assignment>,
+    snapshots: watch::Receiver<PodSnapshot>,
+    /// The same UID, added again while its earlier life is still being cleaned up.
+    successor: Option<(PodEntry, Source)>,
+}
+
+impl Workers {
+    pub(super) fn new(node: Arc<NodeContext>, pods: Pods) -> Self {
+        Self { node, pods, handles: HashMap::new(), tasks: JoinSet::new() }
+    }
+
+    pub(super) fn has(&self, uid: &str) -> bool {
+        self.handles.contains_key(uid)
+    }
+
+    pub(super) fn assign(&mut self, entry: PodEntry, source: Source, was_here: bool) {
+        match self.handles.get_mut(entry.uid()) {
+            Some(handle) if handle.assignment.borrow().removed => {
+                handle.successor = Some((entry, source))
+            }
+            Some(handle) => handle.assignment.send_modify(|assignment| assignment.entry = entry),
+            None => self.spawn(Assignment { entry, removed: false, doubts: 0 }, source, was_here),
+        }
+    }
+
+    pub(super) fn remove(&mut self, entry: PodEntry) {
+        self.pods.remove(entry.uid());
+        if let Some(handle) = self.handles.get_mut(entry.uid()) {
+            handle.successor = None;
+            handle
+                .assignment
+                .send_modify(|assignment| (assignment.entry, assignment.removed) = (entry, true));
+        }
+    }
+
+    pub(super) fn remove_orphan(&mut self, entry: PodEntry, source: Source) {
+        self.spawn(Assignment { entry, removed: true, doubts: 0 }, source, true);
+    }
+
+    /// Waits for a worker to finish, and starts its successor.
+    pub(super) async fn reap(&mut self) {
+        let Some(Ok(uid)) = self.tasks.join_next().await else {
+            return std::future::pending().await;
+        };
+        if let Some((mut entry, source)) =
+            self.handles.remove(&uid).and_then(|handle| handle.successor)
+        {
+            // Unless its status is final, it tells of containers that were removed on purpose.
+            if plan::final_phase(&entry, &Default::default()).is_none() {
+                Arc::make_mut(&mut entry.pod).status = None;
+            }
+            self.assign(entry, source, false);
+        }
+    }
+
+    /// Has each worker look again whose view differs from the runtime's inventory.
+    pub(super) fn compare(&self, inventory: &[FoundPod]) {
+        let live: HashMap<_, _> = inventory.iter().map(|pod| (&pod.uid, &pod.live)).collect();
+        for (uid, handle) in &self.handles {
+            let listed: HashSet<_> = live.get(uid).into_iter().copied().flatten().collect();
+            if listed != handle.snapshots.borrow().observed.live().collect() {
+                handle.assignment.send_modify(|assignment| {
+                    assignment.doubts = assignment.doubts.wrapping_add(1)
+                });
+            }
+        }
+    }
+
+    fn spawn(&mut self, assignment: Assignment, source: Source, was_here: bool) {
+        let (pod, node) = (assignment.entry.pod.clone(), &self.node);
+        let uid = pod.uid().to_owned();
+        let references = Arc::new(References::new(node.cluster.clone(), pod.namespace()));
+        let snapshot =
+            PodSnapshot { status: Arc::new(plan::owned_part(&pod)), observed: Arc::default(), pod };
+        let (publisher, snapshots) = watch::channel(snapshot);
+        let context = Arc::new(PodContext {
+            node: node.clone(),
+            source,
+            snapshots: publisher,
+            volumes: Volumes::new(node.config.clone(), references.clone()),
+            references,
+        });
+        if !assignment.removed {
+            self.pods.insert(uid.clone(), snapshots.clone());
+        }
+        let arrival = if was_here { adopt(&context, &assignment) } else { Arrival::New };
+        let (assignment, assignments) = watch::channel(assignment);
+        self.handles.insert(uid.clone(), Handle { assignment, snapshots, successor: None });
+        self.tasks.spawn(supervise(context, assignments, arrival).map(|()| uid));
+    }
+}
+
+fn adopt(context: &PodContext, Assignment { entry, removed, .. }: &Assignment) -> Arrival {
+    let is_over = *removed || plan::final_phase(entry, &Default::default()).is_some();
+    Arrival::Adopted((!is_over).then(|| context.node.ledger.reserve(entry)))
+}
+
+/// A bug that one pod brings out must not take the other pods' workers with it.
+async fn supervise(
+    context: Arc<PodContext>,
+    assignments: watch::Receiver<Assignment>,
+    mut arrival: Arrival,
+) {
+    loop {
+        let work = Box::pin(Worker::new(context.clone(), assignments.clone(), arrival).run());
+        if AssertUnwindSafe(work).catch_unwind().await.is_ok() {
+            return;
+        }
+        tracing::error!(pod = ?context.pod().describe(), "a pod's worker panicked; a new one will adopt the pod");
+        tokio::time::sleep(PAUSE_AFTER_PANIC).await;
+        arrival = adopt(&context, &assignments.borrow());
+    }
+}

@@ -1,0 +1,164 @@
+//! What the planner can ask for, and how it can turn out.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, Probe};
+use tokio::time::Instant;
+
+use crate::time::Backoff;
+
+/// Something that should be under way. Equal actions are the same piece of work.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Admit,
+    SyncVolumes,
+    /// Ends when a volume has outgrown its size limit.
+    WatchStorage,
+    StartSandbox,
+    StartContainer(Start),
+    /// Ends when the probe's result has changed.
+    Probe(ProbeWatch),
+    AwaitSandboxExit(String),
+    AwaitContainerExit(String),
+    PreStop(String),
+    StopContainer {
+        id: String,
+        deadline: Instant,
+    },
+    StopSandbox(String),
+    /// Frees the volumes and the cgroup of a stopped pod.
+    Release,
+    RemoveContainer(String),
+    RemoveFolders,
+    RemoveSandbox(String),
+}
+
+impl Action {
+    /// Whether it may bring a process into being.
+    pub(crate) fn is_start(&self) -> bool {
+        matches!(self, Self::StartSandbox | Self::StartContainer(_))
+    }
+
+    /// Whether the runtime must be read again once it has ended.
+    pub(crate) fn concerns_runtime(&self) -> bool {
+        use Action::*;
+        !matches!(
+            self,
+            Admit | SyncVolumes | WatchStorage | Probe(_) | PreStop(_) | Release | RemoveFolders
+        )
+    }
+}
+
+/// Pull, create and start a container, and run its postStart hook.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub(crate) name: String,
+    /// Here so that a changed image abandons the old one's pull and back-off.
+    pub(crate) image: String,
+    pub(crate) attempt: u32,
+    pub(crate) crash_streak: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProbeWatch {
+    pub(crate) id: String,
+    pub(crate) kind: ProbeKind,
+    /// The result so far. A startup probe has none.
+    pub(crate) passing: Option<bool>,
+    pub(crate) run_started: Instant,
+    pub(crate) last_changed: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ProbeKind {
+    Startup,
+    Liveness,
+    Readiness,
+}
+
+impl ProbeKind {
+    pub(crate) fn of(self, container: &Container) -> Option<&Probe> {
+        match self {
+            Self::Startup => container.startup_probe.as_ref(),
+            Self::Liveness => container.liveness_probe.as_ref(),
+            Self::Readiness => container.readiness_probe.as_ref(),
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Startup => "Startup",
+            Self::Liveness => "Liveness",
+            Self::Readiness => "Readiness",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Outcome {
+    Done,
+    /// It was no longer wanted.
+    Abandoned,
+    /// It failed, and is tried again later.
+    Failed(Failure),
+    /// The pod must fail.
+    Condemned(Verdict),
+    VolumesSynced {
+        refresh_in: Option<Duration>,
+    },
+    Probed {
+        passing: bool,
+    },
+    PostStartFailed {
+        id: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Failure {
+    /// What the container's status shows meanwhile.
+    pub(crate) waiting: Option<Reason>,
+    pub(crate) backoff: Backoff,
+}
+
+impl Failure {
+    pub(crate) const PULL_REASON: &str = "ErrImagePull";
+
+    pub(crate) fn quiet(backoff: Backoff) -> Self {
+        Self { waiting: None, backoff }
+    }
+}
+
+/// A `reason` and its `message`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Reason {
+    pub(crate) reason: String,
+    pub(crate) message: String,
+}
+
+impl Reason {
+    pub(crate) fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+}
+
+/// Why the node fails a pod.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Rejected(Reason),
+    DeadlineExceeded,
+    Evicted(String),
+}
+
+impl Verdict {
+    pub(crate) fn reason(&self) -> Reason {
+        match self {
+            Self::Rejected(reason) => reason.clone(),
+            Self::DeadlineExceeded => Reason::new(
+                "DeadlineExceeded",
+                "Pod was active on the node longer than the specified deadline",
+            ),
+            Self::Evicted(message) => Reason::new("Evicted", message),
+        }
+    }
+}

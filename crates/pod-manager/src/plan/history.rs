@@ -1,0 +1,194 @@
+//! What a pod's worker remembers, which neither the spec nor the runtime can tell.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use tokio::time::Instant;
+
+use super::{Action, Failure, Outcome, ProbeKind, Verdict, status};
+use crate::{
+    runtime::Refusal,
+    time::{Now, seconds},
+};
+
+#[derive(Debug)]
+pub(crate) struct History {
+    /// The last planned status; at first, the one that the source gave.
+    pub(crate) status: Arc<PodStatus>,
+    /// The actions under way, abandoned ones included.
+    pub(crate) busy: Vec<Action>,
+    pub(crate) admitted: bool,
+    pub(crate) refusal: Option<Refusal>,
+    /// The pod has left its source.
+    pub(crate) removed: bool,
+    pub(super) started: Instant,
+    pub(super) verdict: Option<Verdict>,
+    /// Set once the pod is over: when its grace period runs out.
+    pub(super) stop_by: Option<Instant>,
+    pub(super) runs: BTreeMap<String, RunHistory>,
+    pub(super) setbacks: Vec<Setback>,
+    pub(super) volumes: Volumes,
+    /// Keeps a sandbox that dies at once from being re-created in a hot loop.
+    pub(super) next_sandbox_at: Instant,
+    /// Finished actions whose effect the runtime does not show.
+    pub(super) done: Vec<Action>,
+}
+
+#[derive(Debug)]
+pub(super) struct Volumes {
+    pub(super) mounted: bool,
+    pub(super) sync_at: Option<Instant>,
+}
+
+/// An action that failed.
+#[derive(Debug)]
+pub(super) struct Setback {
+    pub(super) action: Action,
+    pub(super) failure: Failure,
+    pub(super) count: u32,
+    pub(super) at: Instant,
+    pub(super) retry_at: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct RunHistory {
+    pub(super) spec_image: String,
+    pub(super) started_at: Instant,
+    pub(super) exited_at: Option<Instant>,
+    pub(super) startup_passed: bool,
+    pub(super) readiness_passing: bool,
+    pub(super) readiness_changed_at: Option<Instant>,
+    /// A fault that the next look turns into a `doom`.
+    pub(super) fault: Option<Cause>,
+    pub(super) doom: Option<Doom>,
+    pub(super) pre_stop_done: bool,
+    pub(super) termination_message: Option<String>,
+}
+
+/// A run is to be stopped.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Doom {
+    pub(super) cause: Cause,
+    pub(super) deadline: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    PodOver,
+    SandboxDied,
+    ImageChanged,
+    ProbeFailed(ProbeKind),
+    PostStartFailed,
+    StateUnknown,
+}
+
+impl History {
+    pub(crate) fn new(pod: &Pod, now: Now) -> Self {
+        let status = status::owned_part(pod);
+        Self {
+            started: now.instant_of(status.start_time.as_ref().map(|time| time.0)),
+            status: Arc::new(status),
+            busy: Vec::new(),
+            admitted: false,
+            refusal: None,
+            removed: false,
+            verdict: None,
+            stop_by: None,
+            runs: BTreeMap::new(),
+            setbacks: Vec::new(),
+            volumes: Volumes { mounted: false, sync_at: Some(now.instant) },
+            next_sandbox_at: now.instant,
+            done: Vec::new(),
+        }
+    }
+
+    pub(crate) fn began(&mut self, action: Action) {
+        if action == Action::SyncVolumes {
+            self.volumes.sync_at = None;
+        }
+        self.busy.push(action);
+    }
+
+    pub(crate) fn ended(&mut self, action: Action, outcome: Outcome, now: Instant) {
+        self.busy.retain(|busy| *busy != action);
+        let earlier = self.setbacks.iter().position(|setback| setback.action == action);
+        let failures = earlier.map_or(0, |index| self.setbacks.swap_remove(index).count);
+        match (outcome, action) {
+            (Outcome::Failed(failure), action) => {
+                let count = failures.saturating_add(1);
+                let retry_at = now + failure.backoff.after(count);
+                self.setbacks.push(Setback { action, failure, count, at: now, retry_at });
+            }
+            (Outcome::Condemned(verdict), _) => self.verdict = Some(verdict),
+            (Outcome::VolumesSynced { refresh_in }, _) => {
+                self.volumes.mounted = true;
+                self.volumes.sync_at =
+                    self.volumes.sync_at.or(refresh_in.and_then(|wait| now.checked_add(wait)));
+            }
+            (Outcome::Probed { passing }, Action::Probe(probe)) => {
+                self.edit_run(&probe.id, |run| run.probed(probe.kind, passing, now));
+            }
+            (Outcome::PostStartFailed { id }, _) => {
+                self.edit_run(&id, |run| run.fault = Some(Cause::PostStartFailed))
+            }
+            (Outcome::Done, Action::Admit) => self.admitted = true,
+            (Outcome::Done, Action::StartSandbox) => self.next_sandbox_at = now + seconds(1),
+            (Outcome::Done, Action::PreStop(id)) => {
+                self.edit_run(&id, |run| run.pre_stop_done = true)
+            }
+            (
+                Outcome::Done,
+                action @ (Action::StopSandbox(_) | Action::Release | Action::RemoveFolders),
+            ) => {
+                self.done.push(action);
+            }
+            _ => {}
+        }
+    }
+
+    /// Something that volumes or environments are made from has changed.
+    pub(crate) fn inputs_changed(&mut self, now: Instant) {
+        self.volumes.sync_at = Some(now);
+        for setback in &mut self.setbacks {
+            let is_pull = setback
+                .failure
+                .waiting
+                .as_ref()
+                .is_some_and(|it| it.reason == Failure::PULL_REASON);
+            if matches!(setback.action, Action::SyncVolumes | Action::StartContainer(_)) && !is_pull
+            {
+                setback.retry_at = now;
+            }
+        }
+    }
+
+    pub(crate) fn lacks_termination_message(&self, id: &str) -> bool {
+        self.runs.get(id).is_some_and(|run| run.termination_message.is_none())
+    }
+
+    pub(crate) fn set_termination_message(&mut self, id: &str, message: String) {
+        self.edit_run(id, |run| run.termination_message = Some(message));
+    }
+
+    pub(super) fn setback(&self, action: &Action) -> Option<&Setback> {
+        self.setbacks.iter().find(|setback| setback.action == *action)
+    }
+
+    fn edit_run(&mut self, id: &str, edit: impl FnOnce(&mut RunHistory)) {
+        if let Some(run) = self.runs.get_mut(id) {
+            edit(run);
+        }
+    }
+}
+
+impl RunHistory {
+    fn probed(&mut self, kind: ProbeKind, passing: bool, now: Instant) {
+        match kind {
+            ProbeKind::Readiness => {
+                (self.readiness_passing, self.readiness_changed_at) = (passing, Some(now))
+            }
+            ProbeKind::Startup if passing => self.startup_passed = true,
+            ProbeKind::Startup | ProbeKind::Liveness => self.fault = Some(Cause::ProbeFailed(kind)),
+        }
+    }
+}

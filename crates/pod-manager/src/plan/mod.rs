@@ -1,0 +1,133 @@
+//! The planner: from a pod's spec, the runtime's record and the history, to all that should be
+//! under way and the status to show. It does no I/O and reads no clock.
+//!
+//! A plan is a level, not an edge. The worker starts what is newly in it, and abandons what no
+//! longer is.
+
+mod action;
+mod history;
+mod notice;
+mod start;
+mod status;
+mod stop;
+mod view;
+
+pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Reason, Start, Verdict};
+pub(crate) use history::History;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+pub(crate) use notice::Notice;
+pub(crate) use status::{back_off_notices, final_phase, owned_part};
+use tokio::time::Instant;
+use view::PodView;
+
+use crate::{
+    Config,
+    runtime::{Observed, RunState},
+    time::Now,
+};
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// What should be under way now.
+    pub(crate) actions: Vec<Action>,
+    /// What has failed, and is to be tried again.
+    pub(crate) deferred: Vec<Action>,
+    pub(crate) status: PodStatus,
+    pub(crate) stage: Stage,
+    /// When the plan changes by time alone.
+    pub(crate) wake_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    Active,
+    /// Nothing runs, or will again.
+    Stopped,
+    /// Its volumes are gone too.
+    Released,
+    /// Nothing of it is left on the node.
+    Gone,
+}
+
+/// What a plan needs to know of the node.
+pub(crate) struct Host<'a> {
+    pub(crate) config: &'a Config,
+    /// The scheme of container IDs.
+    pub(crate) runtime_name: &'a str,
+}
+
+pub(crate) fn plan(
+    pod: &Pod,
+    observed: &Observed,
+    history: &History,
+    host: &Host<'_>,
+    now: Now,
+) -> Plan {
+    let view = PodView::new(pod, observed, history);
+    let mut agenda = Agenda {
+        history,
+        now: now.instant,
+        actions: Vec::new(),
+        deferred: Vec::new(),
+        wake_at: None,
+    };
+
+    let stage = if history.stop_by.is_some() {
+        stop::wind_down(&view, &mut agenda)
+    } else {
+        start::keep_running(&view, host, &mut agenda);
+        Stage::Active
+    };
+    stop::doomed_runs(&view, &mut agenda);
+    for container in &view.containers {
+        start::probes(container, &mut agenda);
+    }
+    for run in view.settled_alive_runs().filter(|run| run.state == RunState::Running) {
+        agenda.want(Action::AwaitContainerExit(run.id.clone()));
+    }
+
+    let status = status::of(&view, host, now, &mut agenda);
+    Plan {
+        actions: agenda.actions,
+        deferred: agenda.deferred,
+        status,
+        stage,
+        wake_at: agenda.wake_at,
+    }
+}
+
+impl History {
+    /// Forgets the failures of what is no longer wanted.
+    pub(crate) fn follow(&mut self, plan: &Plan) {
+        self.setbacks.retain(|setback| {
+            plan.actions.iter().chain(&plan.deferred).any(|it| *it == setback.action)
+        });
+    }
+}
+
+/// Collects a plan's actions and its next deadline.
+struct Agenda<'a> {
+    history: &'a History,
+    now: Instant,
+    actions: Vec<Action>,
+    deferred: Vec<Action>,
+    wake_at: Option<Instant>,
+}
+
+impl Agenda<'_> {
+    /// Asks for an action, as soon as its back-off allows.
+    fn want(&mut self, action: Action) {
+        match self.history.setback(&action) {
+            Some(setback) if !self.has_come(setback.retry_at) => self.deferred.push(action),
+            _ => self.actions.push(action),
+        }
+    }
+
+    /// Whether `time` has come. If not, the pod is looked at again when it does.
+    fn has_come(&mut self, time: Instant) -> bool {
+        if time > self.now {
+            self.wake_at = Some(self.wake_at.map_or(time, |earlier| earlier.min(time)));
+        }
+        time <= self.now
+    }
+}

@@ -1,0 +1,180 @@
+//! Moves the history forward to a new look at the pod: dates what is new, and starts the clocks of
+//! whatever has to stop.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{
+    Action, Verdict,
+    history::{Cause, Doom, History, RunHistory},
+    status,
+    view::PodView,
+};
+use crate::{
+    Severity, containers,
+    pod::{PodExt, text},
+    runtime::{Observed, Run, RunState},
+    time::{Now, seconds},
+};
+
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// An event that follows from a change of state.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Notice {
+    pub(crate) container: Option<String>,
+    pub(crate) severity: Severity,
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+}
+
+impl History {
+    /// Dates the runs and exits that are new in `observed`, and forgets what is gone from it.
+    pub(crate) fn record_observation(&mut self, pod: &Pod, observed: &Observed, now: Now) {
+        self.runs.retain(|id, _| observed.run(id).is_some());
+        self.done.retain(|done| match done {
+            Action::StopSandbox(id) => observed.sandboxes.iter().any(|sandbox| sandbox.id == *id),
+            _ => true,
+        });
+        for run in observed.runs.iter().filter(|run| run.state != RunState::Created) {
+            if !self.runs.contains_key(&run.id) {
+                self.runs.insert(run.id.clone(), self.first_sight(pod, run, now));
+            }
+            if let Some((known, exit)) = self.runs.get_mut(&run.id).zip(run.exit()) {
+                known.exited_at.get_or_insert_with(|| now.instant_of(exit.finished_at));
+            }
+        }
+    }
+
+    /// A run that an earlier agent probed keeps its results.
+    fn first_sight(&self, pod: &Pod, run: &Run, now: Now) -> RunHistory {
+        let reported = status::find(&self.status, &run.name)
+            .filter(|it| status::bare_id(&it.container_id) == run.id);
+        let present_image =
+            || containers::find(pod, &run.name).map(|(_, spec)| text(&spec.image).to_owned());
+        RunHistory {
+            spec_image: run.spec_image.clone().or_else(present_image).unwrap_or_default(),
+            started_at: now.instant_of(run.started_at),
+            exited_at: None,
+            startup_passed: reported.is_some_and(|status| status.started == Some(true)),
+            readiness_passing: reported.is_some_and(|status| status.ready),
+            readiness_changed_at: None,
+            fault: None,
+            doom: None,
+            pre_stop_done: false,
+            termination_message: None,
+        }
+    }
+
+    /// Decides whether the pod is over and which runs must stop, and by when.
+    pub(crate) fn advance(&mut self, pod: &Pod, observed: &Observed, now: Now) -> Vec<Notice> {
+        let mut notices = Vec::new();
+        let mut notice = |container: Option<&str>, reason, message| {
+            notices.push(Notice {
+                container: container.map(str::to_owned),
+                severity: Severity::Normal,
+                reason,
+                message,
+            });
+        };
+
+        let is_over = self.stop_by.is_some()
+            || self.removed
+            || self.verdict.is_some()
+            || pod.metadata.deletion_timestamp.is_some()
+            || status::final_phase(pod, &self.status).is_some()
+            || PodView::new(pod, observed, self).has_run_its_course();
+        let is_overdue =
+            !is_over && self.active_deadline(pod).is_some_and(|deadline| deadline <= now.instant);
+        if is_overdue {
+            notice(None, "DeadlineExceeded", Verdict::DeadlineExceeded.reason().message);
+            self.verdict = Some(Verdict::DeadlineExceeded);
+        }
+        if is_over || is_overdue {
+            // A second delete may shorten the grace period, but nothing lengthens it.
+            let evicted = matches!(self.verdict, Some(Verdict::Evicted(_)));
+            let deadline = now.instant + if evicted { seconds(1) } else { grace(pod) };
+            self.stop_by = Some(self.stop_by.map_or(deadline, |earlier| earlier.min(deadline)));
+        }
+
+        let view = PodView::new(pod, observed, self);
+        let dooms: Vec<_> =
+            observed.runs.iter().filter_map(|run| Some((run, view.doom_of(run, now)?))).collect();
+        for (run, doom) in dooms {
+            let Some(known) = self.runs.get_mut(&run.id) else { continue };
+            match &mut known.doom {
+                Some(earlier) => earlier.deadline = earlier.deadline.min(doom.deadline),
+                None => {
+                    notice(Some(&run.name), "Killing", killing_message(pod, &run.name, doom.cause));
+                    known.doom = Some(doom);
+                }
+            }
+        }
+        notices
+    }
+
+    pub(super) fn active_deadline(&self, pod: &Pod) -> Option<tokio::time::Instant> {
+        pod.spec().active_deadline_seconds.map(|limit| self.started + seconds(limit))
+    }
+}
+
+impl PodView<'_> {
+    fn doom_of(&self, run: &Run, now: Now) -> Option<Doom> {
+        if !self.is_settled_and_alive(run) {
+            return None;
+        }
+        if let Some(deadline) = self.history.stop_by {
+            return Some(Doom { cause: Cause::PodOver, deadline });
+        }
+        let known = self.history.runs.get(&run.id)?;
+        let container = self.container(&run.name)?;
+        let cause = if self.sandbox.is_none_or(|sandbox| sandbox.id != run.sandbox_id) {
+            Cause::SandboxDied
+        } else if run.state == RunState::Unknown {
+            Cause::StateUnknown
+        } else if self.history.refusal.is_some() {
+            // What is stopped now could not be started again.
+            return None;
+        } else if known.spec_image != container.image() {
+            Cause::ImageChanged
+        } else {
+            known.fault?
+        };
+        let probe_grace = match cause {
+            Cause::ProbeFailed(kind) => {
+                kind.of(&container.spec).and_then(|probe| probe.termination_grace_period_seconds)
+            }
+            _ => None,
+        };
+        Some(Doom {
+            cause,
+            deadline: now.instant + probe_grace.map_or_else(|| grace(self.pod), seconds),
+        })
+    }
+}
+
+fn grace(pod: &Pod) -> Duration {
+    let asked =
+        pod.metadata.deletion_grace_period_seconds.or(pod.spec().termination_grace_period_seconds);
+    seconds(asked.unwrap_or(DEFAULT_GRACE_SECONDS).max(1))
+}
+
+fn killing_message(pod: &Pod, name: &str, cause: Cause) -> String {
+    match cause {
+        Cause::PodOver | Cause::SandboxDied => format!("Stopping container {name}"),
+        Cause::ImageChanged => format!("Container {name} definition changed, will be restarted"),
+        Cause::ProbeFailed(kind) => {
+            let sequel = if text(&pod.spec().restart_policy) == "Never" {
+                ""
+            } else {
+                ", will be restarted"
+            };
+            format!("Container {name} failed {} probe{sequel}", kind.name().to_lowercase())
+        }
+        Cause::PostStartFailed => "FailedPostStartHook".into(),
+        Cause::StateUnknown => {
+            format!("Container {name} is in an unknown state, will be restarted")
+        }
+    }
+}

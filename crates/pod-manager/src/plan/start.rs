@@ -1,0 +1,201 @@
+//! Plans for a pod that should be running: its sandbox, its containers in order, restarts, probes.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Action, Agenda, Host, ProbeKind, ProbeWatch, Start,
+    view::{ContainerView, PodView},
+};
+use crate::{
+    containers::Role,
+    runtime::{Run, RunState},
+    time::Backoff,
+    volumes,
+};
+
+const FIRST_RESTART_DELAY: Duration = Duration::from_secs(10);
+
+/// The newest run and the one before, for `kubectl logs --previous`.
+const KEPT_RUNS: usize = 2;
+
+pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+    let history = view.history;
+    if let Some(deadline) = history.active_deadline(view.pod) {
+        agenda.has_come(deadline);
+    }
+    if let Some(sandbox) = view.sandbox {
+        agenda.want(Action::AwaitSandboxExit(sandbox.id.clone()));
+    }
+    if history.refusal.is_some() {
+        return;
+    }
+    if !history.admitted {
+        return agenda.want(Action::Admit);
+    }
+
+    let sync = Action::SyncVolumes;
+    let sync_is_due = history.volumes.sync_at.is_some_and(|time| agenda.has_come(time));
+    if sync_is_due || history.busy.contains(&sync) || history.setback(&sync).is_some() {
+        agenda.want(sync);
+    }
+    if history.busy.contains(&Action::StartSandbox) {
+        return agenda.want(Action::StartSandbox);
+    }
+    collect_garbage(view, agenda);
+    if !history.volumes.mounted {
+        return;
+    }
+    if volumes::has_size_limits(view.pod) {
+        agenda.want(Action::WatchStorage);
+    }
+
+    if view.sandbox.is_some() {
+        start_containers(view, host, agenda);
+    } else if view.is_still()
+        && view.observed.sandboxes.iter().all(|sandbox| view.is_stopped(sandbox))
+        && agenda.has_come(history.next_sandbox_at)
+    {
+        agenda.want(Action::StartSandbox);
+    }
+}
+
+/// Containers start one after the other, each after the postStart hook of the one before. One
+/// that has failed to start holds up no other.
+fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+    let mut is_turn = true;
+    for container in due_containers(view) {
+        if restart_wait(container, host).is_some_and(|wait| !agenda.has_come(wait.until)) {
+            continue;
+        }
+        let start = next_start(container, host);
+        let is_blocked = container.starting.map_or_else(
+            || {
+                view.observed
+                    .runs
+                    .iter()
+                    .any(|run| run.name == start.name && is_leftover(view, run))
+            },
+            |under_way| *under_way != start,
+        );
+        let action = Action::StartContainer(start);
+        let has_failed = view.history.setback(&action).is_some();
+        let may_jump =
+            has_failed || container.starting.is_some() || container.role == Role::Ephemeral;
+        if (is_turn || may_jump) && !is_blocked {
+            agenda.want(action);
+        }
+        is_turn &= has_failed;
+    }
+}
+
+/// The containers that should be running in the present sandbox and are not.
+pub(super) fn due_containers<'v, 'a>(
+    view: &'v PodView<'a>,
+) -> impl Iterator<Item = &'v ContainerView<'a>> {
+    let pending_init = view.pending_init();
+    let is_due = move |(index, container): &(usize, &ContainerView<'_>)| {
+        let is_reached = pending_init.is_none_or(|pending| *index <= pending);
+        container.alive_run().is_none()
+            && match container.role {
+                Role::Init => pending_init == Some(*index),
+                Role::Sidecar => is_reached,
+                Role::Regular => {
+                    is_reached && (container.run.is_none() || view.restarts(container))
+                }
+                Role::Ephemeral => container.run.is_none(),
+            }
+    };
+    view.containers.iter().enumerate().filter(is_due).map(|(_, container)| container)
+}
+
+pub(super) fn next_start(container: &ContainerView<'_>, host: &Host<'_>) -> Start {
+    let run = container.run.as_ref();
+    Start {
+        name: container.spec.name.clone(),
+        image: container.image().to_owned(),
+        attempt: run.map_or(0, |run| run.attempt.saturating_add(1)),
+        crash_streak: run.map_or(0, |_| crash_streak(container, host).saturating_add(1)),
+    }
+}
+
+pub(super) struct RestartWait {
+    pub(super) delay: Duration,
+    pub(super) until: Instant,
+}
+
+/// The first restart comes at once; later ones wait 10 s, 20 s, 40 s and so on from the exit.
+pub(super) fn restart_wait(container: &ContainerView<'_>, host: &Host<'_>) -> Option<RestartWait> {
+    let backoff = Backoff { first: FIRST_RESTART_DELAY, max: host.config.max_restart_delay };
+    let delay = backoff.after(crash_streak(container, host));
+    Some(RestartWait { delay, until: container.run_history?.exited_at? + delay })
+}
+
+/// A long run or a new image wipes the slate.
+fn crash_streak(container: &ContainerView<'_>, host: &Host<'_>) -> u32 {
+    let long_run = (host.config.max_restart_delay * 2).max(Duration::from_secs(600));
+    let Some((run, known)) = container.run.as_ref().zip(container.run_history) else { return 0 };
+    let was_short =
+        known.exited_at.is_some_and(|exit| exit.duration_since(known.started_at) <= long_run);
+    if was_short && known.spec_image == container.image() { run.crash_streak } else { 0 }
+}
+
+/// A container that never ran and never will, but holds the name of the next attempt.
+fn is_leftover(view: &PodView<'_>, run: &Run) -> bool {
+    run.state == RunState::Aborted
+        || (run.state == RunState::Created
+            && view.sandbox.is_none_or(|sandbox| sandbox.id != run.sandbox_id))
+}
+
+fn collect_garbage(view: &PodView<'_>, agenda: &mut Agenda<'_>) {
+    let runs = &view.observed.runs;
+    for run in runs {
+        let newer = runs
+            .iter()
+            .filter(|other| other.name == run.name && other.attempt > run.attempt)
+            .count();
+        if is_leftover(view, run) || (newer >= KEPT_RUNS && !run.is_alive()) {
+            agenda.want(Action::RemoveContainer(run.id.clone()));
+        }
+    }
+    for sandbox in view.observed.sandboxes.iter().filter(|&sandbox| view.sandbox != Some(sandbox)) {
+        let mut its_runs = runs.iter().filter(|run| run.sandbox_id == sandbox.id);
+        if !view.is_stopped(sandbox) {
+            if !its_runs.any(Run::is_alive) {
+                agenda.want(Action::StopSandbox(sandbox.id.clone()));
+            }
+        } else if its_runs.next().is_none() && view.observed.newest_sandbox() != Some(sandbox) {
+            agenda.want(Action::RemoveSandbox(sandbox.id.clone()));
+        }
+    }
+}
+
+/// Readiness is probed for as long as a container runs, the others only until it is to stop.
+pub(super) fn probes(container: &ContainerView<'_>, agenda: &mut Agenda<'_>) {
+    let Some((run, known)) = container.alive_run().zip(container.run_history) else { return };
+    let may_fail = known.doom.is_none() && known.fault.is_none();
+    let is_started = container.is_started();
+    let probes = [
+        (ProbeKind::Startup, !is_started && may_fail, None, None),
+        (ProbeKind::Liveness, is_started && may_fail, Some(true), None),
+        (
+            ProbeKind::Readiness,
+            is_started,
+            Some(known.readiness_passing),
+            known.readiness_changed_at,
+        ),
+    ];
+    for (kind, applies, passing, last_changed) in probes {
+        if applies && kind.of(&container.spec).is_some() {
+            let id = run.id.clone();
+            agenda.want(Action::Probe(ProbeWatch {
+                id,
+                kind,
+                passing,
+                run_started: known.started_at,
+                last_changed,
+            }));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! A pod's status, as the kubelet would write it.
+
+mod conditions;
+mod containers;
+mod recall;
+
+use std::net::IpAddr;
+
+pub(crate) use containers::back_off_notices;
+use k8s_openapi::api::core::v1::{HostIP, Pod, PodIP, PodStatus};
+pub(crate) use recall::owned_part;
+pub(super) use recall::{bare_id, find, remembered_run};
+
+use super::{Agenda, Host, Verdict, view::PodView};
+use crate::{
+    admission,
+    containers::Role,
+    pod::{PodExt, text},
+    time::{Now, api_time},
+};
+
+pub(super) fn of(
+    view: &PodView<'_>,
+    host: &Host<'_>,
+    now: Now,
+    agenda: &mut Agenda<'_>,
+) -> PodStatus {
+    let (pod, last) = (view.pod, &*view.history.status);
+    if !view.history.admitted && view.history.refusal.is_none() && view.history.stop_by.is_none() {
+        // A start time means "admitted" to the next agent, so nothing is said before that.
+        return last.clone();
+    }
+    let phase = phase(view);
+    let mut status = PodStatus {
+        phase: Some(phase.to_owned()),
+        reason: last.reason.clone(),
+        message: last.message.clone(),
+        qos_class: last.qos_class.clone().or_else(|| Some(admission::qos_class(pod).to_owned())),
+        start_time: last.start_time.clone().or_else(|| Some(api_time(now.wall))),
+        observed_generation: pod.metadata.generation,
+        ..PodStatus::default()
+    };
+    if let Some(verdict) = &view.history.verdict {
+        let why = verdict.reason();
+        let prefix =
+            if matches!(verdict, Verdict::Rejected(_)) { "Pod was rejected: " } else { "" };
+        (status.reason, status.message) =
+            (Some(why.reason), Some(format!("{prefix}{}", why.message)));
+    }
+    if phase == "Failed"
+        && !view.history.admitted
+        && last.container_statuses.is_none()
+        && status.reason.is_some()
+    {
+        // A rejected pod never got as far as having containers.
+        status.conditions.clone_from(&last.conditions);
+        return status;
+    }
+
+    let node_ips = &host.config.node_ips;
+    status.host_ip = node_ips.first().map(IpAddr::to_string);
+    status.host_ips = non_empty(node_ips.iter().map(|ip| HostIP { ip: ip.to_string() }));
+    status.pod_ips = non_empty(pod_ips(view, node_ips).map(|ip| PodIP { ip: ip.to_string() }))
+        .or(last.pod_ips.clone());
+    status.pod_ip = status.pod_ips.iter().flatten().next().map(|first| first.ip.clone());
+
+    let mut statuses = |roles: &[Role]| {
+        let of_roles = view.containers.iter().filter(|container| roles.contains(&container.role));
+        non_empty(of_roles.map(|container| containers::status(view, container, host, agenda)))
+    };
+    status.init_container_statuses = statuses(&[Role::Init, Role::Sidecar]);
+    status.container_statuses = statuses(&[Role::Regular]);
+    status.ephemeral_container_statuses = statuses(&[Role::Ephemeral]);
+    status.conditions = Some(conditions::of(view, phase, now));
+    status
+}
+
+/// The terminal phase that the pod has been given, here or by anyone else. It never changes.
+pub(crate) fn final_phase<'a>(pod: &'a Pod, last: &'a PodStatus) -> Option<&'a str> {
+    let phases = pod.status.iter().chain([last]).map(|status| text(&status.phase));
+    phases.into_iter().find(|phase| matches!(*phase, "Succeeded" | "Failed"))
+}
+
+/// A terminal phase waits for the sandbox to stop, since it tells others that the pod's address,
+/// ports and resources are free.
+fn phase<'a>(view: &PodView<'a>) -> &'a str {
+    let history = view.history;
+    if let Some(phase) = final_phase(view.pod, &history.status) {
+        return phase;
+    }
+    if view.has_stopped() {
+        let succeeded =
+            history.verdict.is_none() && view.with_role(Role::Regular).all(|it| it.succeeded());
+        return if succeeded { "Succeeded" } else { "Failed" };
+    }
+    let is_initialized = history.stop_by.is_some() || view.pending_init().is_none();
+    if is_initialized && view.with_role(Role::Regular).all(|it| it.run.is_some()) {
+        "Running"
+    } else {
+        "Pending"
+    }
+}
+
+/// One address of each family, that of the node's primary address first.
+fn pod_ips(view: &PodView<'_>, node_ips: &[IpAddr]) -> impl Iterator<Item = IpAddr> {
+    let ips = match view.sandbox {
+        _ if view.pod.uses_host_network() => node_ips,
+        Some(sandbox) => &sandbox.ips,
+        None => &[],
+    };
+    let v6_first = node_ips.first().is_some_and(IpAddr::is_ipv6);
+    [v6_first, !v6_first]
+        .map(|v6| ips.iter().copied().find(|ip| ip.is_ipv6() == v6))
+        .into_iter()
+        .flatten()
+}
+
+fn non_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
+    let mut items: Vec<T> = items.collect();
+    items.shrink_to_fit();
+    Some(items).filter(|items| !items.is_empty())
+}
+
+fn non_empty_text(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}

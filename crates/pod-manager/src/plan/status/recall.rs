@@ -1,0 +1,93 @@
+//! Reads an earlier status, which is the only record of what the runtime has lost.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+
+use super::{conditions, non_empty};
+use crate::{
+    pod::{items, text},
+    runtime::{Exit, Run, RunState, Sandbox},
+};
+
+/// The part of a pod's status that its node writes.
+pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
+    let Some(status) = pod.status.clone() else { return PodStatus::default() };
+    let is_owned = |kind: &str| conditions::OWNED.contains(&kind);
+    PodStatus {
+        conditions: non_empty(
+            status.conditions.into_iter().flatten().filter(|it| is_owned(&it.type_)),
+        ),
+        container_statuses: status.container_statuses,
+        ephemeral_container_statuses: status.ephemeral_container_statuses,
+        host_ip: status.host_ip,
+        host_ips: status.host_ips,
+        init_container_statuses: status.init_container_statuses,
+        message: status.message,
+        observed_generation: status.observed_generation,
+        phase: status.phase,
+        pod_ip: status.pod_ip,
+        pod_ips: status.pod_ips,
+        qos_class: status.qos_class,
+        reason: status.reason,
+        start_time: status.start_time,
+        ..PodStatus::default()
+    }
+}
+
+pub(super) fn all(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
+    [
+        &status.init_container_statuses,
+        &status.container_statuses,
+        &status.ephemeral_container_statuses,
+    ]
+    .into_iter()
+    .flat_map(items)
+}
+
+pub(in crate::plan) fn find<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+    all(status).find(|container| container.name == name)
+}
+
+/// A container ID without its scheme.
+pub(in crate::plan) fn bare_id(id: &Option<String>) -> &str {
+    text(id).split_once("://").map_or(text(id), |(_, bare)| bare)
+}
+
+/// The newest run that a status tells of. If it was running then, it counts as killed.
+pub(in crate::plan) fn remembered_run(
+    status: &ContainerStatus,
+    sandbox: Option<&Sandbox>,
+) -> Option<Run> {
+    let state = status.state.as_ref()?;
+    let (started_at, exit) = if let Some(running) = &state.running {
+        (&running.started_at, not_found("deleted.  The container used to be Running"))
+    } else {
+        let ended = state
+            .terminated
+            .as_ref()
+            .or(status.last_state.as_ref().and_then(|it| it.terminated.as_ref()))?;
+        let (reason, message) = (text(&ended.reason).into(), text(&ended.message).into());
+        let finished_at = ended.finished_at.as_ref().map(|time| time.0);
+        (&ended.started_at, Exit { code: ended.exit_code, reason, message, finished_at })
+    };
+    let started_at = started_at.as_ref().map(|time| time.0);
+    let its_sandbox = sandbox.filter(|it| {
+        started_at.is_some_and(|start| start.as_second() >= it.created_at.as_second())
+    });
+    Some(Run {
+        id: bare_id(&status.container_id).to_owned(),
+        sandbox_id: its_sandbox.map(|sandbox| sandbox.id.clone()).unwrap_or_default(),
+        name: status.name.clone(),
+        attempt: status.restart_count.try_into().unwrap_or(0),
+        image: status.image.clone(),
+        image_id: status.image_id.clone(),
+        state: RunState::Exited(exit),
+        started_at,
+        ..Run::default()
+    })
+}
+
+/// The kubelet's stand-in for an exit that nobody saw.
+pub(super) fn not_found(when: &str) -> Exit {
+    let message = format!("The container could not be located when the pod was {when}");
+    Exit { code: 137, reason: "ContainerStatusUnknown".into(), message, finished_at: None }
+}

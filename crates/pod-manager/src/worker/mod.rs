@@ -1,0 +1,283 @@
+//! One task for each pod: look, plan, act, and wait for a reason to look again.
+
+mod reporter;
+
+use std::{panic, sync::Arc};
+
+use pod_source::PodEntry;
+use reporter::Reporter;
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    PodSnapshot,
+    actions::perform,
+    admission::Reservation,
+    containers,
+    context::PodContext,
+    files,
+    plan::{self, Action, History, Host, Notice, Outcome, Stage},
+    pod::{PodExt, text},
+    runtime::{Observed, Refusal, Run},
+    support,
+    time::{Backoff, Now, until},
+    volumes,
+};
+
+/// What the manager tells a worker.
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub(crate) entry: PodEntry,
+    /// The pod has left its source.
+    pub(crate) removed: bool,
+    /// Counts the times that a relist disagreed with what the worker had observed.
+    pub(crate) doubts: u32,
+}
+
+/// How a pod comes to a worker.
+pub(crate) enum Arrival {
+    /// Nothing of it is on the node.
+    New,
+    /// An earlier agent had it. Unless it is over, it keeps its share of the node.
+    Adopted(Option<Reservation>),
+}
+
+struct Finished {
+    action: Action,
+    outcome: Outcome,
+    reservation: Option<Reservation>,
+}
+
+pub(crate) struct Worker {
+    context: Arc<PodContext>,
+    assignments: watch::Receiver<Assignment>,
+    assignment: Assignment,
+    observed: Arc<Observed>,
+    /// When to read the runtime. No plan is made while this is set: unknown is not empty.
+    look_at: Option<Instant>,
+    failed_looks: u32,
+    history: History,
+    reporter: Reporter,
+    reservation: Option<Reservation>,
+    tasks: JoinSet<Finished>,
+    under_way: Vec<UnderWay>,
+}
+
+struct UnderWay {
+    action: Action,
+    abandon: CancellationToken,
+    /// It may have read a ConfigMap or Secret that has changed since.
+    is_outdated: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        context: Arc<PodContext>,
+        mut assignments: watch::Receiver<Assignment>,
+        arrival: Arrival,
+    ) -> Self {
+        let (assignment, now) = (assignments.borrow_and_update().clone(), Now::read());
+        let mut history = History::new(&assignment.entry, now);
+        let (look_at, reservation) = match arrival {
+            Arrival::New => (None, None),
+            Arrival::Adopted(reservation) => (Some(now.instant), reservation),
+        };
+        history.admitted = reservation.is_some();
+        history.removed = assignment.removed;
+        Self {
+            reporter: Reporter::new(history.status.clone()),
+            context,
+            assignments,
+            assignment,
+            observed: Arc::default(),
+            look_at,
+            failed_looks: 0,
+            history,
+            reservation,
+            tasks: JoinSet::new(),
+            under_way: Vec::new(),
+        }
+    }
+
+    /// Ends when the pod has left its source and nothing of it is left on the node.
+    pub(crate) async fn run(mut self) {
+        Box::pin(self.check_support()).await;
+        loop {
+            // The steps are boxed, so that an idle pod does not hold their memory.
+            if self.look_at.is_some_and(|time| time <= Instant::now()) {
+                Box::pin(self.look()).await;
+            }
+            let wake_at = match self.look_at {
+                Some(retry_at) => Some(retry_at),
+                None => match Box::pin(self.step()).await {
+                    (Stage::Gone, _) => return,
+                    (_, wake_at) => wake_at,
+                },
+            };
+            tokio::select! {
+                Some(joined) = self.tasks.join_next() => self.finish(joined),
+                Ok(()) = self.assignments.changed() => Box::pin(self.reassign()).await,
+                () = self.context.references.changed() => self.inputs_changed(),
+                () = until(wake_at) => {}
+            }
+            while let Some(joined) = self.tasks.try_join_next() {
+                self.finish(joined);
+            }
+        }
+    }
+
+    async fn look(&mut self) {
+        let pod = self.assignment.entry.pod.clone();
+        let observed = match self.context.node.runtime.observe(pod.uid(), &self.observed).await {
+            Ok(observed) => observed,
+            Err(error) => {
+                if self.failed_looks == 0 {
+                    tracing::warn!(pod = ?pod.describe(), %error, "cannot read a pod from the runtime; will try again");
+                }
+                self.failed_looks = self.failed_looks.saturating_add(1);
+                self.look_at = Some(Instant::now() + Backoff::RUNTIME.after(self.failed_looks));
+                return;
+            }
+        };
+        (self.look_at, self.failed_looks) = (None, 0);
+        self.history.record_observation(&pod, &observed, Now::read());
+        for run in &observed.runs {
+            if run.exit().is_some() && self.history.lacks_termination_message(&run.id) {
+                let message = self.termination_message(run).await;
+                self.history.set_termination_message(&run.id, message);
+            }
+        }
+        self.observed = Arc::new(observed);
+    }
+
+    async fn termination_message(&self, run: &Run) -> String {
+        let container = containers::find(&self.assignment.entry, &run.name);
+        let falls_back = container
+            .is_some_and(|(_, it)| text(&it.termination_message_policy) == "FallbackToLogsOnError");
+        let log = (falls_back && run.exit().is_some_and(|exit| exit.code != 0))
+            .then(|| run.log_path.clone());
+        let file = run.termination_log.clone();
+        let read = files::blocking(move || files::termination_message(file, log)).await;
+        read.unwrap_or_else(|error| format!("Error on reading termination log {error}"))
+    }
+
+    async fn step(&mut self) -> (Stage, Option<Instant>) {
+        let (pod, now, node) = (self.assignment.entry.pod.clone(), Now::read(), &self.context.node);
+        let mut notices = self.history.advance(&pod, &self.observed, now);
+        let runtime_name = node.runtime_status.borrow().name.clone();
+        let host = Host { config: &node.config, runtime_name: &runtime_name };
+        let plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
+        self.history.follow(&plan);
+
+        if plan.status != *self.history.status {
+            notices.extend(plan::back_off_notices(&pod, &self.history.status, &plan.status));
+            self.history.status = Arc::new(plan.status);
+        }
+        if plan.stage >= Stage::Stopped || self.history.removed {
+            // Before anyone hears of it, so that the pod that takes its place finds the room.
+            self.reservation = None;
+        }
+        let snapshot = PodSnapshot {
+            pod,
+            status: self.history.status.clone(),
+            observed: self.observed.clone(),
+        };
+        self.context.snapshots.send_replace(snapshot.clone());
+
+        self.carry_out(plan.actions);
+        for Notice { container, severity, reason, message } in notices {
+            self.context.event(container.as_deref(), severity, reason, message).await;
+        }
+        let report_at = self
+            .reporter
+            .report(&self.context.node, snapshot, &self.history, plan.stage, now.instant)
+            .await;
+        (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
+    }
+
+    fn carry_out(&mut self, wanted: Vec<Action>) {
+        for unwanted in self.under_way.iter().filter(|it| !wanted.contains(&it.action)) {
+            unwanted.abandon.cancel();
+        }
+        for action in wanted {
+            if self.history.busy.contains(&action) {
+                continue;
+            }
+            tracing::debug!(pod = ?self.assignment.entry.describe(), ?action, "beginning");
+            let (context, abandon) = (self.context.clone(), CancellationToken::new());
+            self.history.began(action.clone());
+            self.under_way.push(UnderWay {
+                action: action.clone(),
+                abandon: abandon.clone(),
+                is_outdated: false,
+            });
+            self.tasks.spawn(async move {
+                let (outcome, reservation) = perform(&context, &action, &abandon).await;
+                Finished { action, outcome, reservation }
+            });
+        }
+    }
+
+    fn finish(&mut self, joined: Result<Finished, tokio::task::JoinError>) {
+        let Finished { action, outcome, reservation } =
+            match joined.map_err(tokio::task::JoinError::try_into_panic) {
+                Ok(finished) => finished,
+                Err(Ok(panic)) => panic::resume_unwind(panic),
+                Err(Err(_shutting_down)) => return,
+            };
+        tracing::debug!(pod = ?self.assignment.entry.describe(), ?action, ?outcome, "ended");
+        let now = Instant::now();
+        let index = self.under_way.iter().position(|it| it.action == action);
+        let was_outdated = index.is_some_and(|index| self.under_way.swap_remove(index).is_outdated);
+        let retries_at_once = was_outdated && matches!(outcome, Outcome::Failed(_));
+        if action.concerns_runtime()
+            && (action.is_start() || !matches!(outcome, Outcome::Abandoned))
+        {
+            self.look_at.get_or_insert(now);
+        }
+        self.reservation = reservation.or(self.reservation.take());
+        self.history.ended(action, outcome, now);
+        if retries_at_once {
+            self.history.inputs_changed(now);
+        }
+    }
+
+    async fn reassign(&mut self) {
+        let new = self.assignments.borrow_and_update().clone();
+        let old = std::mem::replace(&mut self.assignment, new.clone());
+        self.history.removed = new.removed;
+        if old.doubts != new.doubts {
+            self.look_at.get_or_insert_with(Instant::now);
+        }
+        let (before, after) = (&old.entry.metadata, &new.entry.metadata);
+        if before.labels != after.labels || before.annotations != after.annotations {
+            self.inputs_changed();
+        }
+        if old.entry.spec != new.entry.spec || old.entry.unknown_fields != new.entry.unknown_fields
+        {
+            self.check_support().await;
+        }
+        if old.entry.status != new.entry.status {
+            self.reporter.source_shows(&plan::owned_part(&new.entry));
+        }
+    }
+
+    fn inputs_changed(&mut self) {
+        self.history.inputs_changed(Instant::now());
+        self.under_way.iter_mut().for_each(|it| it.is_outdated = true);
+    }
+
+    async fn check_support(&mut self) {
+        let entry = &self.assignment.entry;
+        let is_over =
+            self.assignment.removed || plan::final_phase(entry, &self.history.status).is_some();
+        let refusal = support::refusal(entry)
+            .or_else(|| volumes::refusal(entry))
+            .or_else(|| self.context.node.runtime.refusal(entry))
+            .filter(|_| !is_over);
+        if let Some(new) = refusal.as_ref().filter(|_| refusal != self.history.refusal) {
+            self.context.warn(None, Refusal::REASON, new.to_string()).await;
+        }
+        self.history.refusal = refusal;
+    }
+}
