@@ -1,0 +1,230 @@
+//! Unary gRPC calls over a Unix socket, each with a deadline.
+
+use std::{error::Error, sync::OnceLock, time::Duration};
+
+use hyper_util::rt::TokioIo;
+use pod_manager::runtime::RuntimeError;
+use prost::{
+    Message,
+    bytes::{Buf, BufMut, Bytes},
+};
+use tokio::net::UnixStream;
+use tonic::{
+    Code, Request, Status,
+    client::Grpc,
+    codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    codegen::http::uri::PathAndQuery,
+    transport::{self, Channel},
+};
+
+use crate::Endpoint;
+
+/// The kubelet's bound, and the most that a runtime returns from an exec.
+const MAX_REPLY_BYTES: usize = 16 << 20;
+
+pub(crate) struct Client {
+    endpoint: Endpoint,
+    service: &'static str,
+    timeout: Duration,
+    /// Made on first use, since that takes a tokio runtime.
+    channel: OnceLock<Channel>,
+}
+
+/// A failed call. Callers that care tell "not found" from the rest.
+#[derive(Debug)]
+pub(crate) struct CallError {
+    pub(crate) code: Code,
+    message: String,
+}
+
+impl From<CallError> for RuntimeError {
+    fn from(CallError { code, message }: CallError) -> Self {
+        match code {
+            Code::Unavailable => Self::Unavailable(message),
+            Code::DeadlineExceeded => Self::TimedOut(message),
+            _ => Self::Failed(message),
+        }
+    }
+}
+
+/// For calls about something that may be gone.
+pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallError> {
+    result
+        .map(Some)
+        .or_else(|error| if error.code == Code::NotFound { Ok(None) } else { Err(error) })
+}
+
+impl Client {
+    pub(crate) fn new(endpoint: Endpoint, service: &'static str, timeout: Duration) -> Self {
+        Self { endpoint, service, timeout, channel: OnceLock::new() }
+    }
+
+    pub(crate) async fn call<R: Message + Default>(
+        &self,
+        method: &str,
+        request: impl Message,
+    ) -> Result<R, CallError> {
+        self.call_with(method, request, Some(Duration::ZERO)).await
+    }
+
+    /// A call that may take `extra` time beyond the usual limit, or any time if that is `None`.
+    pub(crate) async fn call_with<R: Message + Default>(
+        &self,
+        method: &str,
+        request: impl Message,
+        extra: Option<Duration>,
+    ) -> Result<R, CallError> {
+        let limit = extra.map_or(Duration::MAX, |extra| self.timeout.saturating_add(extra));
+        let reply = Box::pin(self.exchange(method, request.encode_to_vec(), limit)).await?;
+        R::decode(reply).map_err(|error| CallError {
+            code: Code::Internal,
+            message: format!("{method}: {error}"),
+        })
+    }
+
+    async fn exchange(
+        &self,
+        method: &str,
+        request: Vec<u8>,
+        limit: Duration,
+    ) -> Result<Bytes, CallError> {
+        let call = async {
+            let path = PathAndQuery::try_from(format!("/runtime.v1.{}/{method}", self.service));
+            let path = path.map_err(|error| Status::internal(error.to_string()))?;
+            let mut grpc =
+                Grpc::new(self.channel().clone()).max_decoding_message_size(MAX_REPLY_BYTES);
+            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+            grpc.unary(Request::new(request), path, Raw).await
+        };
+        match tokio::time::timeout(limit, call).await {
+            Ok(reply) => {
+                reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
+            }
+            Err(_) => {
+                let message =
+                    format!("the container runtime did not answer {method} within {limit:?}");
+                Err(CallError { code: Code::DeadlineExceeded, message })
+            }
+        }
+    }
+
+    fn channel(&self) -> &Channel {
+        self.channel.get_or_init(|| {
+            let path = self.endpoint.0.clone();
+            let connect = move |_| {
+                let path = path.clone();
+                async move { UnixStream::connect(path).await.map(TokioIo::new) }
+            };
+            transport::Endpoint::from_static("http://localhost")
+                .connect_with_connector_lazy(tower::service_fn(connect))
+        })
+    }
+
+    /// A status with a source was made on this side, by a connection that failed or broke.
+    fn explain(&self, status: &Status) -> CallError {
+        let endpoint = &self.endpoint;
+        match std::iter::successors(status.source(), |&error| error.source()).last() {
+            Some(cause) => {
+                let cure = "start it, or check --container-runtime-endpoint";
+                let message =
+                    format!("cannot reach the container runtime at {endpoint}: {cause}; {cure}");
+                CallError { code: Code::Unavailable, message }
+            }
+            None if status.code() == Code::Unimplemented => {
+                let cure = "check that its CRI plugin is enabled and speaks CRI v1";
+                CallError {
+                    code: status.code(),
+                    message: format!("{endpoint}: {}; {cure}", status.message()),
+                }
+            }
+            // containerd's answer while it is still loading its state.
+            None if status.message().contains("server is not initialized yet") => CallError {
+                code: Code::Unavailable,
+                message: format!("{endpoint}: {}", status.message()),
+            },
+            None => CallError { code: status.code(), message: status.message().to_owned() },
+        }
+    }
+}
+
+/// Passes encoded messages through, so that tonic is compiled once and not for every method.
+struct Raw;
+
+impl Codec for Raw {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+/// Most messages are small, and a burst of pods has hundreds of calls open.
+fn small_buffers() -> BufferSettings {
+    BufferSettings::new(512, 32 * 1024)
+}
+
+impl Encoder for Raw {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        buffer.put_slice(&message);
+        Ok(())
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
+    }
+}
+
+impl Decoder for Raw {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+    }
+
+    fn buffer_settings(&self) -> BufferSettings {
+        small_buffers()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cri::Empty;
+
+    async fn version_from(socket: std::path::PathBuf, timeout: Duration) -> RuntimeError {
+        let client = Client::new(Endpoint(socket), "RuntimeService", timeout);
+        client.call::<Empty>("Version", Empty {}).await.err().unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn a_missing_socket_is_named_with_its_cure() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = version_from(folder.path().join("cri.sock"), Duration::from_secs(60)).await;
+        let RuntimeError::Unavailable(message) = error else { panic!("{error:?}") };
+        for part in ["cri.sock", "No such file", "--container-runtime-endpoint"] {
+            assert!(message.contains(part), "{message}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_silent_runtime_times_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("cri.sock");
+        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        assert!(matches!(
+            version_from(socket, Duration::from_millis(20)).await,
+            RuntimeError::TimedOut(_)
+        ));
+    }
+}

@@ -1,0 +1,94 @@
+//! The settings of a CRI runtime.
+
+use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
+
+/// Where the runtime is, and the node's settings that shape its containers. The defaults are the
+/// kubelet's.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The runtime's socket.
+    pub endpoint: Endpoint,
+    /// The image service's socket, if it is another.
+    pub image_endpoint: Option<Endpoint>,
+    /// The cgroup that holds `kubepods`.
+    pub cgroup_root: String,
+    /// The cgroup driver, for a runtime that does not name its own.
+    pub cgroup_driver: CgroupDriver,
+    /// The time limit of every call but a pull. A stop gets its grace period on top.
+    pub request_timeout: Duration,
+    /// Whether a container with no seccomp profile gets the runtime's default one.
+    pub seccomp_default: bool,
+    /// The folder that `localhostProfile` paths start from.
+    pub seccomp_profile_dir: PathBuf,
+    /// Whether CPU limits are enforced.
+    pub cpu_cfs_quota: bool,
+    /// The node's memory in bytes, which a Burstable container's OOM score is relative to.
+    pub memory_capacity: i64,
+}
+
+impl Config {
+    /// The default settings for the runtime at `unix:///PATH`, or at a bare absolute path.
+    pub fn new(endpoint: &str) -> Result<Self, InvalidEndpoint> {
+        Ok(Self {
+            endpoint: endpoint.parse()?,
+            image_endpoint: None,
+            cgroup_root: "/".into(),
+            cgroup_driver: CgroupDriver::Cgroupfs,
+            request_timeout: Duration::from_secs(120),
+            seccomp_default: false,
+            seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
+            cpu_cfs_quota: true,
+            memory_capacity: 0,
+        })
+    }
+}
+
+/// Who creates cgroups, and so how they are named.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CgroupDriver {
+    /// The runtime makes folders.
+    Cgroupfs,
+    /// The runtime asks systemd for slices and scopes.
+    Systemd,
+}
+
+/// The path of a Unix socket.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint(pub(crate) PathBuf);
+
+impl FromStr for Endpoint {
+    type Err = InvalidEndpoint;
+
+    fn from_str(text: &str) -> Result<Self, InvalidEndpoint> {
+        let path = PathBuf::from(text.strip_prefix("unix://").unwrap_or(text));
+        if path.is_absolute() { Ok(Self(path)) } else { Err(InvalidEndpoint(text.to_owned())) }
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unix://{}", self.0.display())
+    }
+}
+
+/// The text names no Unix socket.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} is not a runtime endpoint; write one such as unix:///run/containerd/containerd.sock"
+)]
+pub struct InvalidEndpoint(String);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_absolute_unix_paths_are_endpoints() {
+        assert_eq!("/run/a.sock".parse::<Endpoint>().unwrap().to_string(), "unix:///run/a.sock");
+        assert_eq!("unix:///run/a.sock".parse(), Ok(Endpoint("/run/a.sock".into())));
+        for text in ["", "a.sock", "unix://run/a.sock", "tcp://127.0.0.1:1"] {
+            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+        }
+    }
+}

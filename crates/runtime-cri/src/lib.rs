@@ -1,0 +1,29 @@
+//! A [`Runtime`](pod_manager::runtime::Runtime) that speaks CRI v1 to containerd or CRI-O.
+//!
+//! Its labels, annotations and cgroup paths are the kubelet's, so each can adopt the other's pods.
+//!
+//! ```
+//! let config = runtime_cri::Config::new("unix:///run/containerd/containerd.sock")?;
+//! // It connects on first use, and again whenever the connection is lost.
+//! let runtime = runtime_cri::CriRuntime::new(config);
+//! # Ok::<(), runtime_cri::InvalidEndpoint>(())
+//! ```
+
+mod cgroups;
+mod client;
+mod config;
+mod exits;
+mod features;
+mod labels;
+mod observe;
+mod request;
+mod runtime;
+
+#[allow(unreachable_pub, clippy::enum_variant_names, reason = "generated code")]
+mod cri {
+    include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
+}
+
+pub use config::{CgroupDriver, Config, Endpoint, InvalidEndpoint};
+pub use k8s_openapi;
+pub use runtime::CriRuntime;

@@ -1,0 +1,156 @@
+//! Turns the manager's specs into CRI's configs.
+
+mod resources;
+mod security;
+
+use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
+use pod_manager::runtime::{ContainerSpec, Mount, Propagation, RuntimeError, SandboxSpec};
+
+use crate::{Config, cgroups, cri, features::Features, labels};
+
+/// One pod on this node.
+pub(crate) struct Translator<'a> {
+    config: &'a Config,
+    features: &'a Features,
+    sandbox: &'a SandboxSpec,
+    spec: &'a PodSpec,
+}
+
+impl<'a> Translator<'a> {
+    pub(crate) fn new(
+        config: &'a Config,
+        features: &'a Features,
+        sandbox: &'a SandboxSpec,
+    ) -> Result<Self, RuntimeError> {
+        let spec = sandbox
+            .pod
+            .spec
+            .as_ref()
+            .ok_or_else(|| RuntimeError::Failed("the pod has no spec".into()))?;
+        Ok(Self { config, features, sandbox, spec })
+    }
+
+    pub(crate) fn sandbox_config(&self) -> cri::PodSandboxConfig {
+        let SandboxSpec { pod, dns, attempt, qos_class, .. } = self.sandbox;
+        let [name, namespace, uid] =
+            [&pod.metadata.name, &pod.metadata.namespace, &pod.metadata.uid]
+                .map(|text| text.clone().unwrap_or_default());
+        let ports = self.containers().flat_map(|container| container.ports.iter().flatten());
+        cri::PodSandboxConfig {
+            hostname: self.sandbox.hostname.clone(),
+            log_directory: self.sandbox.log_dir.to_string_lossy().into_owned(),
+            dns_config: Some(cri::DnsConfig {
+                servers: dns.servers.clone(),
+                searches: dns.searches.clone(),
+                options: dns.options.clone(),
+            }),
+            port_mappings: ports.map(port_mapping).collect(),
+            labels: labels::of_sandbox(pod),
+            annotations: labels::sandbox_annotations(self.sandbox),
+            linux: Some(cri::LinuxPodSandboxConfig {
+                cgroup_parent: cgroups::pod_path(
+                    &self.config.cgroup_root,
+                    self.features.cgroup_driver,
+                    qos_class,
+                    &uid,
+                ),
+                security_context: Some(self.sandbox_security()),
+                sysctls: self.sysctls(),
+                overhead: Some(self.overhead()),
+                resources: Some(self.pod_resources()),
+            }),
+            metadata: Some(cri::PodSandboxMetadata { name, uid, namespace, attempt: *attempt }),
+        }
+    }
+
+    pub(crate) fn container_config(
+        &self,
+        spec: &ContainerSpec,
+    ) -> Result<cri::ContainerConfig, RuntimeError> {
+        let (pod, container) = (&self.sandbox.pod, &spec.container);
+        let variable = |(key, value): &(String, String)| cri::KeyValue {
+            key: key.clone(),
+            value: value.clone().into(),
+        };
+        Ok(cri::ContainerConfig {
+            metadata: Some(cri::ContainerMetadata {
+                name: container.name.clone(),
+                attempt: spec.attempt,
+            }),
+            image: Some(cri::ImageSpec {
+                image: spec.image.id.clone(),
+                user_specified_image: container.image.clone().unwrap_or_default(),
+                ..cri::ImageSpec::default()
+            }),
+            command: spec.command.clone(),
+            args: spec.args.clone(),
+            working_dir: container.working_dir.clone().unwrap_or_default(),
+            envs: spec.env.iter().map(variable).collect(),
+            mounts: spec
+                .mounts
+                .iter()
+                .map(|mount| self.mount(container, mount))
+                .collect::<Result<_, _>>()?,
+            labels: labels::of_container(pod, container),
+            annotations: labels::container_annotations(pod, spec),
+            log_path: spec.log_path.to_string_lossy().into_owned(),
+            stdin: container.stdin == Some(true),
+            stdin_once: container.stdin_once == Some(true),
+            tty: container.tty == Some(true),
+            linux: Some(cri::LinuxContainerConfig {
+                resources: Some(self.container_resources(container)),
+                security_context: Some(self.container_security(spec)?),
+            }),
+        })
+    }
+
+    /// The init containers, then the regular ones.
+    fn containers(&self) -> impl Iterator<Item = &'a Container> + use<'a> {
+        self.spec.init_containers.iter().flatten().chain(&self.spec.containers)
+    }
+
+    fn mount(&self, container: &Container, mount: &Mount) -> Result<cri::Mount, RuntimeError> {
+        let mut asked = container
+            .volume_mounts
+            .iter()
+            .flatten()
+            .filter(|asked| asked.mount_path == mount.container_path);
+        let if_possible =
+            asked.any(|asked| asked.recursive_read_only.as_deref() == Some("IfPossible"));
+        let is_possible = self.features.has_recursive_read_only(&self.sandbox.handler);
+        if mount.recursive_read_only && !is_possible {
+            let path = &mount.container_path;
+            let why = format!(
+                "the mount at {path:?} has recursiveReadOnly: Enabled, which this container runtime cannot enforce"
+            );
+            return Err(RuntimeError::Failed(why));
+        }
+        let propagation = match mount.propagation {
+            Propagation::None => cri::MountPropagation::Private,
+            Propagation::HostToContainer => cri::MountPropagation::HostToContainer,
+            Propagation::Bidirectional => cri::MountPropagation::Bidirectional,
+        };
+        Ok(cri::Mount {
+            container_path: mount.container_path.clone(),
+            host_path: mount.host_path.to_string_lossy().into_owned(),
+            readonly: mount.read_only,
+            selinux_relabel: mount.selinux_relabel,
+            propagation: propagation.into(),
+            recursive_read_only: is_possible && (mount.recursive_read_only || if_possible),
+        })
+    }
+}
+
+fn port_mapping(port: &ContainerPort) -> cri::PortMapping {
+    cri::PortMapping {
+        protocol: port
+            .protocol
+            .as_deref()
+            .and_then(cri::Protocol::from_str_name)
+            .unwrap_or_default()
+            .into(),
+        container_port: port.container_port,
+        host_port: port.host_port.unwrap_or(0),
+        host_ip: port.host_ip.clone().unwrap_or_default(),
+    }
+}

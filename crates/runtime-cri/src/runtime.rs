@@ -1,0 +1,309 @@
+//! The `Runtime` trait, call by call.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use pod_manager::{
+    async_trait,
+    runtime::{
+        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, Observed, Part, Refusal, Runtime,
+        RuntimeError, RuntimeStatus, SandboxSpec, StreamRequest, Streams,
+    },
+};
+use tonic::Code;
+
+use crate::{
+    CgroupDriver, Config, cgroups,
+    client::{Client, found},
+    cri::{self, Empty},
+    exits::Exits,
+    features::Features,
+    observe,
+    request::Translator,
+};
+
+/// containerd, CRI-O or any other runtime that serves CRI v1 on a Unix socket.
+pub struct CriRuntime {
+    config: Config,
+    client: Client,
+    images: Client,
+    exits: Exits,
+    /// Forgotten when the runtime goes away, since it may come back as another version.
+    identity: Mutex<Option<Arc<Identity>>>,
+}
+
+struct Identity {
+    version: cri::VersionResponse,
+    features: Features,
+}
+
+impl CriRuntime {
+    /// A runtime that connects on first use, and again whenever the connection is lost.
+    pub fn new(config: Config) -> Self {
+        let image_endpoint = config.image_endpoint.as_ref().unwrap_or(&config.endpoint);
+        Self {
+            client: Client::new(config.endpoint.clone(), "RuntimeService", config.request_timeout),
+            images: Client::new(image_endpoint.clone(), "ImageService", config.request_timeout),
+            exits: Exits::default(),
+            identity: Mutex::default(),
+            config,
+        }
+    }
+
+    fn known_identity(&self) -> std::sync::MutexGuard<'_, Option<Arc<Identity>>> {
+        self.identity.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn identity(&self) -> Result<Arc<Identity>, RuntimeError> {
+        if let Some(identity) = self.known_identity().clone() {
+            return Ok(identity);
+        }
+        let version = self.client.call("Version", Empty {}).await?;
+        let status = self.client.call("Status", Empty {}).await?;
+        let named_driver =
+            match self.client.call::<cri::RuntimeConfigResponse>("RuntimeConfig", Empty {}).await {
+                Err(error) if error.code == Code::Unimplemented => None,
+                reply => reply?.linux.map(|linux| linux.cgroup_driver()),
+            };
+        let driver = named_driver.map_or(self.config.cgroup_driver, |driver| match driver {
+            cri::CgroupDriver::Systemd => CgroupDriver::Systemd,
+            cri::CgroupDriver::Cgroupfs => CgroupDriver::Cgroupfs,
+        });
+        let identity = Arc::new(Identity { version, features: Features::new(&status, driver) });
+        *self.known_identity() = Some(identity.clone());
+        Ok(identity)
+    }
+
+    /// A stop or a removal, for which "not found" is success.
+    async fn dispose(&self, method: &str, id: &str) -> Result<(), RuntimeError> {
+        found::<Empty>(self.client.call(method, cri::Id { id: id.to_owned() }).await)?;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Runtime for CriRuntime {
+    async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
+        let reply = self.client.call::<cri::StatusResponse>("Status", Empty {}).await;
+        let conditions = reply
+            .inspect_err(|_| *self.known_identity() = None)?
+            .status
+            .unwrap_or_default()
+            .conditions;
+        let fault = |kind: &str| match conditions.iter().find(|condition| condition.r#type == kind)
+        {
+            Some(condition) if condition.status => None,
+            Some(it) => Some(format!("{kind}=false reason:{} message:{}", it.reason, it.message)),
+            None => Some(format!("the runtime reports no {kind} condition")),
+        };
+        let version = &self.identity().await?.version;
+        let mut status = RuntimeStatus::default();
+        (status.name, status.version) =
+            (version.runtime_name.clone(), version.runtime_version.clone());
+        (status.fault, status.network_fault) = (fault("RuntimeReady"), fault("NetworkReady"));
+        Ok(status)
+    }
+
+    fn refusal(&self, pod: &Pod) -> Option<Refusal> {
+        self.known_identity().as_ref()?.features.refusal(pod)
+    }
+
+    async fn set_pod_cidrs(&self, cidrs: &[String]) -> Result<(), RuntimeError> {
+        let network_config = Some(cri::NetworkConfig { pod_cidr: cidrs.join(",") });
+        let request = cri::UpdateRuntimeConfigRequest {
+            runtime_config: Some(cri::RuntimeConfig { network_config }),
+        };
+        let Empty {} = self.client.call("UpdateRuntimeConfig", request).await?;
+        Ok(())
+    }
+
+    async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
+        Ok(observe::inventory(&self.client).await?)
+    }
+
+    async fn observe(&self, uid: &str, known: &Observed) -> Result<Observed, RuntimeError> {
+        Ok(observe::pod(&self.client, uid, known).await?)
+    }
+
+    async fn exited(&self, part: Part<'_>) {
+        self.exits.wait(&self.client, part).await;
+    }
+
+    async fn start_sandbox(&self, sandbox: &SandboxSpec) -> Result<(), RuntimeError> {
+        let features = &self.identity().await?.features;
+        // The pod may have come while the runtime was away and could not be asked.
+        if let Some(refusal) = features.refusal(&sandbox.pod) {
+            return Err(RuntimeError::Failed(refusal.to_string()));
+        }
+        let config = Some(Translator::new(&self.config, features, sandbox)?.sandbox_config());
+        let request =
+            cri::RunPodSandboxRequest { config, runtime_handler: sandbox.handler.clone() };
+        // It may have to pull the sandbox's own image.
+        let Empty {} = self
+            .client
+            .call_with("RunPodSandbox", request, Some(self.config.request_timeout))
+            .await?;
+        Ok(())
+    }
+
+    async fn stop_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
+        self.dispose("StopPodSandbox", id).await
+    }
+
+    async fn remove_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
+        self.dispose("RemovePodSandbox", id).await
+    }
+
+    async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
+        let (identity, root, uid) =
+            (self.identity().await?, self.config.cgroup_root.clone(), uid.to_owned());
+        let removal = tokio::task::spawn_blocking(move || {
+            cgroups::remove_pod(&root, &identity.features, &uid)
+        });
+        removal
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| RuntimeError::Failed(error.to_string()))
+    }
+
+    async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
+        let request = cri::ImageStatusRequest {
+            image: Some(cri::ImageSpec { image: name.to_owned(), ..Default::default() }),
+        };
+        let reply: cri::ImageStatusResponse = self.images.call("ImageStatus", request).await?;
+        Ok(reply.image.map(|found| {
+            let mut image = Image::default();
+            image.user = found.uid.map_or(found.username, |uid| uid.value.to_string());
+            (image.id, image.size) = (found.id, found.size);
+            image
+        }))
+    }
+
+    async fn pull_image(
+        &self,
+        name: &str,
+        login: Option<&Credentials>,
+        sandbox: &SandboxSpec,
+    ) -> Result<Image, RuntimeError> {
+        let config = Translator::new(&self.config, &self.identity().await?.features, sandbox)?
+            .sandbox_config();
+        let annotations = config.annotations.clone();
+        let request = cri::PullImageRequest {
+            image: Some(cri::ImageSpec {
+                image: name.to_owned(),
+                annotations,
+                user_specified_image: name.to_owned(),
+            }),
+            auth: login.map(|it| cri::AuthConfig {
+                username: it.username.clone(),
+                password: it.password.clone(),
+            }),
+            sandbox_config: Some(config),
+        };
+        let pulled: cri::Id = self.images.call_with("PullImage", request, None).await?;
+        self.image(&pulled.id)
+            .await?
+            .ok_or_else(|| RuntimeError::Failed(format!("{name} was removed right after its pull")))
+    }
+
+    async fn create_container(
+        &self,
+        sandbox: &SandboxSpec,
+        container: &ContainerSpec,
+    ) -> Result<String, RuntimeError> {
+        let identity = self.identity().await?;
+        let translator = Translator::new(&self.config, &identity.features, sandbox)?;
+        let request = cri::CreateContainerRequest {
+            pod_sandbox_id: container.sandbox_id.clone(),
+            config: Some(translator.container_config(container)?),
+            sandbox_config: Some(translator.sandbox_config()),
+        };
+        Ok(self.client.call::<cri::Id>("CreateContainer", request).await?.id)
+    }
+
+    async fn start_container(&self, id: &str) -> Result<(), RuntimeError> {
+        let Empty {} = self.client.call("StartContainer", cri::Id { id: id.to_owned() }).await?;
+        Ok(())
+    }
+
+    async fn stop_container(&self, id: &str, grace: Duration) -> Result<(), RuntimeError> {
+        let request = cri::StopContainerRequest {
+            container_id: id.to_owned(),
+            timeout: whole_seconds(grace),
+        };
+        found::<Empty>(self.client.call_with("StopContainer", request, Some(grace)).await)?;
+        Ok(())
+    }
+
+    async fn remove_container(&self, id: &str) -> Result<(), RuntimeError> {
+        self.dispose("RemoveContainer", id).await
+    }
+
+    async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError> {
+        let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).max(1));
+        let request = cri::ExecSyncRequest {
+            container_id: id.to_owned(),
+            cmd: command.to_vec(),
+            timeout: seconds,
+        };
+        let reply: cri::ExecSyncResponse =
+            self.client.call_with("ExecSync", request, timeout).await?;
+        let mut result = ExecOutput::default();
+        (result.exit_code, result.output) =
+            (reply.exit_code, [reply.stdout, reply.stderr].concat());
+        Ok(result)
+    }
+
+    async fn stream_url(&self, request: &StreamRequest) -> Result<String, RuntimeError> {
+        let reply: cri::Url = match request.clone() {
+            StreamRequest::Exec {
+                container,
+                command,
+                streams: Streams { stdin, stdout, stderr, tty },
+            } => {
+                let request = cri::ExecRequest {
+                    container_id: container,
+                    cmd: command,
+                    tty,
+                    stdin,
+                    stdout,
+                    stderr,
+                };
+                self.client.call("Exec", request).await?
+            }
+            StreamRequest::Attach {
+                container,
+                streams: Streams { stdin, stdout, stderr, tty },
+            } => {
+                self.client
+                    .call(
+                        "Attach",
+                        cri::AttachRequest { container_id: container, stdin, tty, stdout, stderr },
+                    )
+                    .await?
+            }
+            StreamRequest::PortForward { sandbox, ports } => {
+                let request = cri::PortForwardRequest {
+                    pod_sandbox_id: sandbox,
+                    port: ports.into_iter().map(i32::from).collect(),
+                };
+                self.client.call("PortForward", request).await?
+            }
+            _ => return Err(RuntimeError::Failed("CRI has no such session".into())),
+        };
+        Ok(reply.url)
+    }
+}
+
+/// Rounded up, so that no container gets less than it is due.
+fn whole_seconds(duration: Duration) -> i64 {
+    duration.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX)
+}
