@@ -10,6 +10,8 @@ use tracing::{info, warn};
 
 use crate::api::ApiError;
 
+pub(crate) const CURE_FOR_403: &str = "; the kubeconfig's user must be system:node:NAME in the group \
+    system:nodes, where NAME is this node's name (see --hostname-override)";
 const REMINDER_PERIOD: Duration = Duration::from_secs(60);
 
 /// Pauses that double, with jitter so that a cluster's nodes do not return in step.
@@ -50,10 +52,7 @@ impl FailureLog {
         *last_line = Some((Instant::now(), error.code));
         let cure = match error.code {
             Some(401) => "; check that the kubeconfig's credentials are valid and have not expired",
-            Some(403) => {
-                "; the kubeconfig's user must be system:node:NAME in the group system:nodes, \
-                 where NAME is this node's name (see --hostname-override)"
-            }
+            Some(403) => CURE_FOR_403,
             _ => "",
         };
         warn!("cannot {}, and will keep trying: {error}{cure}", self.job);

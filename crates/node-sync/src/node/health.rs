@@ -18,8 +18,9 @@ use crate::Pressure;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A runtime may be silent for this long, as when it is upgraded, before the node is not ready.
-pub(super) const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
+const SILENCE_ALLOWED: Duration = Duration::from_secs(15);
 const PERIOD_WHILE_UNWELL: Duration = Duration::from_secs(1);
+const DOWN: &str = "container runtime is down";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Health {
@@ -86,8 +87,6 @@ impl Monitor<'_> {
         }
     }
 }
-
-const DOWN: &str = "container runtime is down";
 
 fn readiness(status: RuntimeStatus) -> Readiness {
     match (status.fault, status.network_fault) {

@@ -17,7 +17,7 @@ use crate::{
     api::{self, Api, ApiError},
     events::Events,
     json::{condition, items, replace_list, time},
-    retry::{Backoff, FailureLog},
+    retry::{Backoff, CURE_FOR_403, FailureLog},
 };
 
 /// Lets the watch show a write before the Node is judged again, and slows down a fight with
@@ -58,6 +58,12 @@ impl<'a> Writer<'a> {
         let log = FailureLog::new("register or update the Node");
         let mut backoff = Backoff::new();
         loop {
+            // The watch logs its failures too, but cannot know the likely cause of this one.
+            if let Lookup::Failed(error) = &*node.borrow()
+                && error.to_string().contains("answered 403")
+            {
+                warn!("may not read the Node {}{CURE_FOR_403}", self.config.node_name());
+            }
             let is_absent = matches!(*node.borrow(), Lookup::Absent);
             let known_health = health.borrow_and_update().clone();
             let outcome = match (current(&mut node), known_health) {
