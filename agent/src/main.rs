@@ -2,9 +2,10 @@
 
 mod client;
 mod logging;
+mod run;
 mod watch;
 
-use std::{io::Write, process::ExitCode};
+use std::{io::Write, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
@@ -28,6 +29,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run this machine as a Kubernetes node, in place of the kubelet
+    Run(Box<run::Flags>),
     /// Print the pods of a node, and every change to them
     Watch(watch::Args),
 }
@@ -51,11 +54,14 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> anyhow::Result<()> {
     // The agent mostly waits, and each thread would cost a stack and an allocator arena.
     let runtime = tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(16)
+        .thread_keep_alive(Duration::from_secs(2))
         .enable_all()
         .build()
         .context("cannot start")?;
     let outcome = runtime.block_on(async {
         match command {
+            Command::Run(flags) => run::run(*flags).await,
             Command::Watch(args) => watch::run(args).await,
         }
     });

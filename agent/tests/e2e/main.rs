@@ -3,6 +3,7 @@
 //! They share one binary, which is linked once, and one cluster.
 
 mod lab;
+mod node;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
 mod volumes;

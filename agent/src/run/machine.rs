@@ -1,0 +1,138 @@
+//! Facts about this machine.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result};
+use nix::sys::{statvfs::statvfs, utsname::uname};
+
+use super::network::Network;
+
+#[derive(Debug, Default)]
+pub(super) struct Machine {
+    pub(super) host_name: String,
+    pub(super) network: Network,
+    pub(super) cpus: i64,
+    /// In bytes.
+    pub(super) memory: i64,
+    /// The size in bytes of the file system that holds the root folder.
+    pub(super) disk: i64,
+    pub(super) swaps: bool,
+    pub(super) kernel_version: String,
+    pub(super) os_image: String,
+    pub(super) machine_id: String,
+    pub(super) system_uuid: String,
+    pub(super) boot_id: String,
+}
+
+impl Machine {
+    pub(super) fn read(root_dir: &Path) -> Result<Self> {
+        let system = uname().context("cannot read the kernel's name")?;
+        let online = first_of(&["/sys/devices/system/cpu/online"]);
+        let usable = || std::thread::available_parallelism().ok()?.get().try_into().ok();
+        let disk = Disk::holding(root_dir).with_context(|| {
+            format!("cannot measure the file system of {}; check --root-dir", root_dir.display())
+        })?;
+        Ok(Self {
+            host_name: system.nodename().to_string_lossy().into(),
+            network: Network::read().context("cannot list the network interfaces")?,
+            cpus: count_cpus(&online).or_else(usable).context("cannot count the CPUs")?,
+            memory: memory().context("cannot read /proc/meminfo; mount /proc")?.total,
+            disk: disk.bytes.total,
+            swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
+            kernel_version: system.release().to_string_lossy().into(),
+            os_image: pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"])).into(),
+            machine_id: first_of(&["/etc/machine-id", "/var/lib/dbus/machine-id"]),
+            system_uuid: first_of(&[
+                "/sys/class/dmi/id/product_uuid",
+                "/proc/device-tree/system-id",
+                "/etc/machine-id",
+            ]),
+            boot_id: first_of(&["/proc/sys/kernel/random/boot_id"]),
+        })
+    }
+}
+
+/// How much there is of something, and how much of it is free.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Supply {
+    pub(super) total: i64,
+    pub(super) free: i64,
+}
+
+pub(super) fn memory() -> Option<Supply> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let bytes = |field: &str| {
+        let amount = meminfo.lines().find_map(|line| line.strip_prefix(field))?;
+        amount.trim_end_matches("kB").trim().parse::<i64>().ok()?.checked_mul(1024)
+    };
+    Some(Supply { total: bytes("MemTotal:")?, free: bytes("MemAvailable:")? })
+}
+
+pub(super) fn process_ids() -> Option<Supply> {
+    let number = |path| first_of(&[path]).parse::<i64>().ok();
+    let total = number("/proc/sys/kernel/pid_max")?.min(number("/proc/sys/kernel/threads-max")?);
+    let load = first_of(&["/proc/loadavg"]);
+    let used: i64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
+    Some(Supply { total, free: total - used })
+}
+
+pub(super) struct Disk {
+    pub(super) bytes: Supply,
+    pub(super) inodes: Supply,
+}
+
+impl Disk {
+    /// The file system in which `path` is, or would be created.
+    pub(super) fn holding(path: &Path) -> Option<Self> {
+        let stats = path.ancestors().find_map(|path| statvfs(path).ok())?;
+        let times =
+            |count, size| i64::try_from(u128::from(count) * u128::from(size)).unwrap_or(i64::MAX);
+        let size = stats.fragment_size();
+        Some(Self {
+            bytes: Supply {
+                total: times(stats.blocks(), size),
+                free: times(stats.blocks_available(), size),
+            },
+            inodes: Supply { total: times(stats.files(), 1), free: times(stats.files_free(), 1) },
+        })
+    }
+}
+
+/// The text of the first of these files that can be read, or nothing.
+pub(super) fn first_of(paths: &[&str]) -> String {
+    let text = paths.iter().find_map(|path| fs::read_to_string(path).ok()).unwrap_or_default();
+    text.trim_end_matches(['\0', '\n']).to_owned()
+}
+
+/// The number of CPUs in a list such as `0-3,8`.
+fn count_cpus(list: &str) -> Option<i64> {
+    let count = |range: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(last.parse::<i64>().ok()? - first.parse::<i64>().ok()? + 1)
+    };
+    list.split(',').map(count).sum()
+}
+
+fn pretty_name(os_release: &str) -> &str {
+    let name = os_release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
+    name.map_or("Linux", |name| name.trim_matches(['"', '\'']))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_are_counted() {
+        let counts = ["0", "0-3", "0-3,8,10-11", ""].map(count_cpus);
+        assert_eq!(counts, [Some(1), Some(4), Some(7), None]);
+    }
+
+    #[test]
+    fn this_machine_is_measured_before_the_root_folder_exists() {
+        let disk = Disk::holding(&std::env::temp_dir().join("no/such/folder")).unwrap();
+        for supply in [memory().unwrap(), process_ids().unwrap(), disk.bytes] {
+            assert!((1..=supply.total).contains(&supply.free), "{supply:?}");
+        }
+    }
+}

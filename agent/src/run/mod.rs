@@ -1,0 +1,103 @@
+//! `podwright run`: the node agent.
+
+mod flags;
+mod limits;
+mod machine;
+mod network;
+mod node_object;
+mod pressure;
+mod settings;
+
+use std::{
+    fs::{DirBuilder, File, TryLockError},
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, bail};
+use node_sync::{ApiCluster, NodeSync};
+use pod_manager::{Cluster, PodManager};
+use pod_source::{PodFilter, PodSource};
+use runtime_cri::CriRuntime;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
+use tracing::{info, warn};
+
+pub(crate) use self::flags::Flags;
+use self::settings::Settings;
+use crate::client;
+
+/// Reports are taken as fast as they come, so this only has to absorb a burst.
+const QUEUED_REPORTS: usize = 64;
+/// How long the last reports may delay the exit.
+const DRAIN_TIME: Duration = Duration::from_secs(2);
+
+/// Runs the node until SIGTERM or SIGINT, which leave its pods running.
+pub(crate) async fn run(flags: Flags) -> Result<()> {
+    let settings = Settings::load(&flags)?;
+    let kubeconfig = flags.kubeconfig.as_deref().context(
+        "--kubeconfig is missing; name the file with the node's credentials, \
+         such as /etc/kubernetes/kubelet.conf",
+    )?;
+    let client = client::connect(client::load_config(Some(kubeconfig), None).await?)?;
+    let root_dir = settings.pods.root_dir.clone();
+    let _lock = lock(&root_dir)?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+
+    let name = settings.pods.node_name.clone();
+    info!("podwright {} starts as the node {name}", env!("CARGO_PKG_VERSION"));
+    for warning in settings.warnings {
+        warn!("{warning}");
+    }
+    if settings.server.enabled {
+        let listen = settings.server.listen;
+        warn!("the HTTPS API on {listen} is not served, so `kubectl logs` and `exec` will fail");
+    }
+    limits::raise_open_files(settings.max_open_files);
+    limits::set_oom_score_adj(settings.oom_score_adj);
+
+    let source = PodSource::builder().api(client.clone(), PodFilter::node(&name)).build()?;
+    let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());
+    let runtime = Arc::new(CriRuntime::new(settings.runtime));
+    let cluster = Arc::new(ApiCluster::new(client.clone(), name));
+    let sync = NodeSync::new(client, settings.sync, cluster.node(), runtime.clone())
+        .with_pressure(pressure::gauge(settings.thresholds, root_dir));
+    let manager = PodManager::new(settings.pods, runtime, cluster);
+
+    let (reports, reported) = mpsc::channel(QUEUED_REPORTS);
+    let source = tokio::spawn(source.run());
+    let mut sync = tokio::spawn(sync.run(reported));
+    // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
+        _ = source => bail!("the watch of this node's pods has stopped"),
+        _ = &mut sync => bail!("the writer to the API server has stopped"),
+    }
+    info!("stopping; the pods keep running");
+    let _late = tokio::time::timeout(DRAIN_TIME, sync).await;
+    Ok(())
+}
+
+/// Keeps a second agent out of the root folder for as long as the file is open.
+fn lock(root_dir: &Path) -> Result<File> {
+    let path = root_dir.display();
+    let created = DirBuilder::new().recursive(true).mode(0o750).create(root_dir);
+    let folder = created.and_then(|()| File::open(root_dir)).map_err(|error| {
+        anyhow!("cannot open the root folder {path}: {error}; run as root, or change --root-dir")
+    })?;
+    match folder.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            bail!("another podwright is using {path}; stop it, or change --root-dir")
+        }
+        Err(TryLockError::Error(error)) => warn!("cannot lock {path}: {error}"),
+    }
+    Ok(folder)
+}

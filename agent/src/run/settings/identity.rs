@@ -1,0 +1,150 @@
+//! The node's name, addresses, labels and taints.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use k8s_openapi::api::core::v1::Taint;
+use serde_json::Value;
+
+use super::keys::Keys;
+use crate::run::{Flags, machine::Machine};
+
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(crate) name: String,
+    /// The primary address, then at most one of the other family.
+    pub(crate) ips: Vec<IpAddr>,
+    /// Whether the user chose them.
+    pub(crate) ips_are_given: bool,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) taints: Vec<Taint>,
+    pub(crate) provider_id: Option<String>,
+    pub(crate) external_cloud: bool,
+    pub(crate) controller_attaches_volumes: bool,
+}
+
+impl Identity {
+    pub(super) fn read(keys: &mut Keys, flags: &Flags, machine: &Machine) -> Self {
+        let given = flags.hostname_override.as_deref().filter(|name| !name.is_empty());
+        let name = given.unwrap_or(&machine.host_name).trim().to_lowercase();
+        if !is_dns_name(&name) {
+            let what = format!("{name:?} is no name for a Node; use letters, digits, - and .");
+            keys.problem("--hostname-override", &what);
+        }
+        let external_cloud = match flags.cloud_provider.as_deref() {
+            None | Some("") => false,
+            Some("external") => true,
+            Some(other) => {
+                keys.expect("--cloud-provider", &other.into(), "external", None).unwrap_or(false)
+            }
+        };
+        let (ips, ips_are_given) = ips(keys, flags, machine, &name);
+        Self {
+            name,
+            ips,
+            ips_are_given,
+            labels: labels(keys, flags),
+            taints: taints(keys, flags),
+            provider_id: keys.text("providerID"),
+            external_cloud,
+            controller_attaches_volumes: keys
+                .boolean("enableControllerAttachDetach")
+                .unwrap_or(true),
+        }
+    }
+}
+
+fn given(list: &[String]) -> impl Iterator<Item = &str> {
+    list.iter().map(|item| item.trim()).filter(|item| !item.is_empty())
+}
+
+fn ips(keys: &mut Keys, flags: &Flags, machine: &Machine, name: &str) -> (Vec<IpAddr>, bool) {
+    const FLAG: &str = "--node-ip";
+    let ips: Vec<_> = given(&flags.node_ip).filter_map(|ip| keys.ip(FLAG, &ip.into())).collect();
+    if ips.len() < given(&flags.node_ip).count() {
+        return (ips, true);
+    }
+    // `0.0.0.0` and `::` only say which family is preferred.
+    if ips.iter().all(IpAddr::is_unspecified) {
+        let found = machine.network.default_ip(name, ips.first().is_some_and(IpAddr::is_ipv6));
+        if found.is_none() {
+            keys.problem(FLAG, "it is needed, since the machine has no default route");
+        }
+        return (found.into_iter().collect(), false);
+    }
+    if ips.len() > 2 || (ips.len() == 2 && ips[0].is_ipv4() == ips[1].is_ipv4()) {
+        keys.problem(FLAG, "give one address, or one IPv4 and one IPv6 address");
+    }
+    for ip in ips.iter().filter(|ip| !machine.network.has(**ip)) {
+        keys.problem(
+            FLAG,
+            &format!("no network interface has {ip}; `ip address` lists those that do exist"),
+        );
+    }
+    (ips, true)
+}
+
+fn labels(keys: &mut Keys, flags: &Flags) -> BTreeMap<String, String> {
+    let parse = |label: &str| {
+        let pair = label.split_once('=').filter(|(key, value)| is_label(key, value));
+        let (key, value) =
+            keys.expect("--node-labels", &label.into(), "a label such as disk=ssd", pair)?;
+        Some((key.to_owned(), value.to_owned()))
+    };
+    given(&flags.node_labels).filter_map(parse).collect()
+}
+
+fn taints(keys: &mut Keys, flags: &Flags) -> Vec<Taint> {
+    let in_file = keys.list("registerWithTaints");
+    if given(&flags.register_with_taints).next().is_some() {
+        let parse = |text: &str| {
+            let (label, effect) = text.rsplit_once(':').unwrap_or_default();
+            let (key, value) = label.split_once('=').unwrap_or((label, ""));
+            let expected = "a taint such as dedicated=db:NoSchedule";
+            keys.expect("--register-with-taints", &text.into(), expected, taint(key, value, effect))
+        };
+        return given(&flags.register_with_taints).filter_map(parse).collect();
+    }
+    let parse = |item: &Value| {
+        let parsed = match ["key", "value", "effect"].map(|field| &item[field]) {
+            [Value::String(key), Value::String(value), Value::String(effect)] => {
+                taint(key, value, effect)
+            }
+            [Value::String(key), Value::Null, Value::String(effect)] => taint(key, "", effect),
+            _ => None,
+        };
+        let expected = "a taint such as {key: dedicated, value: db, effect: NoSchedule}";
+        keys.expect("registerWithTaints", item, expected, parsed)
+    };
+    in_file.iter().filter_map(parse).collect()
+}
+
+fn taint(key: &str, value: &str, effect: &str) -> Option<Taint> {
+    let has_effect = ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
+    (has_effect && is_label(key, value)).then(|| Taint {
+        key: key.into(),
+        value: (!value.is_empty()).then(|| value.into()),
+        effect: effect.into(),
+        time_added: None,
+    })
+}
+
+fn is_label(key: &str, value: &str) -> bool {
+    let is_part = |text: &str| text.len() <= 63 && is_word(text, "-_.");
+    let (prefix, name) =
+        key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(is_dns_name) && is_part(name) && (value.is_empty() || is_part(value))
+}
+
+fn is_dns_name(name: &str) -> bool {
+    name.len() <= 253
+        && !name.contains(char::is_uppercase)
+        && name.split('.').all(|part| is_word(part, "-"))
+}
+
+/// Letters and digits, with any of `inner` between them.
+fn is_word(text: &str, inner: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || inner.contains(c))
+}

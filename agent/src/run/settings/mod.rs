@@ -1,0 +1,199 @@
+//! The settings of `podwright run`: flags over a KubeletConfiguration over the kubelet's defaults.
+
+mod file;
+mod identity;
+mod keys;
+mod resources;
+mod server;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+
+use std::{
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use pod_manager::Allocatable;
+use runtime_cri::CgroupDriver;
+use tracing::error;
+
+use self::keys::Keys;
+pub(crate) use self::{
+    identity::Identity,
+    resources::{Threshold, Thresholds},
+    server::ServerSettings,
+};
+use super::{Flags, machine::Machine, node_object};
+use crate::logging::printable;
+
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// What each part of the agent is started with.
+pub(super) struct Settings {
+    pub(super) pods: pod_manager::Config,
+    pub(super) runtime: runtime_cri::Config,
+    pub(super) sync: node_sync::Config,
+    pub(super) server: ServerSettings,
+    pub(super) thresholds: Thresholds,
+    pub(super) max_open_files: u64,
+    pub(super) oom_score_adj: i64,
+    /// One line for each key that is not honoured.
+    pub(super) warnings: Vec<String>,
+}
+
+impl Settings {
+    /// Changes nothing on the machine. Every bad value is reported at once.
+    pub(super) fn load(flags: &Flags) -> Result<Self> {
+        let config = flags.config.as_deref().map(path::absolute).transpose()?;
+        let file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+        let root_dir = flags.root_dir.as_deref().unwrap_or(Path::new("/var/lib/kubelet"));
+        let root_dir = path::absolute(root_dir)?;
+        let keys = Keys::new(file, folder.into(), flags.overrides());
+        Self::new(keys, flags, &Machine::read(&root_dir)?, root_dir).or_else(|problems| {
+            if let [only] = &problems[..] {
+                bail!("{only}");
+            }
+            problems.iter().for_each(|problem| error!("{}", printable(problem)));
+            bail!("{} settings are wrong; the lines above name them", problems.len())
+        })
+    }
+
+    fn new(
+        mut keys: Keys,
+        flags: &Flags,
+        machine: &Machine,
+        root_dir: PathBuf,
+    ) -> Result<Self, Vec<String>> {
+        let keys = &mut keys;
+        let identity = Identity::read(keys, flags, machine);
+        let server = ServerSettings::read(keys, flags);
+        let thresholds = Thresholds::read(keys);
+        let capacity = capacity(keys, machine);
+        let allocatable = resources::allocatable(keys, capacity, &thresholds);
+        let runtime = runtime(keys, machine, &root_dir);
+        let pods = pods(keys, &identity, allocatable, root_dir);
+        let port = server.listen.port();
+        let sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
+        let max_open_files = keys.integer("maxOpenFiles", 1..=i64::MAX).unwrap_or(1_000_000);
+        let oom_score_adj = keys.integer("oomScoreAdj", -1000..=1000).unwrap_or(-999);
+        if keys.boolean("failSwapOn").unwrap_or(true) && machine.swaps {
+            let what =
+                "swap is on, so Secrets could reach the disk; run `swapoff -a`, or set it to false";
+            keys.problem("failSwapOn", what);
+        }
+        if flags.pod_infra_container_image.is_some() {
+            keys.warn("--pod-infra-container-image", "is ignored: the runtime chooses that image");
+        }
+        unsupported::account_for_the_rest(keys);
+
+        match runtime {
+            Some(runtime) if keys.problems.is_empty() => Ok(Self {
+                pods,
+                runtime,
+                sync,
+                server,
+                thresholds,
+                max_open_files: max_open_files.unsigned_abs(),
+                oom_score_adj,
+                warnings: std::mem::take(&mut keys.warnings),
+            }),
+            _ => Err(std::mem::take(&mut keys.problems)),
+        }
+    }
+}
+
+fn capacity(keys: &mut Keys, machine: &Machine) -> Allocatable {
+    let mut capacity = Allocatable::default();
+    capacity.cpu_millis = machine.cpus * 1000;
+    capacity.memory = machine.memory;
+    capacity.ephemeral_storage = machine.disk;
+    capacity.pods = keys.count("maxPods", 1).unwrap_or(110).into();
+    if let Some(per_core) = keys.count("podsPerCore", 1) {
+        capacity.pods = capacity.pods.min(i64::from(per_core) * machine.cpus);
+    }
+    capacity
+}
+
+/// `None` comes with a problem in `keys`.
+fn runtime(keys: &mut Keys, machine: &Machine, root_dir: &Path) -> Option<runtime_cri::Config> {
+    let endpoint = keys.text("containerRuntimeEndpoint");
+    let endpoint = endpoint.as_deref().unwrap_or("unix:///run/containerd/containerd.sock");
+    let config = runtime_cri::Config::new(endpoint)
+        .inspect_err(|error| keys.problem("containerRuntimeEndpoint", &error.to_string()));
+    let image_endpoint = keys.text("imageServiceEndpoint").and_then(|endpoint| {
+        let parsed = endpoint.parse::<runtime_cri::Endpoint>();
+        parsed.inspect_err(|error| keys.problem("imageServiceEndpoint", &error.to_string())).ok()
+    });
+    let cgroup_root = keys.text("cgroupRoot");
+    let cgroup_driver = keys.choice("cgroupDriver", &["cgroupfs", "systemd"]);
+    let request_timeout = keys.duration("runtimeRequestTimeout", SECOND..=DAY);
+    let seccomp_default = keys.boolean("seccompDefault");
+    let cpu_cfs_quota = keys.boolean("cpuCFSQuota");
+
+    let mut config = config.ok()?;
+    config.image_endpoint = image_endpoint;
+    config.cgroup_root = cgroup_root.unwrap_or(config.cgroup_root);
+    if cgroup_driver == Some("systemd") {
+        config.cgroup_driver = CgroupDriver::Systemd;
+    }
+    config.request_timeout = request_timeout.unwrap_or(config.request_timeout);
+    config.seccomp_default = seccomp_default.unwrap_or(config.seccomp_default);
+    config.seccomp_profile_dir = root_dir.join("seccomp");
+    config.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.cpu_cfs_quota);
+    config.memory_capacity = machine.memory;
+    Some(config)
+}
+
+fn pods(
+    keys: &mut Keys,
+    identity: &Identity,
+    allocatable: Allocatable,
+    root_dir: PathBuf,
+) -> pod_manager::Config {
+    let mut config = pod_manager::Config::new(&identity.name, allocatable);
+    config.node_ips.clone_from(&identity.ips);
+    config.root_dir = root_dir;
+    config.pod_logs_dir = keys.path("podLogsDir").unwrap_or(config.pod_logs_dir);
+    let servers = keys.list("clusterDNS");
+    config.cluster_dns = servers.iter().filter_map(|ip| keys.ip("clusterDNS", ip)).collect();
+    config.cluster_domain = keys.text("clusterDomain").unwrap_or_default();
+    if let Some(path) = keys.any_text("resolvConf") {
+        config.resolv_conf = (!path.is_empty()).then(|| keys.resolve("resolvConf", path));
+    }
+    for item in keys.list("allowedUnsafeSysctls") {
+        let name = keys.expect("allowedUnsafeSysctls", &item, "a sysctl's name", item.as_str());
+        config.allowed_unsafe_sysctls.extend(name.map(String::from));
+    }
+    let delay = keys.duration("crashLoopBackOff.maxContainerRestartPeriod", SECOND..=300 * SECOND);
+    config.max_restart_delay = delay.unwrap_or(config.max_restart_delay);
+
+    let parallel = keys.count("maxParallelImagePulls", 1).map(|pulls| pulls as usize);
+    let serial = keys.boolean("serializeImagePulls") == Some(true);
+    if serial && parallel.is_some_and(|pulls| pulls > 1) {
+        keys.problem(
+            "maxParallelImagePulls",
+            "it cannot be above 1 while serializeImagePulls is true",
+        );
+    }
+    config.max_parallel_image_pulls = if serial { Some(1) } else { parallel };
+    config
+}
+
+fn sync(keys: &mut Keys, node: k8s_openapi::api::core::v1::Node) -> node_sync::Config {
+    let mut config = node_sync::Config::new(node);
+    config.register = keys.boolean("registerNode").unwrap_or(config.register);
+    let lease_duration = keys.count("nodeLeaseDurationSeconds", 1).map(|seconds| seconds * SECOND);
+    config.lease_duration = lease_duration.unwrap_or(config.lease_duration);
+    let check = keys.duration("nodeStatusUpdateFrequency", SECOND..=DAY);
+    let report = keys.duration("nodeStatusReportFrequency", SECOND..=DAY);
+    config.check_period = check.unwrap_or(config.check_period);
+    // As for the kubelet, setting only the first sets both.
+    config.report_period = report.or(check).unwrap_or(config.report_period);
+    config.events_per_second = keys.count("eventRecordQPS", 0).unwrap_or(config.events_per_second);
+    config.event_burst = keys.count("eventBurst", 1).unwrap_or(config.event_burst);
+    config
+}

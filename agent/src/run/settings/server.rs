@@ -1,0 +1,67 @@
+//! The settings of the node's HTTPS API.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use super::{DAY, keys::Keys};
+use crate::run::Flags;
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct ServerSettings {
+    pub(crate) enabled: bool,
+    pub(crate) listen: SocketAddr,
+    /// The certificate and its key. Without them, a self-signed pair is kept in `cert_dir`.
+    pub(crate) tls_files: Option<(PathBuf, PathBuf)>,
+    pub(crate) cert_dir: PathBuf,
+    pub(crate) tls13_only: bool,
+    pub(crate) client_ca_file: Option<PathBuf>,
+    /// Whether bearer tokens are checked with a TokenReview.
+    pub(crate) token_review: bool,
+    pub(crate) token_cache_ttl: Duration,
+    /// Whether requests are checked with a SubjectAccessReview, or allowed to any known client.
+    pub(crate) access_review: bool,
+    pub(crate) allowed_cache_ttl: Duration,
+    pub(crate) denied_cache_ttl: Duration,
+    /// Whether logs, exec, attach and port-forward are served.
+    pub(crate) debugging_handlers: bool,
+}
+
+impl ServerSettings {
+    pub(super) fn read(keys: &mut Keys, flags: &Flags) -> Self {
+        let address = keys.text("address").and_then(|text| keys.ip("address", &text.into()));
+        let port = keys.integer("port", 1..=65535).and_then(|port| port.try_into().ok());
+        let (certificate, key) = (keys.path("tlsCertFile"), keys.path("tlsPrivateKeyFile"));
+        if certificate.is_some() != key.is_some() {
+            keys.problem("tlsCertFile and tlsPrivateKeyFile", "set both or neither");
+        }
+        let anonymous = "authentication.anonymous.enabled";
+        if keys.boolean(anonymous) == Some(true) {
+            keys.problem(
+                anonymous,
+                "not supported, since every client must be known; set it to false",
+            );
+        }
+        let mut ttl = |key, seconds| {
+            keys.duration(key, Duration::ZERO..=DAY).unwrap_or(Duration::from_secs(seconds))
+        };
+        Self {
+            token_cache_ttl: ttl("authentication.webhook.cacheTTL", 120),
+            allowed_cache_ttl: ttl("authorization.webhook.cacheAuthorizedTTL", 300),
+            denied_cache_ttl: ttl("authorization.webhook.cacheUnauthorizedTTL", 30),
+            enabled: keys.boolean("enableServer").unwrap_or(true),
+            listen: (address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port.unwrap_or(10250)).into(),
+            tls_files: certificate.zip(key),
+            cert_dir: flags.cert_dir.clone().unwrap_or_else(|| "/var/lib/kubelet/pki".into()),
+            tls13_only: keys.choice("tlsMinVersion", &["VersionTLS12", "VersionTLS13"])
+                == Some("VersionTLS13"),
+            client_ca_file: keys.path("authentication.x509.clientCAFile"),
+            token_review: keys.boolean("authentication.webhook.enabled").unwrap_or(true),
+            access_review: keys.choice("authorization.mode", &["Webhook", "AlwaysAllow"])
+                != Some("AlwaysAllow"),
+            debugging_handlers: keys.boolean("enableDebuggingHandlers").unwrap_or(true),
+        }
+    }
+}

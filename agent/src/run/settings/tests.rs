@@ -1,0 +1,231 @@
+use clap::Parser;
+use serde_json::{Value, json};
+
+use super::{keys::parse_duration, *};
+use crate::run::network::Network;
+
+const HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
+
+/// In the shape that kubeadm writes: its own choices, and a zero for each duration.
+const FROM_KUBEADM: &str = "\
+authentication:
+  anonymous: {enabled: false}
+  webhook: {cacheTTL: 0s, enabled: true}
+  x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
+authorization:
+  mode: Webhook
+  webhook: {cacheAuthorizedTTL: 0s, cacheUnauthorizedTTL: 0s}
+cgroupDriver: systemd
+clusterDNS: [10.96.0.10]
+clusterDomain: cluster.local
+containerRuntimeEndpoint: ''
+cpuManagerReconcilePeriod: 0s
+crashLoopBackOff: {}
+evictionPressureTransitionPeriod: 0s
+healthzBindAddress: 127.0.0.1
+healthzPort: 10248
+imageMaximumGCAge: 0s
+logging:
+  flushFrequency: 0
+  options: {json: {infoBufferSize: '0'}, text: {infoBufferSize: '0'}}
+  verbosity: 0
+memorySwap: {}
+nodeStatusReportFrequency: 0s
+rotateCertificates: true
+runtimeRequestTimeout: 0s
+staticPodPath: /etc/kubernetes/manifests
+syncFrequency: 0s
+";
+
+fn load(file: &str, args: &str) -> Result<Settings, Vec<String>> {
+    #[derive(Parser)]
+    struct Command {
+        #[command(flatten)]
+        flags: Flags,
+    }
+    let line = format!("run --node-ip=192.0.2.7 {args}");
+    let flags = Command::try_parse_from(line.split_whitespace()).unwrap().flags;
+    let addresses = ["192.0.2.7", "2001:db8::7"].map(|ip| ("eth0".into(), ip.parse().unwrap()));
+    let machine = Machine {
+        host_name: "Worker-1".into(),
+        network: Network { addresses: addresses.into() },
+        cpus: 4,
+        memory: 8 << 30,
+        disk: 100 << 30,
+        ..Machine::default()
+    };
+    let file = file::parse(format!("{HEADER}{file}").as_bytes()).unwrap();
+    let keys = Keys::new(file, "/etc/node".into(), flags.overrides());
+    Settings::new(keys, &flags, &machine, "/data".into())
+}
+
+fn good(file: &str, args: &str) -> Settings {
+    load(file, args).unwrap()
+}
+
+fn node(file: &str, args: &str) -> Value {
+    json!(good(file, args).sync.node)
+}
+
+/// The setting that each line is about.
+fn named(lines: &[String]) -> Vec<&str> {
+    let mut names: Vec<_> = lines.iter().filter_map(|line| line.split([' ', ':']).next()).collect();
+    names.sort_unstable();
+    names
+}
+
+#[test]
+fn what_kubeadm_writes_works_and_warns_only_of_what_it_asks_for() {
+    let settings = good(FROM_KUBEADM, "");
+    assert_eq!(named(&settings.warnings), ["healthzPort", "rotateCertificates", "staticPodPath"]);
+    assert!(matches!(settings.runtime.cgroup_driver, CgroupDriver::Systemd));
+    assert_eq!(settings.pods.cluster_dns[0].to_string(), "10.96.0.10");
+    assert_eq!(settings.sync.report_period, 300 * SECOND);
+    let mut closed = good("", "").server;
+    assert!(closed.token_review && closed.access_review);
+    closed.client_ca_file = Some("/etc/kubernetes/pki/ca.crt".into());
+    assert_eq!(settings.server, closed);
+}
+
+#[test]
+fn flags_win_over_the_file_whose_paths_start_from_its_folder() {
+    let file = "maxPods: 5\nport: 1\nresolvConf: resolv.conf\nclusterDomain: a.test";
+    let from_file = good(file, "");
+    assert_eq!(from_file.pods.resolv_conf, Some("/etc/node/resolv.conf".into()));
+    assert_eq!(from_file.pods.allocatable.pods, 5);
+
+    let from_flags = good(file, "--max-pods=7 --port=2 --resolv-conf=");
+    assert_eq!((from_flags.pods.allocatable.pods, from_flags.pods.resolv_conf), (7, None));
+    assert_eq!(from_flags.pods.cluster_domain, "a.test");
+    assert_eq!(
+        json!(from_flags.sync.node)["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
+        2
+    );
+    assert!(from_flags.warnings.is_empty());
+}
+
+#[test]
+fn every_bad_value_is_named_at_once() {
+    let file = "\
+maxPods: many
+clusterDNS: [10.0.0.300]
+cgroupDriver: runit
+runtimeRequestTimeout: 30
+kubeReserved: {memory: 1GB}
+registerWithTaints: [{key: a, effect: Never}]
+cpuManagerPolicy: static
+podPidsLimit: 100
+authentication: {anonymous: {enabled: true}, webook: {enabled: false}}
+authorization: Webhook
+";
+    let args = "--port=70000 --hostname-override=a_b --node-labels=no-value --node-ip=2001:db8::8 \
+                --container-runtime-endpoint=ftp://x";
+    let expected = "--container-runtime-endpoint --hostname-override --node-ip --node-labels --port \
+        authentication.anonymous.enabled authentication.webook.enabled authorization cgroupDriver \
+        clusterDNS cpuManagerPolicy kubeReserved.memory maxPods podPidsLimit registerWithTaints \
+        runtimeRequestTimeout";
+    assert_eq!(named(&load(file, args).err().unwrap()).join(" "), expected);
+}
+
+#[test]
+fn a_key_that_is_not_honoured_is_named_unless_its_value_is_what_happens() {
+    let quiet = "cpuManagerPolicy: none\npodPidsLimit: -1\nmakeIPTablesUtilChains: false\ncgroupsPerQOS: true";
+    assert_eq!(good(quiet, "").warnings, [""; 0]);
+    let loud = "cgroupsPerQOS: false\nfeatureGates: {A: false}\nmaxpods: 3\nmemorySwap: {x: 1}\n\"\\e[2J\": 1";
+    assert_eq!(
+        named(&good(loud, "").warnings),
+        ["\\u{1b}[2J", "cgroupsPerQOS", "featureGates", "maxpods", "memorySwap.x"]
+    );
+}
+
+#[test]
+fn the_manual_lists_every_key_that_is_not_honoured() {
+    let manual = include_str!("../../../../docs/configuration.md");
+    for (names, _) in unsupported::REFUSED.iter().chain(unsupported::IGNORED) {
+        for key in names.split_whitespace().filter_map(|name| name.split('=').next()) {
+            assert!(manual.contains(&format!("`{key}`")), "{key} is missing");
+        }
+    }
+}
+
+#[test]
+fn allocatable_is_capacity_less_reservations_and_thresholds() {
+    let allocatable = |file| node(file, "")["status"]["allocatable"].clone();
+    assert_eq!(
+        allocatable(""),
+        json!({"cpu": "4000m", "memory": "8286208Ki", "ephemeral-storage": "94371840Ki", "pods": "110"})
+    );
+    let file = "kubeReserved: {cpu: 0.5, memory: 1Gi}\nsystemReserved: {cpu: 100m}\npodsPerCore: 10\n\
+                evictionHard: {memory.available: 25%}";
+    assert_eq!(
+        allocatable(file),
+        json!({"cpu": "3400m", "memory": "5242880Ki", "ephemeral-storage": "104857600Ki", "pods": "40"})
+    );
+    assert!(load("kubeReserved: {cpu: 5}", "").err().unwrap()[0].contains("more cpu"));
+}
+
+#[test]
+fn the_node_has_its_name_addresses_labels_and_taints() {
+    let plain = node(
+        "",
+        "--node-ip=2001:db8::7 --node-labels=a.test/disk=ssd --register-with-taints=db:NoExecute",
+    );
+    assert_eq!(plain["metadata"]["name"], "worker-1");
+    assert_eq!(plain["metadata"]["labels"]["a.test/disk"], "ssd");
+    assert_eq!(plain["spec"]["taints"], json!([{"key": "db", "effect": "NoExecute"}]));
+    assert_eq!(
+        plain["status"]["addresses"][1],
+        json!({"type": "InternalIP", "address": "2001:db8::7"})
+    );
+
+    let cloud = node("", "--cloud-provider=external");
+    assert_eq!(cloud["status"]["addresses"], Value::Null);
+    assert_eq!(
+        cloud["metadata"]["annotations"]["alpha.kubernetes.io/provided-node-ip"],
+        "192.0.2.7"
+    );
+    assert_eq!(cloud["spec"]["taints"][0]["key"], "node.cloudprovider.kubernetes.io/uninitialized");
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let text = format!("# réglages\n{HEADER}{FROM_KUBEADM}");
+    let clean = file::parse(text.as_bytes()).unwrap();
+    let marked = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
+    for saved in [
+        marked.clone().into_bytes(),
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        format!("---\nkind: JoinConfiguration\n---\n{text}---\n").into_bytes(),
+    ] {
+        assert_eq!(file::parse(&saved).unwrap(), clean);
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_used_says_why() {
+    let bomb =
+        (0..40).map(|n| format!("k{}: &a{} [*a{n}, *a{n}]\n", n + 1, n + 1)).collect::<String>();
+    for (text, expected) in [
+        (String::new(), "kind: KubeletConfiguration"),
+        (HEADER.replace("v1beta1", "v2"), "apiVersion"),
+        (format!("{HEADER}---\n{HEADER}"), "more than one"),
+        (format!("{HEADER}maxPods: 1\nmaxPods: 2"), "line 4"),
+        (format!("{HEADER}#{}", "x".repeat(1 << 20)), "1 MiB"),
+        (format!("{HEADER}k: {}", "[".repeat(100_000)), "line 3"),
+        (format!("{HEADER}k0: &a0 x\n{bomb}"), "line"),
+    ] {
+        let message = format!("{:#}", file::parse(text.as_bytes()).unwrap_err());
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn durations_are_written_as_in_go() {
+    let millis = |text| parse_duration(text).map(|duration| duration.as_millis());
+    assert_eq!(["0", "1h2m0.5s", "250ms"].map(millis), [Some(0), Some(3_720_500), Some(250)]);
+    assert_eq!(
+        ["", "5", "s", "-1s", "1d", "1 s", &format!("{}h", "9".repeat(30))].map(millis),
+        [None; 7]
+    );
+}

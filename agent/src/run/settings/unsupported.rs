@@ -1,0 +1,145 @@
+//! The keys that are not honoured. Each gets a warning, or a refusal where ignoring it does harm.
+
+use serde_json::Value;
+
+use super::keys::{Keys, parse_duration};
+
+/// Keys, and what happens instead. `key=value` names the value that podwright's behaviour matches,
+/// which passes in silence; for a plain key, that is an empty value or zero.
+type Group = (&'static str, &'static str);
+
+pub(super) const REFUSED: &[Group] = &[
+    (
+        "cpuManagerPolicy=none cpuManagerPolicyOptions memoryManagerPolicy=None reservedMemory \
+         reservedSystemCPUs topologyManagerPolicy=none topologyManagerPolicyOptions",
+        "pods are not pinned to CPUs or NUMA nodes",
+    ),
+    ("podPidsLimit=-1", "a pod's processes are not limited in number"),
+    ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
+    (
+        "imagePullCredentialsVerificationPolicy=NeverVerify preloadedImagesVerificationAllowlist",
+        "any pod may use an image that is on the node",
+    ),
+    ("tlsCipherSuites", "the HTTPS API offers a fixed set of modern cipher suites"),
+    ("serverTLSBootstrap", "no serving certificate is requested from the cluster"),
+    ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
+    ("runOnce", "podwright runs until it is stopped"),
+];
+
+pub(super) const IGNORED: &[Group] = &[
+    ("staticPodPath fileCheckFrequency httpCheckFrequency", "static pods are not run"),
+    ("rotateCertificates", "the client certificate is not renewed"),
+    ("readOnlyPort healthzPort healthzBindAddress=127.0.0.1", "no plain HTTP port is opened"),
+    (
+        "enableContentionProfiling enableDebugFlagsHandler enableProfilingHandler \
+         enableSystemLogHandler enableSystemLogQuery showHiddenMetricsForVersion tracing",
+        "the kubelet's debugging aids are absent",
+    ),
+    ("streamingConnectionIdleTimeout", "the runtime ends idle sessions"),
+    (
+        "evictionMaxPodGracePeriod evictionMinimumReclaim evictionSoft evictionSoftGracePeriod \
+         kernelMemcgNotification",
+        "no pod is evicted",
+    ),
+    (
+        "imageGCHighThresholdPercent=100 imageGCLowThresholdPercent imageMaximumGCAge \
+         imageMinimumGCAge",
+        "unused images are not removed",
+    ),
+    (
+        "containerLogMaxFiles containerLogMaxSize containerLogMaxWorkers containerLogMonitorInterval",
+        "container logs are not rotated",
+    ),
+    (
+        "shutdownGracePeriod shutdownGracePeriodByPodPriority shutdownGracePeriodCriticalPods",
+        "pods are not stopped when the machine shuts down",
+    ),
+    (
+        "cgroupsPerQOS=true cpuCFSQuotaPeriod=100ms enforceNodeAllocatable kubeReservedCgroup \
+         kubeletCgroups memoryThrottlingFactor qosReserved singleProcessOOMKill systemCgroups \
+         systemReservedCgroup failCgroupV1",
+        "cgroups have the kubelet's default layout, and limits are set only for pods",
+    ),
+    ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
+    ("protectKernelDefaults=true", "kernel settings are neither checked nor changed"),
+    (
+        "hairpinMode=none iptablesDropBit iptablesMasqueradeBit makeIPTablesUtilChains podCIDR",
+        "the network is left to the CNI plugin",
+    ),
+    (
+        "configMapAndSecretChangeDetectionStrategy=Watch syncFrequency",
+        "changes are acted on as they happen",
+    ),
+    (
+        "contentType=application/json kubeAPIBurst kubeAPIQPS",
+        "requests are JSON, and bounded by how many run at once",
+    ),
+    ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
+    ("nodeStatusMaxImages", "the Node lists no images"),
+    (
+        "localStorageCapacityIsolation volumeStatsAggPeriod",
+        "the disk space that pods use is not measured",
+    ),
+    ("volumePluginDir", "FlexVolume plugins are not run"),
+    ("userNamespaces", "pods that ask for a user namespace are refused"),
+    ("featureGates", "there are no feature gates"),
+    ("logging.format=text logging", "logs are text on standard error"),
+];
+
+/// Under these, a misspelt key could leave the node open.
+const SECURITY_SECTIONS: [&str; 2] = ["authentication", "authorization"];
+
+/// Accounts for every key that is still unread.
+pub(super) fn account_for_the_rest(keys: &mut Keys) {
+    for (names, instead) in REFUSED {
+        for key in take_set(keys, names) {
+            keys.problem(key, &format!("not supported, since {instead}; remove it"));
+        }
+    }
+    for (names, instead) in IGNORED {
+        for key in take_set(keys, names) {
+            keys.warn(key, &format!("is ignored: {instead}"));
+        }
+    }
+    for (key, value) in std::mem::take(&mut keys.unread) {
+        report_unknown(keys, &key, &value);
+    }
+}
+
+/// Takes the keys of a group, and returns those that ask for something.
+fn take_set(keys: &mut Keys, names: &'static str) -> Vec<&'static str> {
+    let is_set = |name: &'static str| {
+        let (key, matched) = name.split_once('=').unwrap_or((name, ""));
+        let value = keys.take(key)?;
+        let written = value.as_str().map_or_else(|| value.to_string(), String::from);
+        let is_unset = is_zero(&value) && matched != "true";
+        (!is_unset && written != matched).then_some(key)
+    };
+    names.split_whitespace().filter_map(is_set).collect()
+}
+
+fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.is_empty() || parse_duration(text).is_some_and(|d| d.is_zero()),
+        Value::Array(items) => items.is_empty(),
+        // The keys of a map such as `featureGates` say something even when they are false.
+        Value::Object(fields) => fields.values().all(|field| !field.is_boolean() && is_zero(field)),
+        _ => value.is_null() || *value == false || *value == 0,
+    }
+}
+
+fn report_unknown(keys: &mut Keys, key: &str, value: &Value) {
+    match value {
+        Value::Null => {}
+        // What is left of a section whose known keys have been taken.
+        Value::Object(fields) => {
+            for (field, value) in fields {
+                report_unknown(keys, &format!("{key}.{field}"), value);
+            }
+        }
+        _ if SECURITY_SECTIONS.iter().any(|section| key.to_lowercase().starts_with(section)) => {
+            keys.problem(key, "no such setting; check its spelling and indentation");
+        }
+        _ => keys.warn(key, "is ignored: no such setting; check its spelling and indentation"),
+    }
+}
