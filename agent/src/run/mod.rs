@@ -6,6 +6,7 @@ mod machine;
 mod network;
 mod node_object;
 mod pressure;
+mod serve;
 mod settings;
 
 use std::{
@@ -28,7 +29,7 @@ use tokio::{
 use tracing::{info, warn};
 
 pub(crate) use self::flags::Flags;
-use self::settings::Settings;
+use self::{serve::NodeApi, settings::Settings};
 use crate::client;
 
 /// Reports are taken as fast as they come, so this only has to absorb a burst.
@@ -51,13 +52,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
     let name = settings.pods.node_name.clone();
     info!("podwright {} starts as the node {name}", env!("CARGO_PKG_VERSION"));
-    for warning in settings.warnings {
+    for warning in &settings.warnings {
         warn!("{warning}");
     }
-    if settings.server.enabled {
-        let listen = settings.server.listen;
-        warn!("the HTTPS API on {listen} is not served, so `kubectl logs` and `exec` will fail");
-    }
+    let api = NodeApi::bind(&settings)?;
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
 
@@ -65,9 +63,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());
     let runtime = Arc::new(CriRuntime::new(settings.runtime));
     let cluster = Arc::new(ApiCluster::new(client.clone(), name));
-    let sync = NodeSync::new(client, settings.sync, cluster.node(), runtime.clone())
+    let sync = NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
         .with_pressure(pressure::gauge(settings.thresholds, root_dir));
-    let manager = PodManager::new(settings.pods, runtime, cluster);
+    let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
+    let api = api.serve(client, manager.pods(), runtime)?;
 
     let (reports, reported) = mpsc::channel(QUEUED_REPORTS);
     let source = tokio::spawn(source.run());
@@ -77,6 +76,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
+        never = api => match never {},
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }

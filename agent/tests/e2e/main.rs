@@ -4,6 +4,7 @@
 
 mod lab;
 mod node;
+mod node_api;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
 mod volumes;

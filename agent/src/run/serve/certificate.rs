@@ -1,0 +1,172 @@
+//! The API's certificates, in files.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::{self, Read, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use anyhow::{Context, Result, anyhow};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
+use rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tracing::{info, warn};
+
+const MAX_FILE: u64 = 1 << 20;
+
+/// A certificate and its key, read again at the first handshake after either file has changed.
+#[derive(Debug)]
+pub(super) struct ServingCertificate {
+    chain: PathBuf,
+    key: PathBuf,
+    provider: Arc<CryptoProvider>,
+    current: Mutex<(Versions, Arc<CertifiedKey>)>,
+}
+
+/// Each file's inode and time of change.
+type Versions = [Option<(u64, i64, i64)>; 2];
+
+impl ServingCertificate {
+    pub(super) fn load(
+        chain: PathBuf,
+        key: PathBuf,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Self> {
+        let current = Mutex::new((versions(&chain, &key), read_pair(&chain, &key, &provider)?));
+        Ok(Self { chain, key, provider, current })
+    }
+
+    fn current(&self) -> Arc<CertifiedKey> {
+        let (seen, pair) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let versions = versions(&self.chain, &self.key);
+        if *seen != versions {
+            *seen = versions;
+            match read_pair(&self.chain, &self.key, &self.provider) {
+                Ok(renewed) => *pair = renewed,
+                Err(error) => warn!("keeping the last serving certificate: {error:#}"),
+            }
+        }
+        pair.clone()
+    }
+}
+
+impl ResolvesServerCert for ServingCertificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.current())
+    }
+}
+
+fn versions(chain: &Path, key: &Path) -> Versions {
+    [chain, key].map(|path| fs::metadata(path).ok().map(|m| (m.ino(), m.ctime(), m.ctime_nsec())))
+}
+
+fn read_pair(chain: &Path, key: &Path, provider: &CryptoProvider) -> Result<Arc<CertifiedKey>> {
+    // The parser's error may quote a line of the key.
+    let secret = PrivateKeyDer::from_pem_slice(&read(key)?)
+        .map_err(|_| anyhow!("{} holds no unencrypted private key in PEM form", key.display()))?;
+    let pair = CertifiedKey::from_der(read_chain(chain)?, secret, provider).with_context(|| {
+        format!("cannot serve {} with the key {}", chain.display(), key.display())
+    })?;
+    Ok(Arc::new(pair))
+}
+
+/// The certificates in a PEM file, of which there must be one at least.
+pub(super) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let chain = chain.ok().filter(|chain| !chain.is_empty());
+    chain.with_context(|| format!("{} holds no certificate in PEM form", path.display()))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut content = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE).read_to_end(&mut content))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    // PEM is ASCII, so this removes byte-order marks and the zeros of UTF-16, and nothing else.
+    content.retain(|byte| (1..128).contains(byte));
+    Ok(content)
+}
+
+/// The paths of the node's self-signed certificate and key, which are made if either is missing.
+pub(super) fn self_signed(folder: &Path, node: &pod_manager::Config) -> Result<(PathBuf, PathBuf)> {
+    let (chain, key) = (folder.join("kubelet.crt"), folder.join("kubelet.key"));
+    if !(chain.exists() && key.exists()) {
+        let mut names = vec![node.node_name.clone()];
+        names.extend(node.node_ips.iter().map(ToString::to_string));
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name.push(DnType::CommonName, &node.node_name);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let secret = KeyPair::generate()?;
+        let certificate = params.self_signed(&secret)?;
+        // A stale certificate goes first, so that a crash cannot leave it beside the new key.
+        let _absent = fs::remove_file(&chain);
+        fs::create_dir_all(folder)
+            .and_then(|()| write(&key, &secret.serialize_pem(), 0o600))
+            .and_then(|()| write(&chain, &certificate.pem(), 0o644))
+            .map_err(|error| {
+                anyhow!(
+                    "cannot write a certificate in {}: {error}; set --cert-dir",
+                    folder.display()
+                )
+            })?;
+        info!("made the self-signed certificate {}", chain.display());
+    }
+    Ok((chain, key))
+}
+
+/// The file appears whole or not at all, and never has a wider mode.
+fn write(path: &Path, content: &str, mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension("tmp");
+    let _absent = fs::remove_file(&draft);
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+    file.write_all(content.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(draft, path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::crypto_provider, *};
+
+    fn pair(folder: &Path) -> (PathBuf, PathBuf) {
+        self_signed(folder, &pod_manager::Config::new("edge", Default::default())).unwrap()
+    }
+
+    #[test]
+    fn a_self_signed_pair_is_private_and_made_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (chain, key) = pair(&folder.path().join("pki"));
+        assert_eq!(fs::metadata(&key).unwrap().mode() & 0o777, 0o600);
+        let first = read_chain(&chain).unwrap();
+        assert_eq!(read_chain(&pair(&folder.path().join("pki")).0).unwrap(), first);
+
+        let windows =
+            format!("\u{feff}{}", fs::read_to_string(&chain).unwrap().replace('\n', "\r\n"));
+        let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for saved in [utf16, windows.into_bytes()] {
+            fs::write(&chain, saved).unwrap();
+            assert_eq!(read_chain(&chain).unwrap(), first);
+        }
+        let error = read_chain(&key).unwrap_err().to_string();
+        assert!(error.ends_with("kubelet.key holds no certificate in PEM form"), "{error}");
+    }
+
+    #[test]
+    fn a_renewed_certificate_is_served_once_its_key_is_there_too() {
+        let folder = tempfile::tempdir().unwrap();
+        let (old, new) = (pair(&folder.path().join("old")), pair(&folder.path().join("new")));
+        let [before, after] = [&old.0, &new.0].map(|chain| read_chain(chain).unwrap());
+        let serving = ServingCertificate::load(old.0.clone(), old.1.clone(), crypto_provider());
+        let serving = serving.unwrap();
+        fs::rename(new.0, old.0).unwrap();
+        assert_eq!(serving.current().cert, before);
+        fs::rename(new.1, old.1).unwrap();
+        assert_eq!(serving.current().cert, after);
+    }
+}

@@ -1,0 +1,142 @@
+//! Puts the node's HTTPS API together from the settings.
+
+mod certificate;
+mod shown;
+
+use std::{
+    convert::Infallible,
+    future, io,
+    net::{Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
+use node_api::{Authorization, ReviewError, Reviewer, Server, async_trait};
+use node_sync::Reviews;
+use pod_manager::{Pods, runtime::Runtime};
+use rustls::crypto::CryptoProvider;
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tracing::info;
+
+use self::certificate::ServingCertificate;
+use super::settings::Settings;
+
+const BACKLOG: i32 = 1024;
+
+/// The API before it serves, or nothing if it is turned off.
+pub(super) struct NodeApi(Option<Bound>);
+
+struct Bound {
+    config: node_api::Config,
+    certificate: ServingCertificate,
+    listener: TcpListener,
+}
+
+impl NodeApi {
+    /// Reads the certificates and takes the port, so that a mistake shows before any pod is touched.
+    pub(super) fn bind(settings: &Settings) -> Result<Self> {
+        // HTTPS probes need the provider even when the API is off.
+        let provider = crypto_provider();
+        let server = &settings.server;
+        if !server.enabled {
+            return Ok(Self(None));
+        }
+        let mut config = node_api::Config::new(&settings.pods.node_name);
+        if let Some(path) = &server.client_ca_file {
+            config.client_cas = certificate::read_chain(path)?;
+        }
+        config.accept_tokens = server.token_review;
+        if !server.access_review {
+            config.authorization = Authorization::AlwaysAllow;
+        }
+        config.token_ttl = server.token_cache_ttl;
+        config.allowed_ttl = server.allowed_cache_ttl;
+        config.denied_ttl = server.denied_cache_ttl;
+        config.tls13_only = server.tls13_only;
+        config.debugging_handlers = server.debugging_handlers;
+        config.shown_settings = shown::kubelet_configuration(settings);
+
+        let address = server.listen;
+        let listener = listen(address).map_err(|error| {
+            anyhow!(
+                "cannot listen on {address}: {error}; stop any kubelet, or set address and port"
+            )
+        })?;
+        let (chain, key) = match &server.tls_files {
+            Some(files) => files.clone(),
+            None => certificate::self_signed(&server.cert_dir, &settings.pods)?,
+        };
+        let certificate = ServingCertificate::load(chain, key, provider)?;
+        info!("serving the node's API on {address}");
+        Ok(Self(Some(Bound { config, certificate, listener })))
+    }
+
+    /// Returns the future that serves.
+    pub(super) fn serve(
+        self,
+        client: kube::Client,
+        pods: Pods,
+        runtime: Arc<dyn Runtime>,
+    ) -> Result<impl Future<Output = Infallible>> {
+        let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
+        let serving = self.0.map(|Bound { config, certificate, listener }| {
+            let server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime);
+            server.map(|server| server.serve(listener))
+        });
+        let serving = serving.transpose()?;
+        Ok(async {
+            match serving {
+                Some(serving) => serving.await,
+                None => future::pending().await,
+            }
+        })
+    }
+}
+
+/// The process's default provider, which this installs if need be.
+fn crypto_provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "it has no post-quantum key exchange, but kube links it anyway")]
+    let ring = rustls::crypto::ring::default_provider();
+    let _already_chosen = ring.clone().install_default();
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(ring))
+}
+
+/// As for the kubelet, a wildcard address of either family means both, where the host has both.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let open = |address: SocketAddr| {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
+    };
+    if address.ip().is_unspecified()
+        && let Ok(both) = open((Ipv6Addr::UNSPECIFIED, address.port()).into())
+    {
+        return Ok(both);
+    }
+    open(address)
+}
+
+struct ClusterReviewer(Reviews);
+
+#[async_trait]
+impl Reviewer for ClusterReviewer {
+    async fn authenticate(&self, token: &str) -> Result<Option<UserInfo>, ReviewError> {
+        Ok(self.0.authenticate(token).await?)
+    }
+
+    async fn authorize(
+        &self,
+        user: &UserInfo,
+        action: &ResourceAttributes,
+    ) -> Result<bool, ReviewError> {
+        Ok(self.0.authorize(user, action).await?)
+    }
+}
