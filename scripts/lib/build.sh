@@ -18,7 +18,7 @@ build() {
 }
 
 show_node_log() {
-  [ ! -e "$LAB/log/node.log" ] || { say "the end of the node agent's log:"; tail -n 40 "$LAB/log/node.log" >&2; }
+  [ ! -e "$LAB/log/node.log" ] || { say "the end of the node agent's log:"; tail -n 20 "$LAB/log/node.log" >&2; }
 }
 
 # temporary_lab NAME: bring up a lab in a new folder, and bring it down however the script ends.

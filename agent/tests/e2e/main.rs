@@ -2,6 +2,7 @@
 //!
 //! They share one binary, which is linked once, and one cluster.
 
+mod differential;
 mod lab;
 mod node;
 mod node_api;

@@ -1,5 +1,6 @@
 //! Running a program to its end.
 
+use std::io;
 use std::process::{Output, Stdio};
 
 use tokio::io::AsyncWriteExt;
@@ -7,16 +8,21 @@ use tokio::process::Command;
 
 use super::DEADLINE;
 
-/// Runs `command` with `input` on its stdin. Fails the test only if it cannot start, or hangs.
-pub(crate) async fn output_of(command: &mut Command, input: &[u8]) -> Output {
+/// Runs `command` with `input` on its stdin. It is an error only if it cannot start, or hangs.
+pub(crate) async fn try_output_of(command: &mut Command, input: &[u8]) -> io::Result<Output> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    let mut child =
-        command.spawn().unwrap_or_else(|error| panic!("{:?}: {error}", command.as_std()));
+    let mut child = command.spawn()?;
     let mut stdin = child.stdin.take().expect("stdin is piped");
     // A program may exit without reading its input.
     let feed = async move { stdin.write_all(input).await.ok() };
     let (_, output) = tokio::join!(feed, tokio::time::timeout(DEADLINE, child.wait_with_output()));
-    output.unwrap_or_else(|_| panic!("{:?} hangs", command.as_std())).expect("the program's output")
+    output.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the program hangs"))?
+}
+
+/// Like [`try_output_of`], and fails the test on an error.
+pub(crate) async fn output_of(command: &mut Command, input: &[u8]) -> Output {
+    let output = try_output_of(command, input).await;
+    output.unwrap_or_else(|error| panic!("{:?}: {error}", command.as_std()))
 }
 
 /// Like [`output_of`], and fails the test unless the program succeeds.

@@ -10,9 +10,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use tokio::process::Command;
 
-use super::{Namespace, output_of, stdout_of, wait_until};
-
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lab");
+use super::{LAB_SCRIPT, Namespace, output_of, stdout_of, wait_until};
 
 /// A test's turn on the cluster. Take one per test, and keep it to the end.
 pub(crate) struct Lab {
@@ -78,7 +76,7 @@ impl Lab {
 
     /// What `scripts/lab` prints, for verbs such as `pid` and `image`.
     pub(crate) async fn script(&self, args: &[&str]) -> String {
-        stdout_of(Command::new(SCRIPT).args(args), b"").await
+        stdout_of(Command::new(LAB_SCRIPT).args(args), b"").await
     }
 
     async fn wait_for_api(&self) {
@@ -147,7 +145,7 @@ impl Drop for ExclusiveLab {
     fn drop(&mut self) {
         for process in self.disturbed.get_mut().expect("not poisoned").iter() {
             for args in [&["again", process][..], &["signal", process, "CONT"]] {
-                let status = std::process::Command::new(SCRIPT).args(args).status();
+                let status = std::process::Command::new(LAB_SCRIPT).args(args).status();
                 if !status.is_ok_and(|status| status.success()) {
                     eprintln!("could not restore {process}: later tests may fail");
                 }

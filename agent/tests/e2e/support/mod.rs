@@ -5,13 +5,14 @@ mod lab;
 mod namespace;
 mod wait;
 
-pub(crate) use command::{output_of, stdout_of};
+pub(crate) use command::{output_of, stdout_of, try_output_of};
 pub(crate) use lab::{ExclusiveLab, Lab};
 pub(crate) use namespace::Namespace;
 pub(crate) use wait::{DEADLINE, wait_for, wait_until, wait_within};
 
 /// The `podwright` binary that was built with these tests.
 pub(crate) const PODWRIGHT: &str = env!("CARGO_BIN_EXE_podwright");
+pub(crate) const LAB_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/lab");
 /// The lab's one node.
 pub(crate) const NODE: &str = "lab-node";
 pub(crate) const NODE_IP: &str = "10.200.0.1";

@@ -14,6 +14,7 @@ use super::{DEADLINE, output_of, stdout_of, wait_until, wait_within};
 pub(crate) struct Namespace {
     client: Client,
     name: String,
+    left: bool,
 }
 
 impl Namespace {
@@ -22,13 +23,19 @@ impl Namespace {
             ObjectMeta { generate_name: Some(format!("{prefix}-")), ..Default::default() };
         let wanted = core::Namespace { metadata, ..Default::default() };
         let created = Api::all(client.clone()).create(&PostParams::default(), &wanted).await;
-        let namespace = Self { client, name: created.expect("a new namespace").name_any() };
+        let namespace =
+            Self { client, name: created.expect("a new namespace").name_any(), left: false };
         wait_until("the namespace has its service account and CA bundle", async || {
             namespace.api::<ServiceAccount>().get("default").await.is_ok()
                 && namespace.api::<ConfigMap>().get("kube-root-ca.crt").await.is_ok()
         })
         .await;
         namespace
+    }
+
+    /// Lets the namespace stay until the lab goes.
+    pub(crate) fn leave(mut self) {
+        self.left = true;
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -96,6 +103,9 @@ impl Namespace {
 
 impl Drop for Namespace {
     fn drop(&mut self) {
+        if self.left {
+            return;
+        }
         // If the test left the API server stopped, the namespace goes with the lab.
         let _ = std::process::Command::new("kubectl")
             .args(["delete", "namespace", &self.name, "--wait=false", "--request-timeout=10s"])

@@ -1,0 +1,129 @@
+//! Runs a corpus of scenarios, and compares what a user sees with what the kubelet showed.
+//!
+//! `docs/testing.md` describes the scenario format and how to record outcomes.
+
+mod corpus;
+mod manifest;
+mod mask;
+mod objects;
+mod play;
+mod scenario;
+mod transcript;
+mod view;
+
+use std::time::Instant;
+
+use futures_util::{StreamExt, stream};
+
+use self::corpus::Entry;
+use self::transcript::Transcript;
+use crate::support::{BUSYBOX, Lab, NODE};
+
+/// Scenarios in flight. They mostly wait, and together they must fit a node with two CPUs.
+const AT_ONCE: usize = 12;
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn pods_behave_as_on_the_kubelet() {
+    let (alone, together): (Vec<_>, Vec<_>) =
+        corpus::selected().into_iter().partition(|entry| entry.scenario.alone);
+    let mut verdicts = judge_all(&Lab::shared().await, &together, AT_ONCE).await;
+    verdicts.extend(judge_all(&*Lab::exclusive().await, &alone, 1).await);
+
+    let mut differing = Vec::new();
+    for (name, verdict) in &verdicts {
+        if let Verdict::Differs(report) = verdict {
+            println!("\n==== {name} (- recorded, + seen)\n{report}");
+            differing.push(*name);
+        }
+    }
+    let skipped = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Skipped).count();
+    let summary = format!(
+        "of {} scenarios, {} differ and {skipped} were skipped",
+        verdicts.len(),
+        differing.len()
+    );
+    assert!(differing.is_empty(), "{summary}: SCENARIOS={}", differing.join(","));
+    report(&summary);
+}
+
+#[derive(PartialEq)]
+enum Verdict {
+    Same,
+    Recorded,
+    Skipped,
+    Differs(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Agent {
+    Kubelet,
+    Podwright,
+}
+
+impl Agent {
+    fn running_in(lab: &Lab) -> Self {
+        let command = std::fs::read(lab.path("run/node.cmd")).expect("the lab has a node agent");
+        if command.starts_with(b"kubelet\0") { Self::Kubelet } else { Self::Podwright }
+    }
+}
+
+async fn judge_all<'a>(lab: &Lab, entries: &'a [Entry], at_once: usize) -> Vec<(&'a str, Verdict)> {
+    if entries.is_empty() {
+        return Vec::new();
+    }
+    pull_the_common_image(lab).await;
+    let verdicts = stream::iter(entries).map(async |entry| {
+        let started = Instant::now();
+        let verdict = judge(lab, entry).await;
+        let word = match verdict {
+            Verdict::Same => "same",
+            Verdict::Recorded => "recorded",
+            Verdict::Skipped => "skipped",
+            Verdict::Differs(_) => "DIFFERS",
+        };
+        report(&format!("{word:>10} {} ({} s)", entry.name, started.elapsed().as_secs()));
+        (entry.name.as_str(), verdict)
+    });
+    let mut verdicts: Vec<_> = verdicts.buffer_unordered(at_once).collect().await;
+    verdicts.sort_by_key(|(name, _)| *name);
+    verdicts
+}
+
+async fn judge(lab: &Lab, entry: &Entry) -> Verdict {
+    let agent = Agent::running_in(lab);
+    let path = entry.recording(agent);
+    let recording = std::env::var_os("RECORD").is_some();
+    if recording && agent == Agent::Podwright && entry.scenario.differs.is_none() {
+        return Verdict::Differs(
+            "podwright is recorded only where a scenario says `differs`".into(),
+        );
+    }
+    let expected = (!recording).then(|| Transcript::read(&path));
+    let Some(seen) = play::play(lab, entry, expected.as_ref()).await else {
+        return Verdict::Skipped;
+    };
+    match expected {
+        Some(expected) if expected == seen => Verdict::Same,
+        Some(expected) => Verdict::Differs(expected.diff(&seen)),
+        None if seen.is_broken() => Verdict::Differs(Transcript::default().diff(&seen)),
+        None => {
+            seen.write(&path);
+            Verdict::Recorded
+        }
+    }
+}
+
+/// Otherwise whichever scenario came first would have a `Pulling` event.
+async fn pull_the_common_image(lab: &Lab) {
+    let namespace = lab.namespace("warm-up").await;
+    let on_node = format!(r#"--overrides={{"spec": {{"nodeName": "{NODE}"}}}}"#);
+    namespace.kubectl(&["run", "pull", "--image", BUSYBOX, "--restart=Never", &on_node]).await;
+    namespace.wait_for_phase("pull", "Succeeded").await;
+}
+
+/// Goes past libtest's capture, so that progress and skips show in a run that passes.
+fn report(line: &str) {
+    use std::io::Write;
+    writeln!(std::io::stderr(), "{line}").expect("stderr is open");
+}
