@@ -17,9 +17,9 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-const CAPACITY: usize = 128;
+const CAPACITY: usize = 256;
 /// Every connection has at least this long, so that a burst of honest ones only queues.
-const MIN_STAY: Duration = Duration::from_secs(2);
+const MIN_STAY: Duration = Duration::from_secs(5);
 const RECHECK: Duration = Duration::from_millis(20);
 
 #[derive(Default)]

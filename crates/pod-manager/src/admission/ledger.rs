@@ -58,7 +58,6 @@ impl Ledger {
     ) -> Result<Reservation, Rejection> {
         security::check_sysctls(pod, &config.allowed_unsafe_sysctls)?;
         placement::check_os(pod)?;
-        security::check_groups_policy(pod, node)?;
         let claim = Claim::of(pod);
         let mut totals = self.lock();
         totals.check_amounts(&claim, node, config)?;

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
 
 use super::Rejection;
 use crate::pod::{PodExt, items};
@@ -63,20 +63,6 @@ fn dotted(name: &str) -> String {
         other => other,
     };
     name.chars().map(swap).collect()
-}
-
-pub(super) fn check_groups_policy(pod: &Pod, node: &Node) -> Result<(), Rejection> {
-    let context = pod.spec().security_context.as_ref();
-    let policy = context.and_then(|context| context.supplemental_groups_policy.as_deref());
-    let features = node.status.as_ref().and_then(|status| status.features.as_ref());
-    if policy == Some("Strict") && features.and_then(|f| f.supplemental_groups_policy) != Some(true)
-    {
-        return Err(Rejection::new(
-            "SupplementalGroupsPolicyNotSupported",
-            "SupplementalGroupsPolicy=Strict is not supported in this node",
-        ));
-    }
-    Ok(())
 }
 
 pub(super) fn check_app_armor(pod: &Pod, is_enabled: fn() -> bool) -> Result<(), Rejection> {

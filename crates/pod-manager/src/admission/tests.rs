@@ -158,7 +158,7 @@ fn forbids_sysctls_that_reach_outside_the_pod() {
 }
 
 #[test]
-fn rejects_what_the_node_cannot_enforce() {
+fn an_app_armor_profile_needs_app_armor() {
     let confined = |kind: &str| {
         let context = json!({"appArmorProfile": {"type": kind}});
         test_pod(json!({"containers": [{"name": "c", "securityContext": context}]}))
@@ -166,8 +166,4 @@ fn rejects_what_the_node_cannot_enforce() {
     assert!(security::check_app_armor(&confined("RuntimeDefault"), || false).is_err());
     assert!(security::check_app_armor(&confined("RuntimeDefault"), || true).is_ok());
     assert!(security::check_app_armor(&confined("Unconfined"), || false).is_ok());
-
-    let strict =
-        json!({"containers": [], "securityContext": {"supplementalGroupsPolicy": "Strict"}});
-    assert_eq!(rejection(strict).unwrap().reason, "SupplementalGroupsPolicyNotSupported");
 }
