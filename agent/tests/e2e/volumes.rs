@@ -1,6 +1,5 @@
 //! What a comparison with the kubelet cannot show of volumes: speed, safety, and the node's disk.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -68,9 +67,8 @@ fn pod_dir(pod: &Pod) -> PathBuf {
     Path::new("/var/lib/kubelet/pods").join(pod.uid().expect("a UID"))
 }
 
-/// Each once: under a bind mount such as the lab's, propagation lists a mount twice.
-fn mounts_of(pod: &Pod) -> BTreeSet<String> {
-    let (all, dir) = (read("/proc/self/mounts"), pod_dir(pod).display().to_string());
+fn mounts_of(pod: &Pod) -> Vec<String> {
+    let (all, dir) = (read("/proc/self/mounts"), format!(" {}", pod_dir(pod).display()));
     all.lines().filter(|line| line.contains(&dir)).map(str::to_owned).collect()
 }
 
@@ -87,7 +85,7 @@ fn host_dir(lab: &Lab) -> TempDir {
 
 async fn wait_until_nothing_is_left(pod: &Pod) {
     wait_until("the pod's folder has gone", async || !pod_dir(pod).exists()).await;
-    assert_eq!(mounts_of(pod), BTreeSet::new());
+    assert_eq!(mounts_of(pod), Vec::<String>::new());
 }
 
 /// kubernetes/kubernetes#104309
@@ -255,6 +253,29 @@ async fn a_restart_of_the_agent_disturbs_no_volume() {
         wait_until("the edit arrives", async || read(&key) == value).await;
     }
     assert_eq!((shell(&namespace, "app", script).await, mounts_of(&app)), before);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn an_ephemeral_container_gets_a_volume_that_no_other_mounts() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("late-volume").await;
+    set_settings(&namespace, "1").await;
+    let mut app = pod("app", IDLE, json!([config()]));
+    let mut debugger = app["spec"]["containers"][0].clone();
+    app["spec"]["containers"][0]["volumeMounts"] = json!([]);
+    start(&namespace, &app).await;
+
+    debugger["name"] = json!("debugger");
+    debugger["command"] = json!(["test", "-s", "/config/a"]);
+    let patch = json!({"spec": {"ephemeralContainers": [debugger]}}).to_string();
+    namespace
+        .kubectl(&["patch", "pod", "app", "--subresource=ephemeralcontainers", "-p", &patch])
+        .await;
+    let succeeded = |pod: &Pod| {
+        json!(pod.status)["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
+    };
+    namespace.wait_for_pod("app", succeeded).await;
 }
 
 /// The API server's count of open watches on single Secrets.
