@@ -6,6 +6,7 @@ mod differential;
 mod lab;
 mod node;
 mod node_api;
+mod pods;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
 mod volumes;

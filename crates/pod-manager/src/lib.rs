@@ -22,6 +22,8 @@ mod registry;
 mod report;
 pub mod runtime;
 mod security;
+#[cfg(test)]
+mod simulation;
 mod support;
 #[cfg(test)]
 mod test_cluster;

@@ -69,6 +69,13 @@ fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>
         if restart_wait(container, host).is_some_and(|wait| !agenda.has_come(wait.until)) {
             continue;
         }
+        // It may mount a volume that is only now being set up.
+        if container.role == Role::Ephemeral
+            && container.starting.is_none()
+            && agenda.actions.contains(&Action::SyncVolumes)
+        {
+            continue;
+        }
         let start = next_start(container, host);
         let is_blocked = container.starting.map_or_else(
             || {

@@ -255,9 +255,9 @@ impl Worker {
         }
         if old.entry.spec != new.entry.spec || old.entry.unknown_fields != new.entry.unknown_fields
         {
-            self.check_support().await;
-            // A new ephemeral container may mount a volume that was unused.
+            // A new ephemeral container may mount a volume that nothing used before.
             self.inputs_changed();
+            self.check_support().await;
         }
         if old.entry.status != new.entry.status {
             self.reporter.source_shows(&plan::owned_part(&new.entry));

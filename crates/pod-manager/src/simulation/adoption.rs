@@ -1,0 +1,101 @@
+//! A new agent under running pods.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_changes_no_status_and_keeps_probe_results() {
+    let mut sim = Sim::new(0);
+    sim.set_passing(&["up", "ready"]);
+    let side = sidecar("side", json!({"startupProbe": exec("up")}));
+    sim.create("web", json!({"initContainers": [side], "containers": [container("app", json!({"readinessProbe": exec("ready")}))]}));
+    wait(5).await;
+    sim.set_passing(&["ready"]);
+    sim.api().writes.clear();
+
+    sim.restart_agent().await;
+    wait(120).await;
+    assert_eq!(sim.api().writes, []);
+
+    sim.crash("web/app");
+    wait(1).await;
+    assert_eq!(sim.journal("start"), ["start web/side", "start web/app", "start web/app"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_back_off_carries_on() {
+    let mut sim = Sim::running(json!({"containers": [exits("app", 1, 0)]})).await;
+    wait(30).await;
+    sim.restart_agent().await;
+    wait(30).await;
+    assert_eq!(sim.times("start web/app"), [0, 0, 10, 30], "the wait of 40 s is not over");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_orphan_is_stopped_only_once_its_source_has_synced() {
+    let mut sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.kill_agent().await;
+    sim.api().remove("web");
+    sim.start_unsynced_agent();
+    wait(600).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+    sim.sync();
+    wait(1).await;
+    sim.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_of_a_source_that_is_not_configured_is_left_alone() {
+    let mut sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.kill_agent().await;
+    sim.api().remove("web");
+    sim.runtime.state().sandboxes[0].0.source = Some("http".into());
+    sim.start_agent();
+    wait(600).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+    assert!(sim.config.pod_dir("uid-web").exists());
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_reboot_init_containers_run_again_in_order() {
+    let init = [exits("init", 0, 5), sidecar("side", json!({}))];
+    let mut sim = Sim::running(json!({"initContainers": init, "containers": [app()]})).await;
+    wait(10).await;
+    sim.kill_agent().await;
+    sim.runtime.edit(|state| {
+        state.processes.iter_mut().for_each(|process| process.end(255));
+        state.sandboxes[0].1.ready = false;
+        state.journal.clear();
+    });
+    sim.start_agent();
+    wait(2).await;
+    assert_eq!(sim.phase("web"), "Pending");
+    wait(5).await;
+    assert_eq!(
+        sim.journal("s"),
+        ["sandbox web", "start web/init", "start web/side", "start web/app"]
+    );
+    assert!(sim.is_ready("web"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn finished_pods_hold_no_capacity() {
+    let mut sim = Sim::new(0);
+    let one_core = |mut container: Value| {
+        container["resources"] = json!({"requests": {"cpu": "1"}});
+        json!({"restartPolicy": "Never", "containers": [container]})
+    };
+    for name in ["done-1", "done-2", "done-3"] {
+        sim.create(name, one_core(exits("app", 0, 0)));
+        wait(1).await;
+    }
+    sim.create("web", one_core(app()));
+    wait(1).await;
+    sim.restart_agent().await;
+    for name in ["fits", "too-much"] {
+        sim.create(name, one_core(app()));
+        wait(2).await;
+    }
+    let phases = ["done-1", "done-3", "web", "fits", "too-much"].map(|name| sim.phase(name));
+    assert_eq!(phases, ["Succeeded", "Succeeded", "Running", "Running", "Failed"]);
+    assert_eq!(sim.status("too-much").reason.unwrap(), "OutOfcpu");
+}

@@ -1,0 +1,166 @@
+//! Starts, restarts and probes.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_quick_start_is_one_write_and_an_idle_pod_none() {
+    let sim = Sim::running(json!({"containers": [app()]})).await;
+    wait(3600).await;
+    assert!(sim.is_ready("web"));
+    assert_eq!(sim.api().writes.len(), 1);
+    assert_eq!(sim.api().events, ["web Pulled", "web Created", "web Started"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_backs_off_as_the_kubelets_does() {
+    let sim = Sim::running(json!({"containers": [exits("app", 1, 1)]})).await;
+    wait(1000).await;
+    let gaps: Vec<_> =
+        sim.times("start web/app").windows(2).map(|pair| pair[1] - pair[0] - 1).collect();
+    assert_eq!(gaps, [0, 10, 20, 40, 80, 160, 300, 300]);
+    assert_eq!(
+        (sim.phase("web"), sim.waiting_reason("web", "app")),
+        ("Running".into(), "CrashLoopBackOff".into())
+    );
+    assert_eq!(sim.container("web", "app").last_state.unwrap().terminated.unwrap().exit_code, 1);
+    assert_eq!(sim.runtime.state().processes.len(), 2, "older runs are removed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_resets_the_back_off() {
+    let sim = Sim::running(json!({"containers": [exits("app", 1, 700)]})).await;
+    wait(2200).await;
+    assert_eq!(sim.times("start web/app"), [0, 700, 1400, 2100]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn restart_policies_decide_the_phase() {
+    let cases = [
+        ("Never", 0, "Succeeded", 1),
+        ("Never", 3, "Failed", 1),
+        ("OnFailure", 0, "Succeeded", 1),
+        ("OnFailure", 3, "Running", 2),
+        ("Always", 0, "Running", 2),
+    ];
+    for (policy, code, phase, runs) in cases {
+        let sim =
+            Sim::running(json!({"restartPolicy": policy, "containers": [exits("app", code, 1)]}))
+                .await;
+        wait(5).await;
+        assert_eq!(
+            (sim.phase("web").as_str(), sim.journal("start").len()),
+            (phase, runs),
+            "{policy} {code}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stuck_pull_delays_no_other_pod_and_ends_with_its_image() {
+    let sim = Sim::new(0);
+    sim.runtime.state().hanging.insert("slow:latest".into());
+    for name in ["stuck", "deleted"] {
+        sim.create(name, json!({"containers": [{"name": "app", "image": "slow"}]}));
+    }
+    sim.create("web", json!({"containers": [app()]}));
+    wait(2).await;
+    assert!(sim.is_ready("web"));
+    assert_eq!(sim.journal("pull"), ["pull slow:latest"], "one pull serves both");
+
+    sim.delete("deleted", 30);
+    sim.api().edit("stuck", |pod| {
+        pod.spec.as_mut().unwrap().containers[0].image = Some("present".into())
+    });
+    wait(1).await;
+    assert!(sim.is_ready("stuck"));
+    assert!(!sim.api().pods.contains_key("deleted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_pull_backs_off_and_holds_up_no_other_container() {
+    let sim =
+        Sim::running(json!({"containers": [{"name": "bad", "image": "missing"}, app()]})).await;
+    wait(1).await;
+    assert_eq!(sim.waiting_reason("web", "bad"), "ErrImagePull");
+    assert_eq!(sim.journal("start"), ["start web/app"]);
+    wait(80).await;
+    assert_eq!(sim.waiting_reason("web", "bad"), "ImagePullBackOff");
+    assert_eq!(sim.times("pull missing:latest"), [0, 11, 32, 73]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runtime_that_hangs_for_one_pod_stalls_no_other() {
+    let sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.runtime.state().hanging.insert("uid-web".into());
+    sim.crash("web/app");
+    sim.create("other", json!({"containers": [app()]}));
+    wait(1).await;
+    assert!(sim.is_ready("other"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exit_while_the_runtime_is_away_is_counted() {
+    let sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.runtime.state().is_away = true;
+    sim.crash("web/app");
+    wait(100).await;
+    sim.runtime.state().is_away = false;
+    wait(3).await;
+    assert_eq!((sim.is_ready("web"), sim.container("web", "app").restart_count), (true, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pruned_container_does_not_run_again() {
+    let mut sim =
+        Sim::running(json!({"restartPolicy": "Never", "containers": [exits("once", 0, 0), app()]}))
+            .await;
+    sim.runtime.edit(|state| state.processes.retain(|it| it.label != "web/once"));
+    sim.restart_agent().await;
+    wait(120).await;
+    assert_eq!(sim.journal("start"), ["start web/once", "start web/app"]);
+    assert_eq!(sim.container("web", "once").state.unwrap().terminated.unwrap().exit_code, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sidecar_that_crashes_before_it_has_started_is_restarted_and_probed_again() {
+    let mut probe = exec("up");
+    probe["failureThreshold"] = 100.into();
+    let spec = json!({"restartPolicy": "Never", "initContainers": [sidecar("side", json!({"startupProbe": probe}))], "containers": [app()]});
+    let sim = Sim::running(spec).await;
+    sim.crash("web/side");
+    wait(3).await;
+    assert_eq!((sim.phase("web").as_str(), sim.journal("start").len()), ("Pending", 2));
+    sim.set_passing(&["up"]);
+    wait(2).await;
+    assert!(sim.is_ready("web"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hanging_liveness_probe_fails_and_its_tries_do_not_pile_up() {
+    let mut probe = exec("hang");
+    probe["periodSeconds"] = 5.into();
+    let sim =
+        Sim::running(json!({"containers": [container("app", json!({"livenessProbe": probe}))]}))
+            .await;
+    wait(17).await;
+    assert_eq!(sim.times("exec hang"), [5, 10, 15]);
+    assert_eq!(sim.times("start web/app"), [0, 16]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_pod_waits_with_one_event() {
+    let sim = Sim::running(json!({"hostUsers": false, "containers": [app()]})).await;
+    wait(600).await;
+    let waiting = sim.container("web", "app").state.unwrap().waiting.unwrap();
+    assert!(text(&waiting.message).contains("spec.hostUsers"), "{waiting:?}");
+    assert_eq!((sim.phase("web").as_str(), sim.journal("").len()), ("Pending", 0));
+    assert_eq!(sim.api().events, ["web Unsupported"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_status_that_someone_overwrote_is_written_again() {
+    let sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.api().edit("web", |pod| pod.status.as_mut().unwrap().conditions = None);
+    wait(1).await;
+    assert!(sim.is_ready("web"));
+}

@@ -1,0 +1,309 @@
+//! The whole manager on a fake clock, between a fake API server and a faulty runtime.
+
+mod adoption;
+mod lifecycle;
+mod random;
+mod runtime;
+mod stopping;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use k8s_openapi::{
+    api::core::v1::{ContainerStatus, Pod, PodStatus},
+    jiff::Timestamp,
+};
+use pod_source::{Op, PodUpdate, Source};
+use runtime::SimRuntime;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{
+    sync::mpsc,
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    Config, PodManager, Report,
+    pod::{PodExt, items, test_pod, text},
+    test_cluster::{self, TestCluster},
+    time::{api_time, seconds},
+};
+
+struct Sim {
+    runtime: Arc<SimRuntime>,
+    api: Arc<Mutex<Api>>,
+    config: Config,
+    began: Instant,
+    agent: Option<JoinHandle<()>>,
+    _folder: TempDir,
+}
+
+/// Pods by name.
+#[derive(Default)]
+struct Api {
+    pods: BTreeMap<String, Pod>,
+    watcher: Option<mpsc::Sender<PodUpdate>>,
+    writes: Vec<Arc<PodStatus>>,
+    /// `POD REASON`.
+    events: Vec<String>,
+}
+
+impl Api {
+    fn announce(&self, op: Op, pods: Vec<Pod>) {
+        if let Some(watcher) = &self.watcher {
+            watcher.try_send(PodUpdate::new(op, Source::Api, pods)).unwrap();
+        }
+    }
+
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
+        let Some(pod) = self.pods.get_mut(name) else { return };
+        edit(pod);
+        let pod = pod.clone();
+        self.announce(Op::Update, vec![pod]);
+    }
+
+    fn remove(&mut self, name: &str) {
+        if let Some(pod) = self.pods.remove(name) {
+            self.announce(Op::Remove, vec![pod]);
+        }
+    }
+
+    fn write(&mut self, report: Report) {
+        match report {
+            Report::Status { pod, status } => {
+                self.writes.push(status.clone());
+                self.edit(pod.name(), |pod| {
+                    let before =
+                        pod.status.replace(PodStatus::clone(&status)).and_then(|it| it.phase);
+                    let was_final = matches!(text(&before), "Succeeded" | "Failed");
+                    assert!(
+                        !was_final || before == status.phase,
+                        "{before:?} became {:?}",
+                        status.phase
+                    );
+                });
+            }
+            Report::Terminated(pod) => self.remove(pod.name()),
+            Report::Removed(_) => {}
+            Report::Event(event) => {
+                self.events.push(format!("{} {}", event.pod.name(), event.reason))
+            }
+        }
+    }
+}
+
+impl Sim {
+    fn new(seed: u64) -> Self {
+        let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+        let mut config = test_cluster::config();
+        config.allocatable.pods = 110;
+        config.resolv_conf = None;
+        config.cluster_dns = vec![[10, 96, 0, 10].into()];
+        [config.root_dir, config.pod_logs_dir, config.container_logs_dir] =
+            ["root", "logs", "links"].map(|name| folder.path().join(name));
+        let runtime = Arc::new(SimRuntime::new(seed));
+        let mut sim = Self {
+            runtime,
+            api: Arc::default(),
+            config,
+            began: Instant::now(),
+            agent: None,
+            _folder: folder,
+        };
+        sim.start_agent();
+        sim
+    }
+
+    /// With one pod, `web`, that has had a second to start.
+    async fn running(spec: Value) -> Self {
+        let sim = Self::new(0);
+        sim.create("web", spec);
+        wait(1).await;
+        sim
+    }
+
+    fn start_agent(&mut self) {
+        self.start_unsynced_agent();
+        self.sync();
+    }
+
+    fn start_unsynced_agent(&mut self) {
+        let cluster = TestCluster::default();
+        cluster.node.put("", json!({}));
+        cluster.services.put("", json!([]));
+        let manager = PodManager::new(self.config.clone(), self.runtime.clone(), Arc::new(cluster));
+        let ((watcher, updates), (reports, mut reported)) =
+            (mpsc::channel(10_000), mpsc::channel(16));
+        self.api().watcher = Some(watcher);
+        let api = self.api.clone();
+        let write = async move {
+            while let Some(report) = reported.recv().await {
+                api.lock().unwrap().write(report);
+            }
+        };
+        self.agent = Some(tokio::spawn(async move {
+            tokio::join!(manager.run(updates, &[Source::Api], reports), write);
+        }));
+    }
+
+    fn sync(&self) {
+        let api = self.api();
+        api.announce(Op::Add, api.pods.values().cloned().collect());
+    }
+
+    async fn kill_agent(&mut self) {
+        let agent = self.agent.take().unwrap();
+        agent.abort();
+        assert!(agent.await.unwrap_err().is_cancelled(), "the agent panicked");
+        self.api().watcher = None;
+    }
+
+    async fn restart_agent(&mut self) {
+        self.kill_agent().await;
+        self.start_agent();
+    }
+
+    fn api(&self) -> std::sync::MutexGuard<'_, Api> {
+        self.api.lock().unwrap()
+    }
+
+    fn create(&self, name: &str, spec: Value) {
+        let mut pod = test_pod(spec);
+        (pod.metadata.name, pod.metadata.uid) = (Some(name.into()), Some(format!("uid-{name}")));
+        let mut api = self.api();
+        api.pods.insert(name.into(), pod.clone());
+        api.announce(Op::Add, vec![pod]);
+    }
+
+    fn delete(&self, name: &str, grace: i64) {
+        self.api().edit(name, |pod| {
+            pod.metadata.deletion_timestamp = Some(api_time(Timestamp::now()));
+            pod.metadata.deletion_grace_period_seconds = Some(grace);
+        });
+    }
+
+    fn crash(&self, label: &str) {
+        self.runtime.edit(|state| {
+            state.processes.iter_mut().filter(|it| it.label == label).for_each(|it| it.end(1))
+        });
+    }
+
+    fn set_passing(&self, commands: &[&str]) {
+        self.runtime.state().passing = commands.iter().map(|command| command.to_string()).collect();
+    }
+
+    fn status(&self, name: &str) -> PodStatus {
+        self.api().pods[name].status.clone().unwrap_or_default()
+    }
+
+    fn phase(&self, name: &str) -> String {
+        self.status(name).phase.unwrap_or_default()
+    }
+
+    fn is_ready(&self, name: &str) -> bool {
+        is_ready(&self.status(name))
+    }
+
+    fn container(&self, pod: &str, name: &str) -> ContainerStatus {
+        let status = self.status(pod);
+        status
+            .init_container_statuses
+            .into_iter()
+            .chain(status.container_statuses)
+            .flatten()
+            .find(|it| it.name == name)
+            .unwrap()
+    }
+
+    fn waiting_reason(&self, pod: &str, name: &str) -> String {
+        self.container(pod, name).state.and_then(|state| state.waiting?.reason).unwrap_or_default()
+    }
+
+    /// The runtime's journal entries that begin with `prefix`.
+    fn journal(&self, prefix: &str) -> Vec<String> {
+        self.runtime
+            .state()
+            .journal
+            .iter()
+            .map(|it| it.1.clone())
+            .filter(|it| it.starts_with(prefix))
+            .collect()
+    }
+
+    /// The whole seconds since the beginning at which `entry` was noted.
+    fn times(&self, entry: &str) -> Vec<u64> {
+        let state = self.runtime.state();
+        state
+            .journal
+            .iter()
+            .filter(|it| it.1 == entry)
+            .map(|it| (it.0 - self.began).as_secs())
+            .collect()
+    }
+
+    fn assert_nothing_left(&self) {
+        let state = self.runtime.state();
+        assert_eq!(
+            (state.sandboxes.len(), state.processes.len(), self.api().pods.len()),
+            (0, 0, 0)
+        );
+        for folder in [
+            self.config.pods_dir(),
+            self.config.pod_logs_dir.clone(),
+            self.config.container_logs_dir.clone(),
+        ] {
+            let left: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().collect();
+            assert!(left.is_empty(), "{left:?}");
+        }
+    }
+}
+
+impl Drop for Sim {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.runtime.state().violations, [""; 0]);
+        }
+    }
+}
+
+fn is_ready(status: &PodStatus) -> bool {
+    items(&status.conditions).iter().any(|it| it.type_ == "Ready" && it.status == "True")
+}
+
+/// Lets fake time pass.
+async fn wait(count: i64) {
+    sleep(seconds(count)).await;
+}
+
+async fn wait_millis(count: u64) {
+    sleep(Duration::from_millis(count)).await;
+}
+
+/// A container that runs until it is asked to stop, with the fields of `more`.
+fn container(name: &str, more: Value) -> Value {
+    let mut container = json!({"name": name, "image": "present"});
+    container.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    container
+}
+
+fn app() -> Value {
+    container("app", json!({}))
+}
+
+fn exits(name: &str, code: i32, after: u32) -> Value {
+    container(name, json!({"command": ["exit", code.to_string(), after.to_string()]}))
+}
+
+fn sidecar(name: &str, mut more: Value) -> Value {
+    more["restartPolicy"] = "Always".into();
+    container(name, more)
+}
+
+/// A probe every second, or a hook.
+fn exec(command: &str) -> Value {
+    json!({"exec": {"command": [command]}, "periodSeconds": 1})
+}

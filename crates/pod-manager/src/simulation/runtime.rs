@@ -1,0 +1,401 @@
+//! A runtime in memory, on tokio's paused clock, that fails on request.
+//!
+//! A container's command is its behaviour: `["exit", CODE, SECONDS]`, `["ignore-term"]`, or none,
+//! to run until it is asked to stop. An exec passes if its command is among the `passing` ones,
+//! and `hang` never ends.
+
+use std::{
+    collections::BTreeSet,
+    future::pending,
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use k8s_openapi::jiff::Timestamp;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    pod::PodExt,
+    runtime::*,
+    time::{seconds, until},
+};
+
+const CALL_TIME: Duration = Duration::from_millis(5);
+
+pub(super) struct SimRuntime {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+pub(super) struct State {
+    pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
+    pub(super) processes: Vec<Process>,
+    /// Such as `start web/app` and `term web/app`.
+    pub(super) journal: Vec<(Instant, String)>,
+    pub(super) passing: BTreeSet<String>,
+    /// Every call about the pod with this UID, or the image with this name, hangs.
+    pub(super) hanging: BTreeSet<String>,
+    /// What the manager must never have asked for. A panic here would only restart a worker.
+    pub(super) violations: Vec<String>,
+    pub(super) is_away: bool,
+    /// How many calls in a hundred fail, before or after they take effect.
+    pub(super) failure_rate: u8,
+    rng: fastrand::Rng,
+    next_id: u32,
+}
+
+pub(super) struct Process {
+    uid: String,
+    /// `POD/CONTAINER`.
+    pub(super) label: String,
+    pub(super) run: Run,
+    command: Vec<String>,
+    ends: Option<(Instant, i32)>,
+}
+
+impl State {
+    fn note(&mut self, entry: String) {
+        self.journal.push((Instant::now(), entry));
+    }
+
+    fn forbid(&mut self, happened: bool, what: &str) {
+        self.violations.extend(happened.then(|| what.to_owned()));
+    }
+
+    fn new_id(&mut self) -> String {
+        self.next_id += 1;
+        format!("id{}", self.next_id)
+    }
+
+    fn process(&mut self, id: &str) -> Option<&mut Process> {
+        self.processes.iter_mut().find(|process| process.run.id == id)
+    }
+
+    fn observed(&self, uid: &str) -> Observed {
+        Observed {
+            sandboxes: self
+                .sandboxes
+                .iter()
+                .filter(|(pod, _)| pod.uid == uid)
+                .map(|it| it.1.clone())
+                .collect(),
+            runs: self
+                .processes
+                .iter()
+                .filter(|it| it.uid == uid)
+                .map(|it| it.run.clone())
+                .collect(),
+        }
+    }
+
+    fn maybe_fail(&mut self, error: fn(String) -> RuntimeError) -> Result<(), RuntimeError> {
+        if self.rng.u8(..100) < self.failure_rate { Err(error("injected".into())) } else { Ok(()) }
+    }
+}
+
+impl Process {
+    pub(super) fn end(&mut self, code: i32) {
+        if self.run.is_alive() {
+            let reason = if code == 0 { "Completed" } else { "Error" }.into();
+            self.run.state = RunState::Exited(Exit {
+                code,
+                reason,
+                finished_at: Some(Timestamp::now()),
+                ..Exit::default()
+            });
+        }
+    }
+}
+
+impl SimRuntime {
+    pub(super) fn new(seed: u64) -> Self {
+        let state = State {
+            sandboxes: Vec::new(),
+            processes: Vec::new(),
+            journal: Vec::new(),
+            passing: BTreeSet::new(),
+            hanging: BTreeSet::new(),
+            violations: Vec::new(),
+            is_away: false,
+            failure_rate: 0,
+            rng: fastrand::Rng::with_seed(seed),
+            next_id: 0,
+        };
+        Self { state: Mutex::new(state), changed: Notify::new() }
+    }
+
+    /// The state, with the exits that are due.
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap();
+        for process in &mut state.processes {
+            if let Some((_, code)) = process.ends.take_if(|(time, _)| *time <= Instant::now()) {
+                process.end(code);
+            }
+        }
+        state
+    }
+
+    pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
+        let result = edit(&mut self.state());
+        self.changed.notify_waiters();
+        result
+    }
+
+    /// The effect comes halfway through the call, so an agent can be killed on either side of it.
+    async fn call<T>(
+        &self,
+        effect: impl FnOnce(&mut State) -> Result<T, String>,
+    ) -> Result<T, RuntimeError> {
+        sleep(CALL_TIME).await;
+        if self.state().is_away {
+            return Err(RuntimeError::Unavailable("away".into()));
+        }
+        self.state().maybe_fail(RuntimeError::Failed)?;
+        let result = self.edit(effect).map_err(RuntimeError::Failed)?;
+        sleep(CALL_TIME).await;
+        self.state().maybe_fail(RuntimeError::TimedOut).map(|()| result)
+    }
+
+    async fn hang_if_asked(&self, key: &str) {
+        if self.state().hanging.contains(key) {
+            pending::<()>().await;
+        }
+    }
+}
+
+#[async_trait]
+impl Runtime for SimRuntime {
+    async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
+        self.call(|_| Ok(RuntimeStatus { name: "sim".into(), ..RuntimeStatus::default() })).await
+    }
+
+    async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
+        let with_live = |state: &State, pod: &FoundPod| FoundPod {
+            live: state.observed(&pod.uid).live().cloned().collect(),
+            ..pod.clone()
+        };
+        self.call(|state| {
+            Ok(state.sandboxes.iter().map(|(pod, _)| with_live(state, pod)).collect())
+        })
+        .await
+    }
+
+    async fn observe(&self, uid: &str, _: &Observed) -> Result<Observed, RuntimeError> {
+        self.hang_if_asked(uid).await;
+        self.call(|state| Ok(state.observed(uid))).await
+    }
+
+    async fn exited(&self, part: Part<'_>) {
+        loop {
+            let changed = self.changed.notified();
+            let (is_live, ends) = match part {
+                Part::Sandbox(id) => {
+                    (self.state().sandboxes.iter().any(|(_, it)| it.id == id && it.ready), None)
+                }
+                Part::Container(id) => self
+                    .state()
+                    .process(id)
+                    .map_or((false, None), |it| (it.run.is_alive(), it.ends)),
+            };
+            if !is_live {
+                return;
+            }
+            tokio::select! {
+                () = changed => {}
+                () = until(ends.map(|(time, _)| time)) => {}
+            }
+        }
+    }
+
+    async fn start_sandbox(&self, spec: &SandboxSpec) -> Result<(), RuntimeError> {
+        let pod = FoundPod {
+            uid: spec.pod.uid().into(),
+            namespace: spec.pod.namespace().into(),
+            name: spec.pod.name().into(),
+            source: Some(spec.source.as_str().into()),
+            grace: spec.pod.spec().termination_grace_period_seconds.map(seconds),
+            ..FoundPod::default()
+        };
+        self.call(|state| {
+            state.forbid(
+                state.observed(&pod.uid).sandboxes.iter().any(|it| it.ready),
+                "a second sandbox",
+            );
+            let (id, ips) = (state.new_id(), vec![[10, 0, 0, 1].into()]);
+            let sandbox = Sandbox {
+                id,
+                attempt: spec.attempt,
+                ready: true,
+                created_at: Timestamp::now(),
+                ips,
+                handler: String::new(),
+            };
+            state.note(format!("sandbox {}", pod.name));
+            state.sandboxes.push((pod, sandbox));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn stop_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
+        self.call(|state| {
+            let is_in_use =
+                state.processes.iter().any(|it| it.run.sandbox_id == id && it.run.is_alive());
+            state.forbid(is_in_use, "a sandbox was stopped under a running container");
+            state
+                .sandboxes
+                .iter_mut()
+                .filter(|(_, it)| it.id == id)
+                .for_each(|(_, it)| it.ready = false);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn remove_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
+        self.call(|state| {
+            state.sandboxes.retain(|(_, it)| it.id != id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
+        self.call(|_| Ok(name.starts_with("present").then(Image::default))).await
+    }
+
+    async fn pull_image(
+        &self,
+        name: &str,
+        _: Option<&Credentials>,
+        _: &SandboxSpec,
+    ) -> Result<Image, RuntimeError> {
+        self.state().note(format!("pull {name}"));
+        self.hang_if_asked(name).await;
+        sleep(seconds(1)).await;
+        self.call(|_| {
+            if name.starts_with("missing") { Err("not found".into()) } else { Ok(Image::default()) }
+        })
+        .await
+    }
+
+    async fn create_container(
+        &self,
+        sandbox: &SandboxSpec,
+        spec: &ContainerSpec,
+    ) -> Result<String, RuntimeError> {
+        let (uid, name) = (sandbox.pod.uid(), &spec.container.name);
+        self.call(|state| {
+            if state
+                .observed(uid)
+                .runs
+                .iter()
+                .any(|run| run.name == *name && run.attempt == spec.attempt)
+            {
+                return Err("the name is taken".into());
+            }
+            let run = Run {
+                id: state.new_id(),
+                sandbox_id: spec.sandbox_id.clone(),
+                name: name.clone(),
+                attempt: spec.attempt,
+                crash_streak: spec.crash_streak,
+                spec_image: spec.container.image.clone(),
+                state: RunState::Created,
+                ..Run::default()
+            };
+            let (id, label) = (run.id.clone(), format!("{}/{name}", sandbox.pod.name()));
+            state.processes.push(Process {
+                uid: uid.into(),
+                label,
+                run,
+                command: spec.command.clone(),
+                ends: None,
+            });
+            Ok(id)
+        })
+        .await
+    }
+
+    async fn start_container(&self, id: &str) -> Result<(), RuntimeError> {
+        self.call(|state| {
+            let process = state
+                .process(id)
+                .filter(|it| it.run.state == RunState::Created)
+                .ok_or("not created")?;
+            (process.run.state, process.run.started_at) =
+                (RunState::Running, Some(Timestamp::now()));
+            if let [_exit, code, after] = &process.command[..] {
+                process.ends = Some((
+                    Instant::now() + seconds(after.parse::<i64>().unwrap()),
+                    code.parse().unwrap(),
+                ));
+            }
+            let (uid, name, label) =
+                (process.uid.clone(), process.run.name.clone(), process.label.clone());
+            let alive = state
+                .observed(&uid)
+                .runs
+                .into_iter()
+                .filter(|run| run.name == name && run.is_alive());
+            state.forbid(alive.count() > 1, "a container runs twice at once");
+            state.note(format!("start {label}"));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn stop_container(&self, id: &str, grace: Duration) -> Result<(), RuntimeError> {
+        let signal = |state: &mut State, verb: &str| {
+            let Some(process) = state.process(id).filter(|it| it.run.is_alive()) else {
+                return Ok(false);
+            };
+            let survives = verb == "term" && process.command == ["ignore-term"];
+            if !survives {
+                process.end(if verb == "term" { 0 } else { 137 });
+            }
+            let entry = format!("{verb} {}", process.label);
+            state.note(entry);
+            Ok(survives)
+        };
+        if self.call(|state| signal(state, "term")).await? {
+            sleep(grace).await;
+            self.call(|state| signal(state, "kill")).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_container(&self, id: &str) -> Result<(), RuntimeError> {
+        self.call(|state| {
+            let is_alive = state.process(id).is_some_and(|it| it.run.is_alive());
+            state.forbid(is_alive, "a running container was removed");
+            state.processes.retain(|it| it.run.id != id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn exec(
+        &self,
+        _: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError> {
+        self.state().note(format!("exec {}", command[0]));
+        if command[0] == "hang" {
+            until(timeout.map(|timeout| Instant::now() + timeout)).await;
+            return Err(RuntimeError::TimedOut("timed out".into()));
+        }
+        self.call(|state| {
+            Ok(ExecOutput {
+                exit_code: (!state.passing.contains(&command[0])).into(),
+                output: Vec::new(),
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,92 @@
+//! Grace periods, hooks and the order of stopping.
+
+use super::*;
+
+fn stubborn(mut more: Value) -> Value {
+    more["command"] = json!(["ignore-term"]);
+    container("app", more)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_and_its_stop_share_one_grace_period() {
+    let sim = Sim::running(
+        json!({"containers": [stubborn(json!({"lifecycle": {"preStop": exec("hang")}}))]}),
+    )
+    .await;
+    sim.delete("web", 20);
+    wait(30).await;
+    assert_eq!(
+        [sim.times("exec hang"), sim.times("term web/app"), sim.times("kill web/app")],
+        [[1], [21], [23]]
+    );
+    sim.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_delete_shortens_the_grace_period() {
+    let sim = Sim::running(json!({"containers": [stubborn(json!({}))]})).await;
+    sim.delete("web", 600);
+    wait(4).await;
+    sim.delete("web", 5);
+    wait(10).await;
+    assert_eq!(sim.times("kill web/app"), [10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_draining_pod_is_probed_for_readiness_but_not_for_liveness() {
+    let sim = Sim::new(0);
+    sim.set_passing(&["up"]);
+    sim.create("web", json!({"containers": [stubborn(json!({"readinessProbe": exec("up"), "livenessProbe": exec("up")}))]}));
+    wait(1).await;
+    sim.delete("web", 120);
+    wait(3).await;
+    assert!(sim.is_ready("web"));
+    sim.set_passing(&[]);
+    wait(5).await;
+    assert!(!sim.is_ready("web"));
+    wait(120).await;
+    assert_eq!([sim.times("start web/app"), sim.times("kill web/app")], [[0], [121]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sidecars_stop_last_and_in_reverse() {
+    let sidecars = ["first", "second"].map(|name| sidecar(name, json!({})));
+    let sim = Sim::running(json!({"restartPolicy": "Never", "initContainers": sidecars, "containers": [exits("app", 0, 5)]})).await;
+    wait(10).await;
+    assert_eq!(sim.journal("term"), ["term web/second", "term web/first"]);
+    assert_eq!((sim.times("term web/second"), sim.phase("web")), (vec![5], "Succeeded".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_waits_for_containers_that_never_started() {
+    let sidecars =
+        [sidecar("first", json!({"startupProbe": exec("up")})), sidecar("second", json!({}))];
+    let sim = Sim::running(json!({"initContainers": sidecars, "containers": [app()]})).await;
+    sim.delete("web", 600);
+    wait(1).await;
+    assert_eq!(sim.times("term web/first"), [1]);
+    sim.assert_nothing_left();
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_active_deadline_fails_the_pod() {
+    let sim = Sim::running(json!({"activeDeadlineSeconds": 30, "containers": [app()]})).await;
+    wait(60).await;
+    assert_eq!(sim.times("term web/app"), [30]);
+    assert_eq!(
+        (sim.phase("web"), sim.status("web").reason),
+        ("Failed".into(), Some("DeadlineExceeded".into()))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_uid_that_returns_starts_again_once_its_old_run_has_stopped() {
+    let spec = json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn(json!({}))]});
+    let sim = Sim::running(spec.clone()).await;
+    sim.api().remove("web");
+    wait(1).await;
+    sim.create("web", spec);
+    wait(20).await;
+    assert_eq!([sim.times("kill web/app"), sim.times("start web/app")], [vec![11], vec![0, 11]]);
+    assert!(sim.is_ready("web"));
+}
