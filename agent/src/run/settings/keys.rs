@@ -64,9 +64,11 @@ impl Keys {
 
     /// Zero stands for the default, as it does for the kubelet, unless `range` has it.
     pub(super) fn integer(&mut self, key: &str, range: RangeInclusive<i64>) -> Option<i64> {
-        let value = self.take(key).filter(|value| *value != 0 || range.contains(&0))?;
+        let value = self.take(key).filter(|value| *value != 0.0 || range.contains(&0))?;
+        // Some generators write every number with a point.
+        let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|n| n as i64);
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
-        self.expect(key, &value, &expected, value.as_i64().filter(|n| range.contains(n)))
+        self.expect(key, &value, &expected, whole.filter(|n| range.contains(n)))
     }
 
     pub(super) fn count(&mut self, key: &str, least: i64) -> Option<u32> {

@@ -89,7 +89,7 @@ fn what_kubeadm_writes_works_and_warns_only_of_what_it_asks_for() {
 
 #[test]
 fn flags_win_over_the_file_whose_paths_start_from_its_folder() {
-    let file = "maxPods: 5\nport: 1\nresolvConf: resolv.conf\nclusterDomain: a.test";
+    let file = "maxPods: 5.0\nport: 1\nresolvConf: resolv.conf\nclusterDomain: a.test";
     let from_file = good(file, "");
     assert_eq!(from_file.pods.resolv_conf, Some("/etc/node/resolv.conf".into()));
     assert_eq!(from_file.pods.allocatable.pods, 5);
