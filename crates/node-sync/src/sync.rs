@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::{Report, Subscription, runtime::Runtime};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     Config, Pressure,
@@ -54,6 +54,7 @@ impl NodeSync {
         let mut statuses = Statuses::new(api.clone());
         let status_writes = statuses.shared();
         let (checked, health) = watch::channel(None);
+        let lease_lapsed = &Notify::new();
         let monitor = Monitor {
             runtime: &*runtime,
             pressure: &mut *pressure,
@@ -79,9 +80,9 @@ impl NodeSync {
         tokio::select! {
             biased;
             () = dispatch => {}
-            () = lease::renew_for_ever(api, config, node.clone()) => {}
+            () = lease::renew_for_ever(api, config, node.clone(), lease_lapsed) => {}
             () = monitor.run(checked) => {}
-            () = node::Writer::new(api, config, events).run(node.clone(), health) => {}
+            () = node::Writer::new(api, config, events).run(node.clone(), health, lease_lapsed) => {}
             () = events::Sender { api, config, events, statuses: &status_writes }.run() => {}
         }
     }

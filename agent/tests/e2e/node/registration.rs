@@ -73,7 +73,14 @@ async fn a_deleted_node_comes_back_only_with_the_next_start() {
     lab.stop("node").await;
     assert!(node(&lab).await.is_null());
 
+    // All that containerd does with a pod CIDR here is to log that it has no template for it.
+    let cidrs_told = || {
+        let log = std::fs::read_to_string(lab.path("log/containerd.log")).unwrap();
+        log.to_lowercase().matches("no cni config template").count()
+    };
+    let before = cidrs_told();
     lab.again("node").await;
+    wait_until("the runtime is told the new pod CIDR", async || cidrs_told() > before).await;
     let uid = wait_for_readiness(&lab, "True").await["metadata"]["uid"].clone();
     wait_until("the Lease belongs to the new Node alone", async || {
         let owners = lease(&lab).await["metadata"]["ownerReferences"].clone();

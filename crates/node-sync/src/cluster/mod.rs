@@ -60,6 +60,9 @@ impl ApiCluster {
         K: Resource<DynamicType = ()> + PartialEq + Send + Sync + 'static,
     {
         let resource = ApiResource::erase::<K>(&());
+        // A pod's start waits for this. Streaming gains nothing for one object, and costs a round
+        // trip where the server turns it down.
+        let query = query.streaming(false);
         states(Watch::with_decoder(self.api.0.clone(), &resource, query, decode), only_object)
     }
 

@@ -41,9 +41,13 @@ impl Sender<'_> {
                 sleep(wait).await;
             }
             let mut backoff = Backoff::new();
+            // A 500 may be a passing fault, or a webhook that fails on this event alone.
+            let mut second_chances = 0..3;
             while let Err(error) = self.send(&event).await {
                 // An outage is logged by the Lease's renewal.
-                if matches!(error.code, None | Some(401 | 429 | 502..=504)) {
+                if matches!(error.code, None | Some(401 | 429 | 502..=504))
+                    || (error.code == Some(500) && second_chances.next().is_some())
+                {
                     backoff.pause().await;
                     continue;
                 }

@@ -130,3 +130,16 @@ async fn the_longest_pod_name_and_a_huge_message_still_make_an_event() {
     assert!(name.len() <= 253 && !name.contains("-."), "{name}");
     assert_eq!(body["message"], "€".repeat(MAX_MESSAGE_BYTES / 3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_the_server_keeps_failing_on_does_not_block_the_next() {
+    let (server, events, _statuses) = start();
+    server.answer(|request| match request.body["message"] == "bad" {
+        true => refused(500, "InternalError", "failed calling webhook"),
+        false => accepted(),
+    });
+    events.about_pod(warning("u", "bad"));
+    events.about_pod(warning("u", "good"));
+    let sent: Vec<_> = server.seen().await.iter().map(|one| one.body["message"].clone()).collect();
+    assert_eq!(sent, ["bad", "bad", "bad", "bad", "good"]);
+}

@@ -5,7 +5,10 @@ use k8s_openapi::{
 };
 use pod_manager::Subscription;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 
 use super::{changed, current};
 use crate::{
@@ -18,9 +21,16 @@ use crate::{
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
 
 /// Renews the Lease for as long as the Node exists, whatever the state of the runtime.
-pub(crate) async fn renew_for_ever(api: &Api, config: &Config, mut node: Subscription<Node>) {
+/// Notifies `lapsed` on renewing one that had run out.
+pub(crate) async fn renew_for_ever(
+    api: &Api,
+    config: &Config,
+    mut node: Subscription<Node>,
+    lapsed: &Notify,
+) {
     let log = FailureLog::new("renew the node's Lease");
     let mut backoff = Backoff::new();
+    let mut renewed: Option<Instant> = None;
     loop {
         let Some(uid) = current(&mut node).and_then(|node| node.metadata.uid.clone()) else {
             changed(&mut node).await;
@@ -29,6 +39,10 @@ pub(crate) async fn renew_for_ever(api: &Api, config: &Config, mut node: Subscri
         match renew(api, config, &uid).await {
             Ok(_) => {
                 log.succeeded();
+                let previous = renewed.replace(Instant::now());
+                if previous.is_some_and(|at| at.elapsed() >= config.lease_duration) {
+                    lapsed.notify_one();
+                }
                 backoff = Backoff::new();
                 sleep(config.lease_duration.mul_f32(0.25 + fastrand::f32() / 100.0)).await;
             }

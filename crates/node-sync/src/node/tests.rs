@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::{
     health::{Health, Readiness},
@@ -18,6 +18,7 @@ const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
 struct Rig {
     server: Server,
+    lease_lapsed: Arc<Notify>,
     node: watch::Sender<Lookup<Node>>,
     health: watch::Sender<Option<Health>>,
 }
@@ -27,6 +28,10 @@ fn template() -> Value {
         "metadata": {"name": "n", "labels": {"kubernetes.io/os": "linux", "chosen": "yes"}},
         "status": {"capacity": {"cpu": "2000m"}},
     })
+}
+
+fn config() -> Config {
+    Config::new(serde_json::from_value(template()).unwrap())
 }
 
 fn health(readiness: Readiness) -> Option<Health> {
@@ -50,14 +55,15 @@ fn present(node: Value) -> Lookup<Node> {
 fn start(node: Lookup<Node>, readiness: Readiness) -> Rig {
     let rig = Rig {
         server: Server::new(),
+        lease_lapsed: Arc::default(),
         node: watch::Sender::new(node),
         health: watch::Sender::new(health(readiness)),
     };
     let (api, node, health) = (rig.server.api(), rig.node.subscribe(), rig.health.subscribe());
-    let config = Config::new(serde_json::from_value(template()).unwrap());
-    tokio::spawn(
-        async move { Writer::new(&api, &config, &Events::default()).run(node, health).await },
-    );
+    let lapsed = Arc::clone(&rig.lease_lapsed);
+    tokio::spawn(async move {
+        Writer::new(&api, &config(), &Events::default()).run(node, health, &lapsed).await;
+    });
     rig
 }
 
@@ -117,4 +123,19 @@ async fn registration_is_retried_but_a_deleted_node_stays_deleted() {
         assert!(rig.server.seen().await.is_empty());
     }
     assert!(rig.server.seen_after(Duration::from_secs(3600)).await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_the_lease_has_run_out_the_status_does_not_wait_for_the_watch() {
+    let rig = start(present(stored()), Readiness::Ready);
+    let (api, node, lapsed) = (rig.server.api(), rig.node.subscribe(), rig.lease_lapsed.clone());
+    tokio::spawn(async move { lease::renew_for_ever(&api, &config(), node, &lapsed).await });
+    let statuses = |seen: &[Seen]| seen.iter().filter(|one| one.line.ends_with("/status")).count();
+
+    let healthy = rig.server.seen().await;
+    assert_eq!((healthy.len(), statuses(&healthy)), (6, 0));
+    rig.server.answer(|_| refused(503, "ServiceUnavailable", "away"));
+    rig.server.seen().await;
+    rig.server.answer(|_| accepted());
+    assert_eq!(statuses(&rig.server.seen_after(Duration::from_secs(8)).await), 1);
 }

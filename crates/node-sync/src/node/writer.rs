@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Node;
 use pod_manager::{Lookup, Severity, Subscription};
 use serde_json::{Value, json};
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},
 };
 use tracing::{error, info, warn};
@@ -53,6 +53,7 @@ impl<'a> Writer<'a> {
         mut self,
         mut node: Subscription<Node>,
         mut health: watch::Receiver<Option<Health>>,
+        lease_lapsed: &Notify,
     ) {
         self.event(Severity::Normal, "Starting", "Starting podwright.".into());
         let log = FailureLog::new("register or update the Node");
@@ -84,6 +85,8 @@ impl<'a> Writer<'a> {
             tokio::select! {
                 () = changed(&mut node) => {}
                 () = changed(&mut health) => {}
+                // The node may have been judged lost, and the watch may take a while to say so.
+                () = lease_lapsed.notified() => self.next_report = Instant::now(),
                 () = sleep_until(self.next_report), if self.stage == Stage::Present => {}
             }
         }
