@@ -18,7 +18,7 @@ spec:
           command: [sh, -c]
           args:
             - |
-              trap exit TERM
+              trap 'exit 0' TERM
               echo "version $VERSION on $HOSTNAME" >/tmp/index.html
               httpd -f -p 8080 -h /tmp &
               wait

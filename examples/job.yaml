@@ -11,7 +11,7 @@ spec:
         - name: server
           image: 127.0.0.1:5000/busybox:1
           restartPolicy: Always
-          command: [sh, -c, "trap exit TERM; echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait"]
+          command: [sh, -c, "trap 'exit 0' TERM; echo hello >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait"]
           startupProbe:
             httpGet: {port: 8080}
             periodSeconds: 1
