@@ -1,0 +1,141 @@
+//! How soon an agent reacts to one thing, on a node with little else to do.
+
+use std::{
+    fs, slice, thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use serde_json::json;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Lab, PATIENCE, api, manifests};
+use crate::{
+    options::{Row, Scale},
+    results::{Measure, Recorder},
+};
+
+pub(super) async fn measure(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()> {
+    let wants = |row| lab.options.wants(row);
+    // The kubelet takes over a minute for an edit, and the next rows run meanwhile.
+    let configured = lab.names(if wants(Row::ConfigMap) { lab.scale.least_samples } else { 0 });
+    let mut edits = Vec::new();
+    if !configured.is_empty() {
+        out.announce("editing ConfigMaps");
+        edits = edit_config_maps(lab, &configured).await?;
+    }
+    if wants(Row::Latency) {
+        out.announce("one pod at a time");
+        create_and_delete(lab, out).await?;
+    }
+    if wants(Row::Kill) {
+        out.announce("killing containers");
+        let names = lab.names(lab.scale.least_samples);
+        lab.start_pods(&names, manifests::plain_pod).await?;
+        let outcome = kill_containers(lab, &names, out).await;
+        out.check("a killed container", outcome);
+        lab.delete_pods(&names).await?;
+    }
+    for mut edit in edits {
+        let taken =
+            *edit.wait_for(Option::is_some).await.context("an edit never reached its pod")?;
+        out.add(Measure::ConfigMap, 1, taken.unwrap_or_default().as_secs_f64());
+    }
+    lab.delete_pods(&configured).await.map(drop)
+}
+
+async fn create_and_delete(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()> {
+    let mut pace = Pace::new(lab.scale);
+    while pace.wants_more() {
+        let pod = lab.names(1);
+        pace.record(out, Measure::Create, lab.start_pods(&pod, manifests::plain_pod).await?).await;
+        pace.record(out, Measure::Delete, lab.delete_pods(&pod).await?).await;
+    }
+    Ok(())
+}
+
+/// Each pod is killed once, so none is in back-off.
+async fn kill_containers(lab: &Lab<'_>, names: &[String], out: &mut Recorder<'_>) -> Result<()> {
+    let mut pace = Pace::new(lab.scale);
+    lab.quiet().await?;
+    for name in names {
+        let (process, begun) = (lab.pods.process(name)?, Instant::now());
+        kill(process.id(), Signal::SIGKILL)?;
+        let patience = Duration::from_secs(30);
+        let noticed =
+            lab.pods.wait(name, "shown as not Ready", patience, |pod| pod.unready_at).await?;
+        lab.pods.last(slice::from_ref(name), begun, "Ready again", |pod| pod.ready_at).await?;
+        pace.record(out, Measure::Kill, (noticed - begun).as_secs_f64()).await;
+    }
+    Ok(())
+}
+
+/// How long an edit took, once it has arrived.
+type Edit = watch::Receiver<Option<Duration>>;
+
+async fn edit_config_maps(lab: &Lab<'_>, names: &[String]) -> Result<Vec<Edit>> {
+    for name in names {
+        lab.api.create("configmaps", &manifests::config_map(name)).await?;
+    }
+    lab.start_pods(names, manifests::configured_pod).await?;
+    // The kubelet syncs a pod again just after it starts, which would carry the edit along.
+    sleep(lab.scale.settle).await;
+
+    let mut edits = Vec::new();
+    for name in names {
+        let file = format!("/proc/{}/root/config/value", lab.pods.process(name)?.id());
+        ensure!(fs::read(&file).context("the pod has no ConfigMap")? == b"first", "wrong content");
+        let (arrival, mut edit) = watch::channel(None);
+        let begun = Instant::now();
+        thread::spawn(move || {
+            while begun.elapsed() < PATIENCE && !arrival.is_closed() {
+                if fs::read(&file).is_ok_and(|content| content == b"second") {
+                    arrival.send_replace(Some(begun.elapsed()));
+                    return;
+                }
+                // Exact to 1%, at a cost that falls as the wait goes on.
+                thread::sleep((begun.elapsed() / 100).max(Duration::from_micros(200)));
+            }
+        });
+        lab.api
+            .patch(&api::path("configmaps", name), &json!({"data": {"value": "second"}}))
+            .await?;
+        let _or_later = timeout(Duration::from_millis(300), edit.changed()).await;
+        sleep(Duration::from_millis(100)).await;
+        edits.push(edit);
+    }
+    Ok(edits)
+}
+
+/// Decides how many samples a row gets, and spaces them out.
+pub(super) struct Pace<'a> {
+    scale: &'a Scale,
+    begun: Instant,
+    rounds: usize,
+    phase: f64,
+}
+
+impl<'a> Pace<'a> {
+    pub(super) fn new(scale: &'a Scale) -> Self {
+        Self { scale, begun: Instant::now(), rounds: 0, phase: 0.0 }
+    }
+
+    pub(super) fn wants_more(&mut self) -> bool {
+        self.rounds += 1;
+        self.rounds <= self.scale.least_samples
+            || (self.rounds <= self.scale.most_samples
+                && self.begun.elapsed() < self.scale.row_time)
+    }
+
+    /// Then rests, for an uneven time. Without that, samples would lock on to an agent that polls
+    /// once a second, and all meet it at the same point of its cycle.
+    pub(super) async fn record(&mut self, out: &mut Recorder<'_>, measure: Measure, seconds: f64) {
+        out.add(measure, 1, seconds);
+        self.phase = (self.phase + std::f64::consts::SQRT_2).fract();
+        sleep(Duration::from_secs_f64(0.15 + self.phase * (2.0 * seconds).min(1.0))).await;
+    }
+}

@@ -1,0 +1,115 @@
+//! The lines of the tables, and their targets.
+
+use super::format::{
+    Unit::{self, Bytes, Cores, Count, Seconds},
+    number,
+};
+use crate::results::{
+    FLOOR, KUBELET,
+    Measure::{self, *},
+    POD_MANAGER, POD_SOURCE, PODWRIGHT, WATCHER,
+};
+
+pub(super) struct Section {
+    pub(super) title: &'static str,
+    /// The column that the targets are set for.
+    pub(super) subject: &'static str,
+    pub(super) lines: &'static [Line],
+}
+
+pub(super) struct Line {
+    pub(super) measure: Measure,
+    label: &'static str,
+    pub(super) unit: Unit,
+    pub(super) targets: &'static [Target],
+    /// Samples are multiplied by this.
+    factor: f64,
+}
+
+pub(super) enum Target {
+    /// At most this multiple of a column.
+    AtMost(f64, &'static str),
+    Below(&'static str),
+    AtLeast(&'static str),
+    Zero,
+    /// No more than with the fewest pods, give or take noise.
+    Flat,
+}
+use Target::*;
+
+impl Line {
+    pub(super) fn label(&self, pods: usize) -> String {
+        self.label.replace("{n}", &number(pods as f64))
+    }
+
+    pub(super) fn show(&self, sample: f64) -> String {
+        self.unit.show(sample * self.factor)
+    }
+
+    const fn times(self, factor: f64) -> Self {
+        Self { factor, ..self }
+    }
+}
+
+const fn line(
+    measure: Measure,
+    label: &'static str,
+    unit: Unit,
+    targets: &'static [Target],
+) -> Line {
+    Line { measure, label, unit, targets, factor: 1.0 }
+}
+
+const BEAT: &[Target] = &[Below(KUBELET)];
+const HOUR: f64 = 3600.0;
+const NODES: f64 = 5000.0;
+/// Pods a second, when the most that Kubernetes supports in a cluster are replaced in an hour.
+const CHURN: f64 = 150_000.0 / HOUR;
+
+#[rustfmt::skip]
+pub(super) const AGENTS: &[Line] = &[
+    line(EmptyRss, "RSS, no pods", Bytes, &[AtMost(1.0 / 7.0, KUBELET)]),
+    line(FullRss, "RSS, {n} pods", Bytes, &[AtMost(1.0 / 8.0, KUBELET)]),
+    line(IdleCpu, "CPU, {n} idle pods", Cores, &[AtMost(0.01, KUBELET)]),
+    line(IdleRuntimeCpu, "CPU of containerd and its shims meanwhile", Cores, BEAT),
+    line(IdleWrites, "Disk writes when idle", Bytes, &[Zero]),
+    line(Create, "Create → Ready", Seconds, &[AtMost(1.1, FLOOR)]),
+    line(Kill, "Container killed → not Ready", Seconds, &[AtMost(1.0 / 8.0, KUBELET)]),
+    line(Delete, "Delete → gone", Seconds, &[AtMost(1.25, FLOOR)]),
+    line(DeleteAndRemove, "The same, with removal from the runtime", Seconds, &[]),
+    line(ConfigMap, "ConfigMap edit → file in the pod", Seconds, &[AtMost(1.0 / 4000.0, KUBELET)]),
+    line(BurstStart, "{n} pods at once → all Ready", Seconds, &[AtMost(1.15, FLOOR)]),
+    line(BurstDelete, "Deleting {n} pods", Seconds, &[AtMost(1.2, FLOOR)]),
+    line(BurstDeleteAndRemove, "The same, with removal from the runtime", Seconds, &[]),
+    line(BurstStartCpu, "The agent's CPU to start {n} pods", Seconds, &[AtMost(1.0 / 6.0, KUBELET)]),
+    line(BurstDeleteCpu, "The agent's CPU to delete them", Seconds, &[AtMost(1.0 / 6.0, KUBELET)]),
+    line(Restart, "Restart → {n} pods adopted", Seconds, BEAT),
+    line(LoadStart, "{n} busy pods at once → all Ready", Seconds, BEAT),
+    line(LoadRss, "RSS, {n} busy pods", Bytes, BEAT),
+    line(LoadCpu, "CPU, {n} busy pods", Cores, BEAT),
+    line(PodRequests, "API requests per pod, start to end", Count, BEAT),
+    line(PodTraffic, "API traffic per pod, start to end", Bytes, BEAT),
+    line(IdleRequests, "API requests per idle hour", Count, BEAT).times(HOUR),
+    line(IdleTraffic, "API traffic per idle hour", Bytes, BEAT).times(HOUR),
+];
+
+#[rustfmt::skip]
+pub(super) const SECTIONS: &[Section] = &[
+    Section { title: "Node agents", subject: PODWRIGHT, lines: AGENTS },
+    Section { title: "What 5,000 nodes ask of a control plane, on paper", subject: PODWRIGHT, lines: &[
+        line(IdleRequests, "Requests a second, idle", Count, &[]).times(NODES),
+        line(IdleTraffic, "Traffic a second, idle", Bytes, &[]).times(NODES),
+        line(PodRequests, "More requests a second, replacing 150,000 pods in an hour", Count, &[]).times(CHURN),
+        line(PodTraffic, "More traffic a second for that", Bytes, &[]).times(CHURN),
+    ] },
+    Section { title: "The source alone", subject: POD_SOURCE, lines: &[
+        line(SourceRate, "Events a second, {n} pods", Count, &[AtLeast(WATCHER)]),
+        line(SourceLatency, "Added latency, {n} pods", Seconds, &[AtMost(1.0, WATCHER), Flat]),
+        line(SourceMemory, "Memory per pod, {n} pods", Bytes, &[AtMost(0.5, WATCHER), Flat]),
+        line(SourceList, "First list, per pod, {n} pods", Seconds, &[Flat]),
+    ] },
+    Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
+        line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),
+        line(ManagerExit, "CPU to restart a container, among {n} pods", Seconds, &[Flat]),
+    ] },
+];
