@@ -171,9 +171,11 @@ impl Engine {
                 if watch.listing || Instant::now() + Duration::from_secs(1) < watch.expires {
                     return Err(Fault::new(ErrorKind::Closed, "the server closed the watch early"));
                 }
+                // If nobody has polled us since the close, anything may have happened meanwhile.
+                let stale = watch.expires.elapsed() > CLOSE_MARGIN;
+                self.state = if stale { State::CheckVersion } else { State::Resume };
                 self.monitor.contact();
                 self.watch_was_healthy();
-                self.state = State::Resume;
             }
         }
         Ok(None)
