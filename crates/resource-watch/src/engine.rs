@@ -20,9 +20,11 @@ const LONG_WATCH: std::ops::Range<u64> = 300..600;
 /// `timeoutSeconds` where the server's close is the only sign of life on a quiet watch.
 const SHORT_WATCH: std::ops::Range<u64> = 20..26;
 /// How long after `timeoutSeconds` the server's close may come.
-const CLOSE_MARGIN: Duration = Duration::from_secs(5);
-/// How long an answer may take at first. A list gets twice that.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLOSE_MARGIN: Duration = Duration::from_secs(3);
+/// How long an answer may take at first.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The same for a quick request without PINGs, which may have been given a dead connection from the pool.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 /// A watch that lasts this long ends the back-off. A good list does not: its watch may fail at once.
 const HEALTHY_WATCH: Duration = Duration::from_secs(10);
 
@@ -73,7 +75,7 @@ pub(crate) struct Engine {
     version: String,
     streaming: Streaming,
     pinged: bool,
-    /// Answers in a row that came too late. Each doubles our patience, for a server that is just slow.
+    /// Answers in a row that came too late. Every two double our patience, for a server that is just slow.
     late_answers: u32,
     backoff: Backoff,
     delay: Option<Duration>,
@@ -117,7 +119,9 @@ impl Engine {
 
     /// On a fault, the state stays the one that met it.
     async fn advance(&mut self) -> Result<Option<Step>, Fault> {
-        let patience = PATIENCE * (1 << self.late_answers.min(3));
+        let slowness = 1 << (self.late_answers / 2).min(3);
+        let for_list = PATIENCE * slowness;
+        let patience = if self.pinged { for_list } else { SHORT_PATIENCE * slowness };
         match &mut self.state {
             State::StartList => {
                 self.state = match self.streaming {
@@ -131,7 +135,7 @@ impl Engine {
             }
             State::FetchPage { token } => {
                 let token = mem::take(token);
-                let page = self.list(self.target.page(&token), patience * 2).await?;
+                let page = self.list(self.target.page(&token), for_list).await?;
                 if !token.is_empty() && page.next == token {
                     return Err(Fault::protocol("the list's pages do not advance"));
                 }
@@ -157,11 +161,11 @@ impl Engine {
                 }
                 self.state = State::Resume;
             }
-            State::OpenStreamingList => self.open(true, patience * 2).await?,
+            State::OpenStreamingList => self.open(true, for_list).await?,
             State::Resume => self.open(false, patience).await?,
             State::Watching(watch) => {
                 let line = if watch.listing {
-                    watch.answer.line(watch.opened, patience * 2).await?
+                    watch.answer.line(watch.opened, for_list).await?
                 } else {
                     watch.answer.line(watch.expires, CLOSE_MARGIN).await?
                 };

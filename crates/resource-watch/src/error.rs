@@ -88,12 +88,8 @@ impl Fault {
         Self::new(ErrorKind::Protocol, cause)
     }
 
-    /// The outer errors of an HTTP stack say little, so this quotes the innermost one.
-    pub(crate) fn connection(mut error: &dyn std::error::Error) -> Self {
-        while let Some(source) = error.source() {
-            error = source;
-        }
-        let cause = format!("no connection to the API server: {}", quote(&error.to_string()));
+    pub(crate) fn connection(error: &dyn std::error::Error) -> Self {
+        let cause = format!("no connection to the API server: {}", root_cause(error));
         Self::new(ErrorKind::Connection, cause)
     }
 }
@@ -117,6 +113,14 @@ impl From<Status> for Fault {
         let seconds = status.details.and_then(|details| details.retry_after_seconds);
         Self { kind, cause, retry_after: seconds.map(Duration::from_secs) }
     }
+}
+
+/// The outer errors of an HTTP stack say little, so this quotes the innermost one.
+pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    quote(&error.to_string())
 }
 
 fn quote(text: &str) -> String {

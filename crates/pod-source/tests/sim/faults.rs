@@ -101,7 +101,7 @@ async fn a_server_whose_streaming_lists_fail_is_listed_in_pages() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn silence_is_recovered_from_within_45_s_even_with_a_dead_connection_in_the_pool() {
+async fn silence_is_recovered_from_within_45_s_even_with_two_dead_connections_in_the_pool() {
     for seed in 0..20 {
         fastrand::seed(seed);
         let server = Server::new(seed % 2 == 0);
@@ -110,7 +110,8 @@ async fn silence_is_recovered_from_within_45_s_even_with_a_dead_connection_in_th
         consumer.take(Duration::from_secs(1)).await.unwrap();
         sleep(Duration::from_secs(1)).await;
         server.silence();
-        server.script(once(Verb::OneItem, Fault::Hang));
+        let mut dead = vec![Fault::Hang; 2];
+        server.script(move |_| dead.pop());
         server.delete("a");
         assert_eq!(consumer.take(Duration::from_secs(44)).await.unwrap(), ["REMOVE a deleted"]);
         assert_eq!(consumer.health().last_error.unwrap().kind(), ErrorKind::Silent);
@@ -293,4 +294,14 @@ async fn an_oversized_event_is_refused_and_the_watch_goes_on() {
     server.delete("a");
     assert_eq!(consumer.settle().await, ["REMOVE a missed"]);
     assert!(consumer.health().last_error.unwrap().to_string().contains("larger than 16 MiB"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_is_only_slow_is_given_more_time() {
+    let server = Server::new(false);
+    let mut consumer = Consumer::synced(&server, &["a"]).await;
+    server.script(|_| Some(Fault::Delay(Duration::from_secs(35))));
+    server.cut();
+    server.delete("a");
+    assert_eq!(consumer.settle().await, ["REMOVE a deleted"]);
 }

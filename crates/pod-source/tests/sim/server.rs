@@ -42,6 +42,8 @@ pub(crate) struct Request {
 pub(crate) enum Fault {
     Refuse,
     Hang,
+    /// The right answer, late.
+    Delay(Duration),
     Status(u16),
     RetryAfter(u64),
     /// A 200 whose body is one ERROR event.
@@ -231,9 +233,11 @@ impl Server {
             }
             Some(Fault::ErrorEvent(code)) => pipe.line(&error_event(code)),
             Some(Fault::Body(text)) => pipe.write(text),
-            Some(Fault::Truncate(_)) | None => {
-                if let Some(Fault::Truncate(room)) = fault {
-                    pipe.room = room;
+            Some(Fault::Truncate(_) | Fault::Delay(_)) | None => {
+                match fault {
+                    Some(Fault::Truncate(room)) => pipe.room = room,
+                    Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
+                    _ => {}
                 }
                 response = response.status(self.answer(request, &query, pipe));
             }

@@ -17,6 +17,8 @@ use percent_encoding::percent_decode_str;
 use tokio::{net::TcpStream, time::timeout};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
+use crate::error::root_cause;
+
 /// Covers the TLS handshake too. It is short, as every request of a connection waits for it.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -43,12 +45,19 @@ pub(super) fn new(config: &Config) -> Result<Connector, Error> {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let limit = config.connect_timeout.map_or(CONNECT_TIMEOUT, |own| own.min(CONNECT_TIMEOUT));
-    let connector =
-        tls.enable_all_versions().wrap_connector(tcp).map_future(move |connecting| async move {
+    let server = &config.cluster_url;
+    let port = server.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let route = if config.proxy_url.is_some() { " by proxy" } else { "" };
+    let address = format!("{}{port}{route}", server.host().unwrap_or_default());
+    let connector = tls
+        .enable_all_versions()
+        .wrap_connector(tcp)
+        .map_future(move |connecting| async move {
             timeout(limit, connecting)
                 .await
                 .unwrap_or_else(|_| Err("timed out while connecting".into()))
-        });
+        })
+        .map_err(move |error: BoxError| format!("{address}: {}", root_cause(&*error)).into());
     Ok(BoxCloneSyncService::new(connector))
 }
 

@@ -64,3 +64,62 @@ pub fn http2_client(config: Config) -> Result<Client, kube::Error> {
         .service(send);
     Ok(Client::new(service, config.default_namespace))
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+    };
+
+    use super::*;
+    use crate::error::root_cause;
+
+    #[tokio::test]
+    async fn an_http1_server_is_reached_through_a_proxy_and_retries_can_be_turned_off() {
+        for (retry, status) in [(true, 200), (false, 503)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let address = listener.local_addr().unwrap();
+            let mut config = Config::new(format!("http://{address}").parse().unwrap());
+            config.proxy_url = Some(format!("http://a:b%40@{address}").parse().unwrap());
+            config.default_retry = retry;
+            let client = http2_client(config).unwrap();
+
+            // The proxy and the server in one.
+            let (heard, mut requests) = tokio::sync::mpsc::unbounded_channel();
+            tokio::spawn(async move {
+                let mut failures = Some(503);
+                loop {
+                    let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+                    for tunnel in [true, false] {
+                        let mut head = String::new();
+                        while stream.read_line(&mut head).await.unwrap() > 2 {}
+                        let status = failures.take_if(|_| !tunnel).unwrap_or(200);
+                        let close = if tunnel { "" } else { "connection: close\r\n" };
+                        let answer = format!("HTTP/1.1 {status} X\r\n{close}\r\n");
+                        stream.write_all(answer.as_bytes()).await.unwrap();
+                        heard.send(head).unwrap();
+                    }
+                }
+            });
+            let response = client.send(Request::get("/x").body(Body::empty()).unwrap()).await;
+            assert_eq!(response.unwrap().status(), status);
+            let connect = requests.recv().await.unwrap();
+            assert!(
+                connect.starts_with("CONNECT") && connect.contains("Basic YTpiQA=="),
+                "{connect}"
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_connection_names_the_address() {
+        // Bound, so that it is nobody else's, but not listening.
+        let socket = tokio::net::TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let address = socket.local_addr().unwrap();
+        let client = http2_client(Config::new(format!("http://{address}").parse().unwrap()));
+        let cause = root_cause(&client.unwrap().apiserver_version().await.unwrap_err());
+        assert!(cause.starts_with(&format!("{address}: Connection refused")), "{cause}");
+    }
+}
