@@ -1,0 +1,103 @@
+//! A TCP proxy on loopback that fails as networks do.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicUsize, Ordering::SeqCst},
+};
+
+use kube::Config;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Cut,
+    Silence,
+}
+
+/// It ends with the test's runtime.
+#[derive(Clone)]
+pub(super) struct Proxy {
+    /// The given configuration, by way of the proxy.
+    pub(super) config: Config,
+    /// For the connections that are open.
+    orders: watch::Sender<Order>,
+    /// How many bytes the server may send on each new connection before it is cut.
+    allowance: Arc<Mutex<usize>>,
+    accepted: Arc<AtomicUsize>,
+}
+
+impl Proxy {
+    pub(super) async fn start(mut config: Config) -> Self {
+        let server = config.cluster_url.authority().expect("a host and port").to_string();
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        config.cluster_url = format!("https://{}", listener.local_addr().expect("an address"))
+            .parse()
+            .expect("a URL");
+        let allowance = Arc::new(Mutex::new(usize::MAX));
+        let proxy = Self {
+            config,
+            orders: watch::Sender::new(Order::Cut),
+            allowance,
+            accepted: Arc::default(),
+        };
+        let accepting = proxy.clone();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                accepting.accepted.fetch_add(1, SeqCst);
+                let allowance = *accepting.allowance.lock().expect("not poisoned");
+                tokio::spawn(forward(
+                    client,
+                    server.clone(),
+                    allowance,
+                    accepting.orders.subscribe(),
+                ));
+            }
+        });
+        proxy
+    }
+
+    pub(super) fn accepted(&self) -> usize {
+        self.accepted.load(SeqCst)
+    }
+
+    /// Closes the open connections, and each new one once the server has sent `bytes` on it.
+    pub(super) fn cut_after(&self, bytes: usize) {
+        *self.allowance.lock().expect("not poisoned") = bytes;
+        self.orders.send_replace(Order::Cut);
+    }
+
+    pub(super) fn heal(&self) {
+        *self.allowance.lock().expect("not poisoned") = usize::MAX;
+    }
+
+    /// The open connections stay open, and carry nothing more. New ones work.
+    pub(super) fn silence(&self) {
+        self.orders.send_replace(Order::Silence);
+    }
+}
+
+async fn forward(
+    mut client: TcpStream,
+    server: String,
+    allowance: usize,
+    mut orders: watch::Receiver<Order>,
+) {
+    let Ok(mut server) = TcpStream::connect(server).await else { return };
+    let _ = (client.set_nodelay(true), server.set_nodelay(true));
+    let ((mut from_client, mut to_client), (from_server, mut to_server)) =
+        (client.split(), server.split());
+    let mut from_server = from_server.take(allowance as u64);
+    tokio::select! {
+        biased;
+        _ = orders.changed() => if *orders.borrow() == Order::Silence {
+            std::future::pending::<()>().await;
+        },
+        _ = tokio::io::copy(&mut from_client, &mut to_server) => {}
+        _ = tokio::io::copy(&mut from_server, &mut to_client) => {}
+    }
+    let _ = to_client.shutdown().await;
+}
