@@ -263,7 +263,7 @@ impl Engine {
                     return None;
                 }
                 // An old etcd, a proxy or an aggregated server may fail streaming lists alone.
-                if matches!(fault.kind, Closed | Protocol | Server | Silent) {
+                if matches!(fault.kind, Closed | Expired | Protocol | Server | Silent) {
                     self.streaming = Streaming::SkipOnce;
                 }
                 if fault.kind == Server && matches!(failed, State::Watching(_)) {

@@ -40,7 +40,7 @@ async fn next(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> String {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn json_is_a_line_a_message_and_a_closed_pipe_ends_it_quietly() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("watch").await;
@@ -71,7 +71,7 @@ async fn json_is_a_line_a_message_and_a_closed_pipe_ends_it_quietly() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn the_table_shows_only_what_the_flags_select() {
     let lab = Lab::shared().await;
     let (ours, other) = (lab.namespace("watch").await, lab.namespace("watch").await);
@@ -98,7 +98,7 @@ async fn the_table_shows_only_what_the_flags_select() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_nodes_own_credentials_are_enough_for_its_pods_but_not_for_namespaces() {
     let lab = Lab::shared().await;
     let kubeconfig = format!("--kubeconfig={}", lab.path("node.kubeconfig").display());
@@ -111,7 +111,7 @@ async fn a_nodes_own_credentials_are_enough_for_its_pods_but_not_for_namespaces(
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn bad_input_gets_one_line_with_the_cause() {
     let _lab = Lab::shared().await;
     for (args, cause) in [

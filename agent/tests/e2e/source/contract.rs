@@ -11,7 +11,7 @@ use super::{Follower, Pods, config, http2, proxy::Proxy};
 use crate::support::{DEADLINE, Lab, wait_until};
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_pods_life_is_told_in_order_with_what_changed_and_why_it_went() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("source").await;
@@ -46,7 +46,7 @@ async fn a_pods_life_is_told_in_order_with_what_changed_and_why_it_went() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn pods_come_and_go_with_the_labels_of_their_namespace() {
     let lab = Lab::shared().await;
     let (red, blue) = (lab.namespace("source").await, lab.namespace("source").await);
@@ -65,7 +65,7 @@ async fn pods_come_and_go_with_the_labels_of_their_namespace() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn more_watches_than_one_connection_allows_share_a_few() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("source").await;

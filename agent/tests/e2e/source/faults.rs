@@ -18,7 +18,7 @@ async fn failure(source: &Follower, kind: ErrorKind) -> String {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_gap_and_relists_that_break_halfway_give_exactly_the_difference() {
     let lab = Lab::shared().await;
     let mut plane = Plane::start(&lab).await;
@@ -31,7 +31,9 @@ async fn a_gap_and_relists_that_break_halfway_give_exactly_the_difference() {
     let mut source = Follower::start(http2(proxy.config.clone()), PodFilter::node(NODE));
     source.expect(&["ADD changed", "ADD gone", "ADD large", "ADD same", "ADD web-0"]).await;
 
-    proxy.cut_after(0);
+    // Silence, as refusals would raise the back-off and make the test slow.
+    proxy.allow(0);
+    proxy.silence();
     pods.label("changed", "db").await;
     pods.delete("gone", 0).await;
     pods.delete("web-0", 0).await;
@@ -39,13 +41,14 @@ async fn a_gap_and_relists_that_break_halfway_give_exactly_the_difference() {
     plane.restart(None).await;
 
     // Enough for a handshake, a one-item list and a 410, but not for the large pod.
-    proxy.cut_after(50_000);
+    proxy.allow(50_000);
+    proxy.cut();
     failure(&source, ErrorKind::Expired).await;
     let errors = source.health().errors;
     wait_until("a relist has failed", async || source.health().errors > errors).await;
     assert_eq!((source.health().relists, source.handle.health().queue_depth), (0, 0));
 
-    proxy.heal();
+    proxy.allow(usize::MAX);
     source
         .expect(&[
             "REMOVE gone missed",
@@ -59,7 +62,7 @@ async fn a_gap_and_relists_that_break_halfway_give_exactly_the_difference() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_silent_connection_is_replaced_and_a_quiet_one_is_kept() {
     let lab = Lab::shared().await;
     let plane = Plane::start(&lab).await;
@@ -92,7 +95,7 @@ async fn a_silent_connection_is_replaced_and_a_quiet_one_is_kept() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_restore_of_etcd_converges_on_the_restored_state() {
     let lab = Lab::shared().await;
     let mut plane = Plane::start(&lab).await;
@@ -117,7 +120,7 @@ async fn a_restore_of_etcd_converges_on_the_restored_state() {
 }
 
 #[tokio::test]
-#[ignore = "needs a lab"]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn a_rotated_token_and_a_granted_right_are_picked_up() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("source").await;

@@ -72,13 +72,16 @@ impl Plane {
                  --advertise-address {NODE_IP} --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 \
                  --disable-admission-plugins ServiceAccount --client-ca-file ca.crt --tls-cert-file apiserver.crt \
                  --tls-private-key-file apiserver.key --service-account-issuer https://kubernetes.default.svc \
-                 --service-account-key-file sa.key --service-account-signing-key-file sa.key --cert-dir"
+                 --service-account-key-file sa.key --service-account-signing-key-file sa.key \
+                 --feature-gates WatchList=true --cert-dir"
             ),
         ];
         for (line, folder) in commands.iter().zip(["data", "certs"]) {
             let mut words = line.split(' ');
             let mut command = Command::new(words.next().expect("a program"));
             command.args(words).arg(self.folder.path().join(folder)).current_dir(&self.pki);
+            // With the feature gate, this gives even Kubernetes 1.30 streaming lists.
+            command.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "500ms");
             command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
             self.processes.push(command.spawn().expect("the lab's programs are on PATH"));
         }

@@ -64,17 +64,17 @@ impl Proxy {
         self.accepted.load(SeqCst)
     }
 
-    /// Closes the open connections, and each new one once the server has sent `bytes` on it.
-    pub(super) fn cut_after(&self, bytes: usize) {
+    /// Each new connection is closed once the server has sent `bytes` on it.
+    pub(super) fn allow(&self, bytes: usize) {
         *self.allowance.lock().expect("not poisoned") = bytes;
+    }
+
+    /// Closes the open connections.
+    pub(super) fn cut(&self) {
         self.orders.send_replace(Order::Cut);
     }
 
-    pub(super) fn heal(&self) {
-        *self.allowance.lock().expect("not poisoned") = usize::MAX;
-    }
-
-    /// The open connections stay open, and carry nothing more. New ones work.
+    /// The open connections stay open, and carry nothing more.
     pub(super) fn silence(&self) {
         self.orders.send_replace(Order::Silence);
     }
@@ -94,7 +94,7 @@ async fn forward(
     tokio::select! {
         biased;
         _ = orders.changed() => if *orders.borrow() == Order::Silence {
-            std::future::pending::<()>().await;
+            let _ = orders.wait_for(|order| *order == Order::Cut).await;
         },
         _ = tokio::io::copy(&mut from_client, &mut to_server) => {}
         _ = tokio::io::copy(&mut from_server, &mut to_client) => {}

@@ -93,7 +93,13 @@ async fn a_partial_relist_removes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_whose_streaming_lists_fail_is_listed_in_pages() {
-    for fault in [Fault::ErrorEvent(500), Fault::Status(500), Fault::Hang, Fault::Body("")] {
+    let cache_lags = Fault::Body(concat!(
+        r#"{"type":"ERROR","object":{"code":504,"message":"Timeout: Too large resource version"}}"#,
+        "\n"
+    ));
+    for fault in
+        [Fault::ErrorEvent(500), Fault::Status(500), Fault::Hang, Fault::Body(""), cache_lags]
+    {
         let server = Server::new(true);
         server.script(move |request| (request.verb == Verb::StreamingList).then_some(fault));
         Consumer::synced(&server, &["a"]).await;
