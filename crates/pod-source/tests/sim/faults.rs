@@ -109,8 +109,8 @@ async fn a_server_whose_streaming_lists_fail_is_listed_in_pages() {
 #[tokio::test(start_paused = true)]
 async fn silence_is_recovered_from_within_45_s_even_with_two_dead_connections_in_the_pool() {
     for seed in 0..20 {
-        fastrand::seed(seed);
         let server = Server::new(seed % 2 == 0);
+        fastrand::seed(seed);
         server.create("a", "a");
         let mut consumer = Consumer::start(&server);
         consumer.take(Duration::from_secs(1)).await.unwrap();

@@ -28,8 +28,6 @@ fn replaying_the_updates_gives_the_servers_state() {
     });
     for seed in seeds {
         println!("seed {seed}");
-        // The source's own jitter, too.
-        fastrand::seed(seed);
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.unwrap().block_on(async { History::new(seed).play().await });
@@ -49,6 +47,8 @@ impl History {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (server, by_label, by_namespace) = (Server::new(rng.bool()), rng.bool(), rng.bool());
+        // The source's own jitter, too.
+        fastrand::seed(seed);
         NAMESPACES.iter().for_each(|name| server.namespace(name, "red"));
         let filter = PodFilter::node(NODE)
             .labels(if by_label { "app=web" } else { "" })

@@ -91,6 +91,7 @@ pub(crate) struct State {
     pub(crate) stale: Option<Snapshot>,
     pub(crate) requests: Vec<Request>,
     script: Option<Script>,
+    down_until: Option<Instant>,
     watchers: Vec<Watcher>,
     silent: Vec<Watcher>,
     /// By continue token: the version of a list, and what remains of it.
@@ -101,7 +102,9 @@ pub(crate) struct State {
 pub(crate) struct Server(Arc<Mutex<State>>);
 
 impl Server {
+    /// Also seeds the source's jitter on this thread, so that a test runs the same way each time.
     pub(crate) fn new(streaming_lists: bool) -> Self {
+        fastrand::seed(0);
         Self(Arc::new(Mutex::new(State { streaming_lists, ..State::default() })))
     }
 
@@ -183,8 +186,10 @@ impl Server {
         self.state().store.compact();
     }
 
+    /// The server is down for a few seconds, as it must be for a restore.
     pub(crate) fn restore(&self, backup: Snapshot) {
         let mut state = self.state();
+        state.down_until = Some(Instant::now() + Duration::from_secs(5));
         state.watchers.clear();
         state.pages.clear();
         state.store.now = backup;
@@ -218,7 +223,8 @@ impl Server {
             let mut state = self.state();
             state.requests.push(request);
             assert!(state.requests.len() < 100_000, "a hot loop");
-            state.script.as_mut().and_then(|script| script(request))
+            let down = state.down_until.is_some_and(|until| request.at < until);
+            down.then_some(Fault::Refuse).or_else(|| state.script.as_mut()?(request))
         };
 
         let (sender, mut receiver) = mpsc::unbounded_channel();
