@@ -142,7 +142,6 @@ impl<'a> Floor<'a> {
     }
 
     fn sandbox_config(&self, name: &str, cgroup: &str) -> v1::PodSandboxConfig {
-        let seccomp = v1::SecurityProfile::default();
         v1::PodSandboxConfig {
             metadata: Some(v1::PodSandboxMetadata {
                 name: name.into(),
@@ -160,7 +159,7 @@ impl<'a> Floor<'a> {
                 cgroup_parent: cgroup.into(),
                 security_context: Some(v1::LinuxSandboxSecurityContext {
                     namespace_options: Some(namespaces()),
-                    seccomp: Some(seccomp),
+                    seccomp: Some(v1::SecurityProfile::default()),
                     ..Default::default()
                 }),
                 ..Default::default()

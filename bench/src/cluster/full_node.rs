@@ -80,11 +80,11 @@ async fn cost(
     agent: &Agent<'_>,
     burst: impl Future<Output = Result<f64>>,
 ) -> Result<Cost> {
-    let (traffic, cpu) = (Traffic::so_far(&lab.api).await?, agent.process().cpu()?);
+    let (traffic, cpu) = (Traffic::once_quiet(&lab.api).await?, agent.process().cpu()?);
     let seconds = burst.await?;
     lab.quiet().await?;
-    let cpu = agent.process().cpu()? - cpu;
-    Ok(Cost { seconds, cpu, traffic: Traffic::so_far(&lab.api).await? - traffic })
+    let traffic = Traffic::once_quiet(&lab.api).await? - traffic;
+    Ok(Cost { seconds, cpu: agent.process().cpu()? - cpu, traffic })
 }
 
 async fn idle(lab: &Lab<'_>, agent: Process, out: &mut Recorder<'_>) -> Result<()> {

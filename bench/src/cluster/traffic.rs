@@ -4,12 +4,14 @@
 //! count their packets. The server itself counts the requests of nodes, in two priority levels.
 
 use std::{
-    fs,
+    fs, mem,
     ops::{Add, Sub},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
 
 use super::{NODE_IP, api::Api};
 
@@ -40,6 +42,20 @@ pub(super) fn start_counting(lab: &str) -> Result<()> {
 }
 
 impl Traffic {
+    /// Agents hold events back, and send them at a bounded rate. Waits, for 30 s at most, for a
+    /// second with no more requests than a Lease takes.
+    pub(super) async fn once_quiet(api: &Api) -> Result<Self> {
+        let mut latest = Self::so_far(api).await?;
+        for _ in 0..30 {
+            sleep(Duration::from_secs(1)).await;
+            let earlier = mem::replace(&mut latest, Self::so_far(api).await?);
+            if latest.requests - earlier.requests <= 1.0 {
+                break;
+            }
+        }
+        Ok(latest)
+    }
+
     pub(super) async fn so_far(api: &Api) -> Result<Self> {
         let levels = api.get("/debug/api_priority_and_fairness/dump_priority_levels").await?;
         let requests =
