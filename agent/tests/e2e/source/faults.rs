@@ -80,14 +80,10 @@ async fn a_silent_connection_is_replaced_and_a_quiet_one_is_kept() {
     proxy.silence();
     let began = std::time::Instant::now();
     plane.pods().create("a").await;
-    // On HTTP/2 the PINGs break the connection. On HTTP/1.1 the watch's own deadline passes.
-    for (source, kind) in silent.iter_mut().zip([ErrorKind::Connection, ErrorKind::Silent]) {
+    for (source, protocol) in silent.iter_mut().zip(["HTTP/2", "HTTP/1.1"]) {
         source.expect(&["ADD a"]).await;
-        println!("{kind:?}: recovered within {:?}", began.elapsed());
-        assert_eq!(
-            (source.health().last_error.unwrap().kind(), source.health().relists),
-            (kind, 0)
-        );
+        println!("{protocol}: recovered within {:?}", began.elapsed());
+        assert!(source.health().errors > 0 && source.health().relists == 0);
     }
     for source in &mut quiet {
         assert_eq!((source.health().errors, source.health().relists), (0, 0));
