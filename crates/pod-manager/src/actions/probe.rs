@@ -103,7 +103,9 @@ async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Opt
             handlers::Outcome::Success => return Some(true),
             handlers::Outcome::Warning(output) => (Some(true), "ProbeWarning", "warning", output),
             handlers::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
-            handlers::Outcome::Error(output) => (None, "Unhealthy", "errored", output),
+            handlers::Outcome::Error(output) => {
+                (None, "Unhealthy", "errored and resulted in unknown state", output)
+            }
         };
     if counts || passing == Some(true) {
         context

@@ -26,6 +26,8 @@ pub(crate) struct History {
     /// Set once the pod is over: when its grace period runs out.
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
+    /// A run's hook ends before the run is first observed, so its failure waits here until then.
+    pub(super) failed_post_starts: Vec<String>,
     pub(super) setbacks: Vec<Setback>,
     pub(super) volumes: Volumes,
     /// Keeps a sandbox that dies at once from being re-created in a hot loop.
@@ -95,6 +97,7 @@ impl History {
             verdict: None,
             stop_by: None,
             runs: BTreeMap::new(),
+            failed_post_starts: Vec::new(),
             setbacks: Vec::new(),
             volumes: Volumes { mounted: false, sync_at: Some(now.instant) },
             next_sandbox_at: now.instant,
@@ -128,9 +131,7 @@ impl History {
             (Outcome::Probed { passing }, Action::Probe(probe)) => {
                 self.edit_run(&probe.id, |run| run.probed(probe.kind, passing, now));
             }
-            (Outcome::PostStartFailed { id }, _) => {
-                self.edit_run(&id, |run| run.fault = Some(Cause::PostStartFailed))
-            }
+            (Outcome::PostStartFailed { id }, _) => self.failed_post_starts.push(id),
             (Outcome::Done, Action::Admit) => self.admitted = true,
             (Outcome::Done, Action::StartSandbox) => self.next_sandbox_at = now + seconds(1),
             (Outcome::Done, Action::PreStop(id)) => {
@@ -174,7 +175,7 @@ impl History {
         self.setbacks.iter().find(|setback| setback.action == *action)
     }
 
-    fn edit_run(&mut self, id: &str, edit: impl FnOnce(&mut RunHistory)) {
+    pub(super) fn edit_run(&mut self, id: &str, edit: impl FnOnce(&mut RunHistory)) {
         if let Some(run) = self.runs.get_mut(id) {
             edit(run);
         }

@@ -45,6 +45,9 @@ impl History {
                 known.exited_at.get_or_insert_with(|| now.instant_of(exit.finished_at));
             }
         }
+        for id in std::mem::take(&mut self.failed_post_starts) {
+            self.edit_run(&id, |run| run.fault = Some(Cause::PostStartFailed));
+        }
     }
 
     /// A run that an earlier agent probed keeps its results.

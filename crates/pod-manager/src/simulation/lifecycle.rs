@@ -164,3 +164,11 @@ async fn a_status_that_someone_overwrote_is_written_again() {
     wait(1).await;
     assert!(sim.is_ready("web"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_post_start_hook_stops_its_container_before_it_is_ready() {
+    let hooked = container("app", json!({"lifecycle": {"postStart": exec("fails")}}));
+    let sim = Sim::running(json!({"restartPolicy": "Never", "containers": [hooked]})).await;
+    assert_eq!(sim.journal("term"), ["term web/app"]);
+    assert!(!sim.api().writes.iter().any(|status| is_ready(status)));
+}
