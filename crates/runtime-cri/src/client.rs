@@ -47,6 +47,19 @@ impl From<CallError> for RuntimeError {
     }
 }
 
+impl CallError {
+    /// In the kubelet's words, which tools match on to tell a missing image from other failures.
+    pub(crate) fn with_code(self) -> Self {
+        match self.code {
+            Code::Unknown | Code::Unavailable => self,
+            code => Self {
+                code,
+                message: format!("rpc error: code = {code:?} desc = {}", self.message),
+            },
+        }
+    }
+}
+
 /// For calls about something that may be gone.
 pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallError> {
     result

@@ -1,6 +1,7 @@
 //! The `Runtime` trait, call by call.
 
 use std::{
+    io,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -17,7 +18,7 @@ use tonic::Code;
 
 use crate::{
     CgroupDriver, Config, cgroups,
-    client::{Client, found},
+    client::{CallError, Client, found},
     cri::{self, Empty},
     exits::Exits,
     features::Features,
@@ -160,13 +161,7 @@ impl Runtime for CriRuntime {
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
         let (identity, root, uid) =
             (self.identity().await?, self.config.cgroup_root.clone(), uid.to_owned());
-        let removal = tokio::task::spawn_blocking(move || {
-            cgroups::remove_pod(&root, &identity.features, &uid)
-        });
-        removal
-            .await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| RuntimeError::Failed(error.to_string()))
+        on_cgroups(move || cgroups::remove_pod(&root, &identity.features, &uid)).await
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
@@ -203,7 +198,11 @@ impl Runtime for CriRuntime {
             }),
             sandbox_config: Some(config),
         };
-        let pulled: cri::Id = self.images.call_with("PullImage", request, None).await?;
+        let pulled: cri::Id = self
+            .images
+            .call_with("PullImage", request, None)
+            .await
+            .map_err(CallError::with_code)?;
         self.image(&pulled.id)
             .await?
             .ok_or_else(|| RuntimeError::Failed(format!("{name} was removed right after its pull")))
@@ -216,6 +215,12 @@ impl Runtime for CriRuntime {
     ) -> Result<String, RuntimeError> {
         let identity = self.identity().await?;
         let translator = Translator::new(&self.config, &identity.features, sandbox)?;
+        // Here, and not with the sandbox, so that no container runs before they are in force.
+        let (path, limits, cgroup_v2) =
+            (translator.cgroup_path(), translator.pod_limits(), identity.features.cgroup_v2);
+        let is_best_effort = sandbox.qos_class == "BestEffort";
+        on_cgroups(move || cgroups::limit_pod(&path, cgroup_v2, &limits, is_best_effort)).await?;
+
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox_id.clone(),
             config: Some(translator.container_config(container)?),
@@ -301,6 +306,13 @@ impl Runtime for CriRuntime {
         };
         Ok(reply.url)
     }
+}
+
+async fn on_cgroups(
+    work: impl FnOnce() -> io::Result<()> + Send + 'static,
+) -> Result<(), RuntimeError> {
+    let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
+    result.map_err(|error| RuntimeError::Failed(error.to_string()))
 }
 
 /// Rounded up, so that no container gets less than it is due.

@@ -31,7 +31,7 @@ impl<'a> Translator<'a> {
     }
 
     pub(crate) fn sandbox_config(&self) -> cri::PodSandboxConfig {
-        let SandboxSpec { pod, dns, attempt, qos_class, .. } = self.sandbox;
+        let SandboxSpec { pod, dns, attempt, .. } = self.sandbox;
         let [name, namespace, uid] =
             [&pod.metadata.name, &pod.metadata.namespace, &pod.metadata.uid]
                 .map(|text| text.clone().unwrap_or_default());
@@ -48,12 +48,7 @@ impl<'a> Translator<'a> {
             labels: labels::of_sandbox(pod),
             annotations: labels::sandbox_annotations(self.sandbox),
             linux: Some(cri::LinuxPodSandboxConfig {
-                cgroup_parent: cgroups::pod_path(
-                    &self.config.cgroup_root,
-                    self.features.cgroup_driver,
-                    qos_class,
-                    &uid,
-                ),
+                cgroup_parent: self.cgroup_path(),
                 security_context: Some(self.sandbox_security()),
                 sysctls: self.sysctls(),
                 overhead: Some(self.overhead()),
@@ -102,6 +97,16 @@ impl<'a> Translator<'a> {
                 security_context: Some(self.container_security(spec)?),
             }),
         })
+    }
+
+    pub(crate) fn cgroup_path(&self) -> String {
+        let uid = self.sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
+        cgroups::pod_path(
+            &self.config.cgroup_root,
+            self.features.cgroup_driver,
+            self.sandbox.qos_class,
+            uid,
+        )
     }
 
     /// The init containers, then the regular ones.

@@ -71,6 +71,23 @@ impl Translator<'_> {
 
     /// The most that the pod uses at once, which a runtime may size a virtual machine by.
     pub(super) fn pod_resources(&self) -> LinuxContainerResources {
+        self.to_cri(self.peak())
+    }
+
+    /// For the pod's cgroup, overhead included. One container without a limit leaves the pod without.
+    pub(crate) fn pod_limits(&self) -> LinuxContainerResources {
+        let overhead = self.spec.overhead.as_ref();
+        let mut total = self.peak().combine(Amounts::new(overhead, overhead), i64::saturating_add);
+        if self.containers().any(|container| Amounts::of(container).cpu_limit == 0) {
+            total.cpu_limit = 0;
+        }
+        if self.containers().any(|container| Amounts::of(container).memory_limit == 0) {
+            total.memory_limit = 0;
+        }
+        self.to_cri(total)
+    }
+
+    fn peak(&self) -> Amounts {
         let (mut running, mut init_peak) = (Amounts::default(), Amounts::default());
         for container in self.containers() {
             let with_it = running.combine(Amounts::of(container), i64::saturating_add);
@@ -80,7 +97,7 @@ impl Translator<'_> {
                 running = with_it;
             }
         }
-        self.to_cri(running.combine(init_peak, i64::max))
+        running.combine(init_peak, i64::max)
     }
 
     pub(super) fn overhead(&self) -> LinuxContainerResources {

@@ -108,6 +108,7 @@ deleted-during-init:
   steps: [wait: "log first: up", delete: Pod/subject, see: "phase: Failed"]
 
 deleted-while-waiting-for-an-image:
+  differs: every failed pod has the same reason for not being ready
   metadata: {finalizers: [example.com/keep]}
   main: {image: "127.0.0.1:5000/absent:1", imagePullPolicy: Never}
   steps: [wait: "main: waiting ErrImageNeverPull", delete: Pod/subject, see: "phase: Failed"]

@@ -130,6 +130,7 @@ sub-path-follows-a-link-inside-the-volume:
   main: {run: cat /v/file, volumeMounts: [{name: v, mountPath: /v, subPath: link}]}
 
 sub-path-link-out-of-the-volume:
+  differs: the message does not tell whether the target exists on the node
   setup: mkdir volume outside; ln -s $SCRATCH/outside volume/absolute; ln -s ../outside volume/relative
   pod:
     volumes: [{name: v, hostPath: {path: $SCRATCH/volume}}]

@@ -71,6 +71,12 @@ pub(super) fn of(
     status.init_container_statuses = statuses(&[Role::Init, Role::Sidecar]);
     status.container_statuses = statuses(&[Role::Regular]);
     status.ephemeral_container_statuses = statuses(&[Role::Ephemeral]);
+    for statuses in [&mut status.container_statuses, &mut status.ephemeral_container_statuses]
+        .into_iter()
+        .flatten()
+    {
+        statuses.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    }
     status.conditions = Some(conditions::of(view, phase, now));
     status
 }
