@@ -25,7 +25,7 @@ image() {
   local folder architecture
   folder=$(mktemp -d "$LAB/image/XXXXXX")
   architecture=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  ln "$LAB/image/layer.tar" "$folder"
+  cp "$LAB/image/layer.tar" "$folder"
   jq -n --arg layer "sha256:$(sha256sum <"$folder/layer.tar" | cut -d' ' -f1)" --arg architecture "$architecture" \
     --arg name "$1" --argjson config "${2:-null}" \
     '{$architecture, os: "linux", rootfs: {type: "layers", diff_ids: [$layer]},

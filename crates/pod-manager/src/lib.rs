@@ -37,5 +37,6 @@ pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
 pub use config::{Allocatable, Config};
 pub use k8s_openapi;
 pub use manager::PodManager;
+pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use report::{Event, Report, Severity};

@@ -45,6 +45,13 @@ impl References {
         &self.cluster
     }
 
+    /// Ends the subscriptions of a pod that will not run again.
+    pub(crate) fn clear(&self) {
+        self.config_maps.lock().clear();
+        self.secrets.lock().clear();
+        self.services.lock().clear();
+    }
+
     /// Waits for the first answer. `None` means that there is no such ConfigMap.
     pub(crate) async fn config_map(
         &self,

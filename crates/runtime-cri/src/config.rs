@@ -15,7 +15,7 @@ pub struct Config {
     pub cgroup_root: String,
     /// The cgroup driver, for a runtime that does not name its own.
     pub cgroup_driver: CgroupDriver,
-    /// The time limit of every call but a pull. A stop gets its grace period on top.
+    /// The time limit of a call. A stop gets its grace period on top, and a pull an hour.
     pub request_timeout: Duration,
     /// Whether a container with no seccomp profile gets the runtime's default one.
     pub seccomp_default: bool,

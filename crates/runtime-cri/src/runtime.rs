@@ -26,6 +26,9 @@ use crate::{
     request::Translator,
 };
 
+/// Old runtimes wait for ever on a registry that has gone silent.
+const MAX_PULL_TIME: Duration = Duration::from_secs(3600);
+
 /// containerd, CRI-O or any other runtime that serves CRI v1 on a Unix socket.
 pub struct CriRuntime {
     config: Config,
@@ -200,7 +203,7 @@ impl Runtime for CriRuntime {
         };
         let pulled: cri::Id = self
             .images
-            .call_with("PullImage", request, None)
+            .call_with("PullImage", request, Some(MAX_PULL_TIME))
             .await
             .map_err(CallError::with_code)?;
         self.image(&pulled.id)

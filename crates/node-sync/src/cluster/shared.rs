@@ -12,7 +12,7 @@ use resource_watch::{ErrorKind, Event, Watch};
 use tokio::{sync::watch, time::Instant};
 
 /// For this long after a pod is bound, a 403 may only mean that the authorizer has yet to learn of it.
-pub(super) const AUTHORIZER_LAG: Duration = Duration::from_millis(1500);
+pub(super) const AUTHORIZER_LAG: Duration = Duration::from_secs(4);
 
 /// Each new state of an object.
 pub(super) type States<T> = BoxStream<'static, Lookup<T>>;

@@ -1,5 +1,6 @@
 //! Carries out what the planner asks for. Each action reports its own events.
 
+mod admit;
 mod container;
 mod image;
 mod probe;
@@ -12,10 +13,10 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Lookup, PodSnapshot,
+    PodSnapshot,
     admission::Reservation,
     context::PodContext,
-    plan::{Action, Failure, Outcome, Reason, Verdict},
+    plan::{Action, Failure, Outcome, Verdict},
     pod::items,
     runtime::{Part, RuntimeError},
     time::Backoff,
@@ -26,9 +27,6 @@ const VOLUME_BACKOFF: Backoff =
 const RETRY_BACKOFF: Backoff = Backoff::from_secs(1, 10);
 const STORAGE_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
-/// The scheduler may have seen a change of the Node that has not reached this node yet.
-const NODE_LAG: Duration = Duration::from_secs(1);
-
 /// Runs an action until it ends or is abandoned. An admitted pod gets its share of the node.
 pub(crate) async fn perform(
     context: &Arc<PodContext>,
@@ -38,7 +36,7 @@ pub(crate) async fn perform(
     let mut reservation = None;
     // Boxed, so that an idle pod's waits are not as large as its start.
     let work: BoxFuture<'_, Result<Outcome, Failure>> = match action {
-        Action::Admit => admit(context, &mut reservation).map(Ok).boxed(),
+        Action::Admit => admit::admit(context, &mut reservation).map(Ok).boxed(),
         Action::SyncVolumes => sync_volumes(context).boxed(),
         Action::WatchStorage => watch_storage(context).map(Ok).boxed(),
         Action::StartSandbox => sandbox::start(context, abandoned).boxed(),
@@ -77,40 +75,6 @@ fn can_be_dropped(action: &Action) -> bool {
         action,
         StartSandbox | StartContainer(_) | StopSandbox(_) | RemoveContainer(_) | RemoveSandbox(_)
     )
-}
-
-async fn admit(context: &PodContext, reservation: &mut Option<Reservation>) -> Outcome {
-    let mut nodes = context.node.cluster.node();
-    let mut has_waited = false;
-    loop {
-        let decision = match &*nodes.borrow_and_update() {
-            Lookup::Present(node) => {
-                Some(context.node.ledger.admit(&context.pod(), node, &context.node.config))
-            }
-            _ => None,
-        };
-        match decision {
-            Some(Ok(granted)) => {
-                *reservation = Some(granted);
-                return Outcome::Done;
-            }
-            Some(Err(rejection)) if has_waited => {
-                context.warn(None, &rejection.reason, rejection.message.clone()).await;
-                return Outcome::Condemned(Verdict::Rejected(Reason::new(
-                    rejection.reason,
-                    rejection.message,
-                )));
-            }
-            Some(Err(_)) => {
-                let _unchanged = tokio::time::timeout(NODE_LAG, nodes.changed()).await;
-                has_waited = true;
-            }
-            None if nodes.changed().await.is_err() => {
-                return Outcome::Failed(Failure::quiet(RETRY_BACKOFF));
-            }
-            None => {}
-        }
-    }
 }
 
 async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {

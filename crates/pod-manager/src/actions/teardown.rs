@@ -71,6 +71,7 @@ async fn stopped(
 
 pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
     let (pod, node) = (context.pod(), &context.node);
+    context.references.clear();
     if !is_file_name(pod.uid()) {
         return Ok(Outcome::Done);
     }

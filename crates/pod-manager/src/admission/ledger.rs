@@ -117,7 +117,6 @@ impl Totals {
             ("memory", offered.memory),
             ("ephemeral-storage", offered.ephemeral_storage),
         ];
-        // An extended resource that the Node does not list is the cluster's, not ours to count.
         let listed = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
         let extended = listed
             .filter(|(name, _)| name.contains('/'))

@@ -1,5 +1,6 @@
 //! Whether a pod may run on this node, decided as the kubelet decides it.
 
+pub(crate) mod devices;
 mod ledger;
 mod placement;
 mod resources;

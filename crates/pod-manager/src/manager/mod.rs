@@ -86,7 +86,7 @@ impl PodManager {
 
 fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
     let PodUpdate { op, mut pods, source, unreadable, .. } = update;
-    orphans.spare(unreadable.into_iter().map(|pod| pod.uid));
+    unreadable.into_iter().for_each(|pod| orphans.set_spared(pod.uid, op != Op::Remove));
     // A mirror pod only shows a static pod's status.
     pods.retain(|pod| {
         !pod.metadata
@@ -95,7 +95,8 @@ fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
             .is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"))
     });
     if op == Op::Remove {
-        return pods.into_iter().for_each(|pod| workers.remove(pod));
+        pods.into_iter().for_each(|pod| workers.remove(pod));
+        return orphans.collect(workers);
     }
 
     let mut arrivals: Vec<_> = pods

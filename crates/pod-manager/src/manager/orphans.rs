@@ -32,8 +32,12 @@ impl Orphans {
         self.unclaimed.extend(found.into_iter().map(|pod| (pod.uid.clone(), pod)));
     }
 
-    pub(super) fn spare(&mut self, uids: impl Iterator<Item = String>) {
-        self.unreadable.extend(uids);
+    pub(super) fn set_spared(&mut self, uid: String, is_spared: bool) {
+        if is_spared {
+            self.unreadable.insert(uid)
+        } else {
+            self.unreadable.remove(&uid)
+        };
     }
 
     /// Whether anything of this pod was found on the node.

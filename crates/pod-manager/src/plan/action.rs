@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, Probe};
 use tokio::time::Instant;
 
-use crate::time::Backoff;
+use crate::{runtime::Refusal, time::Backoff};
 
 /// Something that should be under way. Equal actions are the same piece of work.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,6 +37,20 @@ impl Action {
     /// Whether it may bring a process into being.
     pub(crate) fn is_start(&self) -> bool {
         matches!(self, Self::StartSandbox | Self::StartContainer(_))
+    }
+
+    /// Whether the runtime's record alone shows that it is done. A runtime whose record disagrees
+    /// with its answer must not be asked again in a hot loop.
+    pub(crate) fn shows_in_runtime(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            AwaitSandboxExit(_)
+                | AwaitContainerExit(_)
+                | StopContainer { .. }
+                | RemoveContainer(_)
+                | RemoveSandbox(_)
+        )
     }
 
     /// Whether the runtime must be read again once it has ended.
@@ -101,6 +115,8 @@ pub(crate) enum Outcome {
     Abandoned,
     /// It failed, and is tried again later.
     Failed(Failure),
+    /// The pod must wait, for something that this node cannot give.
+    Refused(Refusal),
     /// The pod must fail.
     Condemned(Verdict),
     VolumesSynced {

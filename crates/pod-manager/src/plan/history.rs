@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{Action, Failure, Outcome, ProbeKind, Verdict, status};
 use crate::{
     runtime::Refusal,
-    time::{Now, seconds},
+    time::{Backoff, Now, seconds},
 };
 
 #[derive(Debug)]
@@ -19,6 +19,8 @@ pub(crate) struct History {
     pub(crate) busy: Vec<Action>,
     pub(crate) admitted: bool,
     pub(crate) refusal: Option<Refusal>,
+    /// Holds back only the ephemeral containers, since they cannot be taken out of a pod again.
+    pub(crate) ephemeral_refusal: Option<Refusal>,
     /// The pod has left its source.
     pub(crate) removed: bool,
     pub(super) started: Instant,
@@ -93,6 +95,7 @@ impl History {
             busy: Vec::new(),
             admitted: false,
             refusal: None,
+            ephemeral_refusal: None,
             removed: false,
             verdict: None,
             stop_by: None,
@@ -116,12 +119,20 @@ impl History {
         self.busy.retain(|busy| *busy != action);
         let earlier = self.setbacks.iter().position(|setback| setback.action == action);
         let failures = earlier.map_or(0, |index| self.setbacks.swap_remove(index).count);
+        let outcome = match outcome {
+            // If it did take effect, the next plan does not want it and the setback is forgotten.
+            Outcome::Done if action.shows_in_runtime() => {
+                Outcome::Failed(Failure::quiet(Backoff::RUNTIME))
+            }
+            outcome => outcome,
+        };
         match (outcome, action) {
             (Outcome::Failed(failure), action) => {
                 let count = failures.saturating_add(1);
                 let retry_at = now + failure.backoff.after(count);
                 self.setbacks.push(Setback { action, failure, count, at: now, retry_at });
             }
+            (Outcome::Refused(refusal), _) => self.refusal = Some(refusal),
             (Outcome::Condemned(verdict), _) => self.verdict = Some(verdict),
             (Outcome::VolumesSynced { refresh_in }, _) => {
                 self.volumes.mounted = true;

@@ -136,7 +136,7 @@ impl PodView<'_> {
             Cause::SandboxDied
         } else if run.state == RunState::Unknown {
             Cause::StateUnknown
-        } else if self.history.refusal.is_some() {
+        } else if self.history.refusal.is_some() || !self.history.volumes.mounted {
             // What is stopped now could not be started again.
             return None;
         } else if known.spec_image != container.image() {

@@ -28,7 +28,8 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
     if let Some(sandbox) = view.sandbox {
         agenda.want(Action::AwaitSandboxExit(sandbox.id.clone()));
     }
-    if history.refusal.is_some() {
+    // A refused pod that already runs still gets fresh tokens and files.
+    if history.refusal.is_some() && !(history.admitted && view.sandbox.is_some()) {
         return;
     }
     if !history.admitted {
@@ -44,7 +45,7 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
         return agenda.want(Action::StartSandbox);
     }
     collect_garbage(view, agenda);
-    if !history.volumes.mounted {
+    if !history.volumes.mounted || history.refusal.is_some() {
         return;
     }
     if volumes::has_size_limits(view.pod) {
@@ -67,6 +68,9 @@ fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>
     let mut is_turn = true;
     for container in due_containers(view) {
         if restart_wait(container, host).is_some_and(|wait| !agenda.has_come(wait.until)) {
+            continue;
+        }
+        if container.role == Role::Ephemeral && view.history.ephemeral_refusal.is_some() {
             continue;
         }
         // It may mount a volume that is only now being set up.

@@ -78,7 +78,10 @@ impl<'a> PodView<'a> {
         (furthest.unwrap_or(0)..self.containers.len()).find(|&index| {
             let container = &self.containers[index];
             match container.role {
-                Role::Init => !(container.in_sandbox && container.succeeded()),
+                // While it is being started again, its run is still that of the last sandbox.
+                Role::Init => {
+                    container.starting.is_some() || !(container.in_sandbox && container.succeeded())
+                }
                 Role::Sidecar => !(container.in_sandbox && container.is_started()),
                 Role::Regular | Role::Ephemeral => false,
             }
@@ -158,7 +161,9 @@ impl<'a> ContainerView<'a> {
         // The runtime may have lost the newest run, but it still happened.
         let lost = last_status
             .filter(|status| {
-                recorded.is_none_or(|run| i64::from(run.attempt) < status.restart_count.into())
+                recorded.is_none_or(|run| {
+                    !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()
+                })
             })
             .and_then(|status| status::remembered_run(status, sandbox));
         let run = lost.map(Cow::Owned).or(recorded.map(Cow::Borrowed));

@@ -13,8 +13,8 @@ pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec}
 /// Runs sandboxes and containers, and is the record of what it runs.
 ///
 /// - Whatever it starts outlives the agent, and is reported again after a restart.
-/// - Every call but [`exited`](Self::exited) and [`pull_image`](Self::pull_image) ends within a
-///   time limit of the implementation's choosing. Calls about one pod never wait for another pod.
+/// - Every call but [`exited`](Self::exited) and an `exec` with no time-out ends within a time
+///   limit of the implementation's choosing. Calls about one pod never wait for another pod.
 /// - Stopping or removing what is already stopped or gone succeeds.
 /// - The futures of reads, pulls, `exec` and `stop_container` may be dropped at any point.
 #[async_trait]

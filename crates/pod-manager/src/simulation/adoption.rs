@@ -57,7 +57,9 @@ async fn a_pod_of_a_source_that_is_not_configured_is_left_alone() {
 
 #[tokio::test(start_paused = true)]
 async fn after_a_reboot_init_containers_run_again_in_order() {
-    let init = [exits("init", 0, 5), sidecar("side", json!({}))];
+    let mut init = [exits("init", 0, 3), sidecar("side", json!({}))];
+    // A pull takes long enough for the worker to plan again in the middle of the start.
+    init[0]["imagePullPolicy"] = "Always".into();
     let mut sim = Sim::running(json!({"initContainers": init, "containers": [app()]})).await;
     wait(10).await;
     sim.kill_agent().await;
@@ -98,4 +100,17 @@ async fn finished_pods_hold_no_capacity() {
     let phases = ["done-1", "done-3", "web", "fits", "too-much"].map(|name| sim.phase(name));
     assert_eq!(phases, ["Succeeded", "Succeeded", "Running", "Running", "Failed"]);
     assert_eq!(sim.status("too-much").reason.unwrap(), "OutOfcpu");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_pod_does_not_pass_for_admitted() {
+    let mut sim = Sim::running(json!({"hostUsers": false, "containers": [app()]})).await;
+    sim.kill_agent().await;
+    sim.api().edit("web", |pod| {
+        let forbidden = json!({"sysctls": [{"name": "kernel.msgmax", "value": "1"}]});
+        pod.spec = test_pod(json!({"securityContext": forbidden, "containers": [app()]})).spec;
+    });
+    sim.start_agent();
+    wait(2).await;
+    assert_eq!(sim.status("web").reason.unwrap(), "SysctlForbidden");
 }

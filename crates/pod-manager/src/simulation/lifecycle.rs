@@ -172,3 +172,18 @@ async fn a_failed_post_start_hook_stops_its_container_before_it_is_ready() {
     assert_eq!(sim.journal("term"), ["term web/app"]);
     assert!(!sim.api().writes.iter().any(|status| is_ready(status)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_ephemeral_container_holds_back_no_other() {
+    let sim = Sim::running(json!({"containers": [app()]})).await;
+    let debug =
+        container("debug", json!({"volumeDevices": [{"name": "disk", "devicePath": "/dev/disk"}]}));
+    sim.api().edit("web", |pod| {
+        pod.spec = test_pod(json!({"containers": [app()], "ephemeralContainers": [debug]})).spec
+    });
+    wait(1).await;
+    sim.crash("web/app");
+    wait(1).await;
+    assert_eq!(sim.journal("start"), ["start web/app"; 2]);
+    assert!(sim.api().events.contains(&"web Unsupported".into()));
+}

@@ -103,14 +103,15 @@ fn whole_volume(wanted: &VolumeMount, volume: &Ready) -> Result<Mount, String> {
 }
 
 fn sub_path_of(mount: &VolumeMount, env: &Environment) -> Result<Option<PathBuf>, String> {
-    let path = match text(&mount.sub_path_expr) {
-        "" => text(&mount.sub_path).to_owned(),
-        expression => expand_strictly(expression, env)?,
+    // Messages quote what was written, since its expansion may come from a Secret.
+    let (written, path) = match text(&mount.sub_path_expr) {
+        "" => (text(&mount.sub_path), text(&mount.sub_path).to_owned()),
+        expression => (expression, expand_strictly(expression, env)?),
     };
     if path.starts_with('/') {
-        Err(format!("error SubPath `{path}` must not be an absolute path"))
+        Err(format!("error SubPath `{written}` must not be an absolute path"))
     } else if has_backsteps(path.as_ref()) {
-        Err(format!("unable to provision SubPath `{path}`: must not contain '..'"))
+        Err(format!("unable to provision SubPath `{written}`: must not contain '..'"))
     } else {
         Ok((!path.is_empty()).then(|| path.into()))
     }

@@ -273,13 +273,27 @@ impl Worker {
         let entry = &self.assignment.entry;
         let is_over =
             self.assignment.removed || plan::final_phase(entry, &self.history.status).is_some();
-        let refusal = support::refusal(entry)
-            .or_else(|| volumes::refusal(entry))
-            .or_else(|| self.context.node.runtime.refusal(entry))
-            .filter(|_| !is_over);
-        if let Some(new) = refusal.as_ref().filter(|_| refusal != self.history.refusal) {
+        let refusal_of = |entry: &PodEntry| {
+            let runtime = &self.context.node.runtime;
+            support::refusal(entry)
+                .or_else(|| volumes::refusal(entry))
+                .or_else(|| runtime.refusal(entry))
+        };
+        let any = refusal_of(entry).filter(|_| !is_over);
+        let of_pod = any.as_ref().and_then(|_| refusal_of(&without_ephemeral_containers(entry)));
+        let before = self.history.refusal.as_ref().or(self.history.ephemeral_refusal.as_ref());
+        if let Some(new) = of_pod.as_ref().or(any.as_ref()).filter(|&new| Some(new) != before) {
             self.context.warn(None, Refusal::REASON, new.to_string()).await;
         }
-        self.history.refusal = refusal;
+        (self.history.refusal, self.history.ephemeral_refusal) = (of_pod, any);
     }
+}
+
+fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {
+    let mut entry = entry.clone();
+    entry.unknown_fields.retain(|path| !path.starts_with("spec.ephemeralContainers"));
+    if let Some(spec) = &mut Arc::make_mut(&mut entry.pod).spec {
+        spec.ephemeral_containers = None;
+    }
+    entry
 }

@@ -35,7 +35,11 @@ impl<'a> Translator<'a> {
         let [name, namespace, uid] =
             [&pod.metadata.name, &pod.metadata.namespace, &pod.metadata.uid]
                 .map(|text| text.clone().unwrap_or_default());
-        let ports = self.containers().flat_map(|container| container.ports.iter().flatten());
+        // Admission does not reserve the ports of init containers that run to their end.
+        let ports = self
+            .containers()
+            .filter(|container| !self.is_plain_init(container))
+            .flat_map(|container| container.ports.iter().flatten());
         cri::PodSandboxConfig {
             hostname: self.sandbox.hostname.clone(),
             log_directory: self.sandbox.log_dir.to_string_lossy().into_owned(),

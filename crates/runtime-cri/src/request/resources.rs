@@ -91,7 +91,7 @@ impl Translator<'_> {
         let (mut running, mut init_peak) = (Amounts::default(), Amounts::default());
         for container in self.containers() {
             let with_it = running.combine(Amounts::of(container), i64::saturating_add);
-            if self.is_init(container) && container.restart_policy.is_none() {
+            if self.is_plain_init(container) {
                 init_peak = init_peak.combine(with_it, i64::max);
             } else {
                 running = with_it;
@@ -103,6 +103,10 @@ impl Translator<'_> {
     pub(super) fn overhead(&self) -> LinuxContainerResources {
         let overhead = self.spec.overhead.as_ref();
         overhead.map(|_| self.to_cri(Amounts::new(overhead, overhead))).unwrap_or_default()
+    }
+
+    pub(super) fn is_plain_init(&self, container: &Container) -> bool {
+        self.is_init(container) && container.restart_policy.is_none()
     }
 
     fn is_init(&self, container: &Container) -> bool {

@@ -146,6 +146,7 @@ sub-path-expression:
     volumeMounts: [{name: v, mountPath: /v}, {name: v, mountPath: /part, subPathExpr: logs/$(POD)}]
 
 sub-path-expression-is-bad:
+  differs: the expansion may come from a Secret, so the message quotes the expression
   pod:
     volumes: [{name: v, emptyDir: {}}]
     containers:

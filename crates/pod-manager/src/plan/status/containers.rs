@@ -91,9 +91,10 @@ fn waiting_reason(
         return None;
     }
     let is_due = start::due_containers(view).any(|due| std::ptr::eq(due, container));
-    if let Some(refusal) =
-        view.history.refusal.as_ref().filter(|_| is_due || container.run.is_none())
-    {
+    let own_refusal =
+        view.history.ephemeral_refusal.as_ref().filter(|_| container.role == Role::Ephemeral);
+    let refusal = view.history.refusal.as_ref().or(own_refusal);
+    if let Some(refusal) = refusal.filter(|_| is_due || container.run.is_none()) {
         return Some(Reason::new(Refusal::REASON, refusal.to_string()));
     }
     if !is_due {

@@ -27,16 +27,17 @@ pub(super) fn of(
 ) -> PodStatus {
     let (pod, last) = (view.pod, &*view.history.status);
     if !view.history.admitted && view.history.refusal.is_none() && view.history.stop_by.is_none() {
-        // A start time means "admitted" to the next agent, so nothing is said before that.
         return last.clone();
     }
     let phase = phase(view);
+    // To the next agent, a start time means that the pod was admitted.
+    let has_started = view.history.admitted || view.history.stop_by.is_some();
     let mut status = PodStatus {
         phase: Some(phase.to_owned()),
         reason: last.reason.clone(),
         message: last.message.clone(),
         qos_class: last.qos_class.clone().or_else(|| Some(admission::qos_class(pod).to_owned())),
-        start_time: last.start_time.clone().or_else(|| Some(api_time(now.wall))),
+        start_time: last.start_time.clone().or_else(|| has_started.then(|| api_time(now.wall))),
         observed_generation: pod.metadata.generation,
         ..PodStatus::default()
     };

@@ -69,13 +69,13 @@ async fn a_folder_swapped_for_a_link_never_leads_out() {
 }
 
 #[tokio::test]
-async fn a_bad_sub_path_gets_the_kubelets_message() {
+async fn a_bad_sub_path_is_quoted_as_it_was_written() {
     let mut node = Node::with_volume(json!({"emptyDir": {}}));
     symlink(node.host_dir(), node.start().await.join("out")).unwrap();
     let cases = [
         ("$(NONE)/$(EMPTY)/$(DIR)", "missing value for EMPTY, NONE"),
-        ("a/$(UP)/b", "unable to provision SubPath `a/../b`: must not contain '..'"),
-        ("/$(DIR)", "error SubPath `/logs` must not be an absolute path"),
+        ("a/$(UP)/b", "unable to provision SubPath `a/$(UP)/b`: must not contain '..'"),
+        ("/$(DIR)", "error SubPath `/$(DIR)` must not be an absolute path"),
         ("out", r#"failed to prepare subPath for volumeMount "data" of container "app""#),
     ];
     for (expression, message) in cases {

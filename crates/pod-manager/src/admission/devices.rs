@@ -1,0 +1,79 @@
+//! Tells a device, which this node cannot hand out, from an extended resource that is only counted.
+
+use std::{collections::BTreeSet, io, path::Path};
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+
+use crate::{pod::PodExt, runtime::Refusal};
+
+/// The extended resources that a pod asks for. Each has a limit, which equals its request.
+pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
+    let limits =
+        pod.all_containers().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
+    limits
+        .flatten()
+        .filter(|(name, amount)| name.contains('/') && amount.0 != "0")
+        .map(|(name, _)| name)
+}
+
+/// Blocks. The resources that device plugins gave a kubelet on this node, which its Node may still list.
+pub(crate) fn plugin_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
+    let checkpoint =
+        match std::fs::read(root_dir.join("device-plugins/kubelet_internal_checkpoint")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
+            checkpoint => serde_json::from_slice::<serde_json::Value>(&checkpoint?)?,
+        };
+    Ok(checkpoint["Data"]["RegisteredDevices"]
+        .as_object()
+        .into_iter()
+        .flat_map(|it| it.keys().cloned())
+        .collect())
+}
+
+pub(crate) fn refusal(
+    pod: &Pod,
+    node: &Node,
+    plugin_resources: &BTreeSet<String>,
+) -> Option<Refusal> {
+    let listed = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
+    let is_only_counted = |name: &String| {
+        listed.is_some_and(|it| it.contains_key(name)) && !plugin_resources.contains(name)
+    };
+    let device = extended_resources(pod).find(|name| !is_only_counted(name))?;
+    Some(Refusal::new(format!("resources.limits[{device:?}]"), "this node runs no device plugins"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::pod::test_pod;
+
+    #[test]
+    fn only_a_listed_resource_of_no_plugin_passes() {
+        let root = tempfile::tempdir().unwrap();
+        std::fs::create_dir(root.path().join("device-plugins")).unwrap();
+        let checkpoint = json!({"Data": {"RegisteredDevices": {"example.com/gpu": ["0"]}}});
+        std::fs::write(
+            root.path().join("device-plugins/kubelet_internal_checkpoint"),
+            checkpoint.to_string(),
+        )
+        .unwrap();
+        let plugins = plugin_resources(root.path()).unwrap();
+        let node =
+            json!({"status": {"allocatable": {"example.com/gpu": "1", "example.com/seat": "1"}}});
+        let node = serde_json::from_value(node).unwrap();
+
+        let is_refused = |resource: &str| {
+            let pod = test_pod(
+                json!({"containers": [{"name": "app", "resources": {"limits": {resource: "1"}}}]}),
+            );
+            refusal(&pod, &node, &plugins).is_some()
+        };
+        assert_eq!(
+            ["cpu", "example.com/seat", "example.com/gpu", "example.com/other"].map(is_refused),
+            [false, false, true, true]
+        );
+    }
+}
