@@ -10,7 +10,7 @@ pub(crate) struct Flags {
     /// A KubeletConfiguration, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// How to reach the API server, with the node's credentials
+    /// How to reach the API server, with the node's credentials [default: run standalone]
     #[arg(long, value_name = "FILE")]
     pub(super) kubeconfig: Option<PathBuf>,
     /// The Node's name [default: the host name]
@@ -35,6 +35,9 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "external")]
     pub(super) cloud_provider: Option<String>,
 
+    /// A folder of pod manifests, or one file, to run as static pods
+    #[arg(long, value_name = "PATH")]
+    pod_manifest_path: Option<String>,
     /// The runtime's CRI socket [default: unix:///run/containerd/containerd.sock]
     #[arg(long, value_name = "SOCKET")]
     container_runtime_endpoint: Option<String>,
@@ -104,6 +107,7 @@ impl Flags {
                 "imageServiceEndpoint",
                 text(&self.image_service_endpoint),
             ),
+            ("--pod-manifest-path", "staticPodPath", text(&self.pod_manifest_path)),
             ("--cgroup-driver", "cgroupDriver", text(&self.cgroup_driver)),
             ("--provider-id", "providerID", text(&self.provider_id)),
             ("--max-pods", "maxPods", self.max_pods.into()),

@@ -8,6 +8,7 @@ mod node_object;
 mod pressure;
 mod serve;
 mod settings;
+mod standalone;
 
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -17,9 +18,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use node_sync::{ApiCluster, NodeSync};
-use pod_manager::{Cluster, PodManager};
+use pod_manager::{Cluster, LocalCluster, PodManager};
 use pod_source::{PodFilter, PodSource};
 use runtime_cri::CriRuntime;
 use tokio::{
@@ -39,12 +40,17 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// Runs the node until SIGTERM or SIGINT, which leave its pods running.
 pub(crate) async fn run(flags: Flags) -> Result<()> {
-    let settings = Settings::load(&flags)?;
-    let kubeconfig = flags.kubeconfig.as_deref().context(
-        "--kubeconfig is missing; name the file with the node's credentials, \
-         such as /etc/kubernetes/kubelet.conf",
-    )?;
-    let client = client::connect(client::load_config(Some(kubeconfig), None).await?)?;
+    let mut settings = Settings::load(&flags)?;
+    let client = match flags.kubeconfig.as_deref() {
+        Some(path) => Some(client::connect(client::load_config(Some(path), None).await?)?),
+        None if settings.manifests.is_some() => None,
+        None => bail!(
+            "--kubeconfig is missing; name the file with the node's credentials, such as \
+             /etc/kubernetes/kubelet.conf, or run without a cluster with --pod-manifest-path"
+        ),
+    };
+    // Only an API server calls it, and only an API server could say who may.
+    settings.server.enabled &= client.is_some();
     let root_dir = settings.pods.root_dir.clone();
     let _lock = lock(&root_dir)?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -59,18 +65,36 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
 
-    let source = PodSource::builder().api(client.clone(), PodFilter::node(&name)).build()?;
+    let mut source = PodSource::builder();
+    if let Some(client) = &client {
+        source = source.api(client.clone(), PodFilter::node(&name));
+    }
+    if let Some(manifests) = settings.manifests {
+        source = source.files(manifests);
+    }
+    let source = source.build()?;
     let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());
     let runtime = Arc::new(CriRuntime::new(settings.runtime));
-    let cluster = Arc::new(ApiCluster::new(client.clone(), name));
-    let sync = NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
-        .with_pressure(pressure::gauge(settings.thresholds, root_dir));
-    let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
-    let api = api.serve(client, manager.pods(), runtime)?;
 
     let (reports, reported) = mpsc::channel(QUEUED_REPORTS);
+    let (cluster, mut sync): (Arc<dyn Cluster>, _) = match &client {
+        Some(client) => {
+            let cluster = Arc::new(ApiCluster::new(client.clone(), name));
+            let sync =
+                NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
+                    .with_pressure(pressure::gauge(settings.thresholds, root_dir))
+                    .with_mirrors(source.subscribe().into_receiver(), &sources);
+            (cluster, tokio::spawn(sync.run(reported)))
+        }
+        None => {
+            info!("there is no --kubeconfig, so the node is standalone");
+            let cluster = Arc::new(LocalCluster::new(settings.sync.node));
+            (cluster, tokio::spawn(standalone::log_events(reported)))
+        }
+    };
+    let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
+    let api = api.serve(client, manager.pods(), runtime)?;
     let source = tokio::spawn(source.run());
-    let mut sync = tokio::spawn(sync.run(reported));
     // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
     tokio::select! {
         _ = interrupt.recv() => {}

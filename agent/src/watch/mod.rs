@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use pod_source::{Handle, PodFilter, PodSource, Updates};
+use pod_source::{Handle, Manifests, PodFilter, PodSource, Updates};
 use resource_watch::ErrorKind;
 use tokio::{
     io::{Interest, unix::AsyncFd},
@@ -33,6 +33,9 @@ pub(crate) struct Args {
     /// Only namespaces with these labels
     #[arg(long, value_name = "SELECTOR")]
     namespace_selector: Option<String>,
+    /// The static pods of this folder or file; the cluster's too only with --kubeconfig or --context
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["namespace", "selector", "namespace_selector"])]
+    pod_manifest_path: Option<PathBuf>,
     /// How to print
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
@@ -53,12 +56,20 @@ enum Format {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let config = client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
-    let filter = PodFilter::node(&args.node)
-        .namespace(args.namespace.unwrap_or_default())
-        .labels(args.selector.unwrap_or_default())
-        .namespace_labels(args.namespace_selector.unwrap_or_default());
-    let source = PodSource::builder().api(client::connect(config)?, filter).build()?;
+    let mut source = PodSource::builder();
+    if args.pod_manifest_path.is_none() || args.kubeconfig.is_some() || args.context.is_some() {
+        let config =
+            client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+        let filter = PodFilter::node(&args.node)
+            .namespace(args.namespace.unwrap_or_default())
+            .labels(args.selector.unwrap_or_default())
+            .namespace_labels(args.namespace_selector.unwrap_or_default());
+        source = source.api(client::connect(config)?, filter);
+    }
+    if let Some(path) = args.pod_manifest_path {
+        source = source.files(Manifests::new(path, &args.node));
+    }
+    let source = source.build()?;
     let (handle, updates) = (source.handle(), source.subscribe());
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);

@@ -11,6 +11,7 @@ mod events;
 #[cfg(test)]
 mod fake;
 mod json;
+mod mirror;
 mod node;
 mod retry;
 mod reviews;

@@ -4,12 +4,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::{Report, Subscription, runtime::Runtime};
+use pod_source::{PodUpdate, Source};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
     Config, Pressure,
     api::Api,
     events::{self, Events},
+    mirror::{Mirrors, PodStream},
     node::{self, health::Monitor, lease},
     status::Statuses,
 };
@@ -24,6 +26,7 @@ pub struct NodeSync {
     node: Subscription<Node>,
     runtime: Arc<dyn Runtime>,
     pressure: Box<dyn FnMut() -> Pressure + Send>,
+    pods: Option<PodStream>,
 }
 
 impl NodeSync {
@@ -36,7 +39,14 @@ impl NodeSync {
         node: Subscription<Node>,
         runtime: Arc<dyn Runtime>,
     ) -> Self {
-        Self { api: Api(client), config, node, runtime, pressure: Box::new(Pressure::default) }
+        Self {
+            api: Api(client),
+            config,
+            node,
+            runtime,
+            pressure: Box::new(Pressure::default),
+            pods: None,
+        }
     }
 
     /// Sets the pressure conditions from `measure`, which is called at each check and must be
@@ -47,11 +57,20 @@ impl NodeSync {
         self
     }
 
+    /// Keeps a mirror pod for each static pod, and deletes the node's other mirror pods. `updates`
+    /// is a subscription of its own to the manager's pod source, which has these `sources`.
+    #[must_use]
+    pub fn with_mirrors(mut self, updates: mpsc::Receiver<PodUpdate>, sources: &[Source]) -> Self {
+        self.pods = Some(PodStream { updates, unsynced: sources.to_vec() });
+        self
+    }
+
     /// Runs until `reports` closes, and then for up to a second to send the last events.
     pub async fn run(self, mut reports: mpsc::Receiver<Report>) {
-        let Self { api, config, node, runtime, mut pressure } = self;
+        let Self { api, config, node, runtime, mut pressure, pods } = self;
         let (api, config, events) = (&api, &config, &Events::default());
         let mut statuses = Statuses::new(api.clone());
+        let mut mirrors = Mirrors::new(api.clone(), pods, node.clone());
         let status_writes = statuses.shared();
         let (checked, health) = watch::channel(None);
         let lease_lapsed = &Notify::new();
@@ -62,7 +81,13 @@ impl NodeSync {
             node: node.clone(),
         };
         let dispatch = async {
-            while let Some(report) = reports.recv().await {
+            loop {
+                let report = tokio::select! {
+                    report = reports.recv() => report,
+                    () = mirrors.follow(&mut statuses) => continue,
+                };
+                let Some(report) = report else { break };
+                let Some(report) = mirrors.intercept(report, &mut statuses) else { continue };
                 match report {
                     Report::Status { pod, status, .. } => statuses.set(pod, status),
                     Report::Terminated(pod) => statuses.delete(pod),

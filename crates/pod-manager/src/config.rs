@@ -1,6 +1,8 @@
 //! The settings of a pod manager.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
+
+use k8s_openapi::api::core::v1::Node;
 
 /// The node's identity and the settings that shape its pods. The defaults are the kubelet's.
 #[derive(Clone, Debug)]
@@ -8,6 +10,8 @@ use std::{net::IpAddr, path::PathBuf, time::Duration};
 pub struct Config {
     /// The Node's name.
     pub node_name: String,
+    /// The labels by which static pods are admitted until the Node has been read.
+    pub node_labels: BTreeMap<String, String>,
     /// The node's addresses: the primary one, then at most one of the other family.
     pub node_ips: Vec<IpAddr>,
     /// What the node's pods may ask for together.
@@ -37,6 +41,7 @@ impl Config {
     pub fn new(node_name: impl Into<String>, allocatable: Allocatable) -> Self {
         Self {
             node_name: node_name.into(),
+            node_labels: BTreeMap::new(),
             node_ips: Vec::new(),
             allocatable,
             root_dir: "/var/lib/kubelet".into(),
@@ -49,6 +54,14 @@ impl Config {
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,
         }
+    }
+
+    /// The Node, as far as it is known without the API server.
+    pub(crate) fn initial_node(&self) -> Node {
+        let mut node = Node::default();
+        node.metadata.name = Some(self.node_name.clone());
+        node.metadata.labels = Some(self.node_labels.clone());
+        node
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
 use tokio::sync::{Semaphore, mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
@@ -41,6 +42,10 @@ pub(crate) struct PodContext {
     pub(crate) snapshots: watch::Sender<PodSnapshot>,
     pub(crate) references: Arc<References>,
     pub(crate) volumes: Volumes,
+    /// Fires once the pod has left its source and nothing of it runs.
+    pub(crate) retired: CancellationToken,
+    /// For a static pod, the same of each older pod of its name.
+    pub(crate) predecessors: Vec<CancellationToken>,
 }
 
 impl PodContext {

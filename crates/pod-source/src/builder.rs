@@ -1,10 +1,12 @@
 //! Describing a source.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::{Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention};
+use crate::{
+    Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention, source::Input,
+};
 
 /// Why a [`PodSource`] cannot be built.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +26,27 @@ pub enum ConfigError {
         /// The name as given.
         name: String,
     },
+    /// The manifest path is empty, or is relative to a folder that is gone.
+    #[error("cannot use {path:?} as the manifest path: {cause}")]
+    ManifestPath {
+        /// The path as given.
+        path: PathBuf,
+        /// Why not.
+        cause: String,
+    },
+    /// The state folder was written by a later release.
+    #[error(
+        "{path:?} has format version {found}, and this release reads up to {known}; \
+         run a newer release, or delete the file"
+    )]
+    NewerState {
+        /// The file.
+        path: PathBuf,
+        /// Its format version.
+        found: u64,
+        /// The newest that this release reads.
+        known: u64,
+    },
 }
 
 /// Describes a [`PodSource`]. Start with [`PodSource::builder`].
@@ -31,6 +54,8 @@ pub enum ConfigError {
 pub struct Builder {
     #[cfg(feature = "api")]
     api: Option<(crate::kube::Client, crate::PodFilter)>,
+    #[cfg(feature = "file")]
+    files: Option<crate::Manifests>,
     capacity: usize,
     retention: Option<Retention>,
     transform: Transform,
@@ -41,6 +66,8 @@ impl Builder {
         Self {
             #[cfg(feature = "api")]
             api: None,
+            #[cfg(feature = "file")]
+            files: None,
             capacity: 128,
             retention: None,
             transform: Transform(None),
@@ -51,6 +78,13 @@ impl Builder {
     #[cfg(feature = "api")]
     pub fn api(mut self, client: crate::kube::Client, filter: crate::PodFilter) -> Self {
         self.api = Some((client, filter));
+        self
+    }
+
+    /// Takes static pods from manifest files. The tokio runtime must have I/O enabled.
+    #[cfg(feature = "file")]
+    pub fn files(mut self, manifests: crate::Manifests) -> Self {
+        self.files = Some(manifests);
         self
     }
 
@@ -79,19 +113,32 @@ impl Builder {
         self
     }
 
-    /// Builds the source. Nothing is read until it is [run](PodSource::run).
+    /// Builds the source. Nothing but a state folder is read until it is [run](PodSource::run).
     ///
     /// # Errors
-    /// If no source is configured, or a name is empty or invalid.
+    /// If no source is configured, a name is empty or invalid, or the state is from a later release.
+    #[allow(unused_mut, reason = "each source is a feature")]
     pub fn build(self) -> Result<PodSource, ConfigError> {
+        let (mut starts, mut monitors) = (Vec::<(Source, Start)>::new(), Monitors::default());
         #[cfg(feature = "api")]
         if let Some((client, filter)) = self.api {
-            let api = crate::api::ApiInput::new(client, &filter, self.transform)?;
-            let hub = Arc::new(Hub::new(vec![Source::Api], self.capacity, self.retention));
-            let handle = Handle::new(hub.clone(), api.monitors());
-            return Ok(PodSource::new(handle, vec![Box::pin(api.run(hub))]));
+            let api = crate::api::ApiInput::new(client, &filter, self.transform.clone())?;
+            monitors = api.monitors();
+            starts.push((Source::Api, Box::new(|hub| Box::pin(api.run(hub)))));
         }
-        Err(ConfigError::NoSource)
+        #[cfg(feature = "file")]
+        if let Some(manifests) = self.files {
+            let files = crate::file::FileInput::new(manifests, self.transform)?;
+            monitors.manifests = files.problems.clone();
+            starts.push((Source::File, Box::new(|hub| Box::pin(files.run(hub)))));
+        }
+        if starts.is_empty() {
+            return Err(ConfigError::NoSource);
+        }
+        let sources = starts.iter().map(|(source, _)| *source).collect();
+        let hub = Arc::new(Hub::new(sources, self.capacity, self.retention));
+        let inputs = starts.into_iter().map(|(_, start)| start(hub.clone())).collect();
+        Ok(PodSource::new(Handle::new(hub, monitors), inputs))
     }
 
     /// Builds a source whose only pods are those given to the [`Feed`], in the name of `source`.
@@ -108,12 +155,18 @@ impl fmt::Debug for Builder {
     }
 }
 
+type Start = Box<dyn FnOnce(Arc<Hub>) -> Input>;
 type Trim = dyn Fn(&mut Pod) + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Transform(Option<Arc<Trim>>);
 
 impl Transform {
+    #[cfg(feature = "file")]
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
     pub(crate) fn apply(&self, pod: &mut Pod) {
         let Some(trim) = &self.0 else { return };
         let meta = &pod.metadata;

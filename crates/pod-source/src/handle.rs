@@ -21,6 +21,8 @@ pub(crate) struct Monitors {
     pub(crate) api: Option<resource_watch::Monitor>,
     #[cfg(feature = "api")]
     pub(crate) namespaces: Option<resource_watch::Monitor>,
+    #[cfg(feature = "file")]
+    pub(crate) manifests: crate::file::Problems,
 }
 
 /// A snapshot of how a source is doing.
@@ -41,6 +43,9 @@ pub struct Health {
     /// The same for the watch on namespaces, if they are chosen by label.
     #[cfg(feature = "api")]
     pub namespaces: Option<resource_watch::Health>,
+    /// The manifest files that are rejected, and warnings about the others.
+    #[cfg(feature = "file")]
+    pub manifests: Vec<crate::ManifestProblem>,
 }
 
 impl Handle {
@@ -82,6 +87,8 @@ impl Handle {
             api,
             #[cfg(feature = "api")]
             namespaces,
+            #[cfg(feature = "file")]
+            manifests,
         } = &self.monitors;
         let state = self.hub.state();
         Health {
@@ -98,6 +105,8 @@ impl Handle {
             api: api.as_ref().map(resource_watch::Monitor::health),
             #[cfg(feature = "api")]
             namespaces: namespaces.as_ref().map(resource_watch::Monitor::health),
+            #[cfg(feature = "file")]
+            manifests: crate::lock(manifests).clone(),
         }
     }
 

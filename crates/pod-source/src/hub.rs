@@ -79,6 +79,11 @@ impl Hub {
         }
     }
 
+    #[cfg(feature = "file")]
+    pub(crate) fn has_synced(&self, source: Source) -> bool {
+        self.state().synced.contains_key(&source)
+    }
+
     pub(crate) fn subscribe(&self) -> Updates {
         let (subscriber, updates) = Subscriber::new(self.capacity, self.changed.subscribe());
         let mut state = self.state();

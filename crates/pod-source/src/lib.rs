@@ -30,6 +30,8 @@
 //! - After an outage comes exactly the difference. A failed or partial read removes nothing.
 //! - A slow subscriber delays nobody else. What it has not taken is merged by UID.
 //!
+//! With the `file` feature, [`Builder::files`] adds static pods from manifests to the same stream.
+//!
 //! A [`Reader`] answers "whose is this?" by UID, name, IP or container ID, and a [`Feed`] stands
 //! in for the cluster in a consumer's tests.
 
@@ -37,19 +39,29 @@
 mod api;
 mod backlog;
 mod builder;
+#[cfg(any(feature = "api", feature = "file"))]
+mod decode;
 mod feed;
+#[cfg(feature = "file")]
+mod file;
 mod handle;
 mod hub;
 mod index;
+#[cfg(any(feature = "api", feature = "file"))]
+mod names;
+pub mod quantity;
 mod reader;
 mod source;
 mod subscriber;
+pub mod text;
 mod update;
 
 #[cfg(feature = "api")]
 pub use api::PodFilter;
 pub use builder::{Builder, ConfigError};
 pub use feed::Feed;
+#[cfg(feature = "file")]
+pub use file::{ManifestProblem, Manifests};
 pub use handle::{Handle, Health};
 pub use index::PodKey;
 pub use k8s_openapi;

@@ -66,6 +66,8 @@ impl Op {
 pub enum Source {
     /// The API server.
     Api,
+    /// Manifest files.
+    File,
 }
 
 impl Source {
@@ -73,6 +75,7 @@ impl Source {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Api => "api",
+            Self::File => "file",
         }
     }
 }

@@ -76,15 +76,16 @@ impl NodeApi {
     /// Returns the future that serves.
     pub(super) fn serve(
         self,
-        client: kube::Client,
+        client: Option<kube::Client>,
         pods: Pods,
         runtime: Arc<dyn Runtime>,
     ) -> Result<impl Future<Output = Infallible>> {
-        let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
-        let serving = self.0.map(|Bound { config, certificate, listener }| {
-            let server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime);
-            server.map(|server| server.serve(listener))
-        });
+        let serving =
+            self.0.zip(client).map(|(Bound { config, certificate, listener }, client)| {
+                let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
+                let server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime);
+                server.map(|server| server.serve(listener))
+            });
         let serving = serving.transpose()?;
         Ok(async {
             match serving {

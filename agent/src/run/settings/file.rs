@@ -24,7 +24,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
     let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
     let documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(&text(bytes)?, options)?;
+        serde_saphyr::from_str_multiple_with_options(&pod_source::text::decode(bytes)?, options)?;
     let mut configurations = documents.into_iter().filter(|document| document["kind"] == KIND);
     let Some(Value::Object(mut keys)) = configurations.next() else {
         bail!("it must have `kind: {KIND}` and `apiVersion: {API_VERSION}`");
@@ -36,20 +36,4 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
         "it must have `apiVersion: {API_VERSION}`"
     );
     Ok(keys)
-}
-
-/// UTF-8, or UTF-16 as Windows tools write it, without byte-order marks.
-fn text(bytes: &[u8]) -> Result<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| rest.is_empty())
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.context("it is neither UTF-8 nor UTF-16; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{FEFF}').to_owned())
 }

@@ -16,6 +16,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use pod_manager::Allocatable;
+use pod_source::Manifests;
 use runtime_cri::CgroupDriver;
 use tracing::error;
 
@@ -34,6 +35,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// What each part of the agent is started with.
 pub(super) struct Settings {
     pub(super) pods: pod_manager::Config,
+    pub(super) manifests: Option<Manifests>,
     pub(super) runtime: runtime_cri::Config,
     pub(super) sync: node_sync::Config,
     pub(super) server: ServerSettings,
@@ -75,9 +77,11 @@ impl Settings {
         let capacity = capacity(keys, machine);
         let allocatable = resources::allocatable(keys, capacity, &thresholds);
         let runtime = runtime(keys, machine, &root_dir);
-        let pods = pods(keys, &identity, allocatable, root_dir);
+        let mut pods = pods(keys, &identity, allocatable, root_dir);
+        let manifests = manifests(keys, &pods);
         let port = server.listen.port();
         let sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
+        pods.node_labels = sync.node.metadata.labels.clone().unwrap_or_default();
         let max_open_files = keys.integer("maxOpenFiles", 1..=i64::MAX).unwrap_or(1_000_000);
         let oom_score_adj = keys.integer("oomScoreAdj", -1000..=1000).unwrap_or(-999);
         if keys.boolean("failSwapOn").unwrap_or(true) && machine.swaps {
@@ -93,6 +97,7 @@ impl Settings {
         match runtime {
             Some(runtime) if keys.problems.is_empty() => Ok(Self {
                 pods,
+                manifests,
                 runtime,
                 sync,
                 server,
@@ -181,6 +186,13 @@ fn pods(
     }
     config.max_parallel_image_pulls = if serial { Some(1) } else { parallel };
     config
+}
+
+fn manifests(keys: &mut Keys, pods: &pod_manager::Config) -> Option<Manifests> {
+    let period = keys.duration("fileCheckFrequency", SECOND..=DAY);
+    let manifests = Manifests::new(keys.path("staticPodPath")?, &pods.node_name);
+    let manifests = manifests.state_dir(pods.root_dir.join("podwright"));
+    Some(period.into_iter().fold(manifests, Manifests::rescan_period))
 }
 
 fn sync(keys: &mut Keys, node: k8s_openapi::api::core::v1::Node) -> node_sync::Config {

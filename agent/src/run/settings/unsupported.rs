@@ -27,7 +27,7 @@ pub(super) const REFUSED: &[Group] = &[
 ];
 
 pub(super) const IGNORED: &[Group] = &[
-    ("staticPodPath fileCheckFrequency httpCheckFrequency", "static pods are not run"),
+    ("httpCheckFrequency", "pods are not fetched from a URL"),
     ("rotateCertificates", "the client certificate is not renewed"),
     ("readOnlyPort healthzPort healthzBindAddress=127.0.0.1", "no plain HTTP port is opened"),
     (

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use pod_source::Source;
+
 use super::RETRY_BACKOFF;
 use crate::{
-    Lookup,
+    Lookup, Severity,
     admission::{Reservation, devices},
     context::PodContext,
     files,
@@ -17,6 +19,7 @@ use crate::{
 const NODE_LAG: Duration = Duration::from_secs(1);
 
 pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reservation>) -> Outcome {
+    await_predecessors(context).await;
     let (pod, config) = (context.pod(), &context.node.config);
     let plugin_resources = match plugin_resources(context).await {
         Ok(resources) => resources,
@@ -27,7 +30,8 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
     loop {
         let node = match &*nodes.borrow_and_update() {
             Lookup::Present(node) => Some(node.clone()),
-            _ => None,
+            // A static pod may be the API server, so it cannot wait for the Node.
+            _ => (context.source != Source::Api).then(|| config.initial_node().into()),
         };
         let Some(node) = node else {
             if nodes.changed().await.is_err() {
@@ -56,6 +60,16 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             Err(refusal) => return refuse(context, refusal).await,
         }
+    }
+}
+
+async fn await_predecessors(context: &PodContext) {
+    if context.predecessors.iter().any(|retired| !retired.is_cancelled()) {
+        let message = "Waiting for the previous pod of this name to stop".into();
+        context.event(None, Severity::Normal, "Replacing", message).await;
+    }
+    for retired in &context.predecessors {
+        retired.cancelled().await;
     }
 }
 

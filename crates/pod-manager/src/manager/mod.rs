@@ -111,9 +111,10 @@ fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
         .collect();
     // Those that are already here take their share first; the rest are admitted oldest first.
     arrivals.sort_by_key(|(was_here, pod)| (!was_here, pod.metadata.creation_timestamp.clone()));
+    // Orphans go first, so that a static pod finds the one that it replaces.
+    orphans.mark_synced(source);
+    orphans.collect(workers);
     for (was_here, pod) in arrivals {
         workers.assign(pod, source, was_here);
     }
-    orphans.mark_synced(source);
-    orphans.collect(workers);
 }

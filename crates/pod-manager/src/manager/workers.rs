@@ -10,6 +10,7 @@ use std::{
 use futures_util::FutureExt;
 use pod_source::{PodEntry, Source};
 use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     PodSnapshot, Pods,
@@ -35,6 +36,7 @@ pub(super) struct Workers {
 struct Handle {
     assignment: watch::Sender<Assignment>,
     snapshots: watch::Receiver<PodSnapshot>,
+    retired: CancellationToken,
     /// The same UID, added again while its earlier life is still being cleaned up.
     successor: Option<(PodEntry, Source)>,
 }
@@ -101,12 +103,27 @@ impl Workers {
         }
     }
 
+    /// Two static pods of one name would fight over the host's ports and files. For the API
+    /// server's pods, keeping them apart is the job of whoever creates them.
+    fn predecessors(&self, pod: &PodEntry, source: Source) -> Vec<CancellationToken> {
+        if source == Source::Api {
+            return Vec::new();
+        }
+        let is_older = |handle: &&Handle| {
+            let older = handle.assignment.borrow();
+            older.removed && older.entry.full_name() == pod.full_name()
+        };
+        self.handles.values().filter(is_older).map(|handle| handle.retired.clone()).collect()
+    }
+
     fn spawn(&mut self, assignment: Assignment, source: Source, was_here: bool) {
         let (pod, node) = (assignment.entry.pod.clone(), &self.node);
         let uid = pod.uid().to_owned();
         let references = Arc::new(References::new(node.cluster.clone(), pod.namespace()));
         let snapshot =
             PodSnapshot { status: Arc::new(plan::owned_part(&pod)), observed: Arc::default(), pod };
+        let predecessors = self.predecessors(&assignment.entry, source);
+        let retired = CancellationToken::new();
         let (publisher, snapshots) = watch::channel(snapshot);
         let context = Arc::new(PodContext {
             node: node.clone(),
@@ -114,13 +131,16 @@ impl Workers {
             snapshots: publisher,
             volumes: Volumes::new(node.config.clone(), references.clone()),
             references,
+            retired: retired.clone(),
+            predecessors,
         });
         if !assignment.removed {
             self.pods.insert(uid.clone(), snapshots.clone());
         }
         let arrival = if was_here { adopt(&context, &assignment) } else { Arrival::New };
         let (assignment, assignments) = watch::channel(assignment);
-        self.handles.insert(uid.clone(), Handle { assignment, snapshots, successor: None });
+        self.handles
+            .insert(uid.clone(), Handle { assignment, snapshots, retired, successor: None });
         self.tasks.spawn(supervise(context, assignments, arrival).map(|()| uid));
     }
 }

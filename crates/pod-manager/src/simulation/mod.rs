@@ -4,6 +4,7 @@ mod adoption;
 mod lifecycle;
 mod random;
 mod runtime;
+mod static_pods;
 mod stopping;
 
 use std::{

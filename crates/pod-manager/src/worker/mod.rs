@@ -177,6 +177,9 @@ impl Worker {
             // Before anyone hears of it, so that the pod that takes its place finds the room.
             self.reservation = None;
         }
+        if plan.stage >= Stage::Stopped && self.history.removed {
+            self.context.retired.cancel();
+        }
         let snapshot = PodSnapshot {
             pod,
             status: self.history.status.clone(),

@@ -2,7 +2,7 @@
 
 use resource_watch::Query;
 
-use crate::ConfigError;
+use crate::{ConfigError, names};
 
 /// Which of the API server's pods to take: those bound to one node, narrowed down at will.
 ///
@@ -51,15 +51,8 @@ impl PodFilter {
     }
 
     pub(super) fn query(&self) -> Result<Query, ConfigError> {
-        if self.node.trim().is_empty() {
-            return Err(ConfigError::EmptyNodeName);
-        }
-        if self.node.len() > 253 || !self.node.split('.').all(is_dns_label) {
-            return Err(ConfigError::InvalidName { of: "node", name: self.node.clone() });
-        }
-        if self.namespace.len() > 63
-            || !(self.namespace.is_empty() || is_dns_label(&self.namespace))
-        {
+        names::check_node(&self.node)?;
+        if !(self.namespace.is_empty() || names::is_label(&self.namespace)) {
             return Err(ConfigError::InvalidName { of: "namespace", name: self.namespace.clone() });
         }
         Ok(Query::all()
@@ -67,12 +60,6 @@ impl PodFilter {
             .field("spec.nodeName", &self.node)
             .labels(&self.labels))
     }
-}
-
-fn is_dns_label(text: &str) -> bool {
-    !text.is_empty()
-        && text.trim_matches('-') == text
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 #[cfg(test)]

@@ -49,6 +49,8 @@ impl ApiInput {
         Monitors {
             api: Some(self.pods.monitor()),
             namespaces: self.namespaces.as_ref().map(NamespaceSet::monitor),
+            #[cfg(feature = "file")]
+            manifests: Arc::default(),
         }
     }
 

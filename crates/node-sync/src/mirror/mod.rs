@@ -1,0 +1,150 @@
+//! Mirror pods: the copies in the API server through which a cluster sees static pods.
+
+mod job;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
+use pod_manager::{Lookup, Report, Subscription};
+use pod_source::{Op, PodUpdate, Source};
+use tokio::sync::mpsc;
+
+use self::job::{Job, Running};
+use crate::{api::Api, status::Statuses};
+
+/// On a mirror pod, the UID of its static pod.
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// A namespace and a name.
+type Name = (String, String);
+
+/// The node's pods from all sources.
+pub(crate) struct PodStream {
+    pub(crate) updates: mpsc::Receiver<PodUpdate>,
+    /// The sources that have yet to send their first ADD.
+    pub(crate) unsynced: Vec<Source>,
+}
+
+pub(crate) struct Mirrors {
+    api: Api,
+    stream: Option<PodStream>,
+    node: Subscription<Node>,
+    static_pods: HashMap<Name, Arc<Pod>>,
+    mirrors: HashMap<Name, Arc<Pod>>,
+    /// By the static pod's UID.
+    statuses: HashMap<String, Arc<PodStatus>>,
+    jobs: HashMap<Name, Running>,
+}
+
+impl Mirrors {
+    pub(crate) fn new(api: Api, stream: Option<PodStream>, node: Subscription<Node>) -> Self {
+        let (static_pods, mirrors, statuses, jobs) = Default::default();
+        Self { api, stream, node, static_pods, mirrors, statuses, jobs }
+    }
+
+    /// Takes a static pod's status for its mirror, and passes on any other report.
+    pub(crate) fn intercept(&mut self, report: Report, writer: &mut Statuses) -> Option<Report> {
+        match report {
+            Report::Status { pod, status, .. } if is_static(&pod) => {
+                self.statuses.insert(uid(&pod).into(), status);
+                self.show_status(&name(&pod), writer);
+                None
+            }
+            Report::Removed(ref uid) => {
+                self.statuses.remove(uid);
+                Some(report)
+            }
+            report => Some(report),
+        }
+    }
+
+    /// Waits for a change to the pods or the Node, and acts on it. It can be cancelled.
+    pub(crate) async fn follow(&mut self, writer: &mut Statuses) {
+        let Some(stream) = &mut self.stream else { return std::future::pending().await };
+        tokio::select! {
+            Some(update) = stream.updates.recv() => {
+                stream.unsynced.retain(|source| *source != update.source);
+                self.record(update, writer);
+            }
+            Ok(()) = self.node.changed() => {}
+            else => std::future::pending().await,
+        }
+        self.assign_jobs();
+    }
+
+    fn record(&mut self, PodUpdate { op, pods, source, .. }: PodUpdate, writer: &mut Statuses) {
+        for pod in pods.into_iter().map(|entry| entry.pod) {
+            let known = match source {
+                Source::Api if annotation(&pod, MIRROR).is_some() => &mut self.mirrors,
+                Source::Api => continue,
+                _ => &mut self.static_pods,
+            };
+            let name = name(&pod);
+            if op != Op::Remove {
+                known.insert(name.clone(), pod);
+                self.show_status(&name, writer);
+            } else if known.get(&name).is_some_and(|known| uid(known) == uid(&pod)) {
+                known.remove(&name);
+                writer.forget(uid(&pod));
+            }
+        }
+    }
+
+    fn show_status(&self, name: &Name, writer: &mut Statuses) {
+        if let Some(mirror) = self.mirrors.get(name)
+            && let Some(status) = annotation(mirror, MIRROR).and_then(|of| self.statuses.get(of))
+        {
+            writer.set(mirror.clone(), status.clone());
+        }
+    }
+
+    fn assign_jobs(&mut self) {
+        if self.stream.as_ref().is_none_or(|stream| !stream.unsynced.is_empty()) {
+            return;
+        }
+        let names: BTreeSet<_> = self.static_pods.keys().chain(self.mirrors.keys()).collect();
+        let mut previous = std::mem::take(&mut self.jobs);
+        for name in names {
+            let Some(job) = self.job_for(name) else { continue };
+            let running = previous.remove(name).filter(|running| running.job == job);
+            let running = running.unwrap_or_else(|| job.start(self.api.clone(), name.clone()));
+            self.jobs.insert(name.clone(), running);
+        }
+    }
+
+    fn job_for(&self, name: &Name) -> Option<Job> {
+        let pod = self.static_pods.get(name);
+        if let Some(mirror) = self.mirrors.get(name) {
+            let is_current = mirror.metadata.deletion_timestamp.is_none()
+                && pod.is_some_and(|pod| annotation(mirror, MIRROR) == Some(uid(pod)));
+            return (!is_current).then(|| Job::Delete { uid: uid(mirror).into() });
+        }
+        // The API server takes a node's mirror pod only if that Node owns it.
+        let Lookup::Present(node) = &*self.node.borrow() else { return None };
+        Some(Job::Create { pod: pod?.clone(), node_uid: node.metadata.uid.clone()? })
+    }
+}
+
+/// Anyone may put the annotation on a pod, but only the API server gives it a version.
+fn is_static(pod: &Pod) -> bool {
+    pod.metadata.resource_version.is_none()
+        && annotation(pod, "kubernetes.io/config.source").is_some_and(|source| source != "api")
+}
+
+fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
+    pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+fn uid(pod: &Pod) -> &str {
+    pod.metadata.uid.as_deref().unwrap_or_default()
+}
+
+fn name(pod: &Pod) -> Name {
+    let metadata = &pod.metadata;
+    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+}

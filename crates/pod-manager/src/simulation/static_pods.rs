@@ -1,0 +1,83 @@
+//! Static pods, on a node whose API server never answers.
+
+use super::*;
+
+impl Sim {
+    /// Replaces the agent with one that finds these pods in its files.
+    async fn restart_with_files(&mut self, pods: Vec<Pod>) -> mpsc::Sender<PodUpdate> {
+        self.kill_agent().await;
+        let cluster = Arc::new(TestCluster::default());
+        let manager = PodManager::new(self.config.clone(), self.runtime.clone(), cluster);
+        let ((files, updates), (reports, _)) = (mpsc::channel(16), mpsc::channel(1));
+        self.agent =
+            Some(tokio::spawn(manager.run(updates, &[Source::Api, Source::File], reports)));
+        send(&files, Op::Add, pods);
+        wait(1).await;
+        files
+    }
+}
+
+fn send(files: &mpsc::Sender<PodUpdate>, op: Op, pods: Vec<Pod>) {
+    files.try_send(PodUpdate::new(op, Source::File, pods)).unwrap();
+}
+
+/// The pod `web`, which takes 10 s to stop. `version` is its UID and its container's name.
+fn web(version: &str) -> Vec<Pod> {
+    let stubborn = container(version, json!({"command": ["ignore-term"]}));
+    let mut pod = test_pod(json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn]}));
+    pod.metadata.uid = Some(version.into());
+    pod.metadata.annotations = Some([("kubernetes.io/config.source".into(), "file".into())].into());
+    vec![pod]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_static_pod_is_admitted_by_the_nodes_own_labels() {
+    let mut sim = Sim::new(0);
+    sim.config.node_labels = [("zone".into(), "a".into())].into();
+    let in_zone = |zone: &str| {
+        let mut pod = web(zone).remove(0);
+        pod.spec.as_mut().unwrap().node_selector = Some([("zone".into(), zone.into())].into());
+        pod
+    };
+    let _files = sim.restart_with_files(vec![in_zone("a"), in_zone("b")]).await;
+    wait(5).await;
+    assert_eq!(sim.journal("start"), ["start web/a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_of_several_edits_starts_once_the_old_pod_has_stopped() {
+    let mut sim = Sim::new(0);
+    let files = sim.restart_with_files(web("a")).await;
+    for (old, new) in [("a", "b"), ("b", "c")] {
+        send(&files, Op::Remove, web(old));
+        send(&files, Op::Add, web(new));
+        wait(1).await;
+    }
+    wait(30).await;
+    assert_eq!(sim.journal("start"), ["start web/a", "start web/c"]);
+    assert_eq!([sim.times("kill web/a"), sim.times("start web/c")], [[11], [11]]);
+}
+
+/// kubernetes/kubernetes#104648
+#[tokio::test(start_paused = true)]
+async fn a_file_that_is_put_back_while_its_pod_stops_starts_it_again() {
+    let mut sim = Sim::new(0);
+    let files = sim.restart_with_files(web("a")).await;
+    send(&files, Op::Remove, web("a"));
+    wait(1).await;
+    send(&files, Op::Add, web("a"));
+    wait(30).await;
+    assert_eq!([sim.times("kill web/a"), sim.times("start web/a")], [vec![11], vec![0, 11]]);
+}
+
+/// kubernetes/kubernetes#112814
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_changed_while_the_agent_was_down_stops_before_the_new_one_starts() {
+    let mut sim = Sim::new(0);
+    let _files = sim.restart_with_files(web("a")).await;
+    let _files = sim.restart_with_files(web("a")).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+    let _files = sim.restart_with_files(web("b")).await;
+    wait(30).await;
+    assert_eq!([sim.times("kill web/a"), sim.times("start web/b")], [[12], [12]]);
+}

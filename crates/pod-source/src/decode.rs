@@ -1,0 +1,64 @@
+//! The one decoder of pods. Each use of a generic one would add its own copy to the binary.
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_ignored::Path;
+
+/// `unknown` gets the path of each field that `k8s_openapi` does not have.
+pub(crate) fn pod(json: &str, unknown: &mut dyn FnMut(String)) -> serde_json::Result<Pod> {
+    let mut json = serde_json::Deserializer::from_str(json);
+    serde_ignored::deserialize(&mut json, |path| unknown(dotted(&path)))
+}
+
+fn dotted(path: &Path<'_>) -> String {
+    match path {
+        Path::Root => String::new(),
+        Path::Map { parent: Path::Root, key } => key.clone(),
+        Path::Map { parent, key } => format!("{}.{key}", dotted(parent)),
+        Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
+        Path::Some { parent }
+        | Path::NewtypeStruct { parent }
+        | Path::NewtypeVariant { parent } => dotted(parent),
+    }
+}
+
+/// serde leaves room for four in every list, and one `Container` or `Volume` takes kilobytes.
+pub(crate) fn shrink(pod: &mut Pod) {
+    fn fit<T>(list: &mut Option<Vec<T>>) -> &mut [T] {
+        let Some(list) = list else { return &mut [] };
+        list.shrink_to_fit();
+        list
+    }
+
+    fit(&mut pod.metadata.owner_references);
+    if let Some(spec) = &mut pod.spec {
+        spec.containers.shrink_to_fit();
+        for container in spec.containers.iter_mut().chain(fit(&mut spec.init_containers)) {
+            fit(&mut container.env);
+            fit(&mut container.env_from);
+            fit(&mut container.ports);
+            fit(&mut container.volume_mounts);
+        }
+        fit(&mut spec.ephemeral_containers);
+        fit(&mut spec.tolerations);
+        for projected in
+            fit(&mut spec.volumes).iter_mut().filter_map(|volume| volume.projected.as_mut())
+        {
+            for downward in fit(&mut projected.sources)
+                .iter_mut()
+                .filter_map(|source| source.downward_api.as_mut())
+            {
+                fit(&mut downward.items);
+            }
+        }
+    }
+    if let Some(status) = &mut pod.status {
+        fit(&mut status.conditions);
+        fit(&mut status.ephemeral_container_statuses);
+        for container in fit(&mut status.container_statuses)
+            .iter_mut()
+            .chain(fit(&mut status.init_container_statuses))
+        {
+            fit(&mut container.volume_mounts);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The last good pods of each file, and which of them run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{
+    ManifestProblem,
+    folder::{Content, Listing},
+    identity::digest,
+    manifest::{self, full_name},
+    problem::Flaw,
+    state::SavedPod,
+};
+
+pub(super) struct Catalog {
+    node: String,
+    files: BTreeMap<PathBuf, Record>,
+    /// By `namespace/name`, with the file that each is taken from.
+    running: BTreeMap<String, (PathBuf, Arc<Pod>)>,
+    /// What has been logged as skipped.
+    skipped: BTreeSet<PathBuf>,
+}
+
+#[derive(Default)]
+struct Record {
+    last_good: Vec<Arc<Pod>>,
+    /// Of the bytes that were parsed last, whether or not they were good.
+    digest: Option<u128>,
+    problems: Vec<ManifestProblem>,
+}
+
+impl Catalog {
+    pub(super) fn new(node: String, saved: Vec<SavedPod>) -> Self {
+        let (mut files, mut running) = (BTreeMap::<_, Record>::new(), BTreeMap::new());
+        for SavedPod { file, pod, is_running } in saved {
+            files.entry(file.clone()).or_default().last_good.push(pod.clone());
+            if is_running {
+                running.insert(full_name(&pod), (file, pod));
+            }
+        }
+        Self { node, files, running, skipped: BTreeSet::new() }
+    }
+
+    pub(super) fn running(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.running.values().map(|(_, pod)| pod)
+    }
+
+    pub(super) fn saved(&self) -> Vec<SavedPod> {
+        let saved = |(file, pod): (&PathBuf, &Arc<Pod>)| {
+            let is_running = self.running.get(&full_name(pod)).is_some_and(|it| it.0 == *file);
+            SavedPod { file: file.clone(), pod: pod.clone(), is_running }
+        };
+        self.candidates().map(saved).collect()
+    }
+
+    /// Whether the file of a running pod is gone.
+    pub(super) fn would_forget(&self, listing: &Listing) -> bool {
+        listing.is_complete && self.running.values().any(|(file, _)| !has_manifest(listing, file))
+    }
+
+    /// Takes in a listing, and returns all that is wrong.
+    pub(super) fn update(&mut self, listing: Listing) -> Vec<ManifestProblem> {
+        if listing.is_complete {
+            self.files.retain(|file, _| has_manifest(&listing, file));
+        }
+        self.log_skipped(&listing);
+        for (path, content) in listing.files {
+            match content {
+                Content::Read { bytes, .. } => {
+                    self.files.entry(path.clone()).or_default().read(&path, &bytes, &self.node);
+                }
+                Content::Unreadable(why) => {
+                    let record = self.files.entry(path.clone()).or_default();
+                    record.digest = None;
+                    record.reject(&path, Flaw::new("", why));
+                }
+                Content::BeingWritten | Content::Skipped(_) | Content::Leftover(_) => {}
+            }
+        }
+        let duplicates = self.choose();
+        let of_files = self.files.values().flat_map(|record| record.problems.iter().cloned());
+        listing.failure.into_iter().chain(of_files).chain(duplicates).collect()
+    }
+
+    fn candidates(&self) -> impl Iterator<Item = (&PathBuf, &Arc<Pod>)> {
+        let files = self.files.iter();
+        files.flat_map(|(file, record)| record.last_good.iter().map(move |pod| (file, pod)))
+    }
+
+    /// Gives each name to the file that has it, else to one with the very pod that runs, else to
+    /// the first. Returns a problem for each of the others.
+    fn choose(&mut self) -> Vec<ManifestProblem> {
+        let mut candidates: Vec<_> = self.candidates().collect();
+        let is_same = |a: &Pod, b: &Pod| a.metadata.uid == b.metadata.uid;
+        candidates.sort_by_cached_key(|(file, pod)| match self.running.get(&full_name(pod)) {
+            Some((owner, running)) => (owner != *file, !is_same(running, pod)),
+            None => (true, true),
+        });
+        let (mut chosen, mut duplicates) = (BTreeMap::<_, (PathBuf, _)>::new(), Vec::new());
+        for (file, pod) in candidates {
+            let name = full_name(pod);
+            if let Some((owner, _)) = chosen.get(&name) {
+                let message = format!("the pod {name} is taken from {}", owner.display());
+                duplicates.push(Flaw::new("metadata.name", message).rejects(file));
+                continue;
+            }
+            // The pod that runs keeps the time at which it was first seen.
+            let running = self.running.get(&name).map(|it| &it.1).filter(|it| is_same(it, pod));
+            chosen.insert(name, (file.clone(), running.unwrap_or(pod).clone()));
+        }
+        for (name, (file, pod)) in &chosen {
+            let known = self.files.get_mut(file).into_iter().flat_map(|it| &mut it.last_good);
+            known.filter(|known| is_same(known, pod)).for_each(|known| known.clone_from(pod));
+            if self.running.get(name).is_none_or(|(_, running)| !is_same(running, pod)) {
+                tracing::info!("taking the static pod {name} from {file:?}");
+            }
+        }
+        self.running = chosen;
+        duplicates
+    }
+
+    fn log_skipped(&mut self, listing: &Listing) {
+        let before = std::mem::take(&mut self.skipped);
+        for (path, content) in &listing.files {
+            match content {
+                Content::Read { .. } | Content::Unreadable(_) | Content::BeingWritten => continue,
+                _ if before.contains(path) => {}
+                Content::Skipped(why) => tracing::info!("skipping {path:?}: {why}"),
+                Content::Leftover(original) => {
+                    tracing::warn!("skipping {path:?}: it looks like a leftover of {original:?}");
+                }
+            }
+            self.skipped.insert(path.clone());
+        }
+    }
+}
+
+fn has_manifest(listing: &Listing, file: &Path) -> bool {
+    !matches!(listing.files.get(file), None | Some(Content::Skipped(_) | Content::Leftover(_)))
+}
+
+impl Record {
+    fn read(&mut self, path: &Path, bytes: &[u8], node: &str) {
+        let digest = digest(bytes);
+        if self.digest.replace(digest) == Some(digest) {
+            return;
+        }
+        match manifest::parse(bytes, node) {
+            Ok(manifest) => {
+                self.last_good = manifest.pods;
+                self.problems = manifest.warnings.into_iter().map(|it| it.warns_of(path)).collect();
+            }
+            Err(flaw) => self.reject(path, flaw),
+        }
+    }
+
+    fn reject(&mut self, path: &Path, mut flaw: Flaw) {
+        if !self.last_good.is_empty() {
+            flaw.message += "; its last good version stays in force";
+        }
+        self.problems = vec![flaw.rejects(path)];
+    }
+}

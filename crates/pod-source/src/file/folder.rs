@@ -1,0 +1,120 @@
+//! Reads the manifest folder.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Read},
+    path::{Path, PathBuf},
+};
+
+use super::{ManifestProblem, notify::Notifier, problem::Flaw};
+
+const MAX_FILE_SIZE: u64 = 1 << 20;
+const MAX_ENTRIES: usize = 1024;
+const MAX_TOTAL_SIZE: usize = 16 << 20;
+
+/// How editors, patch and package managers end the names of their copies.
+const LEFTOVERS: &str = "~ # .swp .swo .swx .bak .backup .old .orig .rej .save .tmp \
+    .dpkg-dist .dpkg-new .dpkg-old .dpkg-tmp .rpmnew .rpmsave";
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub(super) files: BTreeMap<PathBuf, Content>,
+    /// Whether a file that is not listed does not exist.
+    pub(super) is_complete: bool,
+    pub(super) failure: Option<ManifestProblem>,
+}
+
+pub(super) enum Content {
+    /// `real` is the file's path without links.
+    Read {
+        bytes: Vec<u8>,
+        real: PathBuf,
+    },
+    Unreadable(String),
+    BeingWritten,
+    /// It is no manifest, for this reason.
+    Skipped(&'static str),
+    /// It is a copy of this other file.
+    Leftover(PathBuf),
+}
+
+impl Listing {
+    /// Distrusts what was read of the files for whose real path `is_unsettled` holds.
+    pub(super) fn hold(&mut self, is_unsettled: &dyn Fn(&Path) -> bool) {
+        for content in self.files.values_mut() {
+            if matches!(content, Content::Read { real, .. } if is_unsettled(real)) {
+                *content = Content::BeingWritten;
+            }
+        }
+    }
+}
+
+/// Everything is watched before it is read, so that no change falls between the two.
+pub(super) fn read(path: &Path, notifier: &mut Notifier) -> Listing {
+    notifier.begin();
+    let files = list(path, notifier);
+    notifier.end();
+    match files {
+        Ok(files) => Listing { files, is_complete: true, failure: None },
+        Err(error) => {
+            let failure = Flaw::new("", format!("cannot be read: {error}")).rejects(path);
+            Listing { failure: Some(failure), ..Listing::default() }
+        }
+    }
+}
+
+fn list(path: &Path, notifier: &mut Notifier) -> io::Result<BTreeMap<PathBuf, Content>> {
+    let real = notifier.follow(path);
+    match fs::metadata(path) {
+        Ok(metadata) if metadata.is_dir() => notifier.watch_entries(real),
+        Ok(_) => return Ok([(path.into(), content(path, notifier))].into()),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Ok([(path.into(), Content::Skipped("it does not exist yet"))].into());
+        }
+        Err(error) => return Err(error),
+    }
+    let (mut files, mut total_size) = (BTreeMap::new(), 0);
+    for entry in fs::read_dir(path)? {
+        let path = entry?.path();
+        let content = by_name(&path).unwrap_or_else(|| content(&path, notifier));
+        if let Content::Read { bytes, .. } = &content {
+            total_size += bytes.len();
+        }
+        if files.len() == MAX_ENTRIES || total_size > MAX_TOTAL_SIZE {
+            return Err(io::Error::other("it has more than 1024 entries, or more than 16 MiB"));
+        }
+        files.insert(path, content);
+    }
+    Ok(files)
+}
+
+/// What a file is, if its name says that it is no manifest.
+pub(super) fn by_name(path: &Path) -> Option<Content> {
+    let name = path.file_name()?.to_string_lossy();
+    if name.starts_with('.') {
+        return Some(Content::Skipped("its name starts with a dot"));
+    }
+    let lower_case = name.to_ascii_lowercase();
+    let ending = LEFTOVERS.split_whitespace().find(|ending| lower_case.ends_with(ending))?;
+    let original = name[..name.len() - ending.len()].trim_start_matches('#');
+    Some(Content::Leftover(path.with_file_name(original)))
+}
+
+fn content(path: &Path, notifier: &mut Notifier) -> Content {
+    let real = notifier.follow(path);
+    notifier.watch_writes(&real);
+    let read = || {
+        // Opening a pipe would wait for ever.
+        if !fs::metadata(path)?.is_file() {
+            return Ok(Content::Skipped("it is not a regular file"));
+        }
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_SIZE {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        Ok(Content::Read { bytes, real })
+    };
+    read().unwrap_or_else(|error| Content::Unreadable(format!("cannot be read: {error}")))
+}

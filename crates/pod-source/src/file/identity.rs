@@ -1,0 +1,63 @@
+//! Makes a manifest's pod one node's static pod.
+
+use std::time::SystemTime;
+
+use k8s_openapi::{
+    api::core::v1::{Pod, PodStatus, Toleration},
+    jiff::Timestamp,
+};
+use serde_json::Value;
+
+use super::fields::{self, QUANTITIES};
+use crate::Source;
+
+/// The switches that are off unless set.
+const SWITCHES: [&str; 7] =
+    ["hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"];
+
+/// Follows from what the pod means, and must be the same in every release. It is therefore taken
+/// from the manifest's own values, and not from a type that gains fields.
+pub(super) fn uid(mut pod: Value, node: &str) -> String {
+    for quantity in QUANTITIES {
+        fields::each(&mut pod, quantity, &mut |_, value| *value = fields::millis(value).into());
+    }
+    fields::prune(&mut pod, &|name, value| match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        value => *value == false && SWITCHES.contains(&name),
+    });
+    pod.sort_all_objects();
+    format!("{:032x}", digest(format!("{node}\n{pod}").as_bytes()))
+}
+
+/// FNV-1a. Whoever can write a manifest owns the node, so only accidents need to be ruled out.
+pub(super) fn digest(bytes: &[u8]) -> u128 {
+    const BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+    const PRIME: u128 = (1 << 88) + 0x13b;
+    bytes.iter().fold(BASIS, |hash, byte| (hash ^ u128::from(*byte)).wrapping_mul(PRIME))
+}
+
+/// Adds what the kubelet adds.
+pub(super) fn bind(pod: &mut Pod, uid: String, node: &str) {
+    let seen = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
+    let annotations = pod.metadata.annotations.get_or_insert_default();
+    annotations.insert("kubernetes.io/config.hash".into(), uid.clone());
+    annotations.insert("kubernetes.io/config.seen".into(), format!("{seen:.9}"));
+    annotations.insert("kubernetes.io/config.source".into(), Source::File.as_str().into());
+    pod.metadata.uid = Some(uid);
+    pod.metadata.name.get_or_insert_default().push_str(&format!("-{node}"));
+    pod.status = Some(PodStatus { phase: Some("Pending".into()), ..PodStatus::default() });
+
+    let spec = pod.spec.get_or_insert_default();
+    spec.node_name = Some(node.into());
+    // No taint evicts a static pod.
+    let any_eviction = Toleration {
+        operator: Some("Exists".into()),
+        effect: Some("NoExecute".into()),
+        ..Toleration::default()
+    };
+    let tolerations = spec.tolerations.get_or_insert_default();
+    if !tolerations.contains(&any_eviction) {
+        tolerations.push(any_eviction);
+    }
+}

@@ -1,0 +1,159 @@
+//! From the bytes of one file to its static pods.
+
+use std::{cell::LazyCell, sync::Arc};
+
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use super::{
+    defaults,
+    fields::{self, join},
+    identity,
+    problem::Flaw,
+    validate,
+    yaml::{self, Lines},
+};
+use crate::{decode, text};
+
+const MAX_PODS: usize = 256;
+const MAX_WARNINGS: usize = 32;
+
+#[derive(Debug, Default)]
+pub(super) struct Manifest {
+    pub(super) pods: Vec<Arc<Pod>>,
+    pub(super) warnings: Vec<Flaw>,
+}
+
+/// All of the file's pods, or none: a part of a file may be a part of what was meant.
+pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, Flaw> {
+    let text = match text::decode(bytes) {
+        Ok(text) => text,
+        Err(error) => tolerate_in_comments(error)?,
+    };
+    // Joining files with `cat` leaves their byte-order marks at the start of a line.
+    let text = text.replace("\n\u{FEFF}", "\n");
+    let lines = LazyCell::new(|| Lines::of(&text));
+    let mut manifest = Manifest::default();
+    for (index, document) in yaml::documents(&text)?.into_iter().enumerate() {
+        for (path, object) in objects(document) {
+            let locate = |flaw: Flaw| {
+                let field = join(&path, &flaw.field);
+                Flaw { line: lines.find(index, &field), field, ..flaw }
+            };
+            let mut warnings = Vec::new();
+            let pod = static_pod(object, node, &mut warnings).map_err(|mut flaw| {
+                if let Some(unknown) = warnings.first() {
+                    flaw.message += &format!(" (is {} misspelt?)", unknown.field);
+                }
+                locate(flaw)
+            })?;
+            if manifest.pods.iter().any(|other| full_name(other) == full_name(&pod)) {
+                return Err(locate(Flaw::new("metadata.name", "an earlier pod has this name")));
+            }
+            if manifest.pods.len() == MAX_PODS {
+                return Err(Flaw::new("", format!("has more than {MAX_PODS} pods")));
+            }
+            manifest.pods.push(Arc::new(pod));
+            let room = MAX_WARNINGS - manifest.warnings.len();
+            manifest.warnings.extend(warnings.into_iter().take(room).map(locate));
+        }
+    }
+    if manifest.pods.is_empty() {
+        return Err(Flaw::new("", "describes no pod"));
+    }
+    Ok(manifest)
+}
+
+/// `namespace/name`.
+pub(super) fn full_name(pod: &Pod) -> String {
+    [&pod.metadata.namespace, &pod.metadata.name].map(|it| it.as_deref().unwrap_or("")).join("/")
+}
+
+fn tolerate_in_comments(error: text::NotUnicode) -> Result<String, Flaw> {
+    let mut flaw = Flaw::new("", error.to_string());
+    let text = error.into_lossy();
+    let is_damaged = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+    if yaml::documents(&text).is_ok_and(|all| !is_damaged(&Value::from(all).to_string())) {
+        return Ok(text);
+    }
+    flaw.line = text.lines().zip(1..).find_map(|(line, number)| is_damaged(line).then_some(number));
+    Err(flaw)
+}
+
+/// The document or, if it is a list, its items, each with its path.
+fn objects(mut document: Value) -> Vec<(String, Value)> {
+    let is_pod_list = document["kind"] == "PodList";
+    if !(is_pod_list || document["kind"] == "List") || !document["items"].is_array() {
+        return vec![(String::new(), document)];
+    }
+    let mut items = Vec::new();
+    fields::each(&mut document, "items", &mut |path, item| {
+        if is_pod_list {
+            fields::fill(item, "apiVersion", "v1");
+            fields::fill(item, "kind", "Pod");
+        }
+        items.push((path.to_owned(), item.take()));
+    });
+    items
+}
+
+fn static_pod(mut object: Value, node: &str, warnings: &mut Vec<Flaw>) -> Result<Pod, Flaw> {
+    for (field, wanted) in [("kind", "Pod"), ("apiVersion", "v1")] {
+        if object[field] != wanted {
+            return Err(Flaw::new(field, format!("must be {wanted}")));
+        }
+    }
+    fields::each(&mut object, "metadata.labels|annotations.*", &mut |_, value| {
+        if value.is_null() {
+            *value = "".into();
+        }
+    });
+    fields::prune(&mut object, &|_, value| value.is_null());
+    typed(&object, &mut |field| {
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(Flaw::new(field, "is not a known field, and is ignored"));
+        }
+    })?;
+
+    let mut pod = what_the_author_decides(object);
+    defaults::apply(&mut pod);
+    validate::check(&mut pod, node)?;
+    let mut typed = typed(&pod, &mut drop)?;
+    identity::bind(&mut typed, identity::uid(pod, node), node);
+    decode::shrink(&mut typed);
+    Ok(typed)
+}
+
+/// Leaves out what `kubectl get -o yaml` adds, and what the node sets.
+fn what_the_author_decides(mut object: Value) -> Value {
+    let mut pod = json!({"metadata": object["metadata"].take(), "spec": object["spec"].take()});
+    let mut keep = |object: &str, is_kept: &dyn Fn(&str) -> bool| {
+        let fields = pod.pointer_mut(object).and_then(Value::as_object_mut);
+        fields.into_iter().for_each(|fields| fields.retain(|name, _| is_kept(name)));
+    };
+    keep("/metadata", &|name| ["name", "namespace", "labels", "annotations"].contains(&name));
+    keep("/metadata/annotations", &|name| !name.starts_with("kubernetes.io/config."));
+    keep("/spec", &|name| name != "nodeName");
+    pod
+}
+
+/// Goes through text, to share the one large decoder of pods. Each value has a line of its own
+/// there, so the line of an error tells its field.
+fn typed(pod: &Value, unknown: &mut dyn FnMut(String)) -> Result<Pod, Flaw> {
+    decode::pod(&format!("{pod:#}"), unknown).map_err(|error| {
+        let field = fields::on_line(pod, &mut error.line()).unwrap_or_default();
+        // What comes before "expected" quotes the value, which may be a password.
+        let message = error.to_string();
+        let expected = message.rsplit_once(", expected ").and_then(|it| it.1.split(" at ").next());
+        let message = match expected {
+            Some("a string") => "must be text; put it in quotes".into(),
+            Some("a sequence") => "must be a list".into(),
+            Some("a boolean") => "must be true or false".into(),
+            Some("i32" | "i64") => "must be a whole number, without quotes".into(),
+            Some(name) if name.starts_with(char::is_uppercase) => format!("is not a valid {name}"),
+            Some(expected) => format!("must be {expected}"),
+            None => "is not valid".into(),
+        };
+        Flaw::new(field.trim_start_matches('.'), message)
+    })
+}

@@ -1,0 +1,155 @@
+//! Manifest files as a source: the kubelet's static pods.
+
+mod catalog;
+mod defaults;
+mod fields;
+mod folder;
+mod identity;
+mod manifest;
+mod notify;
+mod problem;
+mod state;
+#[cfg(test)]
+mod tests;
+mod validate;
+mod yaml;
+
+use std::{
+    collections::HashSet,
+    path::{self, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use tokio::{task::spawn_blocking, time::sleep};
+
+pub use self::problem::ManifestProblem;
+use self::{catalog::Catalog, folder::Listing, notify::Notifier, state::Store};
+use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock, names};
+
+/// Editors and deployment tools move a file or folder away just before they put the new one there.
+const ABSENCE: Duration = Duration::from_millis(250);
+
+/// Where a node's static pods are described: a folder of manifests, or one file.
+///
+/// ```
+/// use pod_source::{Manifests, PodSource};
+///
+/// let manifests = Manifests::new("/etc/kubernetes/manifests", "node-1");
+/// let source = PodSource::builder().files(manifests).build()?;
+/// # Ok::<(), pod_source::ConfigError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Manifests {
+    path: PathBuf,
+    node: String,
+    state_dir: Option<PathBuf>,
+    rescan_period: Duration,
+}
+
+impl Manifests {
+    /// The manifests at `path`, which need not exist yet, as pods of the node named `node`.
+    pub fn new(path: impl Into<PathBuf>, node: impl Into<String>) -> Self {
+        let rescan_period = Duration::from_secs(20);
+        Self { path: path.into(), node: node.into(), state_dir: None, rescan_period }
+    }
+
+    /// Keeps each file's last good pods in this folder, so that a broken file does not lose them
+    /// at a restart either. Only one source may use the folder at a time.
+    pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.state_dir = Some(folder.into());
+        self
+    }
+
+    /// How often to look for changes that inotify cannot see, as on NFS: from a second to a day,
+    /// and 20 s by default.
+    pub fn rescan_period(mut self, period: Duration) -> Self {
+        self.rescan_period = period.clamp(Duration::from_secs(1), Duration::from_secs(86_400));
+        self
+    }
+}
+
+/// What is wrong with the manifests at present.
+pub(crate) type Problems = Arc<Mutex<Vec<ManifestProblem>>>;
+
+pub(crate) struct FileInput {
+    path: PathBuf,
+    rescan_period: Duration,
+    catalog: Catalog,
+    store: Option<Store>,
+    transform: Transform,
+    pub(crate) problems: Problems,
+}
+
+impl FileInput {
+    pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
+        let Manifests { path, node, state_dir, rescan_period } = manifests;
+        names::check_node(&node)?;
+        let path = path::absolute(&path)
+            .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
+        let store = state_dir.map(|folder| Store::new(&folder, &node));
+        let saved = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
+        let catalog = Catalog::new(node, saved);
+        Ok(Self { path, rescan_period, catalog, store, transform, problems: Problems::default() })
+    }
+
+    pub(crate) async fn run(mut self, hub: Arc<Hub>) {
+        let mut notifier = Notifier::new();
+        let mut has_waited = false;
+        loop {
+            let read = move || (folder::read(&self.path, &mut notifier), self, notifier);
+            let mut listing;
+            let Ok(done) = spawn_blocking(read).await else { return hub.stop() };
+            (listing, self, notifier) = done;
+            notifier.drain();
+            listing.hold(&|real| notifier.is_unsettled(real));
+            if self.catalog.would_forget(&listing) && !std::mem::replace(&mut has_waited, true) {
+                sleep(ABSENCE).await;
+                continue;
+            }
+            has_waited = false;
+            // A file that was renamed during the listing may be in it under neither name.
+            listing.is_complete &= !notifier.has_moves();
+
+            let hub_for_update = hub.clone();
+            let update = move || {
+                self.update(listing, &hub_for_update);
+                self
+            };
+            let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
+            self = done;
+            notifier.changed(self.rescan_period).await;
+        }
+    }
+
+    fn update(&mut self, listing: Listing, hub: &Hub) {
+        let is_known = listing.is_complete || !listing.files.is_empty();
+        let problems = self.catalog.update(listing);
+        let mut shown = lock(&self.problems);
+        problems.iter().filter(|it| !shown.contains(it)).for_each(ManifestProblem::log);
+        *shown = problems;
+        drop(shown);
+        if !is_known && self.catalog.running().next().is_none() && !hub.has_synced(Source::File) {
+            return;
+        }
+        // First on disk, so that no pod runs that a restart could forget.
+        if let Some(store) = &mut self.store {
+            store.save(&self.catalog.saved());
+        }
+        let entry = |pod: &Arc<Pod>| {
+            let mut entry = PodEntry::from(pod.clone());
+            if self.transform.is_set() {
+                self.transform.apply(Arc::make_mut(&mut entry.pod));
+            }
+            entry
+        };
+        let pods: Vec<_> = self.catalog.running().map(entry).collect();
+        let present: HashSet<_> = pods.iter().map(PodEntry::uid).collect();
+        hub.edit(Source::File, |edit| {
+            edit.remove_where(Removal::Deleted, &|uid, _| !present.contains(uid));
+            pods.iter().for_each(|pod| edit.put(pod.clone()));
+        });
+    }
+}
