@@ -34,6 +34,8 @@ pub struct Config {
     pub max_restart_delay: Duration,
     /// How many different images may be pulled at once. `None` sets no bound.
     pub max_parallel_image_pulls: Option<usize>,
+    /// As the runtime says.
+    pub(crate) can_mount: bool,
 }
 
 impl Config {
@@ -53,6 +55,7 @@ impl Config {
             allowed_unsafe_sysctls: Vec::new(),
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,
+            can_mount: true,
         }
     }
 

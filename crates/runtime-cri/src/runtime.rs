@@ -11,7 +11,7 @@ use pod_manager::{
     async_trait,
     runtime::{
         ContainerSpec, Credentials, ExecOutput, FoundPod, Image, Observed, Part, Refusal, Runtime,
-        RuntimeError, RuntimeStatus, SandboxSpec, StreamRequest, Streams,
+        RuntimeError, RuntimeStatus, SandboxSpec, Source, StreamRequest, Streams,
     },
 };
 use tonic::Code;
@@ -111,7 +111,7 @@ impl Runtime for CriRuntime {
         Ok(status)
     }
 
-    fn refusal(&self, pod: &Pod) -> Option<Refusal> {
+    fn refusal(&self, pod: &Pod, _source: Source) -> Option<Refusal> {
         self.known_identity().as_ref()?.features.refusal(pod)
     }
 

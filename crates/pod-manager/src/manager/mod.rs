@@ -55,7 +55,7 @@ impl PodManager {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let node = Arc::new(NodeContext {
             pulls: Pulls::new(self.runtime.clone(), self.config.max_parallel_image_pulls),
-            config: Arc::new(self.config),
+            config: Arc::new(Config { can_mount: self.runtime.can_mount(), ..self.config }),
             runtime: self.runtime,
             runtime_status: watch::Sender::new(RuntimeStatus::default()),
             cluster: self.cluster,

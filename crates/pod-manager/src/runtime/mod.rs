@@ -1,5 +1,7 @@
 //! The seam between the manager, which decides, and whatever runs containers.
 
+#[cfg(feature = "contract")]
+pub mod contract;
 mod observed;
 mod spec;
 
@@ -8,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
 pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
+pub use pod_source::Source;
 pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
 
 /// Runs sandboxes and containers, and is the record of what it runs.
@@ -17,14 +20,24 @@ pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec}
 ///   limit of the implementation's choosing. Calls about one pod never wait for another pod.
 /// - Stopping or removing what is already stopped or gone succeeds.
 /// - The futures of reads, pulls, `exec` and `stop_container` may be dropped at any point.
+///
+/// The `contract` feature adds a test suite for these rules, in the module of that name.
 #[async_trait]
 pub trait Runtime: Send + Sync + 'static {
     /// The runtime's name and health.
     async fn status(&self) -> Result<RuntimeStatus, RuntimeError>;
 
     /// What in `pod` this runtime cannot honour, if anything. Such a pod is not started.
-    fn refusal(&self, _pod: &Pod) -> Option<Refusal> {
+    ///
+    /// Unlike the pod's annotations, `source` is not for its author to choose.
+    fn refusal(&self, _pod: &Pod, _source: Source) -> Option<Refusal> {
         None
+    }
+
+    /// Whether mounts can be made on this node. If not, the volumes of files that would get a
+    /// tmpfs are kept on disk.
+    fn can_mount(&self) -> bool {
+        true
     }
 
     /// Tells the runtime the node's pod address ranges.

@@ -120,6 +120,7 @@ impl Volumes {
             let plugin = content.plugin;
             let medium = match plugin {
                 Plugin::ConfigMap => Medium::Disk,
+                _ if !self.config.can_mount => Medium::Disk,
                 _ => Medium::memory(None, pod, &self.config),
             };
             let dir = plugin.volume_dir(&self.config.pod_dir(pod.uid()), &name);

@@ -280,7 +280,7 @@ impl Worker {
             let runtime = &self.context.node.runtime;
             support::refusal(entry)
                 .or_else(|| volumes::refusal(entry))
-                .or_else(|| runtime.refusal(entry))
+                .or_else(|| runtime.refusal(entry, self.context.source))
         };
         let any = refusal_of(entry).filter(|_| !is_over);
         let of_pod = any.as_ref().and_then(|_| refusal_of(&without_ephemeral_containers(entry)));
