@@ -1,0 +1,121 @@
+//! A container's cgroup: one folder on cgroup v2, one for each controller on v1. It all blocks.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::api::resource::Quantity};
+use pod_manager::quantity;
+
+use crate::record::about;
+
+pub(crate) const HIERARCHY: &str = "/sys/fs/cgroup";
+const CPU_PERIOD_MICROS: i64 = 100_000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    memory: Option<i64>,
+    cpu_quota_micros: Option<i64>,
+    cpu_shares: i64,
+}
+
+impl Limits {
+    pub(crate) fn of(container: &Container) -> Self {
+        type Amounts = Option<BTreeMap<String, Quantity>>;
+        let text = |amounts: &Amounts, name| Some(amounts.as_ref()?.get(name)?.0.clone());
+        let millis = |amounts| quantity::millis(&text(amounts, "cpu")?).ok().filter(|it| *it > 0);
+        let resources = container.resources.clone().unwrap_or_default();
+        let memory = text(&resources.limits, "memory").and_then(|it| quantity::value(&it).ok());
+        let (limit, request) = (millis(&resources.limits), millis(&resources.requests));
+        Self {
+            memory: memory.filter(|bytes| *bytes > 0),
+            cpu_quota_micros: limit.map(|it| it.saturating_mul(CPU_PERIOD_MICROS / 1000).max(1000)),
+            cpu_shares: (request.or(limit).unwrap_or(0).saturating_mul(1024) / 1000)
+                .clamp(2, 262_144),
+        }
+    }
+
+    pub(crate) fn has_ceiling(self) -> bool {
+        self.memory.is_some() || self.cpu_quota_micros.is_some()
+    }
+}
+
+/// Makes the cgroup `name` in `root`, and returns its folders.
+pub(crate) fn create(
+    hierarchy: &Path,
+    root: &Path,
+    name: &str,
+    limits: Limits,
+) -> io::Result<Vec<PathBuf>> {
+    let root = root.strip_prefix("/").unwrap_or(root);
+    let Limits { memory, cpu_quota_micros: quota, cpu_shares: shares } = limits;
+    let is_v2 = hierarchy.join("cgroup.controllers").exists();
+    let groups = if is_v2 {
+        let weight = 1 + (shares - 2) * 9999 / 262_142;
+        let settings =
+            vec![("memory.max", memory), ("cpu.max", quota), ("cpu.weight", Some(weight))];
+        vec![(hierarchy.join(root), settings)]
+    } else {
+        let cpu = vec![("cpu.cfs_quota_us", quota), ("cpu.shares", Some(shares))];
+        vec![
+            (hierarchy.join("memory").join(root), vec![("memory.limit_in_bytes", memory)]),
+            (hierarchy.join("cpu").join(root), cpu),
+        ]
+    };
+    let folders: Vec<_> = groups.iter().map(|(parent, _)| parent.join(name)).collect();
+    let set = |path: PathBuf, value: &str| fs::write(&path, value).map_err(about(path.display()));
+    let made = groups.iter().zip(&folders).try_for_each(|((parent, settings), folder)| {
+        fs::create_dir_all(folder).map_err(about(folder.display()))?;
+        if is_v2 {
+            set(parent.join("cgroup.subtree_control"), "+cpu +memory")?;
+        }
+        settings.iter().try_for_each(|(file, value)| {
+            value.map_or(Ok(()), |value| set(folder.join(file), &value.to_string()))
+        })
+    });
+    made.inspect_err(|_| remove(&folders))?;
+    Ok(folders)
+}
+
+pub(crate) fn members(folders: &[PathBuf]) -> Vec<i32> {
+    let lists = folders.iter().filter_map(|it| fs::read_to_string(it.join("cgroup.procs")).ok());
+    lists.flat_map(|list| Vec::from_iter(list.lines().flat_map(str::parse::<i32>))).collect()
+}
+
+pub(crate) fn was_out_of_memory(folders: &[PathBuf]) -> bool {
+    let files = folders
+        .iter()
+        .flat_map(|it| ["memory.events", "memory.oom_control"].map(|file| it.join(file)));
+    files.filter_map(|file| fs::read_to_string(file).ok()).any(|events| {
+        events.lines().any(|line| line.strip_prefix("oom_kill ").is_some_and(|count| count != "0"))
+    })
+}
+
+/// An empty cgroup that stays does no harm, so a failure is no error.
+pub(crate) fn remove(folders: &[PathBuf]) {
+    folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn limits_become_the_files_of_cgroup_v2() {
+        let hierarchy = tempfile::tempdir().unwrap();
+        fs::write(hierarchy.path().join("cgroup.controllers"), "cpu memory").unwrap();
+        let resources =
+            json!({"limits": {"cpu": "500m", "memory": "1Mi"}, "requests": {"cpu": "1"}});
+        let container = serde_json::from_value(json!({"name": "a", "resources": resources}));
+        let limits = Limits::of(&container.unwrap());
+        let folders = create(hierarchy.path(), "/pods".as_ref(), "a", limits).unwrap();
+        assert_eq!(folders, [hierarchy.path().join("pods/a")]);
+        let values = ["memory.max", "cpu.max", "cpu.weight", "../cgroup.subtree_control"]
+            .map(|file| fs::read_to_string(folders[0].join(file)).unwrap());
+        assert_eq!(values, ["1048576", "50000", "39", "+cpu +memory"]);
+    }
+}

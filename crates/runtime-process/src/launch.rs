@@ -1,0 +1,149 @@
+//! Turns the manager's specs into records.
+
+use std::{io, path::Path};
+
+use k8s_openapi::api::core::v1::PodSpec;
+use pod_manager::runtime::{ContainerSpec, Mount, SandboxSpec};
+
+use crate::{
+    Config,
+    cgroup::{self, Limits},
+    processes::{ID_VARIABLE, boot_id},
+    record::{Bind, ContainerRecord, Launch, Nanos, Record, SandboxRecord, User},
+    refusal::{SERVICE_ACCOUNT_DIR, check_container, items},
+    rights::Rights,
+    store::Entry,
+};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub(crate) fn sandbox(spec: &SandboxSpec, config: &Config) -> SandboxRecord {
+    let (metadata, pod) = (&spec.pod.metadata, spec.pod.spec.clone().unwrap_or_default());
+    let init = items(&pod.init_containers);
+    let hooks = (init.iter().chain(&pod.containers))
+        .filter_map(|it| Some((it.name.clone(), it.lifecycle.as_ref()?.pre_stop.clone()?)));
+    let sidecars = init.iter().filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    SandboxRecord {
+        namespace: metadata.namespace.clone().unwrap_or_default(),
+        name: metadata.name.clone().unwrap_or_default(),
+        source: spec.source.as_str().into(),
+        attempt: spec.attempt,
+        created_at: Nanos::now(),
+        boot_id: boot_id().into(),
+        stopped: false,
+        ips: if pod.host_network == Some(true) { Vec::new() } else { config.node_ips.clone() },
+        grace_seconds: pod.termination_grace_period_seconds.and_then(|it| it.try_into().ok()),
+        pre_stop: hooks.collect(),
+        sidecars: sidecars.map(|it| it.name.clone()).collect(),
+    }
+}
+
+/// Fills a new container's folder. It blocks.
+pub(crate) fn write_container(
+    entry: &Entry,
+    sandbox: &SandboxSpec,
+    spec: &ContainerSpec,
+    config: &Config,
+    rights: &Rights,
+) -> io::Result<()> {
+    let (name, pod) = (&spec.container.name, sandbox.pod.spec.clone().unwrap_or_default());
+    // An ephemeral container is first checked here, so that its refusal holds up no other.
+    check_container(name, &spec.container, &pod, rights).map_err(io::Error::other)?;
+    let (user, home) = user(spec, &pod, rights)?;
+    let working_dir = spec.container.working_dir.clone().filter(|dir| !dir.is_empty());
+    let launch = Launch {
+        command: [&spec.command[..], &spec.args].concat(),
+        env: environment(&entry.id, spec, home, rights),
+        working_dir: working_dir.unwrap_or_else(|| "/".into()),
+        switch_user: rights.is_root(),
+        no_new_privileges: spec.security.allow_privilege_escalation == Some(false),
+        binds: if rights.can_mount { binds(spec, &pod) } else { Vec::new() },
+    };
+    launch.write(&entry.folder)?;
+
+    let limits = Limits::of(&spec.container);
+    let cgroups = match &config.cgroup_root {
+        Some(root) => cgroup::create(cgroup::HIERARCHY.as_ref(), root, &entry.id, limits)?,
+        None => Vec::new(),
+    };
+    if cgroups.is_empty() && limits.has_ceiling() && spec.attempt == 0 {
+        let pod = sandbox.pod.metadata.name.as_deref().unwrap_or_default();
+        tracing::warn!(?pod, container = ?name, "resources.limits is not enforced without a cgroupRoot");
+    }
+    let record = ContainerRecord {
+        sandbox_id: spec.sandbox_id.clone(),
+        name: name.clone(),
+        attempt: spec.attempt,
+        crash_streak: spec.crash_streak,
+        image: spec.container.image.clone(),
+        boot_id: boot_id().into(),
+        user,
+        log_path: sandbox.log_dir.join(&spec.log_path),
+        termination_log: spec.termination_log.clone(),
+        cgroups,
+    };
+    record.write(&entry.folder).inspect_err(|_| cgroup::remove(&record.cgroups))
+}
+
+/// Who the container runs as, and that user's home folder.
+fn user(spec: &ContainerSpec, pod: &PodSpec, rights: &Rights) -> io::Result<(User, String)> {
+    // The largest 32-bit value would mean "leave it as it is", which is root.
+    let id = |id: i64| {
+        let valid = i32::try_from(id).ok().and_then(|id| u32::try_from(id).ok());
+        valid.ok_or_else(|| io::Error::other(format!("{id} is no user or group ID")))
+    };
+    let uid = spec.security.run_as_user.map_or(Ok(rights.user.uid), id)?;
+    let account = nix::unistd::User::from_uid(uid.into()).ok().flatten();
+    let home = account.as_ref().and_then(|it| it.dir.to_str()).unwrap_or("/").to_owned();
+    if !rights.is_root() {
+        return Ok((rights.user.clone(), home));
+    }
+    let own_group = account.map_or(uid, |account| account.gid.as_raw());
+    let gid = spec.security.run_as_group.map_or(Ok(own_group), id)?;
+    let extra = (pod.security_context.iter())
+        .flat_map(|it| it.fs_group.iter().chain(items(&it.supplemental_groups)));
+    let groups = extra.copied().map(id).collect::<io::Result<_>>()?;
+    Ok((User { uid, gid, groups }, home))
+}
+
+/// Of the agent's own environment, only `PATH` is passed on. A later entry wins.
+fn environment(
+    id: &str,
+    spec: &ContainerSpec,
+    home: String,
+    rights: &Rights,
+) -> Vec<(String, String)> {
+    let path = std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.into());
+    let mut env = vec![("PATH".into(), path), ("HOME".into(), home)];
+    env.extend(spec.env.iter().cloned());
+    env.push((ID_VARIABLE.into(), id.into()));
+    for Mount { host_path, container_path, .. } in &spec.mounts {
+        let name = if Path::new(container_path) == Path::new(SERVICE_ACCOUNT_DIR) {
+            "PODWRIGHT_SERVICE_ACCOUNT_DIR"
+        } else if spec.termination_log.as_ref() == Some(host_path) {
+            "PODWRIGHT_TERMINATION_LOG"
+        } else {
+            continue;
+        };
+        let place = if rights.can_mount { Path::new(container_path) } else { host_path };
+        env.push((name.into(), place.display().to_string()));
+    }
+    env
+}
+
+/// Outer mounts come first. The host's own hosts file serves, unless the pod adds to it.
+fn binds(spec: &ContainerSpec, pod: &PodSpec) -> Vec<Bind> {
+    let is_needed = |mount: &&Mount| {
+        mount.container_path != "/etc/hosts"
+            || !items(&pod.host_aliases).is_empty()
+            || items(&spec.container.volume_mounts).iter().any(|it| it.mount_path == "/etc/hosts")
+    };
+    let bind = |mount: &Mount| Bind {
+        source: mount.host_path.clone(),
+        target: mount.container_path.clone().into(),
+        read_only: mount.read_only,
+    };
+    let mut binds: Vec<_> = spec.mounts.iter().filter(is_needed).map(bind).collect();
+    binds.sort_by_key(|bind| bind.target.components().count());
+    binds
+}

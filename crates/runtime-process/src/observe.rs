@@ -1,0 +1,159 @@
+//! Reads what the records say of a pod. It all blocks.
+
+use std::{fs, io, time::Duration};
+
+use k8s_openapi::api::core::v1::LinuxContainerUser;
+use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+
+use crate::{
+    cgroup, control,
+    processes::{boot_id, sweep},
+    record::{ContainerRecord, End, Launch, Record, SandboxRecord, State, found},
+    store::{Entry, Store},
+};
+
+/// Where a supervisor's own complaints go.
+pub(crate) const SUPERVISOR_LOG: &str = "supervisor.log";
+
+#[derive(Default)]
+pub(crate) struct PodRecords {
+    pub(crate) sandboxes: Vec<(Entry, SandboxRecord)>,
+    pub(crate) runs: Vec<(Entry, Run)>,
+}
+
+impl PodRecords {
+    pub(crate) fn read(store: &Store, uid: &str) -> io::Result<Self> {
+        let mut pod = Self::default();
+        for entry in store.entries(uid)? {
+            if let Some(run) = run(&entry)? {
+                pod.runs.push((entry, run));
+            } else if let Some(sandbox) = SandboxRecord::read(&entry.folder)? {
+                pod.sandboxes.push((entry, sandbox));
+            }
+        }
+        Ok(pod)
+    }
+
+    pub(crate) fn newest_sandbox(&self) -> Option<&SandboxRecord> {
+        self.sandboxes.iter().map(|(_, record)| record).max_by_key(|record| record.attempt)
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().map(|(_, run)| run).filter(|run| run.state == RunState::Running)
+    }
+
+    pub(crate) fn observed(self) -> Observed {
+        let sandbox = |(entry, record): (Entry, SandboxRecord)| {
+            let mut sandbox = Sandbox::default();
+            (sandbox.id, sandbox.attempt) = (entry.id, record.attempt);
+            (sandbox.ready, sandbox.created_at) = (is_ready(&record), record.created_at.time());
+            sandbox.ips = record.ips;
+            sandbox
+        };
+        let mut observed = Observed::default();
+        observed.sandboxes = self.sandboxes.into_iter().map(sandbox).collect();
+        observed.runs = self.runs.into_iter().map(|(_, run)| run).collect();
+        observed
+    }
+
+    pub(crate) fn found(&self, uid: String) -> Option<FoundPod> {
+        let newest = self.newest_sandbox()?;
+        let ready = self.sandboxes.iter().filter(|(_, record)| is_ready(record));
+        let live = ready.map(|(entry, _)| &entry.id).chain(self.running().map(|run| &run.id));
+        let mut pod = FoundPod::default();
+        (pod.uid, pod.namespace, pod.name) = (uid, newest.namespace.clone(), newest.name.clone());
+        (pod.source, pod.live) = (Some(newest.source.clone()), live.cloned().collect());
+        pod.grace = newest.grace_seconds.map(Duration::from_secs);
+        pod.pre_stop.clone_from(&newest.pre_stop);
+        Some(pod)
+    }
+}
+
+pub(crate) fn is_ready(sandbox: &SandboxRecord) -> bool {
+    !sandbox.stopped && sandbox.boot_id == boot_id()
+}
+
+/// `None` if this is no container, or no longer one.
+pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
+    let Some(record) = ContainerRecord::read(&entry.folder)? else { return Ok(None) };
+    let Some(state) = found(state(entry, &record))? else { return Ok(None) };
+    let mut run = Run::default();
+    (run.id, run.sandbox_id, run.name) = (entry.id.clone(), record.sandbox_id, record.name);
+    (run.attempt, run.crash_streak) = (record.attempt, record.crash_streak);
+    (run.image, run.spec_image) = (record.image.clone().unwrap_or_default(), record.image);
+    (run.log_path, run.termination_log) = (record.log_path, record.termination_log);
+    run.user = Some(LinuxContainerUser {
+        uid: record.user.uid.into(),
+        gid: record.user.gid.into(),
+        supplemental_groups: Some(record.user.groups.into_iter().map(i64::from).collect()),
+    });
+    run.started_at = state.started_at.map(|nanos| nanos.time());
+    run.state = match state.end {
+        Some(end) => {
+            let mut exit = Exit::default();
+            (exit.code, exit.reason, exit.message) = (end.code, end.reason, end.message);
+            exit.finished_at = Some(end.finished_at.time());
+            RunState::Exited(exit)
+        }
+        None if run.started_at.is_some() => RunState::Running,
+        None => RunState::Created,
+    };
+    Ok(Some(run))
+}
+
+/// A run that has lost its supervisor is ended here, since its log and exit code have no keeper.
+fn state(entry: &Entry, record: &ContainerRecord) -> io::Result<State> {
+    let folder = &entry.folder;
+    let read = || State::read(folder).map(Option::unwrap_or_default);
+    let state = read()?;
+    if state.end.is_some() || control::is_supervised(folder)? {
+        return Ok(state);
+    }
+    let is_unstarted = folder.join(Launch::FILE).try_exists()?;
+    // The supervisor may have finished since the first read.
+    let mut state = read()?;
+    if state.end.is_some() || is_unstarted {
+        return Ok(state);
+    }
+    state.end = Some(if record.boot_id == boot_id() {
+        sweep(&entry.id, state.process, &record.cgroups)?;
+        cgroup::remove(&record.cgroups);
+        let message = format!("the container's supervisor has died. {}", last_words(entry));
+        End::now(137, "ContainerStatusUnknown", message.trim_end().into())
+    } else {
+        End::now(255, "Unknown", "the node has rebooted".into())
+    });
+    state.write(folder)?;
+    Ok(state)
+}
+
+pub(crate) fn last_words(entry: &Entry) -> String {
+    let text = fs::read_to_string(entry.folder.join(SUPERVISOR_LOG)).unwrap_or_default();
+    text[..text.floor_char_boundary(1024)].trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    #[test]
+    fn a_reboot_ends_the_sandbox_and_what_ran_in_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store(folder.path().into());
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
+        let (sandbox, container) = (store.create("u1").unwrap(), store.create("u1").unwrap());
+        for (entry, file) in [(&sandbox, SandboxRecord::FILE), (&container, ContainerRecord::FILE)]
+        {
+            fs::copy(fixture.join(file), entry.folder.join(file)).unwrap();
+        }
+        let running = State { end: None, ..State::read(&fixture).unwrap().unwrap() };
+        running.write(&container.folder).unwrap();
+
+        let observed = PodRecords::read(&store, "u1").unwrap().observed();
+        assert!(!observed.sandboxes[0].ready);
+        let RunState::Exited(exit) = &observed.runs[0].state else { panic!("{observed:?}") };
+        assert_eq!((exit.code, &*exit.reason, observed.runs[0].attempt), (255, "Unknown", 2));
+    }
+}

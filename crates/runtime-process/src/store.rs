@@ -1,0 +1,100 @@
+//! The folders of sandboxes and containers: `UID/NONCE`, for the ID `UID-NONCE`. It all blocks.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use crate::record::{about, found};
+
+const NONCE_LEN: usize = 16;
+
+pub(crate) struct Store(pub(crate) PathBuf);
+
+/// A sandbox or a container.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(crate) id: String,
+    pub(crate) uid: String,
+    pub(crate) folder: PathBuf,
+}
+
+impl Store {
+    /// `None` for an ID that cannot be one of ours.
+    pub(crate) fn entry(&self, id: &str) -> Option<Entry> {
+        let (uid, nonce) = id.rsplit_once('-')?;
+        let is_nonce = nonce.len() == NONCE_LEN && nonce.bytes().all(|it| it.is_ascii_hexdigit());
+        let folder = self.pod_dir(uid).filter(|_| is_nonce)?.join(nonce);
+        Some(Entry { id: id.into(), uid: uid.into(), folder })
+    }
+
+    fn pod_dir(&self, uid: &str) -> Option<PathBuf> {
+        let is_file_name = !matches!(uid, "" | "." | "..") && !uid.contains(['/', '\0']);
+        is_file_name.then(|| self.0.join(uid))
+    }
+
+    /// An empty folder, which counts for nothing until it has its record.
+    pub(crate) fn create(&self, uid: &str) -> io::Result<Entry> {
+        let entry = self.entry(&format!("{uid}-{:0NONCE_LEN$x}", fastrand::u64(..)));
+        let entry = entry.ok_or_else(|| io::Error::other("the pod's UID is no file name"))?;
+        let created = DirBuilder::new().recursive(true).mode(0o700).create(&entry.folder);
+        created.map_err(about(entry.folder.display()))?;
+        Ok(entry)
+    }
+
+    pub(crate) fn uids(&self) -> io::Result<Vec<String>> {
+        folder_names(&self.0)
+    }
+
+    pub(crate) fn entries(&self, uid: &str) -> io::Result<Vec<Entry>> {
+        let names = self.pod_dir(uid).map_or(Ok(Vec::new()), |dir| folder_names(&dir))?;
+        Ok(names.iter().filter_map(|nonce| self.entry(&format!("{uid}-{nonce}"))).collect())
+    }
+
+    /// Removes a pod's folder, with whatever a crash left half made in it.
+    pub(crate) fn remove_pod(&self, uid: &str) -> io::Result<()> {
+        self.pod_dir(uid).map_or(Ok(()), |dir| remove_tree(&dir))
+    }
+}
+
+impl Entry {
+    /// It is renamed first, so that no reader finds only some of its records.
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        let aside = self.folder.with_extension("gone");
+        found(fs::rename(&self.folder, &aside)).map_err(about(self.folder.display()))?;
+        remove_tree(&aside)
+    }
+}
+
+fn remove_tree(path: &Path) -> io::Result<()> {
+    found(fs::remove_dir_all(path)).map(drop).map_err(about(path.display()))
+}
+
+fn folder_names(parent: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in found(fs::read_dir(parent)).map_err(about(parent.display()))?.into_iter().flatten()
+    {
+        let entry = entry?;
+        if found(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
+            names.extend(entry.file_name().into_string());
+        }
+    }
+    Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_id_leads_outside_the_store() {
+        let store = Store("/state".into());
+        let entry = store.entry("a-b-00000000000000ff").unwrap();
+        assert_eq!(entry.folder, Path::new("/state/a-b/00000000000000ff"));
+        for id in ["", "a", "a-..", "..-00000000000000ff", "/etc-00000000000000ff", "a-ff"] {
+            assert!(store.entry(id).is_none(), "{id}");
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The process that keeps one container: its log, its exit code and all its descendants.
+
+mod children;
+mod log;
+mod mounts;
+mod requests;
+mod spawn;
+
+use std::{
+    cell::RefCell,
+    fs, io,
+    os::{fd::AsFd, unix::net},
+    path::Path,
+    pin::pin,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, getpid, set_child_subreaper, setsid};
+use tokio::{
+    net::UnixListener,
+    signal::unix::{SignalKind, signal},
+    time::{sleep, timeout},
+};
+
+use self::{
+    children::{Child, Children},
+    log::{Log, Output},
+    spawn::Spawner,
+};
+use crate::{
+    cgroup,
+    processes::Process,
+    record::{ContainerRecord, End, Launch, Nanos, Record, State, about},
+};
+
+/// The first argument with which a supervisor is started. The second is for [`supervise`].
+pub const SUPERVISE: &str = "supervise";
+
+const KILL_PERIOD: Duration = Duration::from_millis(100);
+/// A full disk gets this many seconds to make room for the exit code.
+const RECORD_TRIES: u32 = 60;
+
+/// Runs the container that is recorded in `folder`, until it has ended.
+///
+/// It takes the whole process over: it starts a session, handles signals and reaps every child.
+/// Call it first thing, and exit when it returns.
+pub async fn supervise(folder: &Path) -> io::Result<()> {
+    let listener = net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    listener.local_addr().map_err(about("only the process runtime can start a supervisor"))?;
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
+    setsid()?;
+    // Orphans, such as daemons, then become children of this process.
+    set_child_subreaper(Some(getpid()))?;
+    // Started through /proc/self/exe, it would be listed as "exe".
+    rustix::thread::set_name(c"podwright-sup")?;
+    let mut child_ended = signal(SignalKind::child())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Handling these also keeps the container from inheriting them as ignored, as after `nohup`.
+    let _unheeded = [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()].map(signal);
+
+    let missing = || io::Error::other("the container has been started or removed already");
+    let record = ContainerRecord::read(folder)?.ok_or_else(missing)?;
+    let launch = Launch::read(folder)?.ok_or_else(missing)?;
+    fs::remove_file(folder.join(Launch::FILE))?;
+
+    let started_at = Some(Nanos::now());
+    let (container, first, log) = match Container::start(launch, &record) {
+        Ok(started) => started,
+        Err(error) => {
+            let end = Some(End::now(128, End::START_ERROR, error.to_string()));
+            return finish(folder, &record, State { end, ..State::default() }).await;
+        }
+    };
+    let mut state = State { started_at, process: Process::of(first.pid), end: None };
+    let unrecorded = state.write(folder).err();
+    if unrecorded.is_some() {
+        container.signal(Signal::KILL);
+    }
+
+    let Child { mut exit, stdout, stderr, .. } = first;
+    let mut outputs = [Output::new("stdout", stdout), Output::new("stderr", stderr)];
+    let life = async {
+        let code = loop {
+            tokio::select! {
+                code = &mut exit => break code.unwrap_or(255),
+                _ = child_ended.recv() => { container.children.reap(); }
+                _ = terminate.recv() => container.signal(Signal::TERM),
+            }
+        };
+        while container.children.reap() {
+            container.children.kill_all();
+            let _look_again = timeout(KILL_PERIOD, child_ended.recv()).await;
+        }
+        code
+    };
+    // Its connections stay open until the end is recorded, since their closing announces it.
+    let mut serve = pin!(requests::serve(&listener, &container));
+    let [stdout, stderr] = &mut outputs;
+    let code = tokio::select! {
+        code = life => code,
+        never = &mut serve => match never {},
+        never = stdout.copy_to(&log) => match never {},
+        never = stderr.copy_to(&log) => match never {},
+    };
+    outputs.iter_mut().for_each(|output| output.finish(&mut log.borrow_mut()));
+
+    let reason = match code {
+        0 => "Completed",
+        _ if cgroup::was_out_of_memory(&record.cgroups) => "OOMKilled",
+        _ => "Error",
+    };
+    let message = unrecorded.map(|error| error.to_string()).unwrap_or_default();
+    state.end = Some(End::now(code, reason, message));
+    finish(folder, &record, state).await
+}
+
+async fn finish(folder: &Path, record: &ContainerRecord, state: State) -> io::Result<()> {
+    cgroup::remove(&record.cgroups);
+    for _ in 1..RECORD_TRIES {
+        match state.write(folder) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                sleep(Duration::from_secs(1)).await
+            }
+            done => return done,
+        }
+    }
+    state.write(folder)
+}
+
+struct Container {
+    spawner: Spawner,
+    children: Children,
+    first: Pid,
+}
+
+impl Container {
+    fn start(launch: Launch, record: &ContainerRecord) -> io::Result<(Self, Child, RefCell<Log>)> {
+        let log = RefCell::new(Log::open(record.log_path.clone())?);
+        let (command, children) = (launch.command.clone(), Children::default());
+        let spawner = Spawner::new(launch, record)?;
+        let first = children.spawn(&spawner, &command)?;
+        Ok((Self { spawner, children, first: first.pid }, first, log))
+    }
+
+    /// As in a container, only the first process gets it. The others are killed once that ends.
+    fn signal(&self, signal: Signal) {
+        self.children.signal(self.first, signal);
+    }
+}

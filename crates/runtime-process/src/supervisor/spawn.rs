@@ -1,0 +1,115 @@
+//! Starts a process as part of the container: the first one, a probe or a hook.
+
+use std::{
+    ffi::CString,
+    fs::{self, File, OpenOptions},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{fs::fchown, process::CommandExt},
+    },
+    process::{Command, Stdio},
+    sync::Arc,
+};
+
+use rustix::{
+    fs::{Mode, OFlags},
+    process::{Gid, Pid, Uid},
+    thread::{self, LinkNameSpaceType},
+};
+
+use super::mounts;
+use crate::record::{ContainerRecord, Launch, about};
+
+pub(super) struct Spawner {
+    env: Vec<(String, String)>,
+    setup: Arc<Setup>,
+}
+
+/// What a new process does to itself before it runs its program.
+struct Setup {
+    cgroups: Vec<File>,
+    /// Whether it would otherwise inherit the agent's protection from the OOM killer.
+    reset_oom_score: bool,
+    mount_namespace: Option<File>,
+    user: Option<(Uid, Gid, Vec<Gid>)>,
+    working_dir: CString,
+    no_new_privileges: bool,
+}
+
+impl Spawner {
+    pub(super) fn new(launch: Launch, record: &ContainerRecord) -> io::Result<Self> {
+        let join = |folder: &std::path::PathBuf| {
+            let path = folder.join("cgroup.procs");
+            OpenOptions::new().write(true).open(&path).map_err(about(path.display()))
+        };
+        let user = &record.user;
+        let groups = user.groups.iter().copied().map(Gid::from_raw).collect();
+        let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
+        let setup = Setup {
+            cgroups: record.cgroups.iter().map(join).collect::<io::Result<_>>()?,
+            reset_oom_score: oom_score.starts_with('-'),
+            mount_namespace: mounts::namespace(launch.binds)?,
+            user: launch
+                .switch_user
+                .then(|| (Uid::from_raw(user.uid), Gid::from_raw(user.gid), groups)),
+            working_dir: CString::new(launch.working_dir)?,
+            no_new_privileges: launch.no_new_privileges,
+        };
+        Ok(Self { env: launch.env, setup: Arc::new(setup) })
+    }
+
+    /// The process leads a group of its own. The caller reaps it.
+    pub(super) fn spawn(
+        &self,
+        words: &[String],
+        stdout: OwnedFd,
+        stderr: OwnedFd,
+    ) -> io::Result<Pid> {
+        let (program, args) = words.split_first().ok_or_else(|| io::Error::other("no command"))?;
+        if let Some((uid, ..)) = &self.setup.user {
+            // Only a pipe's owner may open it again, as /dev/stdout.
+            [&stdout, &stderr]
+                .into_iter()
+                .try_for_each(|pipe| fchown(pipe, Some(uid.as_raw()), None))?;
+        }
+        let mut command = Command::new(program);
+        command.args(args).env_clear().envs(self.env.iter().cloned()).process_group(0);
+        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        let setup = self.setup.clone();
+        #[allow(unsafe_code, reason = "the standard library cannot set groups or namespaces")]
+        // SAFETY: `apply` makes only system calls, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(move || setup.apply());
+        }
+        let child = command.spawn();
+        let subject = format!("cannot run {program:?} in {:?}", self.setup.working_dir);
+        Ok(Pid::from_child(&child.map_err(about(subject))?))
+    }
+}
+
+impl Setup {
+    /// Runs between `fork` and `exec`, where the calling thread is the whole process.
+    fn apply(&self) -> io::Result<()> {
+        for cgroup in &self.cgroups {
+            rustix::io::write(cgroup, b"0")?;
+        }
+        if self.reset_oom_score {
+            let score =
+                rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());
+            rustix::io::write(score?, b"0")?;
+        }
+        if let Some(namespace) = &self.mount_namespace {
+            thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))?;
+        }
+        if let Some((uid, gid, groups)) = &self.user {
+            thread::set_thread_groups(groups)?;
+            thread::set_thread_gid(*gid)?;
+            thread::set_thread_uid(*uid)?;
+        }
+        if self.no_new_privileges {
+            thread::set_no_new_privs(true)?;
+        }
+        Ok(rustix::process::chdir(&*self.working_dir)?)
+    }
+}
