@@ -2,10 +2,12 @@
 
 mod client;
 mod logging;
+mod root_dir;
 mod run;
+mod stop;
 mod watch;
 
-use std::{io::Write, process::ExitCode, time::Duration};
+use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::{Parser, Subcommand};
@@ -31,6 +33,10 @@ struct Cli {
 enum Command {
     /// Run this machine as a Kubernetes node, in place of the kubelet
     Run(Box<run::Flags>),
+    /// End the pods that the process runtime has left running
+    Stop(stop::Args),
+    #[command(name = runtime_process::SUPERVISE, hide = true)]
+    Supervise { folder: PathBuf },
     /// Print the pods of a node, and every change to them
     Watch(watch::Args),
 }
@@ -62,6 +68,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(flags) => run::run(*flags).await,
+            Command::Stop(args) => stop::run(args).await,
+            Command::Supervise { folder } => Ok(runtime_process::supervise(&folder).await?),
             Command::Watch(args) => watch::run(args).await,
         }
     });

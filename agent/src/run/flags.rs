@@ -25,7 +25,10 @@ pub(crate) struct Flags {
     /// Taints for the Node when it is registered
     #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...", value_delimiter = ',')]
     pub(super) register_with_taints: Vec<String>,
-    /// Holds the pods' volumes [default: /var/lib/kubelet]
+    /// What runs the containers
+    #[arg(long, value_enum, default_value_t)]
+    pub(super) runtime: RuntimeKind,
+    /// Holds the pods' volumes [default: /var/lib/kubelet; without root, ~/.local/state/podwright]
     #[arg(long, value_name = "DIR")]
     pub(super) root_dir: Option<PathBuf>,
     /// Holds the node's certificates [default: /var/lib/kubelet/pki]
@@ -84,6 +87,15 @@ pub(crate) struct Flags {
     /// kubeadm passes it. The runtime chooses the sandbox image, under the kubelet too.
     #[arg(long, hide = true)]
     pub(super) pod_infra_container_image: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum RuntimeKind {
+    /// containerd, CRI-O or another runtime at --container-runtime-endpoint
+    #[default]
+    Cri,
+    /// Processes of the host, with no isolation. It needs no root
+    Process,
 }
 
 /// A flag that was given in place of a key.

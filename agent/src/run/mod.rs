@@ -6,6 +6,7 @@ mod machine;
 mod network;
 mod node_object;
 mod pressure;
+pub(crate) mod process;
 mod serve;
 mod settings;
 mod standalone;
@@ -20,7 +21,7 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use node_sync::{ApiCluster, NodeSync};
-use pod_manager::{Cluster, LocalCluster, PodManager};
+use pod_manager::{Cluster, LocalCluster, PodManager, runtime::Runtime};
 use pod_source::{PodFilter, PodSource};
 use runtime_cri::CriRuntime;
 use tokio::{
@@ -30,7 +31,7 @@ use tokio::{
 use tracing::{info, warn};
 
 pub(crate) use self::flags::Flags;
-use self::{serve::NodeApi, settings::Settings};
+use self::{flags::RuntimeKind, serve::NodeApi, settings::Settings};
 use crate::client;
 
 /// Reports are taken as fast as they come, so this only has to absorb a burst.
@@ -61,6 +62,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     for warning in &settings.warnings {
         warn!("{warning}");
     }
+    let runs_processes = flags.runtime == RuntimeKind::Process;
+    let runtime: Arc<dyn Runtime> = match flags.runtime {
+        RuntimeKind::Cri => Arc::new(CriRuntime::new(settings.runtime.clone())),
+        RuntimeKind::Process => Arc::new(process::runtime(&mut settings, &flags)?),
+    };
     let api = NodeApi::bind(&settings)?;
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
@@ -74,15 +80,18 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     let source = source.build()?;
     let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());
-    let runtime = Arc::new(CriRuntime::new(settings.runtime));
 
     let (reports, reported) = mpsc::channel(QUEUED_REPORTS);
+    let mut taint_check = None;
     let (cluster, mut sync): (Arc<dyn Cluster>, _) = match &client {
         Some(client) => {
             let cluster = Arc::new(ApiCluster::new(client.clone(), name));
+            if runs_processes {
+                taint_check = Some(process::require_taint(cluster.node()).await?);
+            }
             let sync =
                 NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
-                    .with_pressure(pressure::gauge(settings.thresholds, root_dir))
+                    .with_pressure(pressure::gauge(settings.thresholds, root_dir.clone()))
                     .with_mirrors(source.subscribe().into_receiver(), &sources);
             (cluster, tokio::spawn(sync.run(reported)))
         }
@@ -93,19 +102,24 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     };
     let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
-    let api = api.serve(client, manager.pods(), runtime)?;
+    let api = api.serve(client, manager.pods(), runtime.clone())?;
     let source = tokio::spawn(source.run());
+    let mut is_interrupted = false;
     // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
     tokio::select! {
-        _ = interrupt.recv() => {}
+        _ = interrupt.recv() => is_interrupted = true,
         _ = terminate.recv() => {}
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
+        Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }
     info!("stopping; the pods keep running");
     let _late = tokio::time::timeout(DRAIN_TIME, sync).await;
+    if is_interrupted && runs_processes {
+        process::say_how_to_stop(&*runtime, &flags, &root_dir).await;
+    }
     Ok(())
 }
 

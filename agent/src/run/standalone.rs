@@ -2,7 +2,7 @@
 
 use pod_manager::{Event, Report, Severity};
 use tokio::sync::mpsc;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use crate::logging::printable;
 
@@ -14,6 +14,8 @@ pub(super) async fn log_events(mut reports: mpsc::Receiver<Report>) {
             [&pod.metadata.namespace, &pod.metadata.name].map(|it| it.as_deref().unwrap_or(""));
         let line = printable(&format!("{namespace}/{name}: {reason}: {message:.1024}"));
         match severity {
+            // Every pod would get it, since `ClusterFirst` is the default and there is no cluster.
+            _ if reason == "MissingClusterDNS" => debug!("{line}"),
             Severity::Normal => info!("{line}"),
             Severity::Warning => warn!("{line}"),
         }

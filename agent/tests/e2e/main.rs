@@ -7,6 +7,7 @@ mod lab;
 mod node;
 mod node_api;
 mod pods;
+mod process;
 mod source;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;

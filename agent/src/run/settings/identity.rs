@@ -1,12 +1,15 @@
 //! The node's name, addresses, labels and taints.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::Value;
 
 use super::keys::Keys;
-use crate::run::{Flags, machine::Machine};
+use crate::run::{Flags, RuntimeKind, machine::Machine};
 
 #[derive(Debug)]
 pub(crate) struct Identity {
@@ -66,6 +69,9 @@ fn ips(keys: &mut Keys, flags: &Flags, machine: &Machine, name: &str) -> (Vec<Ip
     // `0.0.0.0` and `::` only say which family is preferred.
     if ips.iter().all(IpAddr::is_unspecified) {
         let found = machine.network.default_ip(name, ips.first().is_some_and(IpAddr::is_ipv6));
+        // Host processes with no cluster can do with loopback.
+        let is_local = flags.runtime == RuntimeKind::Process && flags.kubeconfig.is_none();
+        let found = found.or(is_local.then_some(Ipv4Addr::LOCALHOST.into()));
         if found.is_none() {
             keys.problem(FLAG, "it is needed, since the machine has no default route");
         }

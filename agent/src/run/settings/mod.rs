@@ -26,7 +26,7 @@ pub(crate) use self::{
     resources::{Threshold, Thresholds},
     server::ServerSettings,
 };
-use super::{Flags, machine::Machine, node_object};
+use super::{Flags, RuntimeKind, machine::Machine, node_object, process};
 use crate::logging::printable;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -50,10 +50,12 @@ impl Settings {
     /// Changes nothing on the machine. Every bad value is reported at once.
     pub(super) fn load(flags: &Flags) -> Result<Self> {
         let config = flags.config.as_deref().map(path::absolute).transpose()?;
-        let file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let mut file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
         let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
-        let root_dir = flags.root_dir.as_deref().unwrap_or(Path::new("/var/lib/kubelet"));
-        let root_dir = path::absolute(root_dir)?;
+        let root_dir = crate::root_dir::resolve(flags.root_dir.as_deref())?;
+        if flags.runtime == RuntimeKind::Process {
+            process::add_defaults(&mut file, &root_dir);
+        }
         let keys = Keys::new(file, folder.into(), flags.overrides());
         Self::new(keys, flags, &Machine::read(&root_dir)?, root_dir).or_else(|problems| {
             if let [only] = &problems[..] {

@@ -1,0 +1,173 @@
+//! A user's home folder, with an agent that runs pods as processes.
+
+use std::{
+    fs::{self, File},
+    os::unix::{fs::chown, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Output},
+};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{PODWRIGHT, wait_for};
+
+const NOBODY: u32 = 65534;
+
+/// Ends the agent and its pods when dropped.
+pub(super) struct Host {
+    home: TempDir,
+    /// Who to change to.
+    user: Option<u32>,
+    root_dir: PathBuf,
+    agent: Option<Child>,
+}
+
+impl Host {
+    /// For a user without root, even if the tests run as root.
+    pub(super) fn unprivileged() -> Self {
+        let mut host = Self::new(nix::unistd::geteuid().is_root().then_some(NOBODY));
+        host.root_dir = host.path(".local/state/podwright");
+        host
+    }
+
+    /// Its agent needs `--root-dir root`.
+    pub(super) fn root() -> Self {
+        Self::new(None)
+    }
+
+    fn new(user: Option<u32>) -> Self {
+        let home = tempfile::tempdir().expect("a folder");
+        chown(&home, user, user).expect("a home for the user");
+        fs::create_dir(home.path().join("manifests")).expect("a folder");
+        // The build folder may be closed to that user. A copy made by this process could still be
+        // open for writing in another test's fork, and then would not run.
+        let binary = home.path().join("podwright");
+        if fs::hard_link(PODWRIGHT, &binary).is_err() {
+            assert!(Command::new("cp").arg(PODWRIGHT).arg(binary).status().expect("cp").success());
+        }
+        Self { root_dir: home.path().join("root"), home, user, agent: None }
+    }
+
+    pub(super) fn path(&self, relative: &str) -> PathBuf {
+        self.home.path().join(relative)
+    }
+
+    pub(super) fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_default()
+    }
+
+    pub(super) fn write(&self, relative: &str, text: &str) {
+        fs::write(self.path(relative), text).expect("a writable file");
+    }
+
+    /// Writes the manifest of a pod that is not restarted.
+    pub(super) fn add_pod(&self, name: &str, mut spec: Value) {
+        spec["restartPolicy"] = "Never".into();
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+        self.write(&format!("manifests/{name}.json"), &pod.to_string());
+    }
+
+    /// A container that runs a script in the home folder.
+    pub(super) fn script(&self, name: &str, script: &str) -> Value {
+        // In a pod's command, `$$` stands for `$`.
+        let command = ["sh", "-c", &script.replace('$', "$$")];
+        json!({"name": name, "image": "none", "command": command, "workingDir": self.home.path()})
+    }
+
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(self.path("podwright"));
+        command.args(args).current_dir(&self.home).env_clear();
+        command.env("HOME", self.home.path()).env("PATH", "/usr/bin:/bin").env("AGENTS_OWN", "1");
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
+        command
+    }
+
+    pub(super) fn podwright(&self, args: &[&str]) -> Output {
+        self.command(args).output().expect("podwright runs")
+    }
+
+    /// Starts the agent on the folder `manifests`, with its log in `agent.log`.
+    pub(super) fn start(&mut self, more: &[&str]) {
+        let mut run =
+            self.command(&["run", "--runtime", "process", "--pod-manifest-path", "manifests"]);
+        let log = File::options().create(true).append(true).open(self.path("agent.log"));
+        run.args(more).stderr(log.expect("a log")).process_group(0);
+        self.agent = Some(run.spawn().expect("podwright runs"));
+    }
+
+    /// Signals the agent's whole process group, as a terminal does, and returns its exit code.
+    pub(super) async fn end_agent(&mut self, signal: &str) -> Option<i32> {
+        kill(signal, &format!("-{}", self.agent.as_ref().expect("an agent").id()));
+        self.await_agent().await
+    }
+
+    pub(super) async fn await_agent(&mut self) -> Option<i32> {
+        let agent = self.agent.as_mut().expect("an agent");
+        wait_for("the agent exits", async || agent.try_wait().expect("a child")).await.code()
+    }
+
+    /// The lines that the first run of a container has logged.
+    pub(super) fn log(&self, container: &str) -> Vec<String> {
+        let pods = children(&self.root_dir.join("logs/pods"));
+        let logs =
+            pods.iter().flat_map(|pod| fs::read_to_string(pod.join(container).join("0.log")));
+        let records: String = logs.collect();
+        records.lines().filter_map(|record| Some(record.splitn(4, ' ').nth(3)?.into())).collect()
+    }
+
+    pub(super) async fn await_line(&self, container: &str, start: &str) -> String {
+        let look = async || self.log(container).into_iter().find(|line| line.starts_with(start));
+        wait_for(&format!("{container} logs {start:?}"), look).await
+    }
+
+    /// How a container ended, by the runtime's record.
+    pub(super) async fn await_end(&self, container: &str) -> Value {
+        let data = |path: PathBuf| {
+            Some(serde_json::from_slice::<Value>(&fs::read(path).ok()?).ok()?["data"].take())
+        };
+        wait_for(&format!("{container} ends"), async || {
+            let pods = children(&self.root_dir.join("processes"));
+            let run = pods.iter().flat_map(|pod| children(pod)).find(|run| {
+                data(run.join("container.json")).is_some_and(|it| it["name"] == container)
+            })?;
+            Some(data(run.join("state.json"))?["end"].take()).filter(|end| !end.is_null())
+        })
+        .await
+    }
+
+    /// The command lines of all processes that mention the home folder, there or in a variable.
+    pub(super) fn processes(&self) -> Vec<String> {
+        let home = self.home.path().to_string_lossy();
+        let text = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+        let all = children("/proc".as_ref()).into_iter();
+        all.map(|process| [text(process.join("cmdline")), text(process.join("environ"))])
+            .filter(|texts| texts.iter().any(|text| text.contains(&*home)))
+            .map(|[command, _]| command.replace('\0', " "))
+            .collect()
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        if let Some(agent) = &mut self.agent {
+            let _ended = agent.kill().and_then(|()| agent.wait());
+        }
+        let _nothing_ran = self.command(&["stop", "--root-dir"]).arg(&self.root_dir).output();
+        if std::thread::panicking() {
+            eprintln!("{}", self.read("agent.log"));
+        }
+    }
+}
+
+pub(super) fn kill(signal: &str, target: &str) {
+    let kill = Command::new("sh").args(["-c", r#"kill -s "$0" -- "$1""#, signal, target]).status();
+    assert!(kill.expect("sh runs").success());
+}
+
+fn children(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}

@@ -1,0 +1,6 @@
+//! `podwright run --runtime process`, and the contract of both runtimes.
+
+mod contract;
+mod host;
+mod in_lab;
+mod standalone;
