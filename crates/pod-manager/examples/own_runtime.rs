@@ -188,6 +188,7 @@ async fn main() -> std::result::Result<(), Box<dyn Error>> {
         "metadata": {"namespace": "default", "name": "tea", "uid": "tea-1"},
         "spec": {
             "restartPolicy": "Never",
+            "dnsPolicy": "Default",
             "initContainers": [{"name": "boil", "image": "timer", "command": ["1", "0"]}],
             "containers": [{"name": "steep", "image": "timer", "command": ["2", "0"]}],
         },
