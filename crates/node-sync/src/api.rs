@@ -133,7 +133,7 @@ impl ApiError {
         self.code == Some(403)
     }
 
-    /// Whether the request itself is at fault, so that sending it again cannot help.
+    /// Whether the server, or one of its webhooks or policies, objects to what the request holds.
     pub(crate) fn is_invalid(&self) -> bool {
         matches!(self.code, Some(400 | 413 | 422))
     }

@@ -12,7 +12,7 @@ use crate::api::ApiError;
 
 pub(crate) const CURE_FOR_403: &str = "; the kubeconfig's user must be system:node:NAME in the group \
     system:nodes, where NAME is this node's name (see --hostname-override)";
-const REMINDER_PERIOD: Duration = Duration::from_secs(60);
+pub(crate) const REMINDER_PERIOD: Duration = Duration::from_secs(60);
 
 /// Pauses that double, with jitter so that a cluster's nodes do not return in step.
 pub(crate) struct Backoff(Duration);

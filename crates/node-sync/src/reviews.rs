@@ -5,7 +5,7 @@ use pod_manager::ClusterError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Api;
+use crate::api::{Api, ApiError};
 
 const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
 const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
@@ -22,8 +22,12 @@ impl Reviews {
 
     /// Whose token this is, if the API server accepts it. No error quotes the token.
     pub async fn authenticate(&self, token: &str) -> Result<Option<UserInfo>, ClusterError> {
-        let status = self.review(TOKEN_REVIEWS, json!({"token": token})).await;
-        let status = status.map_err(|error| ClusterError::new(error.replace(token, "[token]")))?;
+        // An answer may quote the token cut short or escaped, so only its code is safe to show.
+        let describe = |error: ApiError| match error.code {
+            Some(code) => format!("the API server answered {code}"),
+            None => error.to_string(),
+        };
+        let status = self.review(TOKEN_REVIEWS, json!({"token": token}), describe).await?;
         let user = UserInfo::deserialize(&status["user"]).ok();
         Ok(user.filter(|_| status["authenticated"] == true))
     }
@@ -41,15 +45,21 @@ impl Reviews {
             "extra": user.extra,
             "resourceAttributes": action,
         });
-        let status = self.review(ACCESS_REVIEWS, spec).await.map_err(ClusterError::new)?;
+        let status = self.review(ACCESS_REVIEWS, spec, |error| error.to_string()).await?;
         Ok(status["allowed"] == true)
     }
 
-    async fn review(&self, path: &str, spec: Value) -> Result<Value, String> {
+    async fn review(
+        &self,
+        path: &str,
+        spec: Value,
+        describe: fn(ApiError) -> String,
+    ) -> Result<Value, ClusterError> {
         let reply = self.0.ask(path, &json!({"spec": spec})).await;
-        let reply = serde_json::from_str::<Value>(&reply.map_err(|error| error.to_string())?);
+        let reply = reply.map_err(|error| ClusterError::new(describe(error)))?;
+        let reply = serde_json::from_str::<Value>(&reply);
         let status = reply.ok().and_then(|mut reply| reply.get_mut("status").map(Value::take));
-        status.ok_or_else(|| "the API server's reply is not a review".into())
+        status.ok_or_else(|| ClusterError::new("the API server's reply is not a review"))
     }
 }
 
@@ -72,7 +82,7 @@ mod tests {
         assert!(reviews.authorize(&UserInfo::default(), &action).await.is_err());
 
         server.answer(|seen| refused(400, "BadRequest", &seen.body.to_string()));
-        let error = reviews.authenticate("hunter2").await.unwrap_err().to_string();
-        assert_eq!(error, r#"{"spec":{"token":"[token]"}}"#);
+        let error = reviews.authenticate(&"hunter2".repeat(300)).await.unwrap_err().to_string();
+        assert_eq!(error, "the API server answered 400");
     }
 }

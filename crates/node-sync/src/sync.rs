@@ -16,7 +16,7 @@ use crate::{
     status::Statuses,
 };
 
-/// How long the events that are still held may delay the end.
+/// How long the last statuses and events may delay the end.
 const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 /// Keeps the API server told of a node and its pods. Whatever fails is logged and tried again.
@@ -65,7 +65,7 @@ impl NodeSync {
         self
     }
 
-    /// Runs until `reports` closes, and then for up to a second to send the last events.
+    /// Runs until `reports` closes, and then for up to a second to send what is left.
     pub async fn run(self, mut reports: mpsc::Receiver<Report>) {
         let Self { api, config, node, runtime, mut pressure, pods } = self;
         let (api, config, events) = (&api, &config, &Events::default());
@@ -79,6 +79,12 @@ impl NodeSync {
             pressure: &mut *pressure,
             period: config.check_period,
             node: node.clone(),
+        };
+        let events_sent = Notify::new();
+        let send_events = async {
+            events::Sender { api, config, events, statuses: &status_writes }.run().await;
+            events_sent.notify_one();
+            std::future::pending().await
         };
         let dispatch = async {
             loop {
@@ -100,7 +106,8 @@ impl NodeSync {
                 }
             }
             events.close();
-            tokio::time::sleep(FLUSH_TIME).await;
+            let flush = async { tokio::join!(statuses.drain(), events_sent.notified()) };
+            let _late = tokio::time::timeout(FLUSH_TIME, flush).await;
         };
         tokio::select! {
             biased;
@@ -108,7 +115,7 @@ impl NodeSync {
             () = lease::renew_for_ever(api, config, node.clone(), lease_lapsed) => {}
             () = monitor.run(checked) => {}
             () = node::Writer::new(api, config, events).run(node.clone(), health, lease_lapsed) => {}
-            () = events::Sender { api, config, events, statuses: &status_writes }.run() => {}
+            () = send_events => {}
         }
     }
 }

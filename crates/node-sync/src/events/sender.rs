@@ -41,14 +41,15 @@ impl Sender<'_> {
                 sleep(wait).await;
             }
             let mut backoff = Backoff::new();
-            // A 500 may be a passing fault, or a webhook that fails on this event alone.
+            // The fault may be an outage, or a webhook that fails or hangs on this event alone.
             let mut second_chances = 0..3;
             while let Err(error) = self.send(&event).await {
-                // An outage is logged by the Lease's renewal.
-                if matches!(error.code, None | Some(401 | 429 | 502..=504))
-                    || (error.code == Some(500) && second_chances.next().is_some())
-                {
+                if matches!(error.code, Some(401 | 429)) {
                     backoff.pause().await;
+                    continue;
+                }
+                if may_be_outage(&error) && second_chances.next().is_some() {
+                    self.outlast_outage(&mut backoff).await;
                     continue;
                 }
                 // A namespace that is being deleted takes no more events.
@@ -58,6 +59,18 @@ impl Sender<'_> {
                     warn!("dropped the event {}: {error}", event.latest.reason);
                 }
                 break;
+            }
+        }
+    }
+
+    /// Pauses until the server can read the Node, so that an outage uses up one try of one event.
+    /// The Lease's renewal logs it.
+    async fn outlast_outage(&self, backoff: &mut Backoff) {
+        let node = api::path("/api/v1/nodes/{}", &[self.config.node_name()]);
+        loop {
+            backoff.pause().await;
+            if !self.api.get(&node).await.is_err_and(|error| may_be_outage(&error)) {
+                return;
             }
         }
     }
@@ -140,4 +153,8 @@ impl Sender<'_> {
             outcome => outcome.map(drop),
         }
     }
+}
+
+fn may_be_outage(error: &ApiError) -> bool {
+    matches!(error.code, None | Some(500 | 502..=504))
 }

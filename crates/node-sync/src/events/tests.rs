@@ -109,6 +109,7 @@ async fn an_outage_keeps_the_newest_events_and_they_leave_at_the_set_rate() {
 
     server.answer(|_| accepted());
     let mut seen = server.seen_after(10 * SECOND).await;
+    seen.retain(|request| !request.line.starts_with("GET"));
     assert!(seen.len() <= 1 + 100 + 10 * 50, "{} in ten seconds", seen.len());
     seen.extend(server.seen().await);
     assert_eq!(seen.len(), 1 + MAX_QUEUED);
@@ -133,13 +134,16 @@ async fn the_longest_pod_name_and_a_huge_message_still_make_an_event() {
 
 #[tokio::test(start_paused = true)]
 async fn an_event_that_the_server_keeps_failing_on_does_not_block_the_next() {
-    let (server, events, _statuses) = start();
-    server.answer(|request| match request.body["message"] == "bad" {
-        true => refused(500, "InternalError", "failed calling webhook"),
-        false => accepted(),
-    });
-    events.about_pod(warning("u", "bad"));
-    events.about_pod(warning("u", "good"));
-    let sent: Vec<_> = server.seen().await.iter().map(|one| one.body["message"].clone()).collect();
-    assert_eq!(sent, ["bad", "bad", "bad", "bad", "good"]);
+    for code in [500, 502, 503, 504] {
+        let (server, events, _statuses) = start();
+        server.answer(move |request| match request.body["message"] == "bad" {
+            true => refused(code, "InternalError", "failed calling webhook"),
+            false => accepted(),
+        });
+        events.about_pod(warning("u", "bad"));
+        events.about_pod(warning("u", "good"));
+        let seen = server.seen().await;
+        let sent: Vec<_> = seen.iter().filter_map(|one| one.body["message"].as_str()).collect();
+        assert_eq!(sent, ["bad", "bad", "bad", "bad", "good"]);
+    }
 }

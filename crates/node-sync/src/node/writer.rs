@@ -1,6 +1,9 @@
 //! Registers the Node and keeps its status true.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::{Lookup, Severity, Subscription};
@@ -11,7 +14,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{changed, current, health::Health, patch};
+use super::{changed, health::Health, patch};
 use crate::{
     Config,
     api::{self, Api, ApiError},
@@ -65,9 +68,13 @@ impl<'a> Writer<'a> {
             {
                 warn!("may not read the Node {}{CURE_FOR_403}", self.config.node_name());
             }
-            let is_absent = matches!(*node.borrow(), Lookup::Absent);
+            // One read, so that what is marked as seen is what is acted on.
+            let (stored, is_absent) = match &*node.borrow_and_update() {
+                Lookup::Present(stored) => (Some(Arc::clone(stored)), false),
+                other => (None, matches!(other, Lookup::Absent)),
+            };
             let known_health = health.borrow_and_update().clone();
-            let outcome = match (current(&mut node), known_health) {
+            let outcome = match (stored, known_health) {
                 (Some(stored), Some(health)) => self.update(&stored, &health).await,
                 (None, Some(health)) if is_absent => self.handle_absence(&health).await,
                 _ => Ok(()),

@@ -14,7 +14,7 @@ use std::{
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tokio::{
     sync::{Semaphore, watch},
-    task::AbortHandle,
+    task::JoinHandle,
     time::Instant,
 };
 
@@ -46,12 +46,14 @@ struct Wanted {
 
 struct Handle {
     wanted: watch::Sender<Wanted>,
-    task: AbortHandle,
+    task: Task,
 }
 
-impl Drop for Handle {
+struct Task(JoinHandle<()>);
+
+impl Drop for Task {
     fn drop(&mut self) {
-        self.task.abort();
+        self.0.abort();
     }
 }
 
@@ -83,6 +85,15 @@ impl Statuses {
         self.writers.remove(uid);
     }
 
+    /// Waits until all that was asked for is written. A writer ends once its channel is closed
+    /// and it has no work left.
+    pub(crate) async fn drain(&mut self) {
+        let tasks: Vec<_> = self.writers.drain().map(|(_, handle)| handle.task).collect();
+        for mut task in tasks {
+            let _ended = (&mut task.0).await;
+        }
+    }
+
     fn want(&mut self, new: Wanted) {
         // Without a UID, nothing would keep a write off another pod of the same name.
         let Some(uid) = new.pod.metadata.uid.clone().filter(|uid| !uid.is_empty()) else { return };
@@ -94,7 +105,7 @@ impl Statuses {
             });
         } else {
             let (wanted, changes) = watch::channel(new);
-            let task = tokio::spawn(writer::run(self.shared(), changes)).abort_handle();
+            let task = Task(tokio::spawn(writer::run(self.shared(), changes)));
             self.writers.insert(uid, Handle { wanted, task });
         }
     }

@@ -135,3 +135,23 @@ async fn a_status_that_is_invalid_does_not_keep_its_pod_from_being_deleted() {
     let seen = server.seen().await;
     assert!(seen.len() == 2 && seen[1].line.starts_with("DELETE"), "{seen:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_status_is_sent_again_until_the_policy_relents() {
+    let (server, mut statuses) = start();
+    server.answer(|_| refused(422, "Invalid", "denied by a policy"));
+    statuses.set(pod("u1", 1, json!({})), status(saying("a")));
+    assert!((2..30).contains(&server.seen().await.len()));
+    server.answer(|_| accepted());
+    assert_eq!(messages(&server.seen().await), ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_ends_when_the_last_status_is_written() {
+    let (server, mut statuses) = start();
+    statuses.set(pod("u1", 1, json!({})), status(saying("a")));
+    assert_eq!(messages(&server.seen_after(LATENCY / 2).await), ["a"]);
+    statuses.set(pod("u1", 1, json!({})), status(saying("b")));
+    tokio::time::timeout(10 * LATENCY, statuses.drain()).await.unwrap();
+    assert_eq!(messages(&server.seen().await), ["b"]);
+}

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::{Shared, Wanted, patch::StatusPatch};
 use crate::{
     api::{self, ApiError},
-    retry::Backoff,
+    retry::{Backoff, REMINDER_PERIOD},
 };
 
 /// A source that is still behind our write after this long may be right: etcd can be restored.
@@ -54,6 +54,7 @@ impl Written {
 pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted>) {
     let mut written = Written::Nothing;
     let mut backoff = Backoff::new();
+    let mut refusal_logged: Option<Instant> = None;
     loop {
         let Ok(slot) = shared.slots.acquire().await else { return };
         let wanted = changes.borrow_and_update().clone();
@@ -70,6 +71,18 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted
                 }
             }
             Err(error) if is_gone(&error) => return,
+            // A webhook or a policy may relent. The shared log would forget this at the next write
+            // of any other pod.
+            Err(error) if error.is_invalid() && !deleted => {
+                if refusal_logged.is_none_or(|at| at.elapsed() >= REMINDER_PERIOD) {
+                    refusal_logged = Some(Instant::now());
+                    log_refusal(&changes.borrow().pod, &error);
+                }
+                tokio::select! {
+                    () = backoff.pause() => {}
+                    Ok(()) = changes.changed() => {}
+                }
+            }
             Err(error) => {
                 shared.log.failed(&error);
                 backoff.pause().await;
@@ -96,9 +109,9 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
                 *written = Written::Status { status, version, at: Instant::now() };
                 shared.log.succeeded();
             }
-            // It would be refused again, and must not keep the pod from being deleted.
-            Err(error) if error.is_invalid() && !is_gone(&error) => {
-                warn!("the API server refused the status of pod {namespace}/{name}: {error}");
+            // It must not keep the pod from being deleted.
+            Err(error) if deleted && error.is_invalid() && !is_gone(&error) => {
+                log_refusal(&pod, &error);
             }
             Err(error) => return Err(error),
         }
@@ -110,6 +123,12 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
         shared.note_write();
     }
     Ok(())
+}
+
+fn log_refusal(pod: &Pod, error: &ApiError) {
+    let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name]
+        .map(|text| text.as_deref().unwrap_or_default());
+    warn!("the API server refused the status of pod {namespace}/{name}: {error}");
 }
 
 /// Whether no pod has the name any longer, or another one has.
