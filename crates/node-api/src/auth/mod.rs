@@ -5,20 +5,29 @@ mod certificate;
 #[cfg(test)]
 mod tests;
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use cache::Cache;
 pub(crate) use certificate::Holder;
 use hyper::{HeaderMap, StatusCode, header};
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 
 use crate::{Authorization, Config, reply::Problem, route::Right};
 
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(15);
 /// Anyone can cause a token review, so few go to the API server at once.
 const MAX_TOKEN_REVIEWS: usize = 4;
+/// Anyone can cause a review to fail, too.
+const WARNING_PERIOD: Duration = Duration::from_secs(60);
 
 /// Why a review has no verdict. It is logged, so it must not quote the token.
 pub type ReviewError = Box<dyn Error + Send + Sync>;
@@ -40,15 +49,23 @@ pub trait Reviewer: Send + Sync + 'static {
 pub(crate) struct Gate {
     config: Config,
     reviewer: Arc<dyn Reviewer>,
-    token_reviews: Semaphore,
-    users: Cache<Option<UserInfo>>,
+    token_reviews: Arc<Semaphore>,
+    users: Arc<Cache<Option<UserInfo>>>,
     rights: Cache<bool>,
+    last_warning: Mutex<Option<Instant>>,
 }
 
 impl Gate {
     pub(crate) fn new(config: Config, reviewer: Arc<dyn Reviewer>) -> Self {
-        let token_reviews = Semaphore::new(MAX_TOKEN_REVIEWS);
-        Self { config, reviewer, token_reviews, users: Cache::new(), rights: Cache::new() }
+        let token_reviews = Arc::new(Semaphore::new(MAX_TOKEN_REVIEWS));
+        Self {
+            config,
+            reviewer,
+            token_reviews,
+            users: Arc::new(Cache::new()),
+            rights: Cache::new(),
+            last_warning: Mutex::default(),
+        }
     }
 
     pub(crate) async fn check(
@@ -69,7 +86,7 @@ impl Gate {
             Ok(true) => return Ok(()),
             Ok(false) => (StatusCode::FORBIDDEN, "Forbidden"),
             Err(error) => {
-                tracing::warn!("cannot review a caller's rights: {error}");
+                self.warn("a caller's rights", &error);
                 (StatusCode::INTERNAL_SERVER_ERROR, "Authorization error")
             }
         };
@@ -93,19 +110,34 @@ impl Gate {
             return known;
         }
         let review = async {
-            let _turn = self.token_reviews.acquire().await?;
+            let turn = self.token_reviews.clone().acquire_owned().await?;
             // A burst of requests with one token needs only its first reviews.
             if let Some(known) = self.users.get(token) {
                 return Ok(known);
             }
-            let user = self.reviewer.authenticate(token).await?;
+            let (reviewer, users, token) =
+                (self.reviewer.clone(), self.users.clone(), token.to_owned());
             let Config { token_ttl, denied_ttl, .. } = self.config;
-            let ttl = if user.is_some() { token_ttl } else { token_ttl.min(denied_ttl) };
-            self.users.put(token, user.clone(), ttl);
-            Ok::<_, ReviewError>(user)
+            // A task, so that the review keeps its turn, and is cached, if the caller hangs up.
+            let review = tokio::spawn(async move {
+                let _turn = turn;
+                let user = timeout(REVIEW_TIMEOUT, reviewer.authenticate(&token)).await??;
+                let ttl = if user.is_some() { token_ttl } else { token_ttl.min(denied_ttl) };
+                users.put(&token, user.clone(), ttl);
+                Ok::<_, ReviewError>(user)
+            });
+            review.await?
         };
         let verdict = timeout(REVIEW_TIMEOUT, review).await.unwrap_or_else(|late| Err(late.into()));
-        verdict.inspect_err(|error| tracing::warn!("cannot review a token: {error}")).ok()?
+        verdict.inspect_err(|error| self.warn("a token", error)).ok()?
+    }
+
+    fn warn(&self, subject: &str, error: &ReviewError) {
+        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|at| at.elapsed() >= WARNING_PERIOD) {
+            *last = Some(Instant::now());
+            tracing::warn!("cannot review {subject}: {error}");
+        }
     }
 
     async fn has_right(&self, user: &UserInfo, right: Right) -> Result<bool, ReviewError> {

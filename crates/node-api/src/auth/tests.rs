@@ -23,6 +23,9 @@ impl Cluster {
 #[async_trait]
 impl Reviewer for Cluster {
     async fn authenticate(&self, token: &str) -> Result<Option<UserInfo>, ReviewError> {
+        if token == "slow" {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
         if token == "hangs" {
             std::future::pending::<()>().await;
         }
@@ -111,4 +114,14 @@ async fn a_certificate_names_its_user_and_groups_until_it_expires() {
         check("dev", 4000).await.unwrap_err(),
         "Forbidden (user=someone, verb=get, resource=nodes, subresource(s)=[pods proxy])"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_review_keeps_its_turn_and_is_cached_when_the_caller_hangs_up() {
+    let (gate, _) = gate(|_| {});
+    timeout(Duration::from_secs(1), status(&gate, "Bearer slow", "/healthz")).await.unwrap_err();
+    assert_eq!(gate.token_reviews.available_permits(), MAX_TOKEN_REVIEWS - 1);
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(gate.token_reviews.available_permits(), MAX_TOKEN_REVIEWS);
+    assert_eq!(gate.users.get("slow"), Some(None));
 }

@@ -1,34 +1,29 @@
 //! Bounds the connections that have yet to make an authorized request.
 //!
-//! When there are too many, the oldest gives way, so that strangers who merely hold connections
-//! open cannot lock the API server out.
+//! When there are too many, the address that has the most loses its oldest, so that strangers who
+//! merely hold connections open cannot lock the API server out.
 
 use std::{
-    collections::VecDeque,
+    collections::HashMap,
+    net::IpAddr,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, sleep},
-};
+use tokio::task::AbortHandle;
 
 const CAPACITY: usize = 256;
-/// Every connection has at least this long, so that a burst of honest ones only queues.
-const MIN_STAY: Duration = Duration::from_secs(5);
-const RECHECK: Duration = Duration::from_millis(20);
 
+/// Oldest first.
 #[derive(Default)]
-pub(super) struct Lobby(VecDeque<Guest>);
+pub(super) struct Lobby(Vec<Guest>);
 
 struct Guest {
     ticket: Ticket,
     task: AbortHandle,
-    since: Instant,
+    from: IpAddr,
 }
 
 /// A connection's way out of the lobby.
@@ -42,47 +37,47 @@ impl Ticket {
 }
 
 impl Lobby {
-    pub(super) async fn make_room(&mut self) {
-        loop {
-            self.0.retain(|guest| !guest.ticket.0.load(Relaxed) && !guest.task.is_finished());
-            if self.0.len() < CAPACITY {
-                return;
-            }
-            match self.0.pop_front_if(|oldest| oldest.since.elapsed() >= MIN_STAY) {
-                Some(oldest) => oldest.task.abort(),
-                None => sleep(RECHECK).await,
-            }
+    pub(super) fn enter(&mut self, from: IpAddr, spawn: impl FnOnce(Ticket) -> AbortHandle) {
+        self.0.retain(|guest| !guest.ticket.0.load(Relaxed) && !guest.task.is_finished());
+        let ticket = Ticket::default();
+        self.0.push(Guest { task: spawn(ticket.clone()), ticket, from });
+        if self.0.len() > CAPACITY {
+            self.evict();
         }
     }
 
-    pub(super) fn enter(&mut self, spawn: impl FnOnce(Ticket) -> AbortHandle) {
-        let ticket = Ticket::default();
-        self.0.push_back(Guest { task: spawn(ticket.clone()), ticket, since: Instant::now() });
+    fn evict(&mut self) {
+        let mut counts = HashMap::<IpAddr, usize>::new();
+        self.0.iter().for_each(|guest| *counts.entry(guest.from).or_default() += 1);
+        let most = counts.values().max();
+        if let Some(oldest) = self.0.iter().position(|guest| counts.get(&guest.from) == most) {
+            self.0.remove(oldest).task.abort();
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::future::pending;
+    use std::{future::pending, time::Duration};
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn the_oldest_stranger_gives_way_and_an_admitted_caller_never() {
-        let (mut lobby, mut tasks, start) = (Lobby::default(), Vec::new(), Instant::now());
-        for index in 0..CAPACITY + 2 {
-            lobby.make_room().await;
+    async fn the_busiest_address_gives_way_and_an_admitted_caller_never() {
+        let (mut lobby, mut tasks) = (Lobby::default(), Vec::new());
+        let (admitted, honest) = (0, [1, CAPACITY + 2]);
+        for index in 0..CAPACITY + 3 {
             tasks.push(tokio::spawn(pending::<()>()));
-            lobby.enter(|ticket| {
-                if index == 0 {
+            let host = if honest.contains(&index) { 1 } else { 2 };
+            lobby.enter([192, 0, 2, host].into(), |ticket| {
+                if index == admitted {
                     ticket.admit();
                 }
                 tasks[index].abort_handle()
             });
         }
-        assert!(start.elapsed() >= MIN_STAY);
-        sleep(RECHECK).await;
+        tokio::time::sleep(Duration::from_millis(1)).await;
         let ended: Vec<_> = (0..tasks.len()).filter(|&index| tasks[index].is_finished()).collect();
-        assert_eq!(ended, [1]);
+        assert_eq!(ended, [2, 3]);
     }
 }

@@ -82,18 +82,15 @@ impl Server {
         let mut connections = JoinSet::new();
         let mut lobby = Lobby::default();
         loop {
-            let accept = async {
-                lobby.make_room().await;
-                listener.accept().await
-            };
             let accepted = tokio::select! {
-                accepted = accept, if connections.len() < MAX_CONNECTIONS => accepted,
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
                 Some(_) = connections.join_next() => continue,
             };
             match accepted {
-                Ok((stream, _)) => {
-                    lobby
-                        .enter(|ticket| connections.spawn(server.clone().converse(stream, ticket)));
+                Ok((stream, peer)) => {
+                    lobby.enter(peer.ip(), |ticket| {
+                        connections.spawn(server.clone().converse(stream, ticket))
+                    });
                 }
                 Err(error) => {
                     tracing::warn!("the node API cannot accept a connection: {error}");
