@@ -1,10 +1,13 @@
 //! The list/watch protocol: what to ask for next, and how to recover from each fault.
 //! It knows no types and keeps no objects.
 
-use std::{mem, sync::Arc, time::Duration};
+#[cfg(test)]
+mod tests;
+
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
 use kube::Client;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
     Error, ErrorKind, Monitor,
@@ -74,6 +77,7 @@ pub(crate) struct Engine {
     /// Everything up to this version has been passed on.
     version: String,
     streaming: Streaming,
+    page_size: u32,
     pinged: bool,
     /// Answers in a row that came too late. Every two double our patience, for a server that is just slow.
     late_answers: u32,
@@ -87,6 +91,7 @@ impl Engine {
     pub(crate) fn new(client: Client, target: Arc<Target>, monitor: Monitor) -> Self {
         Self {
             streaming: if target.streaming { Streaming::Try } else { Streaming::Unsupported },
+            page_size: target.page_size,
             client,
             target,
             monitor,
@@ -135,7 +140,7 @@ impl Engine {
             }
             State::FetchPage { token } => {
                 let token = mem::take(token);
-                let page = self.list(self.target.page(&token), for_list).await?;
+                let page = self.list(self.target.page(self.page_size, &token), for_list).await?;
                 if !token.is_empty() && page.next == token {
                     return Err(Fault::protocol("the list's pages do not advance"));
                 }
@@ -167,7 +172,17 @@ impl Engine {
                 let line = if watch.listing {
                     watch.answer.line(watch.opened, for_list).await?
                 } else {
-                    watch.answer.line(watch.expires, CLOSE_MARGIN).await?
+                    let mut line = pin!(watch.answer.line(watch.expires, CLOSE_MARGIN));
+                    if self.logged.is_none() {
+                        line.await?
+                    } else if let Ok(line) =
+                        timeout_at(watch.opened + HEALTHY_WATCH, &mut line).await
+                    {
+                        line?
+                    } else {
+                        log_recovery(&mut self.logged, &self.target);
+                        line.await?
+                    }
                 };
                 if let Some(line) = line {
                     return self.read(&line);
@@ -238,9 +253,7 @@ impl Engine {
     fn watch_was_healthy(&mut self) {
         self.backoff.reset();
         self.late_answers = 0;
-        if self.logged.take().is_some() {
-            tracing::info!("watching {} again", self.target.description);
-        }
+        log_recovery(&mut self.logged, &self.target);
     }
 
     /// Chooses where to go on from and when. Returns nothing if the fault is no failure.
@@ -269,6 +282,9 @@ impl Engine {
                 if fault.kind == Server && matches!(failed, State::Watching(_)) {
                     return None;
                 }
+            }
+            State::FetchPage { .. } if fault.is_too_large => {
+                self.page_size = (self.page_size / 2).max(1);
             }
             State::StartList | State::FetchPage { .. } | State::InPage(_) => {}
             State::CheckVersion | State::Resume | State::Watching(_) => {
@@ -308,6 +324,12 @@ impl Engine {
             health.last_error = Some(error.clone());
         });
         error
+    }
+}
+
+fn log_recovery(logged: &mut Option<Error>, target: &Target) {
+    if logged.take().is_some() {
+        tracing::info!("watching {} again", target.description);
     }
 }
 

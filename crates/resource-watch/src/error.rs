@@ -77,15 +77,21 @@ pub(crate) struct Fault {
     pub(crate) kind: ErrorKind,
     cause: String,
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) is_too_large: bool,
 }
 
 impl Fault {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self { kind, cause: cause.into(), retry_after: None }
+        Self { kind, cause: cause.into(), retry_after: None, is_too_large: false }
     }
 
     pub(crate) fn protocol(cause: &str) -> Self {
         Self::new(ErrorKind::Protocol, cause)
+    }
+
+    pub(crate) fn too_large(limit: usize) -> Self {
+        let cause = format!("the answer is larger than {} MiB", limit >> 20);
+        Self { is_too_large: true, ..Self::protocol(&cause) }
     }
 
     pub(crate) fn connection(error: &dyn std::error::Error) -> Self {
@@ -111,7 +117,7 @@ impl From<Status> for Fault {
             message => format!("the server answered {}: {message}", status.code),
         };
         let seconds = status.details.and_then(|details| details.retry_after_seconds);
-        Self { kind, cause, retry_after: seconds.map(Duration::from_secs) }
+        Self { kind, cause, retry_after: seconds.map(Duration::from_secs), is_too_large: false }
     }
 }
 

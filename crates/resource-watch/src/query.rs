@@ -46,24 +46,25 @@ impl Query {
     }
 
     /// Only objects whose `field` is `value`. The value is escaped, so it can hold any text.
-    pub fn field(self, field: &str, value: &str) -> Self {
+    pub fn field(mut self, field: &str, value: &str) -> Self {
         let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        self.fields(&format!("{field}={value}"))
+        and(&mut self.fields, &format!("{field}={value}"));
+        self
     }
 
     /// Only objects that also match a field selector, such as `status.phase!=Failed`.
     pub fn fields(mut self, selector: &str) -> Self {
-        and(&mut self.fields, selector);
+        and(&mut self.fields, selector.trim());
         self
     }
 
     /// Only objects that also match a label selector, written as for `kubectl -l`.
     pub fn labels(mut self, selector: &str) -> Self {
-        and(&mut self.labels, selector);
+        and(&mut self.labels, selector.trim());
         self
     }
 
-    /// How many objects a page of a list holds; 500 by default.
+    /// How many objects a page of a list holds; 500 by default. It is halved if a page is too large.
     pub fn page_size(mut self, objects: u32) -> Self {
         self.page_size = objects.max(1);
         self
@@ -77,7 +78,6 @@ impl Query {
 }
 
 fn and(selector: &mut String, more: &str) {
-    let more = more.trim();
     if !selector.is_empty() && !more.is_empty() {
         selector.push(',');
     }
@@ -93,7 +93,7 @@ pub(crate) struct Target {
     /// As RBAC names it.
     pub(crate) resource: String,
     pub(crate) streaming: bool,
-    page_size: u32,
+    pub(crate) page_size: u32,
 }
 
 impl Target {
@@ -131,10 +131,10 @@ impl Target {
         format!("{}limit={limit}", self.prefix)
     }
 
-    pub(crate) fn page(&self, token: &str) -> String {
+    pub(crate) fn page(&self, limit: u32, token: &str) -> String {
         match token {
-            "" => self.list(self.page_size),
-            token => format!("{}&continue={}", self.list(self.page_size), encode(token)),
+            "" => self.list(limit),
+            token => format!("{}&continue={}", self.list(limit), encode(token)),
         }
     }
 
@@ -176,11 +176,16 @@ mod tests {
     }
 
     #[test]
+    fn a_value_keeps_its_spaces() {
+        assert_eq!(Query::all().name("db ").fields(" a=b ").fields, "metadata.name=db ,a=b");
+    }
+
+    #[test]
     fn selectors_add_up_and_groups_have_their_own_root() {
         let query = Query::all().labels("a").labels(" ").labels("b").page_size(7);
         let target = Target::new(&ApiResource::erase::<Deployment>(&()), &query);
         assert_eq!(
-            target.page("t="),
+            target.page(target.page_size, "t="),
             "/apis/apps/v1/deployments?labelSelector=a%2Cb&limit=7&continue=t%3D"
         );
         assert_eq!(target.description, "deployments.apps (a,b)");

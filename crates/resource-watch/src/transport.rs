@@ -15,7 +15,7 @@ use crate::{
 
 /// etcd stores objects of up to 1.5 MiB, and JSON can be several times the stored size.
 const MAX_LINE: usize = 16 << 20;
-const MAX_PAGE: usize = 256 << 20;
+pub(crate) const MAX_PAGE: usize = 256 << 20;
 const MAX_STATUS: usize = 64 << 10;
 
 /// Marks a response whose connection is checked with HTTP/2 PINGs, and so breaks when it goes silent.
@@ -114,7 +114,7 @@ impl Answer {
 
 fn append(buffer: &mut Vec<u8>, more: &[u8], limit: usize) -> Result<(), Fault> {
     if buffer.len() + more.len() > limit {
-        return Err(Fault::protocol(&format!("the answer is larger than {} MiB", limit >> 20)));
+        return Err(Fault::too_large(limit));
     }
     buffer.extend_from_slice(more);
     Ok(())
