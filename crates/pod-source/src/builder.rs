@@ -20,6 +20,7 @@ pub enum ConfigError {
     EmptyNodeName,
     /// No node or namespace can have this name, so nothing would ever be found.
     #[error("{name:?} is not a valid {of} name: use lower-case letters, digits and '-'")]
+    #[non_exhaustive]
     InvalidName {
         /// `node` or `namespace`.
         of: &'static str,
@@ -28,6 +29,7 @@ pub enum ConfigError {
     },
     /// The manifest path is empty, or is relative to a folder that is gone.
     #[error("cannot use {path:?} as the manifest path: {cause}")]
+    #[non_exhaustive]
     ManifestPath {
         /// The path as given.
         path: PathBuf,
@@ -39,6 +41,7 @@ pub enum ConfigError {
         "{path:?} has format version {found}, and this release reads up to {known}; \
          run a newer release, or delete the file"
     )]
+    #[non_exhaustive]
     NewerState {
         /// The file.
         path: PathBuf,
@@ -103,7 +106,8 @@ impl Builder {
     }
 
     /// Trims each pod before it is cached. A change to what was trimmed sends no UPDATE, and
-    /// lookups cannot use it. The UID, name, namespace and deletion time are always kept.
+    /// lookups cannot use it. The UID, name, namespace, deletion time and `hostNetwork: true` are
+    /// always kept.
     ///
     /// ```
     /// let builder = pod_source::PodSource::builder().transform(|pod| pod.metadata.annotations = None);
@@ -142,7 +146,14 @@ impl Builder {
     }
 
     /// Builds a source whose only pods are those given to the [`Feed`], in the name of `source`.
+    ///
+    /// # Panics
+    /// If the builder was given another source of pods, which would never be read.
     pub fn by_hand(self, source: Source) -> (PodSource, Feed) {
+        #[cfg(feature = "api")]
+        assert!(self.api.is_none(), "by_hand cannot be combined with api");
+        #[cfg(feature = "file")]
+        assert!(self.files.is_none(), "by_hand cannot be combined with files");
         let hub = Arc::new(Hub::new(vec![source], self.capacity, self.retention));
         let handle = Handle::new(hub.clone(), Monitors::default());
         (PodSource::new(handle, Vec::new()), Feed { hub, source, transform: self.transform })
@@ -176,7 +187,12 @@ impl Transform {
             meta.name.clone(),
             meta.deletion_timestamp.clone(),
         );
+        let on_host_network = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
         trim(pod);
+        // Without it, the node's IP would pass for the pod's own.
+        if on_host_network {
+            pod.spec.get_or_insert_default().host_network = Some(true);
+        }
         let meta = &mut pod.metadata;
         (meta.uid, meta.namespace, meta.name, meta.deletion_timestamp) = kept;
     }

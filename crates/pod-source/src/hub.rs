@@ -130,6 +130,10 @@ impl State {
         self.synced.values().flat_map(|pods| pods.readable.values())
     }
 
+    pub(crate) fn unreadable(&self) -> impl Iterator<Item = &UnreadablePod> {
+        self.synced.values().flat_map(|pods| pods.unreadable.values())
+    }
+
     pub(crate) fn index(&mut self) -> &mut Index {
         self.index.get_or_insert_with(|| {
             let mut index = Index::new(Retention::default());

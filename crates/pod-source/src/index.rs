@@ -10,7 +10,7 @@ use std::{
 use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
 
-use crate::PodEntry;
+use crate::{PodEntry, UnreadablePod};
 
 /// Something to look a pod up by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -52,6 +52,15 @@ impl PodKey {
             Key::Uid(_) | Key::Container(_) => false,
             Key::Name(..) => pod.removal.is_some(),
             Key::Ip(_) => pod.removal.is_some() || is_finished(pod),
+        }
+    }
+
+    /// Nothing but its UID and name is known of such a pod.
+    pub(crate) fn names(&self, pod: &UnreadablePod) -> bool {
+        match &self.0 {
+            Key::Uid(uid) => *uid == pod.uid,
+            Key::Name(namespace, name) => *namespace == pod.namespace && *name == pod.name,
+            Key::Ip(_) | Key::Container(_) => false,
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Handle, PodEntry, PodKey};
 
-/// Why a read has no answer. Neither means that the pod does not exist.
+/// Why a read has no answer. None of these means that the pod does not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Unavailable {
@@ -14,6 +14,9 @@ pub enum Unavailable {
     /// The source is no longer running.
     #[error("the pod source has stopped")]
     Stopped,
+    /// The pod with this UID or name exists, but cannot be decoded.
+    #[error("the pod exists but cannot be decoded")]
+    Unreadable,
 }
 
 /// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
@@ -41,9 +44,12 @@ impl Reader {
     ///
     /// # Errors
     /// Instead of "not found", until every source has synced; and once the source has stopped.
+    /// Also for the UID or name of a pod that cannot be decoded.
     pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry>, Unavailable> {
         let mut state = self.0.hub.state();
         match state.index().get(key) {
+            Some(pod) if pod.removal.is_none() => Ok(Some(pod)),
+            _ if state.unreadable().any(|pod| key.names(pod)) => Err(Unavailable::Unreadable),
             Some(pod) => Ok(Some(pod)),
             None => self.0.hub.availability(&state).map(|()| None),
         }
@@ -54,7 +60,7 @@ impl Reader {
     /// and is the answer only if no other comes.
     ///
     /// # Errors
-    /// If the source stops, or has still not synced at the time-out.
+    /// If the source stops, or at the time-out has still not synced or cannot decode the pod.
     pub async fn wait_for(
         &self,
         key: &PodKey,
@@ -62,7 +68,7 @@ impl Reader {
     ) -> Result<Option<PodEntry>, Unavailable> {
         let settled = self.0.until(|| match self.get(key) {
             Ok(Some(pod)) if key.is_released_by(&pod) => None,
-            Ok(None) | Err(Unavailable::NotSynced) => None,
+            Ok(None) | Err(Unavailable::NotSynced | Unavailable::Unreadable) => None,
             answer => Some(answer),
         });
         tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.get(key))

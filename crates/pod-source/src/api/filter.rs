@@ -35,18 +35,18 @@ impl PodFilter {
         self
     }
 
-    /// Only pods that match a label selector, written as for `kubectl -l`.
+    /// Only pods that also match a label selector, written as for `kubectl -l`.
     pub fn labels(mut self, selector: impl Into<String>) -> Self {
-        self.labels = selector.into().trim().into();
+        and(&mut self.labels, &selector.into());
         self
     }
 
-    /// Only in namespaces that match a label selector. A namespace that begins to match gives
-    /// ADDs for its pods, and one that stops gives REMOVEs.
+    /// Only in namespaces that also match a label selector. A namespace that begins to match
+    /// gives ADDs for its pods, and one that stops gives REMOVEs.
     ///
     /// This needs `list` and `watch` on `namespaces`, which a node's own credentials lack.
     pub fn namespace_labels(mut self, selector: impl Into<String>) -> Self {
-        self.namespace_labels = selector.into().trim().into();
+        and(&mut self.namespace_labels, &selector.into());
         self
     }
 
@@ -62,9 +62,21 @@ impl PodFilter {
     }
 }
 
+fn and(selector: &mut String, more: &str) {
+    let parts = [selector.as_str(), more.trim()];
+    *selector = parts.join(if parts.contains(&"") { "" } else { "," });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn selectors_add_up() {
+        let filter = PodFilter::node("n").labels("a").labels(" ").labels("b");
+        let filter = filter.namespace_labels("c").namespace_labels("d");
+        assert_eq!([filter.labels, filter.namespace_labels], ["a,b", "c,d"]);
+    }
 
     #[test]
     fn names_that_can_match_nothing_or_too_much_are_refused() {

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use pod_source::{
-    Builder, Feed, PodKey, PodSource, Reader, Removal, Source, Unavailable,
+    Builder, Feed, PodFilter, PodKey, PodSource, Reader, Removal, Source, Unavailable,
+    UnreadablePod,
     k8s_openapi::api::core::v1::Pod,
     kube::core::{Expression, Selector},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::pod;
+use crate::{cluster::pod, server::Server};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -135,4 +136,29 @@ async fn pods_are_selected_by_label() {
     let found =
         reader.select(&Selector::from(Expression::NotEqual("app".into(), "web".into()))).unwrap();
     assert_eq!(found.iter().map(|pod| pod.uid()).collect::<Vec<_>>(), ["db"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_pod_is_not_reported_as_not_found_or_as_its_predecessor() {
+    let (reader, feed) = start(PodSource::builder().retain_removed(1, 10 * MINUTE));
+    feed.apply(running("a", |_| {}));
+    feed.replace_with_unreadable(Vec::<Pod>::new(), [UnreadablePod::new("new", "shop", "a")]);
+    for key in [PodKey::uid("new"), PodKey::name("shop", "a")] {
+        assert_eq!(reader.get(&key).unwrap_err(), Unavailable::Unreadable);
+        assert_eq!(reader.wait_for(&key, MINUTE).await.unwrap_err(), Unavailable::Unreadable);
+    }
+    assert_eq!(owner(&reader, &PodKey::name("other", "a")), None);
+}
+
+#[tokio::test]
+async fn a_transform_cannot_give_a_pod_the_nodes_ip() {
+    let (reader, feed) = start(PodSource::builder().transform(|pod| pod.spec = None));
+    feed.apply(running("host", |pod| pod["spec"]["hostNetwork"] = json!(true)));
+    assert_eq!(owner(&reader, &ip("10.0.0.1")), None);
+}
+
+#[tokio::test]
+#[should_panic = "cannot be combined"]
+async fn a_source_fed_by_hand_refuses_a_client() {
+    start(PodSource::builder().api(Server::new(true).client(), PodFilter::node("a")));
 }
