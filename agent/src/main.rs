@@ -59,8 +59,8 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> anyhow::Result<()> {
     // The agent mostly waits, and each thread would cost a stack and an allocator arena.
+    // Blocking threads keep tokio's high bound: each pod on a dead file server may hold one.
     let runtime = tokio::runtime::Builder::new_current_thread()
-        .max_blocking_threads(64)
         .thread_keep_alive(Duration::from_secs(2))
         .enable_all()
         .build()

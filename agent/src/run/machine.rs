@@ -7,6 +7,16 @@ use nix::sys::{statvfs::statvfs, utsname::uname};
 
 use super::network::Network;
 
+/// The sysctls that the kubelet wants, with their values.
+pub(super) const KERNEL_DEFAULTS: [(&str, &str); 6] = [
+    ("vm.overcommit_memory", "1"),
+    ("vm.panic_on_oom", "0"),
+    ("kernel.panic", "10"),
+    ("kernel.panic_on_oops", "1"),
+    ("kernel.keys.root_maxkeys", "1000000"),
+    ("kernel.keys.root_maxbytes", "25000000"),
+];
+
 #[derive(Debug, Default)]
 pub(super) struct Machine {
     pub(super) host_name: String,
@@ -17,6 +27,8 @@ pub(super) struct Machine {
     /// The size in bytes of the file system that holds the root folder.
     pub(super) disk: i64,
     pub(super) swaps: bool,
+    /// The value of each of [`KERNEL_DEFAULTS`], or nothing if it cannot be read.
+    pub(super) sysctls: [String; KERNEL_DEFAULTS.len()],
     pub(super) kernel_version: String,
     pub(super) os_image: String,
     pub(super) machine_id: String,
@@ -39,6 +51,8 @@ impl Machine {
             memory: memory().context("cannot read /proc/meminfo; mount /proc")?.total,
             disk: disk.bytes.total,
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
+            sysctls: KERNEL_DEFAULTS
+                .map(|(name, _)| first_of(&[&format!("/proc/sys/{}", name.replace('.', "/"))])),
             kernel_version: system.release().to_string_lossy().into(),
             os_image: pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"])).into(),
             machine_id: first_of(&["/etc/machine-id", "/var/lib/dbus/machine-id"]),

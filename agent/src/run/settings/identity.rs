@@ -94,9 +94,32 @@ fn labels(keys: &mut Keys, flags: &Flags) -> BTreeMap<String, String> {
         let pair = label.split_once('=').filter(|(key, value)| is_label(key, value));
         let (key, value) =
             keys.expect("--node-labels", &label.into(), "a label such as disk=ssd", pair)?;
+        if is_reserved(key) {
+            let what = format!(
+                "a node may not give itself the label {key}; set it with `kubectl label node`, \
+                 or use a prefix such as node.kubernetes.io"
+            );
+            keys.problem("--node-labels", &what);
+        }
         Some((key.to_owned(), value.to_owned()))
     };
     given(&flags.node_labels).filter_map(parse).collect()
+}
+
+/// Whether the key belongs to Kubernetes, and is not among those that it leaves to nodes.
+fn is_reserved(key: &str) -> bool {
+    let Some((prefix, name)) = key.split_once('/') else { return false };
+    let is_under = |domain: &str| {
+        prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
+    let is_well_known = matches!(
+        (prefix, name),
+        ("kubernetes.io", "hostname" | "os" | "arch")
+            | ("beta.kubernetes.io", "instance-type" | "os" | "arch")
+            | ("topology.kubernetes.io" | "failure-domain.beta.kubernetes.io", "zone" | "region")
+    );
+    (is_under("kubernetes.io") || is_under("k8s.io"))
+        && !(is_well_known || is_under("kubelet.kubernetes.io") || is_under("node.kubernetes.io"))
 }
 
 fn taints(keys: &mut Keys, flags: &Flags) -> Vec<Taint> {

@@ -26,7 +26,11 @@ pub(crate) use self::{
     resources::{Threshold, Thresholds},
     server::ServerSettings,
 };
-use super::{Flags, RuntimeKind, machine::Machine, node_object, process};
+use super::{
+    Flags, RuntimeKind,
+    machine::{KERNEL_DEFAULTS, Machine},
+    node_object, process,
+};
 use crate::logging::printable;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -91,6 +95,7 @@ impl Settings {
                 "swap is on, so Secrets could reach the disk; run `swapoff -a`, or set it to false";
             keys.problem("failSwapOn", what);
         }
+        check_kernel_defaults(keys, machine);
         if flags.pod_infra_container_image.is_some() {
             keys.warn("--pod-infra-container-image", "is ignored: the runtime chooses that image");
         }
@@ -110,6 +115,22 @@ impl Settings {
             }),
             _ => Err(std::mem::take(&mut keys.problems)),
         }
+    }
+}
+
+fn check_kernel_defaults(keys: &mut Keys, machine: &Machine) {
+    const KEY: &str = "protectKernelDefaults";
+    match keys.boolean(KEY) {
+        Some(true) => {
+            for ((name, wanted), found) in KERNEL_DEFAULTS.iter().zip(&machine.sysctls) {
+                if found != wanted {
+                    let found = if found.is_empty() { "unreadable" } else { found };
+                    keys.problem(KEY, &format!("{name} is {found}; run `sysctl {name}={wanted}`"));
+                }
+            }
+        }
+        Some(false) => keys.warn(KEY, "is ignored: kernel settings are never changed"),
+        None => {}
     }
 }
 

@@ -52,6 +52,7 @@ fn load(file: &str, args: &str) -> Result<Settings, Vec<String>> {
         cpus: 4,
         memory: 8 << 30,
         disk: 100 << 30,
+        sysctls: ["0", "0", "10", "1", "1000000", ""].map(String::from),
         ..Machine::default()
     };
     let file = file::parse(format!("{HEADER}{file}").as_bytes()).unwrap();
@@ -227,5 +228,37 @@ fn durations_are_written_as_in_go() {
     assert_eq!(
         ["", "5", "s", "-1s", "1d", "1 s", &format!("{}h", "9".repeat(30))].map(millis),
         [None; 7]
+    );
+}
+
+#[test]
+fn a_node_may_not_give_itself_the_labels_of_kubernetes() {
+    for key in [
+        "node-role.kubernetes.io/worker",
+        "kubernetes.io/role",
+        "k8s.io/a",
+        "xnode.kubernetes.io/a",
+    ] {
+        let problems = load("", &format!("--node-labels={key}=")).err().unwrap();
+        assert!(problems[0].contains(key), "{problems:?}");
+    }
+    for key in ["topology.kubernetes.io/zone", "a.node.kubernetes.io/b", "x-k8s.io/a", "k8s.io"] {
+        assert_eq!(node("", &format!("--node-labels={key}=v"))["metadata"]["labels"][key], "v");
+    }
+}
+
+#[test]
+fn protected_kernel_defaults_that_differ_are_refused_by_name() {
+    assert_eq!(
+        load("protectKernelDefaults: true", "").err().unwrap(),
+        [
+            "protectKernelDefaults: vm.overcommit_memory is 0; run `sysctl vm.overcommit_memory=1`",
+            "protectKernelDefaults: kernel.keys.root_maxbytes is unreadable; \
+             run `sysctl kernel.keys.root_maxbytes=25000000`",
+        ]
+    );
+    assert_eq!(
+        named(&good("protectKernelDefaults: false", "").warnings),
+        ["protectKernelDefaults"]
     );
 }

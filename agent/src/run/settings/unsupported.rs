@@ -61,7 +61,6 @@ pub(super) const IGNORED: &[Group] = &[
         "cgroups have the kubelet's default layout, and limits are set only for pods",
     ),
     ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
-    ("protectKernelDefaults=true", "kernel settings are neither checked nor changed"),
     (
         "hairpinMode=none iptablesDropBit iptablesMasqueradeBit makeIPTablesUtilChains podCIDR",
         "the network is left to the CNI plugin",
