@@ -1,6 +1,6 @@
 //! `podwright watch`, as a user runs it.
 
-use std::process::Stdio;
+use std::{fs, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -127,4 +127,38 @@ async fn bad_input_gets_one_line_with_the_cause() {
         assert_eq!((output.status.code(), stderr.lines().count()), (Some(1), 1), "{stderr}");
         assert!(stderr.contains(cause) && output.stdout.is_empty(), "{stderr}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn in_a_pod_the_service_account_is_used() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("watch").await;
+    let name = namespace.name();
+    let create = async |what: &str| {
+        lab.kubectl(&Vec::from_iter(["-n", name, "create"].into_iter().chain(what.split(' '))))
+            .await
+    };
+    create("role watcher --verb=list,watch --resource=pods").await;
+    create(&format!("rolebinding watcher --role=watcher --serviceaccount={name}:default")).await;
+    Pods::new(lab.client(), name, name).create("web").await;
+
+    // The lab has a /run of its own.
+    let account = Path::new("/run/secrets/kubernetes.io/serviceaccount");
+    fs::create_dir_all(account).unwrap();
+    fs::write(account.join("token"), create("token default").await.trim()).unwrap();
+    fs::write(account.join("namespace"), name).unwrap();
+    fs::copy(lab.path("pki/ca.crt"), account.join("ca.crt")).unwrap();
+
+    let mut command = watch(&["-n", name, "-o", "json"]);
+    command.env_clear().stderr(Stdio::inherit()).envs([
+        ("HOME", "/nonexistent"),
+        ("NODE_NAME", name),
+        ("KUBERNETES_SERVICE_HOST", "10.202.0.1"),
+        ("KUBERNETES_SERVICE_PORT", "443"),
+    ]);
+    let mut child = command.spawn().unwrap();
+    let first: Value = serde_json::from_str(&next(&mut lines(&mut child.stdout)).await).unwrap();
+    assert_eq!(first["pods"][0]["metadata"]["name"], "web");
+    fs::remove_dir_all(account).unwrap();
 }
