@@ -1,16 +1,18 @@
 //! The `podwright` binary.
 
 mod client;
+mod inspect;
 mod logging;
 mod root_dir;
 mod run;
+mod socket;
 mod stop;
 mod watch;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A small, fast Kubernetes node agent.
 #[derive(Parser)]
@@ -39,6 +41,15 @@ enum Command {
     Supervise { folder: PathBuf },
     /// Print the pods of a node, and every change to them
     Watch(watch::Args),
+    /// List the pods of the agent on this machine, why any of them waits, and rejected files
+    Pods(inspect::pods::Args),
+    /// Print the log of a container of the agent on this machine
+    Logs(inspect::logs::Args),
+    /// Print a script that teaches a shell to complete podwright's commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -71,6 +82,13 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Stop(args) => stop::run(args).await,
             Command::Supervise { folder } => Ok(runtime_process::supervise(&folder).await?),
             Command::Watch(args) => watch::run(args).await,
+            Command::Pods(args) => inspect::pods::run(args).await,
+            Command::Logs(args) => inspect::logs::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "podwright", &mut script);
+                inspect::print(&script).map(drop)
+            }
         }
     });
     // A blocking call that hangs, such as a DNS lookup, must not hold up the exit.

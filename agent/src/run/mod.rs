@@ -2,6 +2,7 @@
 
 mod flags;
 mod limits;
+mod local;
 mod machine;
 mod network;
 mod node_object;
@@ -103,6 +104,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     };
     let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
     let api = api.serve(client, manager.pods(), runtime.clone())?;
+    let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
     let source = tokio::spawn(source.run());
     let mut is_interrupted = false;
     // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
@@ -112,6 +114,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
+        never = local => match never {},
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }

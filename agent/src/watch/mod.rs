@@ -17,6 +17,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
+pub(crate) use self::table::summary;
 use crate::client;
 
 #[derive(clap::Args)]

@@ -76,7 +76,7 @@ fn row(op: &str, pod: &PodEntry) -> Row {
 }
 
 /// The one word that says most about a pod, in the manner of `kubectl get pods`.
-fn summary(pod: &Pod) -> String {
+pub(crate) fn summary(pod: &Pod) -> String {
     let status = pod.status.as_ref();
     let phase = status.and_then(|status| status.phase.as_deref()).unwrap_or("Pending");
     if pod.metadata.deletion_timestamp.is_some() && !matches!(phase, "Succeeded" | "Failed") {

@@ -9,6 +9,7 @@ mod node_api;
 mod pods;
 mod process;
 mod source;
+mod static_pods;
 #[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
 mod volumes;

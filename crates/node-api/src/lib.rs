@@ -7,6 +7,7 @@
 mod auth;
 mod config;
 mod connection;
+mod local;
 mod logs;
 mod reply;
 mod route;
@@ -17,5 +18,6 @@ pub use async_trait::async_trait;
 pub use auth::{ReviewError, Reviewer};
 pub use config::{Authorization, Config};
 pub use k8s_openapi;
+pub use local::LocalServer;
 pub use rustls;
 pub use server::{Server, SetupError};

@@ -64,6 +64,8 @@ impl PodContext {
         reason: &str,
         message: String,
     ) {
+        let line = format!("{reason}: {message:.300}");
+        self.snapshots.send_modify(|snapshot| snapshot.last_event = Some(line.into()));
         let mut event = Event::new(self.pod(), severity, reason, message);
         event.field_path = container.map(|name| containers::field_path(&event.pod, name));
         self.node.report(Report::Event(event)).await;

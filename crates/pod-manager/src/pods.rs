@@ -65,4 +65,6 @@ pub struct PodSnapshot {
     pub status: Arc<PodStatus>,
     /// What the runtime holds for it.
     pub observed: Arc<Observed>,
+    /// Its latest event, as `Reason: message`. Some waits, as for a volume, show nowhere else.
+    pub last_event: Option<Arc<str>>,
 }

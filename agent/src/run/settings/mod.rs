@@ -31,7 +31,7 @@ use super::{
     machine::{KERNEL_DEFAULTS, Machine},
     node_object, process,
 };
-use crate::logging::printable;
+use crate::{logging::printable, socket};
 
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -214,7 +214,7 @@ fn pods(
 fn manifests(keys: &mut Keys, pods: &pod_manager::Config) -> Option<Manifests> {
     let period = keys.duration("fileCheckFrequency", SECOND..=DAY);
     let manifests = Manifests::new(keys.path("staticPodPath")?, &pods.node_name);
-    let manifests = manifests.state_dir(pods.root_dir.join("podwright"));
+    let manifests = manifests.state_dir(socket::private_dir(&pods.root_dir));
     Some(period.into_iter().fold(manifests, Manifests::rescan_period))
 }
 

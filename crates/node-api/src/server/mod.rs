@@ -36,7 +36,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Sessions and followed logs may be quiet for ever, so only TCP can tell that a peer is gone.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Accepting fails when files run out, which takes time to pass.
-const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
+pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// The server's TLS settings are not usable.
 #[derive(Debug, thiserror::Error)]

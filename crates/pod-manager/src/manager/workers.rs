@@ -120,8 +120,12 @@ impl Workers {
         let (pod, node) = (assignment.entry.pod.clone(), &self.node);
         let uid = pod.uid().to_owned();
         let references = Arc::new(References::new(node.cluster.clone(), pod.namespace()));
-        let snapshot =
-            PodSnapshot { status: Arc::new(plan::owned_part(&pod)), observed: Arc::default(), pod };
+        let snapshot = PodSnapshot {
+            status: Arc::new(plan::owned_part(&pod)),
+            observed: Arc::default(),
+            last_event: None,
+            pod,
+        };
         let predecessors = self.predecessors(&assignment.entry, source);
         let retired = CancellationToken::new();
         let (publisher, snapshots) = watch::channel(snapshot);

@@ -1,0 +1,104 @@
+//! Pods and logs for whoever can open a Unix socket, with no TLS and no reviews.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use pod_manager::{Pods, runtime::Runtime};
+use serde_json::{Value, json};
+use tokio::{
+    net::{UnixListener, UnixStream},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+
+use crate::{
+    connection::{self, Request},
+    logs::Logs,
+    reply::{self, Problem, Response},
+    route::Route,
+    server::ACCEPT_PAUSE,
+};
+
+const MAX_CONNECTIONS: usize = 256;
+/// A runtime that hangs is one of the things that people come here to find out.
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Serves `/pods` and `/containerLogs` as a [`Server`](crate::Server) does, and `/diagnosis`.
+///
+/// It checks nobody: the permissions of the socket and its folder must.
+pub struct LocalServer {
+    pods: Pods,
+    runtime: Arc<dyn Runtime>,
+    manifest_problems: Box<dyn Fn() -> Value + Send + Sync>,
+    logs: Logs,
+}
+
+impl LocalServer {
+    /// A server for these pods. `/diagnosis` has each pod's `lastEvents` by UID, any
+    /// `runtimeProblem`, and the `manifestProblems` that this function gives.
+    pub fn new(
+        pods: Pods,
+        runtime: Arc<dyn Runtime>,
+        manifest_problems: impl Fn() -> Value + Send + Sync + 'static,
+    ) -> Self {
+        let manifest_problems = Box::new(manifest_problems);
+        Self { pods, runtime, manifest_problems, logs: Logs::default() }
+    }
+
+    /// Serves for ever, with a task for each connection. Dropping the future closes them all.
+    pub async fn serve(self, listener: UnixListener) -> Infallible {
+        let server = Arc::new(self);
+        let mut connections = JoinSet::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(server.clone().converse(stream))),
+                    Err(error) => {
+                        tracing::warn!("the local socket cannot accept a connection: {error}");
+                        sleep(ACCEPT_PAUSE).await;
+                    }
+                },
+                Some(_) = connections.join_next() => {}
+            }
+        }
+    }
+
+    async fn converse(self: Arc<Self>, stream: UnixStream) {
+        let server = &self;
+        let answer = |request| async move {
+            (server.answer(request).await.unwrap_or_else(Into::into), None)
+        };
+        connection::serve(stream, answer).await;
+    }
+
+    async fn answer(&self, request: Request) -> Result<Response, Problem> {
+        let uri = request.uri().clone();
+        match Route::of(uri.path()) {
+            Route::Pods => Ok(reply::pod_list(&self.pods)),
+            Route::Logs(pod, container) => {
+                let missing = || Problem::not_found(format!("pod {:?} does not exist", pod.name));
+                let pod = pod.find(&self.pods).ok_or_else(missing)?;
+                self.logs.read(pod, container, uri.query().unwrap_or_default()).await
+            }
+            _ if uri.path() == "/diagnosis" => {
+                Ok(reply::whole(reply::JSON, self.diagnosis().await))
+            }
+            _ => Err(Problem::not_found("404 page not found")),
+        }
+    }
+
+    async fn diagnosis(&self) -> String {
+        let runtime_problem = match timeout(RUNTIME_TIMEOUT, self.runtime.status()).await {
+            Ok(status) => status.err().map(|error| error.to_string()),
+            Err(_) => Some("the container runtime does not answer".into()),
+        };
+        let last_events: BTreeMap<_, _> = (self.pods.list().iter().map(|pod| pod.snapshot()))
+            .filter_map(|it| Some((it.pod.metadata.uid.clone()?, it.last_event?.to_string())))
+            .collect();
+        let diagnosis = json!({
+            "lastEvents": last_events,
+            "runtimeProblem": runtime_problem,
+            "manifestProblems": (self.manifest_problems)(),
+        });
+        diagnosis.to_string()
+    }
+}
