@@ -5,7 +5,7 @@ use std::{
     fs::{self, DirBuilder},
     future,
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -28,6 +28,14 @@ const NODE_WAIT: Duration = Duration::from_secs(3);
 /// Fails in a folder that has another runtime's pods, whose volumes would be taken for leftovers.
 pub(crate) fn state_dir(root_dir: &Path) -> Result<PathBuf> {
     let state_dir = root_dir.join("processes");
+    // The records say what to run and to kill, so those of another user are not acted on.
+    if let Ok(owner) = fs::metadata(&state_dir).map(|folder| folder.uid()) {
+        ensure!(
+            owner == nix::unistd::geteuid().as_raw(),
+            "{} belongs to the user {owner}; run as that user, or change --root-dir",
+            state_dir.display()
+        );
+    }
     // A pod of ours has files for a container only while it is on record.
     let is_foreign = |pod: fs::DirEntry| {
         !state_dir.exists()

@@ -59,6 +59,17 @@ async fn root_gives_users_mounts_and_limits() {
     assert_eq!((&end["code"], &end["reason"]), (&json!(137), &json!("OOMKilled")));
 }
 
+#[test]
+#[ignore = "needs root: run scripts/test"]
+fn root_does_not_act_on_another_users_records() {
+    let host = Host::root();
+    fs::create_dir_all(host.path("root/processes")).unwrap();
+    std::os::unix::fs::chown(host.path("root/processes"), Some(4321), None).unwrap();
+    let stop = host.podwright(&["stop", "--root-dir", "root"]);
+    assert!(String::from_utf8_lossy(&stop.stderr).contains("belongs to the user 4321"));
+    assert_eq!(stop.status.code(), Some(1));
+}
+
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_clusters_pods_run_only_if_they_ask_for_the_host() {
