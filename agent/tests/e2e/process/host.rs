@@ -139,6 +139,20 @@ impl Host {
         .await
     }
 
+    /// Waits until `podwright pods` shows a container with this value at a JSON pointer.
+    pub(super) async fn await_status(&self, container: &str, pointer: &str, value: Value) {
+        wait_for(&format!("{container} has {pointer} {value}"), async || {
+            let list = self.podwright(&["pods", "-o", "json"]).stdout;
+            let list: Value = serde_json::from_slice(&list).ok()?;
+            let pods = list["items"].as_array()?.iter();
+            let mut all =
+                pods.flat_map(|pod| pod["status"]["containerStatuses"].as_array()).flatten();
+            all.any(|it| it["name"] == container && it.pointer(pointer) == Some(&value))
+                .then_some(())
+        })
+        .await;
+    }
+
     /// The command lines of all processes that mention the home folder, there or in a variable.
     pub(super) fn processes(&self) -> Vec<String> {
         let home = self.home.path().to_string_lossy();

@@ -78,6 +78,7 @@ async fn a_clusters_pods_run_only_if_they_ask_for_the_host() {
     let namespace = lab.namespace("process").await;
     let mut host = Host::unprivileged();
     host.write("kubeconfig", &lab.kubectl(&["config", "view", "--raw", "--flatten"]).await);
+    host.write("ca.crt", &fs::read_to_string(lab.path("pki/ca.crt")).unwrap());
     let flags = [
         "--kubeconfig=kubeconfig",
         "--hostname-override",
@@ -85,6 +86,7 @@ async fn a_clusters_pods_run_only_if_they_ask_for_the_host() {
         "--node-ip",
         NODE_IP,
         "--port=10252",
+        "--client-ca-file=ca.crt",
     ];
     host.start(&flags);
     wait_until("the Node is registered with the taint", async || {
@@ -93,7 +95,7 @@ async fn a_clusters_pods_run_only_if_they_ask_for_the_host() {
     })
     .await;
 
-    let script = r#"cd "$PODWRIGHT_SERVICE_ACCOUNT_DIR" && test -s token && cat namespace >"$PODWRIGHT_TERMINATION_LOG""#;
+    let script = r#"echo ran; cd "$PODWRIGHT_SERVICE_ACCOUNT_DIR" && test -s token && cat namespace >"$PODWRIGHT_TERMINATION_LOG""#;
     let by_key = json!({"key": TAINT_KEY, "operator": "Exists"});
     let pods = [
         ("willing", &by_key, true),
@@ -116,6 +118,7 @@ async fn a_clusters_pods_run_only_if_they_ask_for_the_host() {
     let state = |pod: &_| -> Value { json!(pod)["status"]["containerStatuses"][0]["state"].take() };
     let willing = namespace.wait_for_phase("willing", "Succeeded").await;
     assert_eq!(state(&willing)["terminated"]["message"], namespace.name());
+    assert_eq!(namespace.kubectl(&["logs", "willing"]).await, "ran\n");
     for (name, field) in [("wildcard", "spec.tolerations: "), ("hidden", "spec.hostPID: ")] {
         let names_it = |pod: &_| {
             state(pod)["waiting"]["message"].as_str().is_some_and(|it| it.starts_with(field))

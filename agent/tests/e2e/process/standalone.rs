@@ -27,6 +27,7 @@ async fn the_examples_run_follow_an_edit_and_stop() {
     host.await_line("load", "load average: ").await;
     assert_eq!(host.await_end("count").await["reason"], "Completed");
     assert_eq!(host.log("count"), ["1", "2", "3", "done"]);
+    host.await_status("load", "/ready", true.into()).await;
 
     let edited = host.read("manifests/hello.yaml").replace("value: Hello", "value: Ahoy");
     host.write("manifests/hello.yaml", &edited);
@@ -74,7 +75,7 @@ async fn a_killed_agent_loses_no_line_and_no_exit_code() {
     let stays =
         "echo up; until [ -e again ]; do sleep 0.1; done; echo still $AGENTS_OWN.; exec sleep 600";
     host.add_pod("c", json!({"containers": [host.script("stays", stays)]}));
-    host.start(&[]);
+    host.start(&["--hostname-override=edge"]);
     for (container, line) in [("passes", "0"), ("fails", "0"), ("stays", "up")] {
         host.await_line(container, line).await;
     }
@@ -85,10 +86,14 @@ async fn a_killed_agent_loses_no_line_and_no_exit_code() {
         assert_eq!(host.await_end(container).await["code"], code);
     }
 
-    host.start(&[]);
+    host.start(&["--hostname-override=edge"]);
     host.await_line("next", "next").await;
     let lines: Vec<_> = (0..=20_000).map(|line| line.to_string()).collect();
     assert!(host.log("passes") == lines && host.log("fails") == lines);
+    host.await_status("fails", "/state/terminated/exitCode", 7.into()).await;
+    assert!(
+        String::from_utf8_lossy(&host.podwright(&["logs", "b-edge"]).stdout).lines().eq(&lines)
+    );
     host.write("again", "");
     host.await_line("stays", "still").await;
     assert_eq!(host.log("stays"), ["up", "still ."]);
