@@ -1,6 +1,7 @@
 //! The `podwright` binary.
 
 mod client;
+mod heap;
 mod inspect;
 mod logging;
 mod root_dir;
@@ -69,10 +70,13 @@ fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
-    // The agent mostly waits, and each thread would cost a stack and an allocator arena.
+    heap::use_one_arena();
+    // The agent mostly waits, and each thread would cost a stack.
     // Blocking threads keep tokio's high bound: each pod on a dead file server may hold one.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .thread_keep_alive(Duration::from_secs(2))
+        // A blocking thread ends when a burst of starts or stops is over, so this needs no timer.
+        .on_thread_stop(heap::trim)
         .enable_all()
         .build()
         .context("cannot start")?;
