@@ -1,7 +1,7 @@
 //! Moves the history forward to a new look at the pod: dates what is new, and starts the clocks of
 //! whatever has to stop.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 
@@ -15,7 +15,7 @@ use crate::{
     Severity, containers,
     pod::{PodExt, text},
     runtime::{Observed, Run, RunState},
-    time::{Now, seconds},
+    time::{Now, api_time, seconds},
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;
@@ -32,6 +32,13 @@ pub(crate) struct Notice {
 impl History {
     /// Dates the runs and exits that are new in `observed`, and forgets what is gone from it.
     pub(crate) fn record_observation(&mut self, pod: &Pod, observed: &Observed, now: Now) {
+        // A static pod's source keeps no status, so only the runtime knows when it began.
+        if self.status.start_time.is_none()
+            && let Some(began) = observed.sandboxes.iter().map(|sandbox| sandbox.created_at).min()
+        {
+            Arc::make_mut(&mut self.status).start_time = Some(api_time(began));
+            self.started = now.instant_of(Some(began));
+        }
         self.runs.retain(|id, _| observed.run(id).is_some());
         self.done.retain(|done| match done {
             Action::StopSandbox(id) => observed.sandboxes.iter().any(|sandbox| sandbox.id == *id),

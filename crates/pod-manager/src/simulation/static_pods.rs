@@ -58,6 +58,20 @@ async fn the_last_of_several_edits_starts_once_the_old_pod_has_stopped() {
     assert_eq!([sim.times("kill web/a"), sim.times("start web/c")], [[11], [11]]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_restart_of_the_agent_does_not_make_a_static_pod_young_again() {
+    let mut sim = Sim::new(0);
+    let mut pods = web("a");
+    pods[0].spec.as_mut().unwrap().active_deadline_seconds = Some(3600);
+    let _files = sim.restart_with_files(pods.clone()).await;
+    sim.runtime.state().sandboxes[0].1.created_at -= seconds(3500);
+    let _files = sim.restart_with_files(pods).await;
+    wait(50).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+    wait(60).await;
+    assert_eq!(sim.journal("term"), ["term web/a"]);
+}
+
 /// kubernetes/kubernetes#104648
 #[tokio::test(start_paused = true)]
 async fn a_file_that_is_put_back_while_its_pod_stops_starts_it_again() {
