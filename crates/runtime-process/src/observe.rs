@@ -1,6 +1,6 @@
 //! Reads what the records say of a pod. It all blocks.
 
-use std::{fs, io, time::Duration};
+use std::{fs, io, path::Path, time::Duration};
 
 use k8s_openapi::api::core::v1::LinuxContainerUser;
 use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
@@ -14,6 +14,8 @@ use crate::{
 
 /// Where a supervisor's own complaints go.
 pub(crate) const SUPERVISOR_LOG: &str = "supervisor.log";
+/// An empty file that marks a run as cut short by a stop of all pods.
+pub(crate) const INTERRUPTED: &str = "interrupted";
 
 #[derive(Default)]
 pub(crate) struct PodRecords {
@@ -76,7 +78,9 @@ pub(crate) fn is_ready(sandbox: &SandboxRecord) -> bool {
 /// `None` if this is no container, or no longer one.
 pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
     let Some(record) = ContainerRecord::read(&entry.folder)? else { return Ok(None) };
-    let Some(state) = found(state(entry, &record))? else { return Ok(None) };
+    let Some(state) = found(state(entry, &record, control::is_supervised))? else {
+        return Ok(None);
+    };
     let mut run = Run::default();
     (run.id, run.sandbox_id, run.name) = (entry.id.clone(), record.sandbox_id, record.name);
     (run.attempt, run.crash_streak) = (record.attempt, record.crash_streak);
@@ -89,7 +93,15 @@ pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
     });
     run.started_at = state.started_at.map(|nanos| nanos.time());
     run.state = match state.end {
-        Some(end) => {
+        Some(mut end) => {
+            // A job that exits with 0 on SIGTERM has not done its work.
+            if entry.folder.join(INTERRUPTED).try_exists()? {
+                let why = format!(
+                    "all pods were stopped, and it exited with {}. {}",
+                    end.code, end.message
+                );
+                end = End { finished_at: end.finished_at, ..as_by_reboot(why.trim_end()) };
+            }
             let mut exit = Exit::default();
             (exit.code, exit.reason, exit.message) = (end.code, end.reason, end.message);
             exit.finished_at = Some(end.finished_at.time());
@@ -102,17 +114,22 @@ pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
 }
 
 /// A run that has lost its supervisor is ended here, since its log and exit code have no keeper.
-fn state(entry: &Entry, record: &ContainerRecord) -> io::Result<State> {
+fn state(
+    entry: &Entry,
+    record: &ContainerRecord,
+    is_supervised: impl FnOnce(&Path) -> io::Result<bool>,
+) -> io::Result<State> {
     let folder = &entry.folder;
     let read = || State::read(folder).map(Option::unwrap_or_default);
     let state = read()?;
-    if state.end.is_some() || control::is_supervised(folder)? {
+    // In this order: a supervisor listens before it deletes the launch record, so only once that
+    // is gone does silence mean that it has ended.
+    if state.end.is_some() || folder.join(Launch::FILE).try_exists()? || is_supervised(folder)? {
         return Ok(state);
     }
-    let is_unstarted = folder.join(Launch::FILE).try_exists()?;
     // The supervisor may have finished since the first read.
     let mut state = read()?;
-    if state.end.is_some() || is_unstarted {
+    if state.end.is_some() {
         return Ok(state);
     }
     state.end = Some(if record.boot_id == boot_id() {
@@ -121,10 +138,14 @@ fn state(entry: &Entry, record: &ContainerRecord) -> io::Result<State> {
         let message = format!("the container's supervisor has died. {}", last_words(entry));
         End::now(137, "ContainerStatusUnknown", message.trim_end().into())
     } else {
-        End::now(255, "Unknown", "the node has rebooted".into())
+        as_by_reboot("the node has rebooted")
     });
     state.write(folder)?;
     Ok(state)
+}
+
+fn as_by_reboot(why: &str) -> End {
+    End::now(255, "Unknown", why.into())
 }
 
 pub(crate) fn last_words(entry: &Entry) -> String {
@@ -134,9 +155,25 @@ pub(crate) fn last_words(entry: &Entry) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
+
+    #[test]
+    fn a_start_that_overtakes_a_reader_is_not_taken_for_a_death() {
+        let folder = tempfile::tempdir().unwrap();
+        let entry = Store(folder.path().into()).create("u1").unwrap();
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
+        let record = ContainerRecord::read(&fixture).unwrap().unwrap();
+        fs::copy(fixture.join(Launch::FILE), entry.folder.join(Launch::FILE)).unwrap();
+        let mut supervisor = None;
+        let overtaken = |folder: &Path| {
+            let answer = control::is_supervised(folder);
+            supervisor = Some(control::listen(folder)?);
+            fs::remove_file(folder.join(Launch::FILE))?;
+            answer
+        };
+        let end = state(&entry, &record, overtaken).unwrap().end;
+        assert!(end.is_none(), "{end:?}");
+    }
 
     #[test]
     fn a_reboot_ends_the_sandbox_and_what_ran_in_it() {

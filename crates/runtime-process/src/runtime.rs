@@ -68,7 +68,7 @@ impl ProcessRuntime {
         self.on_disk(move |_| Ok(observe::run(&entry)?.map(|run| run.state))).await
     }
 
-    fn container(&self, id: &str) -> Result<Entry, RuntimeError> {
+    pub(crate) fn container(&self, id: &str) -> Result<Entry, RuntimeError> {
         self.node.store.entry(id).ok_or_else(|| failed(format!("there is no container {id:?}")))
     }
 

@@ -1,12 +1,12 @@
 //! Ends all pods, with no manager at hand.
 
-use std::time::Duration;
+use std::{fs::File, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
 use pod_manager::runtime::{Run, Runtime, RuntimeError};
 use tokio::time::{Instant, sleep};
 
-use crate::{ProcessRuntime, record::SandboxRecord};
+use crate::{ProcessRuntime, observe::INTERRUPTED, record::SandboxRecord};
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Even after a hook that took all the time, a container has this long before SIGKILL.
@@ -15,6 +15,7 @@ const MIN_GRACE: Duration = Duration::from_secs(2);
 impl ProcessRuntime {
     /// Stops every pod within its grace period, as a shutdown of the node would: `exec` and `sleep`
     /// preStop hooks run, sidecars stop last, and logs and records stay. No manager may be running.
+    /// Whatever its exit code, a run that it ends is reported as after a reboot: 255 and `Unknown`.
     ///
     /// Returns the `NAMESPACE/NAME` of each pod that was running, and an error for each that could
     /// not be stopped.
@@ -51,6 +52,13 @@ impl ProcessRuntime {
         run: &Run,
         began: Instant,
     ) -> Result<(), RuntimeError> {
+        // First, since the hook may end the run, and this process may not live to see it.
+        let entry = self.container(&run.id)?;
+        if let Err(error) =
+            self.on_disk(move |_| File::create(entry.folder.join(INTERRUPTED))).await
+        {
+            tracing::warn!(container = ?run.name, "cannot mark the run as interrupted: {error}");
+        }
         let grace = Duration::from_secs(pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS));
         let left = || grace.saturating_sub(began.elapsed());
         if let Some((_, hook)) = pod.pre_stop.iter().find(|(name, _)| *name == run.name) {
@@ -61,5 +69,55 @@ impl ProcessRuntime {
             }
         }
         self.stop_container(&run.id, left().max(MIN_GRACE)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use pod_manager::runtime::RunState;
+    use tokio::{io::AsyncReadExt, net::UnixListener};
+
+    use super::*;
+    use crate::{
+        Config, control,
+        record::{ContainerRecord, End, Nanos, Record, State},
+        store::Store,
+    };
+
+    #[tokio::test]
+    async fn a_job_that_is_stopped_has_not_succeeded_but_a_finished_one_has() {
+        let folder = tempfile::tempdir().unwrap();
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
+        let create = |file| {
+            let entry = Store(folder.path().into()).create("u1").unwrap();
+            fs::copy(fixture.join(file), entry.folder.join(file)).unwrap();
+            entry
+        };
+        let [_, finished, job] =
+            [SandboxRecord::FILE, ContainerRecord::FILE, ContainerRecord::FILE].map(create);
+        let running = || State { started_at: Some(Nanos::now()), ..State::default() };
+        let completed = State { end: Some(End::now(0, "Completed", String::new())), ..running() };
+        completed.write(&finished.folder).unwrap();
+        running().write(&job.folder).unwrap();
+        let listener = control::listen(&job.folder).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let listener = UnixListener::from_std(listener).unwrap();
+        let job_folder = job.folder.clone();
+        tokio::spawn(async move {
+            // The job exits with 0 at the first request.
+            while listener.accept().await.unwrap().0.read_u8().await.is_err() {}
+            completed.write(&job_folder).unwrap();
+        });
+
+        let runtime = ProcessRuntime::new(Config::new(folder.path()));
+        assert!(matches!(runtime.stop_all().await[..], [Ok(_)]));
+        let runs = runtime.records("u1").await.unwrap().runs;
+        for (id, expected) in [(finished.id, (0, "Completed")), (job.id, (255, "Unknown"))] {
+            let (_, run) = runs.iter().find(|(_, run)| run.id == id).unwrap();
+            let RunState::Exited(exit) = &run.state else { panic!("{run:?}") };
+            assert_eq!((exit.code, &*exit.reason), expected);
+        }
     }
 }
