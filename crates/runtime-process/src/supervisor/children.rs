@@ -73,8 +73,12 @@ impl Children {
     }
 
     /// Their own children are adopted in turn, so repeat it until none is left.
-    pub(super) fn kill_all(&self) {
-        processes::own_children().for_each(kill_with_group);
+    ///
+    /// Returns those that were left, or `None` if there is none.
+    pub(super) fn kill_all(&self) -> Option<Vec<Pid>> {
+        let left = self.reap().then(|| Vec::from_iter(processes::own_children()))?;
+        left.iter().copied().for_each(kill_with_group);
+        Some(left)
     }
 }
 

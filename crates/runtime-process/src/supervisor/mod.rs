@@ -1,6 +1,7 @@
 //! The process that keeps one container: its log, its exit code and all its descendants.
 
 mod children;
+mod ending;
 mod log;
 mod mounts;
 mod requests;
@@ -12,18 +13,17 @@ use std::{
     os::{fd::AsFd, unix::net},
     path::Path,
     pin::pin,
-    time::Duration,
 };
 
 use rustix::process::{Pid, Signal, getpid, set_child_subreaper, setsid};
 use tokio::{
     net::UnixListener,
     signal::unix::{SignalKind, signal},
-    time::{sleep, timeout},
 };
 
 use self::{
     children::{Child, Children},
+    ending::{finish, kill_descendants},
     log::{Log, Output},
     spawn::Spawner,
 };
@@ -35,10 +35,6 @@ use crate::{
 
 /// The first argument with which a supervisor is started. The second is for [`supervise`].
 pub const SUPERVISE: &str = "supervise";
-
-const KILL_PERIOD: Duration = Duration::from_millis(100);
-/// A full disk gets this many seconds to make room for the exit code.
-const RECORD_TRIES: u32 = 60;
 
 /// Runs the container that is recorded in `folder`, until it has ended.
 ///
@@ -69,7 +65,8 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
         Ok(started) => started,
         Err(error) => {
             let end = Some(End::now(128, End::START_ERROR, error.to_string()));
-            return finish(folder, &record, State { end, ..State::default() }).await;
+            return finish(folder, &record.cgroups, &listener, State { end, ..State::default() })
+                .await;
         }
     };
     let mut state = State { started_at, process: Process::of(first.pid), end: None };
@@ -88,17 +85,14 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
                 _ = terminate.recv() => container.signal(Signal::TERM),
             }
         };
-        while container.children.reap() {
-            container.children.kill_all();
-            let _look_again = timeout(KILL_PERIOD, child_ended.recv()).await;
-        }
-        code
+        let kill = || container.children.kill_all();
+        (code, kill_descendants(kill, &mut child_ended).await)
     };
     // Its connections stay open until the end is recorded, since their closing announces it.
     let mut serve = pin!(requests::serve(&listener, &container));
     let [stdout, stderr] = &mut outputs;
-    let code = tokio::select! {
-        code = life => code,
+    let (code, survivors) = tokio::select! {
+        ended = life => ended,
         never = &mut serve => match never {},
         never = stdout.copy_to(&log) => match never {},
         never = stderr.copy_to(&log) => match never {},
@@ -110,22 +104,10 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
         _ if cgroup::was_out_of_memory(&record.cgroups) => "OOMKilled",
         _ => "Error",
     };
-    let message = unrecorded.map(|error| error.to_string()).unwrap_or_default();
+    let message =
+        Vec::from_iter(unrecorded.iter().map(io::Error::to_string).chain(survivors)).join("; ");
     state.end = Some(End::now(code, reason, message));
-    finish(folder, &record, state).await
-}
-
-async fn finish(folder: &Path, record: &ContainerRecord, state: State) -> io::Result<()> {
-    cgroup::remove(&record.cgroups);
-    for _ in 1..RECORD_TRIES {
-        match state.write(folder) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                sleep(Duration::from_secs(1)).await
-            }
-            done => return done,
-        }
-    }
-    state.write(folder)
+    finish(folder, &record.cgroups, &listener, state).await
 }
 
 struct Container {
