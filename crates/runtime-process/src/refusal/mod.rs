@@ -19,6 +19,8 @@ pub(crate) const SERVICE_ACCOUNT_DIR: &str = "/var/run/secrets/kubernetes.io/ser
 const NO_ISOLATION: &str = "the process runtime does not isolate, so it cannot enforce this";
 const NEEDS_ROOT: &str = "the process runtime can grant this only when it runs as root";
 const NEEDS_MOUNT: &str = "the process runtime can mount only as root, with CAP_SYS_ADMIN";
+const CLOSED_ACCOUNT: &str = "without CAP_SYS_ADMIN, the process runtime cannot show the service \
+    account to another user; remove runAsUser, or set automountServiceAccountToken: false";
 const HOST_NETWORK: &str = "a host process has the host's name, ports and resolver";
 
 /// Whether a field is refused, its path and why.
@@ -178,6 +180,10 @@ pub(crate) fn check_container(
     if let Some(context) = &container.security_context {
         check_security(path, context, rights)?;
     }
+    let user = (container.security_context.as_ref().and_then(|it| it.run_as_user))
+        .or_else(|| pod.security_context.as_ref()?.run_as_user);
+    // Unmounted, a volume lies in a folder that only the agent's user can open.
+    let is_shut_out = !rights.can_mount && user.is_some_and(|id| id != i64::from(rights.user.uid));
     for (index, mount) in items(&container.volume_mounts).iter().enumerate() {
         let is_shared = mount.mount_propagation.as_deref() == Some("Bidirectional");
         let is_recursive = mount.recursive_read_only.as_deref() == Some("Enabled");
@@ -185,6 +191,7 @@ pub(crate) fn check_container(
             &format!("{path}.volumeMounts[{index}]"),
             &[
                 (!rights.can_mount && needs_mounting(mount, pod), "mountPath", NEEDS_MOUNT),
+                (is_shut_out && is_account(mount, pod), "mountPath", CLOSED_ACCOUNT),
                 (
                     is_shared,
                     "mountPropagation",
@@ -203,10 +210,16 @@ fn needs_mounting(mount: &VolumeMount, pod: &PodSpec) -> bool {
         return true;
     };
     let at = Path::new(&mount.mount_path);
-    let is_account = volume.projected.is_some() && at == Path::new(SERVICE_ACCOUNT_DIR);
     let is_in_place = volume.host_path.as_ref().is_some_and(|host| at == Path::new(&host.path))
         && mount.read_only != Some(true);
-    is_set(&mount.sub_path) || is_set(&mount.sub_path_expr) || !(is_account || is_in_place)
+    is_set(&mount.sub_path)
+        || is_set(&mount.sub_path_expr)
+        || !(is_account(mount, pod) || is_in_place)
+}
+
+fn is_account(mount: &VolumeMount, pod: &PodSpec) -> bool {
+    Path::new(&mount.mount_path) == Path::new(SERVICE_ACCOUNT_DIR)
+        && items(&pod.volumes).iter().any(|it| it.name == mount.name && it.projected.is_some())
 }
 
 #[cfg(test)]

@@ -101,3 +101,32 @@ fn only_root_mounts() {
         assert_eq!(refused(0, json!({}), container), None);
     }
 }
+
+#[test]
+fn root_that_cannot_mount_has_no_service_account_for_another_user() {
+    let token = json!([{"name": "token", "mountPath": SERVICE_ACCOUNT_DIR}]);
+    for (can_mount, shared, own, mounts, is_refused) in [
+        (false, Some(1000), None, &token, true),
+        (false, None, Some(1000), &token, true),
+        (false, Some(1000), Some(0), &token, false),
+        (false, Some(1000), None, &json!([]), false),
+        (true, Some(1000), None, &token, false),
+    ] {
+        let spec = json!({
+            "securityContext": {"runAsUser": shared},
+            "containers": [{
+                "name": "main",
+                "command": ["true"],
+                "securityContext": {"runAsUser": own},
+                "volumeMounts": mounts,
+            }],
+            "volumes": [{"name": "token", "projected": {}}],
+        });
+        let pod: PodSpec = serde_json::from_value(spec).unwrap();
+        let rights = Rights { user: User { uid: 0, gid: 0, groups: Vec::new() }, can_mount };
+        let refusal = check_container("main", &pod.containers[0], &pod, &rights).err();
+        let expected =
+            is_refused.then(|| format!("main.volumeMounts[0].mountPath: {CLOSED_ACCOUNT}"));
+        assert_eq!(refusal.map(|it| it.to_string()), expected);
+    }
+}
