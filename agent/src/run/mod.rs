@@ -65,7 +65,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     let runs_processes = flags.runtime == RuntimeKind::Process;
     let runtime: Arc<dyn Runtime> = match flags.runtime {
-        RuntimeKind::Cri => Arc::new(CriRuntime::new(settings.runtime.clone())),
+        RuntimeKind::Cri => {
+            process::require_no_pods(&root_dir)?;
+            Arc::new(CriRuntime::new(settings.runtime.clone()))
+        }
         RuntimeKind::Process => Arc::new(process::runtime(&mut settings, &flags)?),
     };
     let api = NodeApi::bind(&settings)?;

@@ -20,6 +20,7 @@ use tracing::warn;
 use super::{Flags, machine::first_of, settings::Settings};
 use crate::logging::printable;
 
+const STATE_DIR: &str = "processes";
 /// How long static pods wait for an API server that does not answer.
 const NODE_WAIT: Duration = Duration::from_secs(3);
 
@@ -27,7 +28,7 @@ const NODE_WAIT: Duration = Duration::from_secs(3);
 ///
 /// Fails in a folder that has another runtime's pods, whose volumes would be taken for leftovers.
 pub(crate) fn state_dir(root_dir: &Path) -> Result<PathBuf> {
-    let state_dir = root_dir.join("processes");
+    let state_dir = root_dir.join(STATE_DIR);
     // The records say what to run and to kill, so those of another user are not acted on.
     if let Ok(owner) = fs::metadata(&state_dir).map(|folder| folder.uid()) {
         ensure!(
@@ -47,6 +48,23 @@ pub(crate) fn state_dir(root_dir: &Path) -> Result<PathBuf> {
         root_dir.display()
     );
     Ok(state_dir)
+}
+
+/// Keeps another runtime from starting second copies of these pods, or collecting their volumes.
+///
+/// Stopped pods count too: their volumes are kept for the next start.
+pub(super) fn require_no_pods(root_dir: &Path) -> Result<()> {
+    let state_dir = root_dir.join(STATE_DIR);
+    let word = |path: &Path| quoted(&path.to_string_lossy());
+    ensure!(
+        !fs::read_dir(&state_dir).is_ok_and(|mut pods| pods.next().is_some()),
+        "{} holds pods of the process runtime; add --runtime process, or give them up with \
+         `podwright stop --root-dir {} && rm -r {}`",
+        root_dir.display(),
+        word(root_dir),
+        word(&state_dir)
+    );
+    Ok(())
 }
 
 /// Replaces those of the kubelet's defaults that only suit root on a machine of its own.
@@ -142,4 +160,26 @@ pub(super) async fn say_how_to_stop(runtime: &dyn Runtime, flags: &Flags, root_d
 fn quoted(word: &str) -> String {
     let is_plain = word.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
     if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn process_pods_keep_another_runtime_out_until_their_records_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let (root, records) = (folder.path(), folder.path().join(STATE_DIR));
+        fs::create_dir(&records).unwrap();
+        require_no_pods(root).unwrap();
+
+        fs::create_dir(records.join("uid")).unwrap();
+        fs::create_dir_all(root.join("pods/uid/containers")).unwrap();
+        let error = require_no_pods(root).unwrap_err().to_string();
+        assert!(error.contains("add --runtime process"), "{error}");
+        assert!(error.ends_with(&format!("rm -r {}`", records.display())), "{error}");
+
+        fs::remove_dir_all(records).unwrap();
+        require_no_pods(root).unwrap();
+    }
 }
