@@ -39,6 +39,13 @@ pub struct Violation {
     why: String,
 }
 
+impl Violation {
+    /// The name of the check that failed, by which a caller can excuse a known gap.
+    pub fn check(&self) -> &str {
+        self.check
+    }
+}
+
 impl Contract {
     /// `connect` gives the runtime as a newly started agent would have it. `image` must have `sh`,
     /// `cat`, `mkdir` and `sleep`. The logs go to `scratch`, an absolute path.
