@@ -19,7 +19,8 @@ impl Config {
         self.root_dir.join("pods")
     }
 
-    /// Holds `volumes`, `volume-subpaths`, `plugins`, `containers` and `etc-hosts`.
+    /// Holds `volumes`, `volume-subpaths`, `plugins`, `containers`, `etc-hosts` and a static pod's
+    /// last status.
     pub(crate) fn pod_dir(&self, uid: &str) -> PathBuf {
         self.pods_dir().join(uid)
     }

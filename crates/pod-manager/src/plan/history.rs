@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Action, Failure, Outcome, ProbeKind, Verdict, status};
 use crate::{
-    runtime::Refusal,
+    runtime::{Observed, Refusal},
     time::{Backoff, Now, seconds},
 };
 
@@ -106,6 +106,22 @@ impl History {
             next_sandbox_at: now.instant,
             done: Vec::new(),
         }
+    }
+
+    /// Carries on from the status that an earlier agent kept. A pod of which the runtime has lost
+    /// even the sandbox, as some do at a reboot, starts afresh.
+    pub(crate) fn resume(&mut self, status: Arc<PodStatus>, observed: &Observed, now: Now) {
+        if !observed.sandboxes.is_empty() {
+            self.started = now.instant_of(status.start_time.as_ref().map(|time| time.0));
+            self.status = status;
+        }
+    }
+
+    /// The status for the next agent to resume from. A pod that was rejected, evicted or removed
+    /// has none, so that it gets another chance.
+    pub(crate) fn status_to_keep(&self, observed: &Observed) -> Option<&Arc<PodStatus>> {
+        let was_ousted = self.removed || matches!(self.verdict, Some(Verdict::Evicted(_)));
+        (!was_ousted && !observed.sandboxes.is_empty()).then_some(&self.status)
     }
 
     pub(crate) fn began(&mut self, action: Action) {

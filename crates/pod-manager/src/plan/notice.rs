@@ -32,7 +32,7 @@ pub(crate) struct Notice {
 impl History {
     /// Dates the runs and exits that are new in `observed`, and forgets what is gone from it.
     pub(crate) fn record_observation(&mut self, pod: &Pod, observed: &Observed, now: Now) {
-        // A static pod's source keeps no status, so only the runtime knows when it began.
+        // Of a static pod whose last status is lost, only the runtime knows when it began.
         if self.status.start_time.is_none()
             && let Some(began) = observed.sandboxes.iter().map(|sandbox| sandbox.created_at).min()
         {

@@ -5,6 +5,7 @@ mod lifecycle;
 mod random;
 mod runtime;
 mod static_pods;
+mod static_restarts;
 mod stopping;
 
 use std::{
@@ -193,6 +194,14 @@ impl Sim {
         });
     }
 
+    /// What a reboot does to a runtime that keeps its records.
+    fn end_all_processes(&self) {
+        self.runtime.edit(|state| {
+            state.processes.iter_mut().for_each(|process| process.end(255));
+            state.sandboxes.iter_mut().for_each(|sandbox| sandbox.1.ready = false);
+        });
+    }
+
     fn set_passing(&self, commands: &[&str]) {
         self.runtime.state().passing = commands.iter().map(|command| command.to_string()).collect();
     }
@@ -268,6 +277,25 @@ impl Drop for Sim {
         if !std::thread::panicking() {
             assert_eq!(self.runtime.state().violations, [""; 0]);
         }
+    }
+}
+
+/// The warnings that this thread logs.
+struct Log {
+    file: tempfile::NamedTempFile,
+    _guard: tracing::subscriber::DefaultGuard,
+}
+
+impl Log {
+    fn capture() -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        let logger = logger.with_writer(file.reopen().unwrap()).finish();
+        Self { file, _guard: tracing::subscriber::set_default(logger) }
+    }
+
+    fn count(&self, part: &str) -> usize {
+        std::fs::read_to_string(&self.file).unwrap().matches(part).count()
     }
 }
 

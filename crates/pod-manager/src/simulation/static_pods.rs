@@ -4,11 +4,17 @@ use super::*;
 
 impl Sim {
     /// Replaces the agent with one that finds these pods in its files.
-    async fn restart_with_files(&mut self, pods: Vec<Pod>) -> mpsc::Sender<PodUpdate> {
+    pub(super) async fn restart_with_files(&mut self, pods: Vec<Pod>) -> mpsc::Sender<PodUpdate> {
         self.kill_agent().await;
         let cluster = Arc::new(TestCluster::default());
         let manager = PodManager::new(self.config.clone(), self.runtime.clone(), cluster);
-        let ((files, updates), (reports, _)) = (mpsc::channel(16), mpsc::channel(1));
+        let ((files, updates), (reports, mut reported)) = (mpsc::channel(16), mpsc::channel(16));
+        let api = self.api.clone();
+        tokio::spawn(async move {
+            while let Some(report) = reported.recv().await {
+                api.lock().unwrap().write(report);
+            }
+        });
         self.agent =
             Some(tokio::spawn(manager.run(updates, &[Source::Api, Source::File], reports)));
         send(&files, Op::Add, pods);
@@ -17,15 +23,19 @@ impl Sim {
     }
 }
 
-fn send(files: &mpsc::Sender<PodUpdate>, op: Op, pods: Vec<Pod>) {
+pub(super) fn send(files: &mpsc::Sender<PodUpdate>, op: Op, pods: Vec<Pod>) {
     files.try_send(PodUpdate::new(op, Source::File, pods)).unwrap();
 }
 
 /// The pod `web`, which takes 10 s to stop. `version` is its UID and its container's name.
-fn web(version: &str) -> Vec<Pod> {
+pub(super) fn web(version: &str) -> Vec<Pod> {
     let stubborn = container(version, json!({"command": ["ignore-term"]}));
-    let mut pod = test_pod(json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn]}));
-    pod.metadata.uid = Some(version.into());
+    static_pod(version, json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn]}))
+}
+
+pub(super) fn static_pod(uid: &str, spec: Value) -> Vec<Pod> {
+    let mut pod = test_pod(spec);
+    pod.metadata.uid = Some(uid.into());
     pod.metadata.annotations = Some([("kubernetes.io/config.source".into(), "file".into())].into());
     vec![pod]
 }
@@ -59,12 +69,13 @@ async fn the_last_of_several_edits_starts_once_the_old_pod_has_stopped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restart_of_the_agent_does_not_make_a_static_pod_young_again() {
+async fn a_static_pod_whose_last_status_is_lost_is_as_old_as_its_sandbox() {
     let mut sim = Sim::new(0);
     let mut pods = web("a");
     pods[0].spec.as_mut().unwrap().active_deadline_seconds = Some(3600);
     let _files = sim.restart_with_files(pods.clone()).await;
     sim.runtime.state().sandboxes[0].1.created_at -= seconds(3500);
+    std::fs::remove_file(sim.status_file()).unwrap();
     let _files = sim.restart_with_files(pods).await;
     wait(50).await;
     assert_eq!(sim.journal("term"), [""; 0]);

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 ///
 /// Work goes on when its caller is dropped. Taking turns keeps it from racing with the cleanup
 /// that follows, and lets a dead file server hold one thread for each pod, however many retries.
-pub(super) async fn in_turn<T: Send + 'static>(
+pub(crate) async fn in_turn<T: Send + 'static>(
     pod_dir: PathBuf,
     work: impl FnOnce(&Path) -> Result<T, String> + Send + 'static,
 ) -> Result<T, String> {

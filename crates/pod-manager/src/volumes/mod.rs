@@ -35,6 +35,7 @@ use k8s_openapi::api::core::v1::{Pod, Volume};
 
 pub(crate) use self::{
     cleanup::{release, remove_pod_dir},
+    disk::in_turn,
     empty_dir::has_size_limits,
     refusal::refusal,
 };

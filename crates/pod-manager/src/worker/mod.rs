@@ -1,11 +1,13 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
 mod reporter;
+mod status_file;
 
 use std::{panic, sync::Arc};
 
-use pod_source::PodEntry;
+use pod_source::{PodEntry, Source};
 use reporter::Reporter;
+use status_file::StatusFile;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +18,7 @@ use crate::{
     containers,
     context::PodContext,
     files,
+    layout::is_file_name,
     plan::{self, Action, History, Host, Notice, Outcome, Stage},
     pod::{PodExt, text},
     runtime::{Observed, Refusal, Run},
@@ -58,6 +61,10 @@ pub(crate) struct Worker {
     failed_looks: u32,
     history: History,
     reporter: Reporter,
+    /// For a pod whose source keeps no status.
+    status_file: Option<Box<StatusFile>>,
+    /// The pod is adopted, and has not been looked at yet.
+    is_resuming: bool,
     reservation: Option<Reservation>,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
@@ -84,8 +91,13 @@ impl Worker {
         };
         history.admitted = reservation.is_some();
         history.removed = assignment.removed;
+        let uid = assignment.entry.uid();
+        let status_file = (context.source != Source::Api && is_file_name(uid))
+            .then(|| Box::new(StatusFile::new(context.node.config.pod_dir(uid))));
         Self {
             reporter: Reporter::new(history.status.clone()),
+            status_file,
+            is_resuming: look_at.is_some(),
             context,
             assignments,
             assignment,
@@ -118,6 +130,7 @@ impl Worker {
                 Some(joined) = self.tasks.join_next() => self.finish(joined),
                 Ok(()) = self.assignments.changed() => Box::pin(self.reassign()).await,
                 () = self.context.references.changed() => self.inputs_changed(),
+                Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -140,6 +153,12 @@ impl Worker {
             }
         };
         (self.look_at, self.failed_looks) = (None, 0);
+        if std::mem::take(&mut self.is_resuming)
+            && let Some(file) = &mut self.status_file
+            && let Some(status) = file.load().await
+        {
+            self.history.resume(status, &observed, Now::read());
+        }
         self.history.record_observation(&pod, &observed, Now::read());
         for run in &observed.runs {
             if run.exit().is_some() && self.history.lacks_termination_message(&run.id) {
@@ -172,6 +191,9 @@ impl Worker {
         if plan.status != *self.history.status {
             notices.extend(plan::back_off_notices(&pod, &self.history.status, &plan.status));
             self.history.status = Arc::new(plan.status);
+        }
+        if let Some(file) = &mut self.status_file {
+            file.keep(self.history.status_to_keep(&self.observed));
         }
         if plan.stage >= Stage::Stopped || self.history.removed {
             // Before anyone hears of it, so that the pod that takes its place finds the room.

@@ -1,0 +1,100 @@
+//! Keeps a static pod's last status for the next agent, as the API server does for other pods.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1::PodStatus;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::{files, volumes};
+
+const NAME: &str = "podwright-status.json";
+const VERSION: u64 = 1;
+const MAX_SIZE: u64 = 4 << 20;
+
+pub(super) struct StatusFile {
+    pod_dir: PathBuf,
+    /// What was last read, or given to be written.
+    kept: Option<Arc<PodStatus>>,
+    /// At most one write. The worker does not wait for it, since a dead file server may hold up
+    /// all work on the pod's folder.
+    writing: JoinSet<Result<(), String>>,
+    is_failing: bool,
+}
+
+impl StatusFile {
+    pub(super) fn new(pod_dir: PathBuf) -> Self {
+        Self { pod_dir, kept: None, writing: JoinSet::new(), is_failing: false }
+    }
+
+    /// A file that cannot be used counts as none.
+    pub(super) async fn load(&mut self) -> Option<Arc<PodStatus>> {
+        let path = self.pod_dir.join(NAME);
+        let to_read = path.clone();
+        match files::blocking(move || read(&to_read)).await {
+            Ok(status) => self.kept = Some(Arc::new(status)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => tracing::warn!("ignoring a static pod's last status {path:?}: {error}"),
+        }
+        self.kept.clone()
+    }
+
+    /// Begins to write `status`, or to remove the file. Call it again after [`Self::written`].
+    pub(super) fn keep(&mut self, status: Option<&Arc<PodStatus>>) {
+        if !self.writing.is_empty() || self.kept.as_ref() == status {
+            return;
+        }
+        self.kept = status.cloned();
+        let status = self.kept.clone();
+        self.writing.spawn(volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
+            let path = pod_dir.join(NAME);
+            let outcome = status.map_or_else(|| fs::remove_file(&path), |it| write(&path, &it));
+            files::unless_missing(outcome).map_err(|error| error.to_string())
+        }));
+    }
+
+    /// Waits for a write to end. One that failed is made up for at the next change.
+    pub(super) async fn written(file: Option<&mut Self>) -> Option<()> {
+        let file = file?;
+        let outcome = file.writing.join_next().await?.unwrap_or_else(|it| Err(it.to_string()));
+        if let Err(error) = &outcome
+            && !file.is_failing
+        {
+            let path = file.pod_dir.join(NAME);
+            tracing::warn!("cannot keep a static pod's status in {path:?}: {error}");
+        }
+        file.is_failing = outcome.is_err();
+        Some(())
+    }
+}
+
+fn read(path: &Path) -> io::Result<PodStatus> {
+    // serde's own message may quote a container's output.
+    let damaged = || io::Error::other("it is damaged");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
+    let mut saved: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+    match saved["version"].as_u64() {
+        Some(VERSION) => serde_json::from_value(saved["status"].take()).map_err(|_| damaged()),
+        Some(found) => Err(io::Error::other(format!(
+            "it has format version {found}, and this release reads version {VERSION}"
+        ))),
+        None => Err(damaged()),
+    }
+}
+
+/// Never creates the folder, so a late write cannot bring a removed one back.
+fn write(path: &Path, status: &PodStatus) -> io::Result<()> {
+    let draft = path.with_extension("tmp");
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(json!({"version": VERSION, "status": status}).to_string().as_bytes())?;
+    file.sync_data()?;
+    fs::rename(draft, path)
+}
