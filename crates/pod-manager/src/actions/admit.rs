@@ -63,7 +63,7 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
     }
 }
 
-async fn await_predecessors(context: &PodContext) {
+pub(super) async fn await_predecessors(context: &PodContext) {
     if context.predecessors.iter().any(|retired| !retired.is_cancelled()) {
         let message = "Waiting for the previous pod of this name to stop".into();
         context.event(None, Severity::Normal, "Replacing", message).await;

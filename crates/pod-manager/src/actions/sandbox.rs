@@ -4,7 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{RETRY_BACKOFF, unless_away};
+use super::{RETRY_BACKOFF, admit::await_predecessors, unless_away};
 use crate::{
     Severity, admission,
     context::PodContext,
@@ -22,6 +22,8 @@ pub(super) async fn start(
     abandoned: &CancellationToken,
 ) -> Result<Outcome, Failure> {
     let prepare = async {
+        // An adopted pod has not been through admission.
+        await_predecessors(context).await;
         await_network(context).await;
         let spec = new_spec(context).await;
         (spec, context.node.sandbox_starts.acquire().await)

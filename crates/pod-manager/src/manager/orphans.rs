@@ -17,12 +17,19 @@ pub(super) struct Orphans {
     unclaimed: HashMap<String, FoundPod>,
     /// These exist in a source that could not read them.
     unreadable: HashSet<String>,
+    /// These are of a source that is not configured, and have been warned of.
+    foreign: HashSet<String>,
 }
 
 impl Orphans {
     pub(super) fn new(sources: &[Source], found: Vec<FoundPod>) -> Self {
         let sources = sources.iter().map(|source| (*source, false)).collect();
-        let mut orphans = Self { sources, unclaimed: HashMap::new(), unreadable: HashSet::new() };
+        let mut orphans = Self {
+            sources,
+            unclaimed: HashMap::new(),
+            unreadable: HashSet::new(),
+            foreign: HashSet::new(),
+        };
         orphans.add(found);
         orphans
     }
@@ -58,6 +65,12 @@ impl Orphans {
     pub(super) fn collect(&mut self, workers: &mut Workers) {
         let all_synced = self.sources.iter().all(|(_, synced)| *synced);
         self.unclaimed.retain(|uid, pod| {
+            if let Some(source) = &pod.source
+                && self.sources.iter().all(|(known, _)| known.as_str() != source)
+                && self.foreign.insert(uid.clone())
+            {
+                tracing::warn!(namespace = ?pod.namespace, name = ?pod.name, ?uid, ?source, "leaving a pod alone, since its source is not configured");
+            }
             let is_its_source = |(source, synced): &&(Source, bool)| {
                 pod.source.as_ref().map_or(all_synced, |name| *synced && name == source.as_str())
             };

@@ -49,8 +49,10 @@ async fn a_pod_of_a_source_that_is_not_configured_is_left_alone() {
     sim.kill_agent().await;
     sim.api().remove("web");
     sim.runtime.state().sandboxes[0].0.source = Some("http".into());
+    let log = Log::capture();
     sim.start_agent();
     wait(600).await;
+    assert_eq!(log.count("its source is not configured"), 1);
     assert_eq!(sim.journal("term"), [""; 0]);
     assert!(sim.config.pod_dir("uid-web").exists());
 }
@@ -63,11 +65,8 @@ async fn after_a_reboot_init_containers_run_again_in_order() {
     let mut sim = Sim::running(json!({"initContainers": init, "containers": [app()]})).await;
     wait(10).await;
     sim.kill_agent().await;
-    sim.runtime.edit(|state| {
-        state.processes.iter_mut().for_each(|process| process.end(255));
-        state.sandboxes[0].1.ready = false;
-        state.journal.clear();
-    });
+    sim.end_all_processes();
+    sim.runtime.state().journal.clear();
     sim.start_agent();
     wait(2).await;
     assert_eq!(sim.phase("web"), "Pending");

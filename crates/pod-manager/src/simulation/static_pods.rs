@@ -106,3 +106,14 @@ async fn a_pod_that_changed_while_the_agent_was_down_stops_before_the_new_one_st
     wait(30).await;
     assert_eq!([sim.times("kill web/a"), sim.times("start web/b")], [[12], [12]]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_adopted_pod_waits_for_the_one_that_it_replaces_too() {
+    let mut sim = Sim::new(0);
+    let _files = sim.restart_with_files(web("b")).await;
+    // An earlier version, whose cleanup had not ended when the agent did.
+    std::fs::create_dir(sim.config.pod_dir("a")).unwrap();
+    let _files = sim.restart_with_files(web("a")).await;
+    wait(30).await;
+    assert_eq!([sim.times("kill web/b"), sim.times("start web/a")], [[11], [11]]);
+}
