@@ -15,19 +15,70 @@ use crate::Source;
 const SWITCHES: [&str; 7] =
     ["hostNetwork", "hostPID", "hostIPC", "readOnly", "stdin", "stdinOnce", "tty"];
 
+/// The fields for which `0`, `""` or `false` is the same as no value. They go by their place, since
+/// other zeros have a meaning: a label's, `runAsUser`'s, or a container's `runAsNonRoot`.
+const ZERO_IS_UNSET: [&str; 16] = [
+    "spec.hostname|subdomain|setHostnameAsFQDN|shareProcessNamespace",
+    "spec.serviceAccountName|serviceAccount|priorityClassName|priority",
+    "spec.securityContext.runAsNonRoot",
+    "spec.securityContext.seLinuxOptions.*",
+    "spec.tolerations.key|operator|value|effect",
+    "spec.volumes.emptyDir.medium",
+    "spec.CONTAINER.workingDir",
+    "spec.CONTAINER.env.value",
+    "spec.CONTAINER.env.valueFrom.resourceFieldRef.containerName",
+    "spec.CONTAINER.ports.name|hostIP|hostPort",
+    "spec.CONTAINER.volumeMounts.subPath|subPathExpr",
+    "spec.CONTAINER.securityContext.privileged|readOnlyRootFilesystem",
+    "spec.CONTAINER.securityContext.seLinuxOptions.*",
+    "spec.CONTAINER.PROBE.initialDelaySeconds",
+    "spec.CONTAINER.PROBE.httpGet|tcpSocket|grpc.host|service",
+    "spec.CONTAINER.lifecycle.*.httpGet|tcpSocket.host",
+];
+
+/// The defaults that the API server does not fill in.
+const IMPLIED: [(&str, &str); 10] = [
+    ("spec.preemptionPolicy", "PreemptLowerPriority"),
+    ("spec.securityContext.fsGroupChangePolicy", "Always"),
+    ("spec.securityContext.supplementalGroupsPolicy", "Merge"),
+    ("spec.tolerations.operator", "Equal"),
+    ("spec.volumes.downwardAPI.items.resourceFieldRef.divisor", "0"),
+    ("spec.volumes.projected.sources.downwardAPI.items.resourceFieldRef.divisor", "0"),
+    ("spec.CONTAINER.env.valueFrom.resourceFieldRef.divisor", "0"),
+    ("spec.CONTAINER.volumeMounts.mountPropagation", "None"),
+    ("spec.CONTAINER.volumeMounts.recursiveReadOnly", "Disabled"),
+    ("spec.CONTAINER.securityContext.procMount", "Default"),
+];
+
 /// Follows from what the pod means, and must be the same in every release. It is therefore taken
 /// from the manifest's own values, and not from a type that gains fields.
 pub(super) fn uid(mut pod: Value, node: &str) -> String {
     for quantity in QUANTITIES {
         fields::each(&mut pod, quantity, &mut |_, value| *value = fields::millis(value).into());
     }
+    for field in ZERO_IS_UNSET {
+        unset_if(&mut pod, field, &|value| *value == 0 || *value == "" || *value == false);
+    }
+    for (field, default) in IMPLIED {
+        unset_if(&mut pod, field, &|value| *value == default);
+    }
+    unset_if(&mut pod, "spec.hostUsers", &|value| *value == true);
     fields::prune(&mut pod, &|name, value| match value {
+        Value::Null => true,
         Value::Array(items) => items.is_empty(),
         Value::Object(fields) => fields.is_empty(),
         value => *value == false && SWITCHES.contains(&name),
     });
     pod.sort_all_objects();
     format!("{:032x}", digest(format!("{node}\n{pod}").as_bytes()))
+}
+
+fn unset_if(pod: &mut Value, pattern: &str, is_default: &dyn Fn(&Value) -> bool) {
+    fields::each(pod, pattern, &mut |_, value| {
+        if is_default(value) {
+            *value = Value::Null;
+        }
+    });
 }
 
 /// FNV-1a. Whoever can write a manifest owns the node, so only accidents need to be ruled out.

@@ -33,6 +33,36 @@ fn the_uid_follows_the_pod_and_the_node() {
 }
 
 #[test]
+fn a_zero_changes_the_uid_only_if_it_has_a_meaning() {
+    let with = |lines: &str| uids(format!("{}{lines}\n", pod("web", "one")));
+    for (lines, default) in [
+        ("    env: [{name: A@}]", ", value: ''"),
+        ("    ports: [{containerPort: 80@}]", ", hostPort: 0, hostIP: '', name: ''"),
+        ("    livenessProbe: {tcpSocket: {port: 80}@}", ", initialDelaySeconds: 0"),
+        ("    livenessProbe: {httpGet: {port: 80@}}", ", host: ''"),
+        ("    @", "securityContext: {privileged: false, procMount: Default}"),
+        ("    volumeMounts: [{name: v, mountPath: /v@}]\n  volumes: [{name: v}]", ", subPath: ''"),
+        ("  volumes: [{name: v@}]", ", emptyDir: {medium: ''}"),
+        ("  @", "hostUsers: true"),
+    ] {
+        assert_eq!(with(&lines.replace('@', default)), with(&lines.replace('@', "")), "{default}");
+    }
+    for lines in [
+        "    args: ['']",
+        "    securityContext: {runAsUser: 0}",
+        "    securityContext: {runAsNonRoot: false}",
+        "    securityContext: {allowPrivilegeEscalation: false}",
+        "  securityContext: {fsGroup: 0}",
+        "  nodeSelector: {value: ''}",
+        "  terminationGracePeriodSeconds: 0",
+        "  enableServiceLinks: false",
+        "  hostUsers: false",
+    ] {
+        assert_ne!(with(lines), with(""), "{lines}");
+    }
+}
+
+#[test]
 fn files_as_people_save_them_give_the_same_pod() {
     let value = yaml::documents(FULL).unwrap().remove(0);
     let utf16 = |unit: fn(u16) -> [u8; 2]| {
