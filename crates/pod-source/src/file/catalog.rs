@@ -58,9 +58,11 @@ impl Catalog {
         self.candidates().map(saved).collect()
     }
 
-    /// Whether the file of a running pod is gone.
-    pub(super) fn would_forget(&self, listing: &Listing) -> bool {
-        listing.is_complete && self.running.values().any(|(file, _)| !has_manifest(listing, file))
+    /// The files of running pods that are gone.
+    pub(super) fn missing(&self, listing: &Listing) -> Vec<PathBuf> {
+        let files: BTreeSet<_> = self.running.values().map(|(file, _)| file).collect();
+        let is_gone = |file: &&PathBuf| listing.is_complete && !has_manifest(listing, file);
+        files.into_iter().filter(is_gone).cloned().collect()
     }
 
     /// Takes in a listing, and returns all that is wrong.

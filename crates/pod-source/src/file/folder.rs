@@ -70,6 +70,11 @@ fn list(path: &Path, notifier: &mut Notifier) -> io::Result<BTreeMap<PathBuf, Co
         Ok(metadata) if metadata.is_dir() => notifier.watch_entries(real),
         Ok(_) => return Ok([(path.into(), content(path, notifier))].into()),
         Err(error) if error.kind() == ErrorKind::NotFound => {
+            // Its target may be on a disk that is away. A final slash would hide a link.
+            let mut on_the_way = path.components().as_path().ancestors();
+            if let Some(link) = on_the_way.find(|it| it.is_symlink() && !it.exists()) {
+                return Err(io::Error::other(format!("{} is a dangling link", link.display())));
+            }
             return Ok([(path.into(), Content::Skipped("it does not exist yet"))].into());
         }
         Err(error) => return Err(error),

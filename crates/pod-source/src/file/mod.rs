@@ -1,5 +1,6 @@
 //! Manifest files as a source: the kubelet's static pods.
 
+mod absence;
 mod catalog;
 mod defaults;
 mod fields;
@@ -18,18 +19,21 @@ use std::{
     collections::HashSet,
     path::{self, PathBuf},
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::core::v1::Pod;
 use tokio::{task::spawn_blocking, time::sleep};
 
 pub use self::problem::ManifestProblem;
-use self::{catalog::Catalog, folder::Listing, notify::Notifier, state::Store};
+use self::{
+    absence::{ABSENCE, Absences},
+    catalog::Catalog,
+    folder::{Content, Listing},
+    notify::Notifier,
+    state::Store,
+};
 use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock, names};
-
-/// Editors and deployment tools move a file or folder away just before they put the new one there.
-const ABSENCE: Duration = Duration::from_millis(250);
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -97,6 +101,7 @@ impl FileInput {
 
     pub(crate) async fn run(mut self, hub: Arc<Hub>) {
         let mut notifier = Notifier::new();
+        let mut absences = Absences::default();
         let mut has_waited = false;
         loop {
             let read = move || (folder::read(&self.path, &mut notifier), self, notifier);
@@ -105,11 +110,15 @@ impl FileInput {
             (listing, self, notifier) = done;
             notifier.drain();
             listing.hold(&|real| notifier.is_unsettled(real));
-            if self.catalog.would_forget(&listing) && !std::mem::replace(&mut has_waited, true) {
+            let away = absences.recent(self.catalog.missing(&listing), Instant::now());
+            // Waiting makes one change of a rename. Waiting only once lets no file hold up the rest.
+            if !away.is_empty() && !std::mem::replace(&mut has_waited, true) {
                 sleep(ABSENCE).await;
                 continue;
             }
             has_waited = false;
+            let period = if away.is_empty() { self.rescan_period } else { ABSENCE };
+            listing.files.extend(away.into_iter().map(|file| (file, Content::BeingWritten)));
             // A file that was renamed during the listing may be in it under neither name.
             listing.is_complete &= !notifier.has_moves();
 
@@ -120,7 +129,7 @@ impl FileInput {
             };
             let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
             self = done;
-            notifier.changed(self.rescan_period).await;
+            notifier.changed(period).await;
         }
     }
 

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
+use tokio::time::timeout;
+
 use super::{Disk, Watcher, pod};
+use crate::file::ABSENCE;
 
 #[tokio::test]
 async fn a_changed_pod_is_removed_and_then_added_and_a_reformatted_one_stays() {
@@ -160,4 +163,27 @@ async fn a_folder_that_cannot_be_listed_removes_nothing() {
     fs::remove_file(disk.path("pods")).unwrap();
     disk.rename("away", "pods");
     watcher.expect_nothing(&disk).await;
+}
+
+#[tokio::test]
+async fn a_path_that_is_or_leads_through_a_dangling_link_removes_nothing() {
+    for (path, target) in [
+        ("link", "disk/pods"),
+        ("link/", "disk/pods"),
+        ("link", "disk/pods/web.yaml"),
+        ("link/pods", "disk"),
+    ] {
+        let disk = Disk::new();
+        disk.write("disk/pods/web.yaml", &pod("web", "one"));
+        disk.link("link", target);
+        let mut watcher = Watcher::new(disk.manifests(path));
+        watcher.expect(&["ADD one"]).await;
+        disk.rename("disk", "away");
+        watcher.problem("link is a dangling link").await;
+        let update = timeout(ABSENCE * 2, watcher.updates.recv()).await;
+        assert!(update.is_err(), "{path} to {target}");
+        disk.write("away/pods/web.yaml", &pod("web", "two"));
+        disk.rename("away", "disk");
+        watcher.expect(&["REMOVE one", "ADD two"]).await;
+    }
 }
