@@ -21,7 +21,7 @@ pub(super) fn serve(
         format!("cannot open the agent's socket in {}", socket::private_dir(root_dir).display())
     })?;
     let problems = move || source.health().manifests.iter().map(describe).collect();
-    Ok(LocalServer::new(pods, runtime, problems).serve(listener))
+    Ok(LocalServer::new(pods, runtime).with_manifest_problems(problems).serve(listener))
 }
 
 fn describe(problem: &ManifestProblem) -> Value {

@@ -33,15 +33,21 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    /// A server for these pods. `/diagnosis` has each pod's `lastEvents` by UID, any
-    /// `runtimeProblem`, and the `manifestProblems` that this function gives.
-    pub fn new(
-        pods: Pods,
-        runtime: Arc<dyn Runtime>,
-        manifest_problems: impl Fn() -> Value + Send + Sync + 'static,
+    /// A server for these pods. `/diagnosis` has each pod's `lastEvents` by UID, and any
+    /// `runtimeProblem`.
+    pub fn new(pods: Pods, runtime: Arc<dyn Runtime>) -> Self {
+        Self { pods, runtime, manifest_problems: Box::new(|| json!([])), logs: Logs::default() }
+    }
+
+    /// Has `/diagnosis` show what this function gives as `manifestProblems`, which is otherwise an
+    /// empty list.
+    #[must_use]
+    pub fn with_manifest_problems(
+        mut self,
+        problems: impl Fn() -> Value + Send + Sync + 'static,
     ) -> Self {
-        let manifest_problems = Box::new(manifest_problems);
-        Self { pods, runtime, manifest_problems, logs: Logs::default() }
+        self.manifest_problems = Box::new(problems);
+        self
     }
 
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.

@@ -49,10 +49,12 @@ mod hub;
 mod index;
 #[cfg(any(feature = "api", feature = "file"))]
 mod names;
+#[doc(hidden)]
 pub mod quantity;
 mod reader;
 mod source;
 mod subscriber;
+#[doc(hidden)]
 pub mod text;
 mod update;
 

@@ -1,11 +1,7 @@
 //! Exact arithmetic on Kubernetes quantities such as `1.5Gi`, `100m` and `2e3`.
 //!
-//! ```
-//! use pod_source::quantity;
-//!
-//! assert_eq!(quantity::value("1.5Gi"), Ok(1_610_612_736));
-//! assert_eq!(quantity::millis("0.1"), Ok(100));
-//! ```
+//! Public only for podwright's own crates: it is not part of this crate's API.
+//! pod-manager offers it as part of its own.
 
 /// The text is not a quantity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,4 +1,6 @@
 //! Text, however an editor saved it.
+//!
+//! Public only for podwright's own crates: it is not part of this crate's API.
 
 /// Bytes that are neither UTF-8 nor UTF-16.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
