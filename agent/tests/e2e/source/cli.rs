@@ -40,6 +40,25 @@ async fn next(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> String {
 }
 
 #[tokio::test]
+async fn manifests_are_watched_without_a_cluster() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, file) = (folder.path().to_str().unwrap(), folder.path().join("web.yaml"));
+    let spec = "spec: {containers: [{name: app, image: web}]}";
+    fs::write(&file, format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: web}}\n{spec}"))
+        .unwrap();
+    let mut child = start(&["--pod-manifest-path", path, "--node", "n", "-o", "json"]);
+    let mut stdout = lines(&mut child.stdout);
+    let mut expect = async |op: &str| {
+        let message: Value = serde_json::from_str(&next(&mut stdout).await).unwrap();
+        let name = &message["pods"][0]["metadata"]["name"];
+        assert_eq!(json!([message["op"], message["source"], name]), json!([op, "file", "web-n"]));
+    };
+    expect("ADD").await;
+    fs::remove_file(file).unwrap();
+    expect("REMOVE").await;
+}
+
+#[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn json_is_a_line_a_message_and_a_closed_pipe_ends_it_quietly() {
     let lab = Lab::shared().await;
