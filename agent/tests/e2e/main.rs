@@ -10,6 +10,5 @@ mod pods;
 mod process;
 mod source;
 mod static_pods;
-#[allow(dead_code, unused_imports, reason = "a toolbox: not every helper has a user at all times")]
 mod support;
 mod volumes;
