@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::shared::{AUTHORIZER_LAG, SharedWatches, States, only_object, states};
-use crate::api::{Api, Call, path};
+use crate::api::{Api, ApiError, Call, path};
 
 /// A [`Cluster`] that reads from the API server.
 ///
@@ -67,7 +67,7 @@ impl ApiCluster {
     }
 
     async fn get<K: DeserializeOwned>(&self, path: String) -> Result<K, ClusterError> {
-        decode(&once_authorized(&|| self.api.get(&path)).await?)
+        decode(&once_caught_up(&|| self.api.get(&path), ApiError::is_forbidden).await?)
     }
 }
 
@@ -107,7 +107,11 @@ impl Cluster for ApiCluster {
     ) -> Result<Token, ClusterError> {
         let path = path("/api/v1/namespaces/{}/serviceaccounts/{}/token", &[namespace, account]);
         let request = json!({"spec": request});
-        let reply: Value = decode(&once_authorized(&|| self.api.ask(&path, &request)).await?)?;
+        // If another pod has already given the node a right to the account, the request gets as far
+        // as NodeRestriction, which answers 404 for a pod that it has yet to learn of.
+        let may_be_lag = |error: &ApiError| error.is_forbidden() || error.is_not_found();
+        let reply: Value =
+            decode(&once_caught_up(&|| self.api.ask(&path, &request), may_be_lag).await?)?;
         let status = &reply["status"];
         let expiry =
             status["expirationTimestamp"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
@@ -140,13 +144,16 @@ impl fmt::Debug for ApiCluster {
     }
 }
 
-/// Makes the call, again and again while the authorizer may just be catching up.
-async fn once_authorized(call: &(dyn Fn() -> Call + Sync)) -> Result<String, ClusterError> {
+/// Makes the call, again and again while the API server may just be catching up.
+async fn once_caught_up(
+    call: &(dyn Fn() -> Call + Sync),
+    may_be_lag: fn(&ApiError) -> bool,
+) -> Result<String, ClusterError> {
     let started = Instant::now();
     let mut pause = Duration::from_millis(5);
     loop {
         match call().await {
-            Err(error) if error.is_forbidden() && started.elapsed() < AUTHORIZER_LAG => {
+            Err(error) if may_be_lag(&error) && started.elapsed() < AUTHORIZER_LAG => {
                 sleep(pause).await;
                 pause = Duration::from_millis(250).min(pause * 2);
             }

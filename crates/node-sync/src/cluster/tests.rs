@@ -33,13 +33,14 @@ async fn subscribers_share_a_watch_that_ends_with_the_last_of_them() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_token_is_asked_for_again_while_the_authorizer_catches_up() {
+async fn a_token_is_asked_for_again_while_the_api_server_catches_up() {
     let (server, cluster) = start();
     let error = cluster.token("ns", "sa", TokenRequestSpec::default()).await.unwrap_err();
     assert_eq!(error.to_string(), "no relationship found");
 
     let mut refusals = 0..3;
     server.answer(move |_| match refusals.next() {
+        Some(2) => refused(404, "NotFound", r#"pod "web" not found"#),
         Some(_) => refused(403, "Forbidden", "no relationship found"),
         None => {
             (201, json!({"status": {"token": "t", "expirationTimestamp": "1970-01-01T01:00:00Z"}}))
