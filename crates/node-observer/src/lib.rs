@@ -1,0 +1,1 @@
+//! Acts on the pods of one node, beside any kubelet.
