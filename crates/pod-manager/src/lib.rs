@@ -16,6 +16,7 @@ mod network;
 mod plan;
 mod pod;
 mod pods;
+pub mod prober;
 mod pulls;
 pub mod quantity;
 mod references;

@@ -68,7 +68,7 @@ pub(super) async fn start(
         return Ok(Outcome::Done);
     };
     let pod_ip = pod_ips(&snapshot).first().copied();
-    let target = Target { runtime: &**runtime, container_id: &id, container: &container, pod_ip };
+    let target = Target { runtime, container_id: &id, container: &container, pod_ip };
     if let Some(Err(_)) = abandoned.run_until_cancelled(handlers::hook(hook, &target)).await {
         // The hook's command and output may hold secrets, so they go to no event.
         context.warn(Some(name), "FailedPostStartHook", "PostStartHook failed".into()).await;

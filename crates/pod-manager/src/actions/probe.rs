@@ -93,7 +93,7 @@ async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Opt
     let (_, container) = containers::find(&snapshot.pod, &snapshot.observed.run(&watch.id)?.name)?;
     let pod_ip = pod_ips(&snapshot).first().copied();
     let target = Target {
-        runtime: &*context.node.runtime,
+        runtime: &context.node.runtime,
         container_id: &watch.id,
         container: &container,
         pod_ip,

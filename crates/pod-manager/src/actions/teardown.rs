@@ -31,7 +31,7 @@ pub(super) async fn pre_stop(context: &PodContext, id: &str) -> Outcome {
     {
         let pod_ip = pod_ips(&snapshot).first().copied();
         let target = Target {
-            runtime: &*context.node.runtime,
+            runtime: &context.node.runtime,
             container_id: id,
             container: &container,
             pod_ip,

@@ -7,8 +7,9 @@ mod http;
 mod tests;
 mod url;
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use dial::Address;
 use k8s_openapi::{
     api::core::v1::{Container, ExecAction, LifecycleHandler, Probe, TCPSocketAction},
@@ -19,35 +20,61 @@ use tokio::time::{sleep, timeout};
 use crate::{
     env::expand,
     pod::{items, text},
-    runtime::{Runtime, RuntimeError},
+    runtime::{ExecOutput, Runtime, RuntimeError},
 };
 
 /// How much of a command's output or of a reply's body is kept.
 const MAX_OUTPUT: usize = 10 << 10;
 const PROBE_AGENT: &str = "kube-probe/1.34";
 
+/// All that a probe needs of a container runtime.
+#[async_trait]
+pub trait Exec: Send + Sync {
+    /// As [`Runtime::exec`].
+    async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError>;
+}
+
+#[async_trait]
+impl Exec for Arc<dyn Runtime> {
+    async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError> {
+        Runtime::exec(&**self, id, command, timeout).await
+    }
+}
+
 /// A running container.
 #[derive(Clone, Copy)]
-pub(crate) struct Target<'a> {
-    pub(crate) runtime: &'a dyn Runtime,
+pub struct Target<'a> {
+    pub(crate) runtime: &'a dyn Exec,
     pub(crate) container_id: &'a str,
     pub(crate) container: &'a Container,
     pub(crate) pod_ip: Option<IpAddr>,
 }
 
-/// The result of a probe. The text is for its event.
+/// The result of a probe. The text may quote the container's output.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Outcome {
+pub enum Outcome {
+    /// The probe passed.
     Success,
     /// A success with something to say.
     Warning(String),
+    /// The probe failed, or timed out.
     Failure(String),
     /// The probe could not be made, and counts neither way.
     Error(String),
 }
 
 /// Probes once, within the probe's `timeoutSeconds`.
-pub(crate) async fn probe(probe: &Probe, target: &Target<'_>) -> Outcome {
+pub async fn probe(probe: &Probe, target: &Target<'_>) -> Outcome {
     let limit =
         Duration::from_secs(probe.timeout_seconds.unwrap_or(1).max(1).unsigned_abs().into());
     // The clients' states are boxed so that they take memory only while a probe is under way.
@@ -126,7 +153,17 @@ async fn tcp_probe(
     })
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// The run of `container` that `runtime` knows as `container_id`, which has no scheme.
+    pub fn new(
+        runtime: &'a dyn Exec,
+        container_id: &'a str,
+        container: &'a Container,
+        pod_ip: Option<IpAddr>,
+    ) -> Self {
+        Self { runtime, container_id, container, pod_ip }
+    }
+
     /// Where a handler leads. An empty `host` means the pod.
     fn address(&self, host: &str, port: &IntOrString) -> Result<Address, String> {
         let number = match port {

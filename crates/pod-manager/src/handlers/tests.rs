@@ -3,7 +3,6 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use async_trait::async_trait;
 use hyper::{HeaderMap, Response};
 use serde_json::{Value, from_value, json};
 use tokio::{
@@ -13,15 +12,18 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::*;
-use crate::runtime::*;
 
 /// Its commands print their arguments and fail, except `true` and `sleep`.
 struct Echo;
 
-#[rustfmt::skip]
 #[async_trait]
-impl Runtime for Echo {
-    async fn exec(&self, _: &str, command: &[String], _: Option<Duration>) -> Result<ExecOutput, RuntimeError> {
+impl Exec for Echo {
+    async fn exec(
+        &self,
+        _: &str,
+        command: &[String],
+        _: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError> {
         match command[0].as_str() {
             "true" => Ok(ExecOutput::default()),
             "sleep" => Err(RuntimeError::TimedOut("deadline".into())),
@@ -29,19 +31,6 @@ impl Runtime for Echo {
             _ => Ok(ExecOutput { exit_code: 3, output: command[1..].join(" ").into() }),
         }
     }
-    async fn status(&self) -> Result<RuntimeStatus, RuntimeError> { unreachable!() }
-    async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> { unreachable!() }
-    async fn observe(&self, _: &str, _: &Observed) -> Result<Observed, RuntimeError> { unreachable!() }
-    async fn exited(&self, _: Part<'_>) { unreachable!() }
-    async fn start_sandbox(&self, _: &SandboxSpec) -> Result<(), RuntimeError> { unreachable!() }
-    async fn stop_sandbox(&self, _: &str) -> Result<(), RuntimeError> { unreachable!() }
-    async fn remove_sandbox(&self, _: &str) -> Result<(), RuntimeError> { unreachable!() }
-    async fn image(&self, _: &str) -> Result<Option<Image>, RuntimeError> { unreachable!() }
-    async fn pull_image(&self, _: &str, _: Option<&Credentials>, _: &SandboxSpec) -> Result<Image, RuntimeError> { unreachable!() }
-    async fn create_container(&self, _: &SandboxSpec, _: &ContainerSpec) -> Result<String, RuntimeError> { unreachable!() }
-    async fn start_container(&self, _: &str) -> Result<(), RuntimeError> { unreachable!() }
-    async fn stop_container(&self, _: &str, _: Duration) -> Result<(), RuntimeError> { unreachable!() }
-    async fn remove_container(&self, _: &str) -> Result<(), RuntimeError> { unreachable!() }
 }
 
 /// A container whose port `web` is this one on loopback.
