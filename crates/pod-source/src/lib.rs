@@ -41,6 +41,9 @@ mod backlog;
 mod builder;
 #[cfg(any(feature = "api", feature = "file"))]
 mod decode;
+#[cfg(unix)]
+#[doc(hidden)]
+pub mod disk;
 mod feed;
 #[cfg(feature = "file")]
 mod file;

@@ -1,0 +1,67 @@
+//! The files that the agent stores. It all blocks.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+/// A reader finds the old content or the new, even after a power cut, and never a wider mode.
+/// The folder must exist, and the file must have one writer at a time.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let draft = path.with_added_extension("tmp");
+    // A crash may have left it.
+    let _absent = fs::remove_file(&draft);
+    replace_by_way_of(&draft, path, bytes, mode)?;
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
+    File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
+}
+
+/// As [`replace`], for writers that each name a draft of their own. A power cut may undo it.
+pub fn replace_by_way_of(draft: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut file = File::options().write(true).create_new(true).mode(mode).open(draft)?;
+    let written = file.write_all(bytes).and_then(|()| file.sync_data());
+    written.and_then(|()| fs::rename(draft, path)).inspect_err(|_| drop(fs::remove_file(draft)))
+}
+
+/// Where [`set_aside`] puts a file.
+pub fn aside(path: &Path) -> PathBuf {
+    path.with_added_extension("bad")
+}
+
+/// Moves a file that cannot be used out of the way, and says what became of it.
+pub fn set_aside(path: &Path) -> String {
+    let aside = aside(path);
+    match fs::rename(path, &aside) {
+        Ok(()) => format!("it is set aside as {aside:?}"),
+        Err(error) => format!("it cannot be set aside: {error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_draft_that_a_crash_left_lends_neither_its_mode_nor_its_target() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, other] = ["a.json", "other"].map(|name| folder.path().join(name));
+        fs::write(&other, "kept").unwrap();
+        std::os::unix::fs::symlink(&other, folder.path().join("a.json.tmp")).unwrap();
+        replace(&path, b"new", 0o600).unwrap();
+        assert_eq!([&path, &other].map(|it| fs::read_to_string(it).unwrap()), ["new", "kept"]);
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_failure_leaves_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("taken");
+        fs::create_dir(&path).unwrap();
+        replace(&path, b"new", 0o600).unwrap_err();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+}
