@@ -4,6 +4,8 @@ mod client;
 mod heap;
 mod inspect;
 mod logging;
+mod observe;
+mod plain_http;
 mod root_dir;
 mod run;
 mod socket;
@@ -40,6 +42,8 @@ enum Command {
     Stop(stop::Args),
     #[command(name = runtime_process::SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },
+    /// Run hooks and probe markers for the pods of a node, beside any kubelet
+    Observe(Box<observe::Args>),
     /// Print the pods of a node, and every change to them
     Watch(watch::Args),
     /// List the pods of the agent on this machine, why any of them waits, and rejected files
@@ -85,6 +89,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Run(flags) => run::run(*flags).await,
             Command::Stop(args) => stop::run(args).await,
             Command::Supervise { folder } => Ok(runtime_process::supervise(&folder).await?),
+            Command::Observe(args) => observe::run(*args).await,
             Command::Watch(args) => watch::run(args).await,
             Command::Pods(args) => inspect::pods::run(args).await,
             Command::Logs(args) => inspect::logs::run(args).await,

@@ -6,6 +6,7 @@ mod differential;
 mod lab;
 mod node;
 mod node_api;
+mod observer;
 mod pods;
 mod process;
 mod source;

@@ -1,1 +1,41 @@
-//! Acts on the pods of one node, beside any kubelet.
+//! Acts on the pods of one node, beside any kubelet. It never starts or stops a pod.
+//!
+//! ```no_run
+//! use node_observer::{Observer, kube};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = kube::Client::try_default().await?;
+//! let observer = Observer::builder(client, "node-1").build()?;
+//! let status = observer.status();
+//! tokio::spawn(observer.run());
+//! println!("waiting for {:?}", status.blockers());
+//! # Ok(()) }
+//! ```
+//!
+//! Each part is off until the [`Builder`] turns it on. They share one watch on the node's pods.
+//! The application chooses the `k8s-openapi` version feature and the TLS provider.
+
+// Until every part has landed.
+#![allow(dead_code)]
+
+mod context;
+#[cfg(test)]
+mod crds;
+mod invalid;
+mod observer;
+mod settings;
+mod status;
+
+pub use k8s_openapi;
+pub use kube;
+pub use observer::{Builder, Error, Observer};
+pub use status::Status;
+
+use self::{context::Context, settings::Settings, status::Blocker};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Locks data that is valid after every statement, so that a panic elsewhere does not spread.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,43 @@
+//! What can change while the observer runs.
+
+use std::{num::NonZeroUsize, time::Duration};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Settings {
+    /// `None` leaves the application's own level.
+    pub(crate) log_level: Option<tracing::Level>,
+    pub(crate) hooks_paused: bool,
+    pub(crate) hook_timeout: Duration,
+    pub(crate) probe_concurrency: NonZeroUsize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            log_level: None,
+            hooks_paused: false,
+            hook_timeout: Duration::from_secs(300),
+            probe_concurrency: const { NonZeroUsize::new(16).unwrap() },
+        }
+    }
+}
+
+/// Reads a duration in Go's syntax, as in `1m30s`.
+pub(crate) fn hook_timeout(text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|time| !time.is_negative());
+    check_hook_timeout(
+        parsed.ok_or(format!("{text:?} is not a duration, such as 90s or 5m"))?.into(),
+    )
+}
+
+pub(crate) fn check_hook_timeout(time: Duration) -> Result<Duration, String> {
+    match time.as_secs_f64() {
+        0.1..=86_400.0 => Ok(time),
+        _ => Err(format!("{time:?} is not from 100ms to 24h")),
+    }
+}
+
+pub(crate) fn check_probe_concurrency(probes: i64) -> Result<NonZeroUsize, String> {
+    let valid = usize::try_from(probes).ok().filter(|&probes| probes <= 1024);
+    valid.and_then(NonZeroUsize::new).ok_or_else(|| format!("{probes} is not from 1 to 1024"))
+}
