@@ -6,6 +6,7 @@ mod tests;
 
 use std::{mem, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::stream::{self, BoxStream};
 use kube::Client;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -39,6 +40,8 @@ pub(crate) enum Step {
     Deleted(RawObject),
     Failed(Error),
 }
+
+pub(crate) type Steps = BoxStream<'static, Step>;
 
 enum State {
     StartList,
@@ -103,6 +106,12 @@ impl Engine {
             delay: None,
             logged: None,
         }
+    }
+
+    /// As a stream, the engine keeps its progress when a caller stops waiting.
+    pub(crate) fn steps(self) -> Steps {
+        let step = |mut engine: Box<Self>| async { Some((engine.next().await, engine)) };
+        Box::pin(stream::unfold(Box::new(self), step))
     }
 
     pub(crate) async fn next(&mut self) -> Step {

@@ -18,9 +18,13 @@
 //! # }
 //! ```
 //!
+//! An [`Accessor`] shares one watch among readers and named handlers, each with a [`WorkQueue`] of
+//! its own, and routes the events of owned objects to their owners.
+//!
 //! The crate spawns no task: a watch works while it is polled, and ends when it is dropped. The
 //! application chooses the `k8s-openapi` version feature and the TLS provider.
 
+mod accessor;
 mod backoff;
 mod cache;
 #[cfg(feature = "http2")]
@@ -30,10 +34,12 @@ mod error;
 mod health;
 mod namespaces;
 mod query;
+mod queue;
 mod transport;
 mod watch;
 mod wire;
 
+pub use accessor::{Accessor, Change, Feed, Handler, HandlerError, Key, ReadError};
 #[cfg(feature = "http2")]
 pub use client::http2_client;
 pub use error::{Error, ErrorKind};
@@ -42,6 +48,7 @@ pub use k8s_openapi;
 pub use kube;
 pub use namespaces::{NamespaceControl, NamespaceEvent, NamespaceSet};
 pub use query::Query;
+pub use queue::{QueueStats, Retry, Work, WorkQueue};
 pub use watch::{Event, Watch};
 pub use wire::ObjectId;
 

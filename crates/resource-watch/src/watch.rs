@@ -9,14 +9,14 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures_util::{Stream, stream};
+use futures_util::Stream;
 use kube::{Client, Resource, core::ApiResource};
 use serde::de::DeserializeOwned;
 
 use crate::{
     Error, Monitor, ObjectId, Query,
     cache::{Cache, Decode, Erased},
-    engine::{Engine, Step},
+    engine::{Engine, Steps},
     query::Target,
 };
 
@@ -57,6 +57,25 @@ pub enum Event<T: ?Sized> {
     UnreadableRemoved(ObjectId),
     /// An attempt failed. The watch logs it and tries again; what it has reported still stands.
     Failed(Error),
+}
+
+impl<T: ?Sized> Event<T> {
+    pub(crate) fn map<U>(&self, convert: fn(&Arc<T>) -> Arc<U>) -> Event<U> {
+        match self {
+            Self::Synced { objects, unreadable } => Event::Synced {
+                objects: objects.iter().map(convert).collect(),
+                unreadable: unreadable.clone(),
+            },
+            Self::Added(object) => Event::Added(convert(object)),
+            Self::Updated { old, new } => Event::Updated { old: convert(old), new: convert(new) },
+            Self::Removed { last, missed } => {
+                Event::Removed { last: convert(last), missed: *missed }
+            }
+            Self::Unreadable(id) => Event::Unreadable(id.clone()),
+            Self::UnreadableRemoved(id) => Event::UnreadableRemoved(id.clone()),
+            Self::Failed(error) => Event::Failed(error.clone()),
+        }
+    }
 }
 
 /// An endless stream of [`Event`]s about the objects that match a [`Query`], and a cache of them.
@@ -141,8 +160,7 @@ impl<T> fmt::Debug for Watch<T> {
 }
 
 struct ErasedWatch {
-    /// As a stream, the engine keeps its progress when a caller stops waiting.
-    steps: Pin<Box<dyn Stream<Item = Step> + Send>>,
+    steps: Steps,
     cache: Cache,
 }
 
@@ -155,10 +173,7 @@ impl ErasedWatch {
     ) -> Self {
         let target = Arc::new(target);
         let cache = Cache::new(target.clone(), decode, equal);
-        let engine = Box::new(Engine::new(client, target, cache.monitor.clone()));
-        let steps =
-            stream::unfold(engine, |mut engine| async { Some((engine.next().await, engine)) });
-        Self { steps: Box::pin(steps), cache }
+        Self { steps: Engine::new(client, target, cache.monitor.clone()).steps(), cache }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Event<Erased>> {
@@ -172,20 +187,10 @@ impl ErasedWatch {
     }
 }
 
-fn typed<T: Send + Sync + 'static>(object: Arc<Erased>) -> Arc<T> {
+pub(crate) fn typed<T: Send + Sync + 'static>(object: Arc<Erased>) -> Arc<T> {
     object.downcast().expect("a watch holds only what its decoder made")
 }
 
-fn typed_event<T: Send + Sync + 'static>(event: Event<Erased>) -> Event<T> {
-    match event {
-        Event::Synced { objects, unreadable } => {
-            Event::Synced { objects: objects.into_iter().map(typed).collect(), unreadable }
-        }
-        Event::Added(object) => Event::Added(typed(object)),
-        Event::Updated { old, new } => Event::Updated { old: typed(old), new: typed(new) },
-        Event::Removed { last, missed } => Event::Removed { last: typed(last), missed },
-        Event::Unreadable(id) => Event::Unreadable(id),
-        Event::UnreadableRemoved(id) => Event::UnreadableRemoved(id),
-        Event::Failed(error) => Event::Failed(error),
-    }
+pub(crate) fn typed_event<T: Send + Sync + 'static>(event: Event<Erased>) -> Event<T> {
+    event.map(|object| typed(object.clone()))
 }

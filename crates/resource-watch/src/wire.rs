@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, fmt};
 
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::error::Fault;
 
@@ -29,6 +29,7 @@ impl fmt::Display for ObjectId {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct RawObject {
     pub(crate) id: ObjectId,
     pub(crate) version: String,
@@ -37,9 +38,13 @@ pub(crate) struct RawObject {
 }
 
 impl RawObject {
-    fn parse(json: &str) -> Result<Self, Fault> {
+    /// `type_fields` go at the start of an object that has neither `apiVersion` nor `kind`.
+    fn parse(json: &str, type_fields: &str) -> Result<Self, Fault> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct Object<'a> {
+            api_version: Option<IgnoredAny>,
+            kind: Option<IgnoredAny>,
             #[serde(borrow)]
             metadata: Metadata<'a>,
         }
@@ -54,14 +59,18 @@ impl RawObject {
             managed_fields: Option<&'a RawValue>,
         }
 
-        let Object { metadata } = parse(json.as_bytes(), "an object has no name or version")?;
-        let json = match metadata.managed_fields.map(RawValue::get) {
+        let Object { api_version, kind, metadata } =
+            parse(json.as_bytes(), "an object has no name or version")?;
+        let mut json = match metadata.managed_fields.map(RawValue::get) {
             Some(managed) => {
                 let start = managed.as_ptr().addr() - json.as_ptr().addr();
                 [&json[..start], "null", &json[start + managed.len()..]].concat()
             }
             None => json.to_owned(),
         };
+        if api_version.or(kind).is_none() {
+            json.insert_str(1, type_fields);
+        }
         let id = ObjectId {
             namespace: metadata.namespace.unwrap_or_default(),
             name: metadata.name,
@@ -81,7 +90,10 @@ pub(crate) struct Page {
 impl Page {
     pub(crate) fn parse(body: &[u8]) -> Result<Self, Fault> {
         #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
         struct List<'a> {
+            api_version: Option<String>,
+            kind: Option<String>,
             metadata: Metadata,
             // It may be null but not missing: whatever lacks it must not pass for an empty list.
             #[serde(borrow, deserialize_with = "Option::deserialize")]
@@ -94,8 +106,22 @@ impl Page {
             r#continue: Option<String>,
         }
 
-        let List { metadata, items } = parse(body, "the answer is not a complete list")?;
-        let objects = items.into_iter().flatten().map(|item| RawObject::parse(item.get()));
+        let List { api_version, kind, metadata, items } =
+            parse(body, "the answer is not a complete list")?;
+        // The items of a built-in resource lack the type that they have in a watch.
+        let type_fields =
+            match (api_version, kind.as_deref().and_then(|kind| kind.strip_suffix("List"))) {
+                (Some(version), Some(kind)) if !kind.is_empty() => {
+                    format!(
+                        r#""apiVersion":{},"kind":{},"#,
+                        Value::from(version),
+                        Value::from(kind)
+                    )
+                }
+                _ => String::new(),
+            };
+        let objects =
+            items.into_iter().flatten().map(|item| RawObject::parse(item.get(), &type_fields));
         Ok(Self {
             objects: objects.collect::<Result<_, _>>()?,
             version: metadata.resource_version,
@@ -139,8 +165,8 @@ impl Line {
         const GARBLED: &str = "the answer is not a watch event";
         let Envelope { r#type, object } = parse(line, GARBLED)?;
         match r#type {
-            "ADDED" | "MODIFIED" => RawObject::parse(object.get()).map(Self::Present),
-            "DELETED" => RawObject::parse(object.get()).map(Self::Deleted),
+            "ADDED" | "MODIFIED" => RawObject::parse(object.get(), "").map(Self::Present),
+            "DELETED" => RawObject::parse(object.get(), "").map(Self::Deleted),
             "BOOKMARK" => {
                 let Bookmark { metadata } = parse(object.get().as_bytes(), GARBLED)?;
                 let ends_list = metadata.annotations.is_some_and(|found| found.end.is_some());
@@ -188,7 +214,21 @@ mod tests {
     #[test]
     fn managed_fields_are_cut_out_and_nothing_else() {
         let json = r#"{"a":"é","metadata":{"managedFields": [{"f:x":{}}],"name":"n","resourceVersion":"1"},"managedFields":1}"#;
-        assert_eq!(RawObject::parse(json).unwrap().json, json.replace(r#"[{"f:x":{}}]"#, "null"));
+        assert_eq!(
+            RawObject::parse(json, "").unwrap().json,
+            json.replace(r#"[{"f:x":{}}]"#, "null")
+        );
+    }
+
+    #[test]
+    fn items_get_their_type_from_the_list() {
+        let metadata = r#""metadata":{"name":"n","resourceVersion":"1"}"#;
+        let typed = format!(r#"{{"apiVersion":"batch/v1","kind":"Job",{metadata}}}"#);
+        let list = format!(
+            r#"{{"apiVersion":"batch/v1","kind":"JobList",{metadata},"items":[ {{{metadata}}},{typed}]}}"#
+        );
+        let objects = Page::parse(list.as_bytes()).unwrap().objects;
+        assert_eq!([&objects[0].json, &objects[1].json], [&typed; 2]);
     }
 
     #[test]
