@@ -26,6 +26,7 @@ pub(super) struct Machine {
     pub(super) memory: i64,
     /// The size in bytes of the file system that holds the root folder.
     pub(super) disk: i64,
+    pub(super) process_ids: Option<i64>,
     pub(super) swaps: bool,
     /// The value of each of [`KERNEL_DEFAULTS`], or nothing if it cannot be read.
     pub(super) sysctls: [String; KERNEL_DEFAULTS.len()],
@@ -50,6 +51,7 @@ impl Machine {
             cpus: count_cpus(&online).or_else(usable).context("cannot count the CPUs")?,
             memory: memory().context("cannot read /proc/meminfo; mount /proc")?.total,
             disk: disk.bytes.total,
+            process_ids: process_ids().map(|supply| supply.total),
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
             sysctls: KERNEL_DEFAULTS
                 .map(|(name, _)| first_of(&[&format!("/proc/sys/{}", name.replace('.', "/"))])),

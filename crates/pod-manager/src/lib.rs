@@ -3,6 +3,7 @@
 mod actions;
 mod admission;
 mod cluster;
+pub mod compute;
 mod config;
 mod containers;
 mod context;
@@ -13,6 +14,7 @@ mod layout;
 mod local_cluster;
 mod manager;
 mod network;
+mod oversight;
 mod plan;
 mod pod;
 mod pods;

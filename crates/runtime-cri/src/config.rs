@@ -25,6 +25,26 @@ pub struct Config {
     pub cpu_cfs_quota: bool,
     /// The node's memory in bytes, which a Burstable container's OOM score is relative to.
     pub memory_capacity: i64,
+    /// Whether, on cgroup v2, running out of memory kills one process and not its whole container.
+    pub single_process_oom_kill: bool,
+    /// How many processes and threads each pod may have.
+    pub pod_pids_limit: Option<i64>,
+    /// The limits of `kubepods`: of all pods together.
+    pub pods_budget: Budget,
+    /// Cgroups of the node's own services, which must exist, and the limits to give them.
+    pub reserved_cgroups: Vec<(String, Budget)>,
+}
+
+/// A cgroup's share of the node. What is `None` is left as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Budget {
+    /// Its weight when the CPUs are busy, in thousandths of a core.
+    pub cpu_millis: Option<i64>,
+    /// Its most memory, in bytes.
+    pub memory: Option<i64>,
+    /// Its most processes and threads.
+    pub pids: Option<i64>,
 }
 
 impl Config {
@@ -40,6 +60,10 @@ impl Config {
             seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
             cpu_cfs_quota: true,
             memory_capacity: 0,
+            single_process_oom_kill: false,
+            pod_pids_limit: None,
+            pods_budget: Budget::default(),
+            reserved_cgroups: Vec::new(),
         })
     }
 }

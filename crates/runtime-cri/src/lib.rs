@@ -24,6 +24,6 @@ mod cri {
     include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
 }
 
-pub use config::{CgroupDriver, Config, Endpoint, InvalidEndpoint};
+pub use config::{Budget, CgroupDriver, Config, Endpoint, InvalidEndpoint};
 pub use k8s_openapi;
 pub use runtime::CriRuntime;

@@ -17,7 +17,8 @@ use pod_manager::{
 use tonic::Code;
 
 use crate::{
-    CgroupDriver, Config, cgroups,
+    CgroupDriver, Config,
+    cgroups::Cgroups,
     client::{CallError, Client, found},
     cri::{self, Empty},
     exits::Exits,
@@ -35,6 +36,7 @@ pub struct CriRuntime {
     client: Client,
     images: Client,
     exits: Exits,
+    cgroups: Cgroups,
     /// Forgotten when the runtime goes away, since it may come back as another version.
     identity: Mutex<Option<Arc<Identity>>>,
 }
@@ -52,6 +54,7 @@ impl CriRuntime {
             client: Client::new(config.endpoint.clone(), "RuntimeService", config.request_timeout),
             images: Client::new(image_endpoint.clone(), "ImageService", config.request_timeout),
             exits: Exits::default(),
+            cgroups: Cgroups::default(),
             identity: Mutex::default(),
             config,
         }
@@ -124,6 +127,11 @@ impl Runtime for CriRuntime {
         Ok(())
     }
 
+    async fn prepare_node(&self) -> Result<(), RuntimeError> {
+        let features = &self.identity().await?.features;
+        self.cgroups.session(&self.config, features).prepare_node().await.map_err(failed)
+    }
+
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
         Ok(observe::inventory(&self.client).await?)
     }
@@ -143,6 +151,7 @@ impl Runtime for CriRuntime {
             return Err(RuntimeError::Failed(refusal.to_string()));
         }
         let config = Some(Translator::new(&self.config, features, sandbox)?.sandbox_config());
+        self.cgroups.session(&self.config, features).create_pod(sandbox).await.map_err(failed)?;
         let request =
             cri::RunPodSandboxRequest { config, runtime_handler: sandbox.handler.clone() };
         // It may have to pull the sandbox's own image.
@@ -162,9 +171,8 @@ impl Runtime for CriRuntime {
     }
 
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
-        let (identity, root, uid) =
-            (self.identity().await?, self.config.cgroup_root.clone(), uid.to_owned());
-        on_cgroups(move || cgroups::remove_pod(&root, &identity.features, &uid)).await
+        let features = &self.identity().await?.features;
+        self.cgroups.session(&self.config, features).remove_pod(uid).await.map_err(failed)
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
@@ -218,12 +226,6 @@ impl Runtime for CriRuntime {
     ) -> Result<String, RuntimeError> {
         let identity = self.identity().await?;
         let translator = Translator::new(&self.config, &identity.features, sandbox)?;
-        // Here, and not with the sandbox, so that no container runs before they are in force.
-        let (path, limits, cgroup_v2) =
-            (translator.cgroup_path(), translator.pod_limits(), identity.features.cgroup_v2);
-        let is_best_effort = sandbox.qos_class == "BestEffort";
-        on_cgroups(move || cgroups::limit_pod(&path, cgroup_v2, &limits, is_best_effort)).await?;
-
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox_id.clone(),
             config: Some(translator.container_config(container)?),
@@ -311,11 +313,8 @@ impl Runtime for CriRuntime {
     }
 }
 
-async fn on_cgroups(
-    work: impl FnOnce() -> io::Result<()> + Send + 'static,
-) -> Result<(), RuntimeError> {
-    let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
-    result.map_err(|error| RuntimeError::Failed(error.to_string()))
+fn failed(error: io::Error) -> RuntimeError {
+    RuntimeError::Failed(error.to_string())
 }
 
 /// Rounded up, so that no container gets less than it is due.

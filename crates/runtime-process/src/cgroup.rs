@@ -1,18 +1,16 @@
 //! A container's cgroup: one folder on cgroup v2, one for each controller on v1. It all blocks.
 
 use std::{
-    collections::BTreeMap,
     fs, io,
     path::{Path, PathBuf},
 };
 
-use k8s_openapi::{api::core::v1::Container, apimachinery::pkg::api::resource::Quantity};
-use pod_manager::quantity;
+use k8s_openapi::api::core::v1::Container;
+use pod_manager::compute::{self, Compute};
 
 use crate::record::about;
 
 pub(crate) const HIERARCHY: &str = "/sys/fs/cgroup";
-const CPU_PERIOD_MICROS: i64 = 100_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -23,17 +21,11 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub(crate) fn of(container: &Container) -> Self {
-        type Amounts = Option<BTreeMap<String, Quantity>>;
-        let text = |amounts: &Amounts, name| Some(amounts.as_ref()?.get(name)?.0.clone());
-        let millis = |amounts| quantity::millis(&text(amounts, "cpu")?).ok().filter(|it| *it > 0);
-        let resources = container.resources.clone().unwrap_or_default();
-        let memory = text(&resources.limits, "memory").and_then(|it| quantity::value(&it).ok());
-        let (limit, request) = (millis(&resources.limits), millis(&resources.requests));
+        let asked = Compute::of_container(container);
         Self {
-            memory: memory.filter(|bytes| *bytes > 0),
-            cpu_quota_micros: limit.map(|it| it.saturating_mul(CPU_PERIOD_MICROS / 1000).max(1000)),
-            cpu_shares: (request.or(limit).unwrap_or(0).saturating_mul(1024) / 1000)
-                .clamp(2, 262_144),
+            memory: Some(asked.memory_limit).filter(|bytes| *bytes > 0),
+            cpu_quota_micros: compute::cpu_quota(asked.cpu_limit),
+            cpu_shares: compute::cpu_shares(asked.cpu_request),
         }
     }
 
@@ -53,7 +45,7 @@ pub(crate) fn create(
     let Limits { memory, cpu_quota_micros: quota, cpu_shares: shares } = limits;
     let is_v2 = hierarchy.join("cgroup.controllers").exists();
     let groups = if is_v2 {
-        let weight = 1 + (shares - 2) * 9999 / 262_142;
+        let weight = compute::cpu_weight(shares);
         let settings =
             vec![("memory.max", memory), ("cpu.max", quota), ("cpu.weight", Some(weight))];
         vec![(hierarchy.join(root), settings)]

@@ -3,6 +3,7 @@
 mod file;
 mod identity;
 mod keys;
+mod reserved;
 mod resources;
 mod server;
 #[cfg(test)]
@@ -20,12 +21,12 @@ use pod_source::Manifests;
 use runtime_cri::CgroupDriver;
 use tracing::error;
 
-use self::keys::Keys;
 pub(crate) use self::{
     identity::Identity,
     resources::{Threshold, Thresholds},
     server::ServerSettings,
 };
+use self::{keys::Keys, reserved::Reserved};
 use super::{
     Flags, RuntimeKind,
     machine::{KERNEL_DEFAULTS, Machine},
@@ -81,8 +82,10 @@ impl Settings {
         let server = ServerSettings::read(keys, flags);
         let thresholds = Thresholds::read(keys);
         let capacity = capacity(keys, machine);
-        let allocatable = resources::allocatable(keys, capacity, &thresholds);
-        let runtime = runtime(keys, machine, &root_dir);
+        let reserved = Reserved::read(keys);
+        let allocatable = resources::allocatable(keys, capacity, &reserved, &thresholds);
+        let mut runtime = runtime(keys, machine, &root_dir);
+        reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, allocatable, root_dir);
         let manifests = manifests(keys, &pods);
         let port = server.listen.port();

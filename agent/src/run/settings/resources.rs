@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use pod_manager::{Allocatable, quantity};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{DAY, keys::Keys};
+use super::{DAY, keys::Keys, reserved::Reserved};
 
 /// The least that must stay free.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,37 +93,13 @@ impl Thresholds {
 pub(super) fn allocatable(
     keys: &mut Keys,
     capacity: Allocatable,
+    reserved: &Reserved,
     least: &Thresholds,
 ) -> Allocatable {
-    let mut left = capacity;
-    left.memory -= least.memory.of(capacity.memory);
-    left.ephemeral_storage -= least.disk.of(capacity.ephemeral_storage);
-    for section in ["kubeReserved", "systemReserved"] {
-        for (resource, value) in keys.map(section).unwrap_or_default() {
-            let (key, text) = (format!("{section}.{resource}"), as_text(&value));
-            let (total, amount) = match resource.as_str() {
-                "cpu" => (&mut left.cpu_millis, quantity::millis(&text)),
-                "memory" => (&mut left.memory, quantity::value(&text)),
-                "ephemeral-storage" => (&mut left.ephemeral_storage, quantity::value(&text)),
-                "pid" => {
-                    keys.warn(&key, "is ignored: process IDs are not reserved");
-                    continue;
-                }
-                _ => {
-                    keys.expect::<()>(
-                        section,
-                        &json!(resource),
-                        "cpu, memory, ephemeral-storage or pid",
-                        None,
-                    );
-                    continue;
-                }
-            };
-            let amount = amount.ok().filter(|amount| *amount >= 0);
-            let amount = keys.expect(&key, &value, "a quantity such as 100m or 1Gi", amount);
-            *total = total.saturating_sub(amount.unwrap_or_default());
-        }
-    }
+    let mut left = reserved.taken_from(capacity);
+    left.memory = left.memory.saturating_sub(least.memory.of(capacity.memory));
+    let disk = least.disk.of(capacity.ephemeral_storage);
+    left.ephemeral_storage = left.ephemeral_storage.saturating_sub(disk);
     for (resource, left) in [
         ("cpu", left.cpu_millis),
         ("memory", left.memory),
@@ -138,6 +114,6 @@ pub(super) fn allocatable(
 }
 
 /// People write `cpu: 1` as well as `cpu: "1"`.
-fn as_text(value: &Value) -> String {
+pub(super) fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }

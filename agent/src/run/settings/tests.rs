@@ -115,7 +115,7 @@ runtimeRequestTimeout: 30
 kubeReserved: {memory: 1GB}
 registerWithTaints: [{key: a, effect: Never}]
 cpuManagerPolicy: static
-podPidsLimit: 100
+podPidsLimit: -2
 authentication: {anonymous: {enabled: true}, webook: {enabled: false}}
 authorization: Webhook
 ";
@@ -163,6 +163,28 @@ fn allocatable_is_capacity_less_reservations_and_thresholds() {
         json!({"cpu": "3400m", "memory": "5242880Ki", "ephemeral-storage": "104857600Ki", "pods": "40"})
     );
     assert!(load("kubeReserved: {cpu: 5}", "").err().unwrap()[0].contains("more cpu"));
+}
+
+#[test]
+fn reservations_become_the_limits_of_cgroups() {
+    let reserved =
+        "kubeReserved: {cpu: 1, memory: 1Gi}\nsystemReserved: {cpu: 500m, memory: 1Gi}\n";
+    let runtime = |more: &str| good(&format!("{reserved}{more}"), "").runtime;
+    let amounts = |it: runtime_cri::Budget| (it.cpu_millis, it.memory);
+    assert_eq!(amounts(runtime("").pods_budget), (Some(2500), Some(6 << 30)));
+    let other = runtime(
+        "enforceNodeAllocatable: [system-reserved-compressible]\nsystemReservedCgroup: /system.slice",
+    );
+    assert_eq!(amounts(other.pods_budget), (Some(4000), Some(8 << 30)));
+    assert_eq!(amounts(other.reserved_cgroups[0].1), (Some(500), None));
+    for (list, key) in
+        [("kube-reserved", "kubeReservedCgroup"), ("none, pods", "enforceNodeAllocatable")]
+    {
+        assert_eq!(
+            named(&load(&format!("enforceNodeAllocatable: [{list}]"), "").err().unwrap()),
+            [key]
+        );
+    }
 }
 
 #[test]

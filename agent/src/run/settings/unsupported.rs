@@ -14,7 +14,6 @@ pub(super) const REFUSED: &[Group] = &[
          reservedSystemCPUs topologyManagerPolicy=none topologyManagerPolicyOptions",
         "pods are not pinned to CPUs or NUMA nodes",
     ),
-    ("podPidsLimit=-1", "a pod's processes are not limited in number"),
     ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
     (
         "imagePullCredentialsVerificationPolicy=NeverVerify preloadedImagesVerificationAllowlist",
@@ -55,10 +54,9 @@ pub(super) const IGNORED: &[Group] = &[
         "pods are not stopped when the machine shuts down",
     ),
     (
-        "cgroupsPerQOS=true cpuCFSQuotaPeriod=100ms enforceNodeAllocatable kubeReservedCgroup \
-         kubeletCgroups memoryThrottlingFactor qosReserved singleProcessOOMKill systemCgroups \
-         systemReservedCgroup failCgroupV1",
-        "cgroups have the kubelet's default layout, and limits are set only for pods",
+        "cgroupsPerQOS=true cpuCFSQuotaPeriod=100ms kubeletCgroups memoryThrottlingFactor \
+         qosReserved systemCgroups failCgroupV1",
+        "cgroups have the kubelet's default layout and limits",
     ),
     ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
     (

@@ -3,7 +3,7 @@
 pub(crate) mod devices;
 mod ledger;
 mod placement;
-mod resources;
+pub(crate) mod resources;
 mod security;
 #[cfg(test)]
 mod tests;

@@ -16,18 +16,15 @@ use crate::{
 /// quantity, so that no sum overflows.
 pub(super) type Amounts = BTreeMap<String, i128>;
 
-type ResourceList = BTreeMap<String, Quantity>;
+pub(crate) type ResourceList = BTreeMap<String, Quantity>;
 
 /// `Guaranteed`, `Burstable` or `BestEffort`.
 pub(crate) fn qos_class(pod: &Pod) -> &'static str {
     let (mut asks, mut guaranteed) = (false, true);
     for container in pod.all_containers() {
         for name in ["cpu", "memory"] {
-            let of = |list: Option<&ResourceList>| {
-                list.and_then(|list| list.get(name)).map_or(0, |value| amount(name, value))
-            };
-            let request = of(requests(container));
-            let limit = of(container.resources.as_ref().and_then(|r| r.limits.as_ref()));
+            let (request, limit) =
+                (listed(requests(container), name), listed(limits(container), name));
             asks |= request > 0 || limit > 0;
             guaranteed &= limit > 0 && request == limit;
         }
@@ -41,24 +38,34 @@ pub(crate) fn qos_class(pod: &Pod) -> &'static str {
 
 /// The most that the pod requests at any moment of its life, with its overhead.
 pub(super) fn peak_requests(pod: &Pod) -> Amounts {
-    let mut running = Amounts::new();
-    let mut peak = Amounts::new();
+    let lists = pod.all_containers().filter_map(requests).chain(&pod.spec().overhead);
+    let amounts = lists.flatten().map(|(name, _)| (name.clone(), peak_request(pod, name)));
+    amounts.filter(|(_, amount)| *amount > 0).collect()
+}
+
+/// The same, of one resource.
+pub(crate) fn peak_request(pod: &Pod, resource: &str) -> i128 {
+    peak(pod, &|container| listed(requests(container), resource))
+        + listed(pod.spec().overhead.as_ref(), resource)
+}
+
+/// The highest sum of `amount` over containers that run at once. An init container runs beside
+/// only the sidecars before it.
+pub(crate) fn peak(pod: &Pod, amount: &dyn Fn(&Container) -> i128) -> i128 {
+    let (mut running, mut peak) = (0, 0);
     for container in pod.init_containers() {
+        let with_it = running + amount(container);
+        peak = with_it.max(peak);
         if is_sidecar(container) {
-            add(&mut running, requests(container));
-        } else {
-            let mut during_init = running.clone();
-            add(&mut during_init, requests(container));
-            raise(&mut peak, during_init);
+            running = with_it;
         }
     }
-    for container in &pod.spec().containers {
-        add(&mut running, requests(container));
-    }
-    raise(&mut peak, running);
-    add(&mut peak, pod.spec().overhead.as_ref());
-    peak.retain(|_, amount| *amount > 0);
-    peak
+    peak.max(running + pod.spec().containers.iter().map(amount).sum::<i128>())
+}
+
+/// 0 for a resource that is not in the list.
+pub(crate) fn listed(list: Option<&ResourceList>, resource: &str) -> i128 {
+    list.and_then(|list| list.get(resource)).map_or(0, |value| amount(resource, value))
 }
 
 pub(super) fn amount(resource: &str, Quantity(text): &Quantity) -> i128 {
@@ -66,19 +73,10 @@ pub(super) fn amount(resource: &str, Quantity(text): &Quantity) -> i128 {
     parsed.unwrap_or(0).max(0).into()
 }
 
-fn requests(container: &Container) -> Option<&ResourceList> {
+pub(crate) fn requests(container: &Container) -> Option<&ResourceList> {
     container.resources.as_ref()?.requests.as_ref()
 }
 
-fn add(total: &mut Amounts, list: Option<&ResourceList>) {
-    for (name, value) in list.into_iter().flatten() {
-        *total.entry(name.clone()).or_default() += amount(name, value);
-    }
-}
-
-fn raise(peak: &mut Amounts, amounts: Amounts) {
-    for (name, amount) in amounts {
-        let highest = peak.entry(name).or_default();
-        *highest = amount.max(*highest);
-    }
+pub(crate) fn limits(container: &Container) -> Option<&ResourceList> {
+    container.resources.as_ref()?.limits.as_ref()
 }

@@ -15,6 +15,7 @@ use crate::{
     Cluster, Config, Pods, Report,
     admission::Ledger,
     context::NodeContext,
+    oversight,
     pod::PodExt,
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
@@ -66,8 +67,10 @@ impl PodManager {
         let mut orphans = Orphans::new(sources, relist::first(&node).await);
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
+        let mut oversight = pin!(oversight::run(&node));
         loop {
             tokio::select! {
+                never = &mut oversight => match never {},
                 update = updates.recv() => match update {
                     Some(update) => apply(update, &mut workers, &mut orphans),
                     None => return,

@@ -45,6 +45,12 @@ pub trait Runtime: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Sets the limits that hold for all pods together. It is called once the node is this agent's
+    /// to change, and again until it succeeds. Pods start meanwhile.
+    async fn prepare_node(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
     /// Every pod of which the runtime holds anything.
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError>;
 

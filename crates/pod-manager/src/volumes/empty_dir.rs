@@ -7,7 +7,7 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::core::v1::{EmptyDirVolumeSource, Pod, ResourceRequirements, Volume},
+    api::core::v1::{EmptyDirVolumeSource, Pod, Volume},
     apimachinery::pkg::api::resource::Quantity,
 };
 use rustix::{io::Errno, mount::MountFlags};
@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     Config,
-    pod::{PodExt, is_sidecar, items, text},
+    compute::Compute,
+    pod::{PodExt, items, text},
     quantity,
 };
 
@@ -46,36 +47,14 @@ impl Medium {
 
     /// As large as the volume's limit, the pod's and the node's allow.
     pub(super) fn memory(size_limit: Option<&Quantity>, pod: &Pod, config: &Config) -> Self {
-        let bounds = [bytes(size_limit), memory_limit(pod), Some(config.allocatable.memory)];
+        let pod_limit = Compute::of_pod(pod).memory_limit;
+        let bounds = [bytes(size_limit), Some(pod_limit), Some(config.allocatable.memory)];
         Self::Memory(bounds.into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(0))
     }
 }
 
 fn bytes(quantity: Option<&Quantity>) -> Option<i64> {
     quantity::value(&quantity?.0).ok().filter(|bytes| *bytes > 0)
-}
-
-/// The most memory that the pod can use at once, if every container is bounded.
-fn memory_limit(pod: &Pod) -> Option<i64> {
-    let limit = |resources: &Option<ResourceRequirements>| {
-        bytes(resources.as_ref()?.limits.as_ref()?.get("memory"))
-    };
-    let of_containers = || {
-        let (mut running, mut peak) = (0_i64, 0);
-        for container in pod.init_containers() {
-            let with_it = running.saturating_add(limit(&container.resources)?);
-            peak = peak.max(with_it);
-            if is_sidecar(container) {
-                running = with_it;
-            }
-        }
-        for container in &pod.spec().containers {
-            running = running.saturating_add(limit(&container.resources)?);
-        }
-        Some(peak.max(running))
-    };
-    let overhead = bytes(pod.spec().overhead.as_ref().and_then(|all| all.get("memory")));
-    Some(limit(&pod.spec().resources).or_else(of_containers)?.saturating_add(overhead.unwrap_or(0)))
 }
 
 /// Makes the folder, unless it is ready: then even its mode is the pod's business.

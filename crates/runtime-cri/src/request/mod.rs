@@ -103,7 +103,7 @@ impl<'a> Translator<'a> {
         })
     }
 
-    pub(crate) fn cgroup_path(&self) -> String {
+    fn cgroup_path(&self) -> String {
         let uid = self.sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
         cgroups::pod_path(
             &self.config.cgroup_root,

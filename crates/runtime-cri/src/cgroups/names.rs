@@ -1,0 +1,55 @@
+//! The kubelet's paths, from the root of a hierarchy.
+
+use crate::CgroupDriver;
+
+/// The parent of a class's pods. That of the Guaranteed ones is `kubepods` itself.
+pub(super) fn class_path(root: &str, driver: CgroupDriver, qos_class: &str) -> String {
+    path(driver, &class_names(root, qos_class))
+}
+
+pub(crate) fn pod_path(root: &str, driver: CgroupDriver, qos_class: &str, uid: &str) -> String {
+    path(driver, &format!("{}/pod{uid}", class_names(root, qos_class)))
+}
+
+/// A cgroup that the configuration names. For systemd only the last name counts: it is a slice's.
+pub(super) fn given_path(name: &str, driver: CgroupDriver) -> String {
+    match driver {
+        CgroupDriver::Cgroupfs => path(driver, name),
+        CgroupDriver::Systemd => {
+            let slice = unit(name.trim_end_matches('/')).trim_end_matches(".slice");
+            path(driver, &slice.replace('-', "/"))
+        }
+    }
+}
+
+/// The systemd unit at a path.
+pub(super) fn unit(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub(super) fn parent_unit(path: &str) -> &str {
+    path.rsplit('/').nth(1).filter(|name| !name.is_empty()).unwrap_or("-.slice")
+}
+
+fn class_names(root: &str, qos_class: &str) -> String {
+    match qos_class {
+        "Guaranteed" => format!("{root}/kubepods"),
+        lower => format!("{root}/kubepods/{}", lower.to_lowercase()),
+    }
+}
+
+fn path(driver: CgroupDriver, names: &str) -> String {
+    let (mut path, mut ancestors) = (String::new(), String::new());
+    for name in names.split('/').filter(|name| !name.is_empty()) {
+        match driver {
+            CgroupDriver::Cgroupfs => path += &format!("/{name}"),
+            // A slice's name spells out its ancestors, joined by dashes.
+            CgroupDriver::Systemd => {
+                ancestors += &name.replace('-', "_");
+                path += &format!("/{ancestors}.slice");
+                ancestors.push('-');
+            }
+        }
+    }
+    path
+}

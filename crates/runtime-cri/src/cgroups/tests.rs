@@ -1,0 +1,91 @@
+use std::{fs, path::Path};
+
+use super::*;
+
+const POD: Limits =
+    Limits { cpu_shares: Some(1024), cpu_quota: Some(50_500), memory: Some(4096), pids: Some(64) };
+
+#[test]
+fn limits_are_given_in_the_terms_of_each_version_and_driver() {
+    let files =
+        |v2| Vec::from_iter(POD.files(v2).iter().map(|(it, value)| format!("{it}={value}")));
+    assert_eq!(
+        files(false),
+        ["cpu.shares=1024", "cpu.cfs_quota_us=50500", "memory.limit_in_bytes=4096", "pids.max=64"]
+    );
+    assert_eq!(
+        files(true),
+        ["cpu.weight=39", "cpu.max=50500 100000", "memory.max=4096", "pids.max=64"]
+    );
+    let (quota, tasks) = (("CPUQuotaPerSecUSec", 510_000), ("TasksMax", 64));
+    assert_eq!(POD.properties(false), [("CPUShares", 1024), quota, ("MemoryLimit", 4096), tasks]);
+    assert_eq!(POD.properties(true), [("CPUWeight", 39), quota, ("MemoryMax", 4096), tasks]);
+}
+
+#[test]
+fn paths_are_the_kubelets() {
+    use CgroupDriver::*;
+    assert_eq!(pod_path("/", Cgroupfs, "Guaranteed", "a-b"), "/kubepods/poda-b");
+    assert_eq!(pod_path("/lab/", Cgroupfs, "BestEffort", "a-b"), "/lab/kubepods/besteffort/poda-b");
+    let pod = pod_path("/", Systemd, "Burstable", "a-b");
+    assert_eq!(pod, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice");
+    assert_eq!(names::parent_unit(&pod), "kubepods-burstable.slice");
+    assert_eq!(names::parent_unit("/kubepods.slice"), "-.slice");
+    assert_eq!(
+        ["/system.slice", "kube", "/a.slice/a-b.slice/"].map(|it| names::given_path(it, Systemd)),
+        ["/system.slice", "/kube.slice", "/a.slice/a-b.slice"]
+    );
+}
+
+/// Plain folders with the files that the kernel would give cgroups of version 2.
+fn lay_out(mount: &Path, cgroups: &[&str]) {
+    for cgroup in cgroups {
+        let folder = mount.join(cgroup);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join("cgroup.controllers"), "cpuset cpu memory pids\n").unwrap();
+        fs::write(folder.join("cgroup.subtree_control"), "cpuset\n").unwrap();
+        for file in ["cpu.weight", "cpu.max", "memory.max", "pids.max"] {
+            fs::write(folder.join(file), "").unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_classes_follow_their_pods_and_no_limit_kills() {
+    let mount = tempfile::tempdir().unwrap();
+    let (old, new) = ("kubepods/burstable/podold", "kubepods/burstable/podnew");
+    let classes = ["", "kubepods", "kubepods/besteffort", "kubepods/burstable"];
+    lay_out(mount.path(), &[&classes[..], &[old, new]].concat());
+    let write = |file: &str, text| fs::write(mount.path().join(file), text).unwrap();
+    let read = |file: &str| fs::read_to_string(mount.path().join(file)).unwrap();
+    write(&format!("{old}/cpu.weight"), "79\n");
+    write("kubepods/memory.stat", "anon 900\nfile 5000\nshmem 101\n");
+
+    let (known, mut config) = (Cgroups::default(), Config::new("/socket").unwrap());
+    config.pods_budget = Budget { cpu_millis: Some(4000), memory: Some(1000), pids: Some(99) };
+    let mut session = Session {
+        known: &known,
+        config: &config,
+        driver: CgroupDriver::Cgroupfs,
+        hierarchy: Hierarchy { mount: mount.path().into(), is_v2: true },
+        systemd: Systemd::new(true),
+    };
+    let error = session.prepare_node().await.unwrap_err().to_string();
+    assert!(error.contains("holds 1001 bytes"), "{error}");
+    assert_eq!(read("kubepods/memory.max"), "");
+    assert_eq!(read("kubepods/cgroup.subtree_control"), "+cpu +memory +pids");
+    assert_eq!(read("kubepods/besteffort/cpu.weight"), "1");
+    assert_eq!(read("kubepods/burstable/cpu.weight"), "79");
+
+    session.add_pod("Burstable", "new", POD).await.unwrap();
+    assert_eq!(read(&format!("{new}/pids.max")), "64");
+    assert_eq!(read("kubepods/burstable/cpu.weight"), "118");
+    fs::remove_dir_all(mount.path().join(old)).unwrap();
+    session.remove_pod("old").await.unwrap();
+    assert_eq!(read("kubepods/burstable/cpu.weight"), "39");
+
+    write("kubepods/memory.stat", "anon 900\nfile 5000\n");
+    session.prepare_node().await.unwrap();
+    let limits = ["cpu.weight", "memory.max", "pids.max"].map(|it| read(&format!("kubepods/{it}")));
+    assert_eq!(limits, ["157", "1000", "99"]);
+}
