@@ -10,6 +10,7 @@ mod root_dir;
 mod run;
 mod socket;
 mod stop;
+mod systemd;
 mod watch;
 
 use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
@@ -32,6 +33,15 @@ struct Cli {
         value_name = "LEVEL"
     )]
     log_level: logging::Level,
+    /// The form of each line of the log
+    #[arg(
+        long,
+        global = true,
+        env = "PODWRIGHT_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT"
+    )]
+    log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -55,13 +65,20 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    logging::init(cli.log_level);
+    logging::init(cli.log_level, cli.log_format);
     match execute(cli.command) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if logging::is_json() => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             let _ = writeln!(
                 std::io::stderr(),
@@ -98,6 +115,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
                 clap_complete::generate(shell, &mut Cli::command(), "podwright", &mut script);
                 inspect::print(&script).map(drop)
             }
+            Command::Man { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+                .with_context(|| format!("cannot write to {}", folder.display())),
         }
     });
     // A blocking call that hangs, such as a DNS lookup, must not hold up the exit.

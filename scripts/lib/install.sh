@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # Finds the programs that the scripts need, and installs those that are missing.
 
+# shellcheck source=basics.sh
+source "$(dirname "${BASH_SOURCE[0]}")/basics.sh"
+
 TOOLS=$(realpath -m "${LAB_TOOLS:-/var/tmp/lab-tools}")
 KUBERNETES_VERSION=${KUBERNETES_VERSION:-1.34.3}
 UNPACKED=$TOOLS/debian
 [[ :$PATH: == *:$TOOLS/bin:* ]] || export PATH=$PATH:/usr/sbin:/sbin:$TOOLS/bin:$UNPACKED/usr/bin
 
-say() { echo "${0##*/}: $*" >&2; }
-die() { say "$@"; exit 1; }
-have() { type -P "$1" >/dev/null; }
 require_root() { [ "$EUID" = 0 ] || die "run this as root: it makes namespaces, mounts and cgroups"; }
 
 # Anyone can make a folder in /var/tmp, and root is about to run what is in it.

@@ -1,6 +1,7 @@
 //! `podwright run`: the node agent.
 
 mod flags;
+mod healthz;
 mod limits;
 mod local;
 mod machine;
@@ -11,6 +12,7 @@ pub(crate) mod process;
 mod serve;
 mod settings;
 mod standalone;
+mod vitals;
 
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -32,8 +34,8 @@ use tokio::{
 use tracing::{info, warn};
 
 pub(crate) use self::flags::Flags;
-use self::{flags::RuntimeKind, serve::NodeApi, settings::Settings};
-use crate::client;
+use self::{flags::RuntimeKind, serve::NodeApi, settings::Settings, vitals::Vitals};
+use crate::{client, systemd};
 
 /// Reports are taken as fast as they come, so this only has to absorb a burst.
 const QUEUED_REPORTS: usize = 64;
@@ -43,6 +45,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 /// Runs the node until SIGTERM or SIGINT, which leave its pods running.
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut settings = Settings::load(&flags)?;
+    settings.service.configure_log();
     let client = match flags.kubeconfig.as_deref() {
         Some(path) => Some(client::connect(client::load_config(Some(path), None).await?)?),
         None if settings.manifests.is_some() => None,
@@ -89,7 +92,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut taint_check = None;
     let (cluster, mut sync): (Arc<dyn Cluster>, _) = match &client {
         Some(client) => {
-            let cluster = Arc::new(ApiCluster::new(client.clone(), name));
+            let cluster = Arc::new(ApiCluster::new(client.clone(), name.clone()));
             if runs_processes {
                 taint_check = Some(process::require_taint(cluster.node()).await?);
             }
@@ -108,6 +111,13 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
     let api = api.serve(client, manager.pods(), runtime.clone())?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
+    let vitals = Vitals {
+        node: name,
+        manager: manager.pulse(),
+        reports: reports.downgrade(),
+        source: source.handle(),
+        runtime: runtime.clone(),
+    };
     let source = tokio::spawn(source.run());
     let mut is_interrupted = false;
     // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
@@ -117,10 +127,13 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
+        never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
+        never = systemd::report(async || vitals.check().await) => match never {},
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }
+    systemd::stopping();
     info!("stopping; the pods keep running");
     let _late = tokio::time::timeout(DRAIN_TIME, sync).await;
     if is_interrupted && runs_processes {

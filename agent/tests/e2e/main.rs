@@ -9,6 +9,7 @@ mod node_api;
 mod observer;
 mod pods;
 mod process;
+mod service;
 mod source;
 mod static_pods;
 mod support;

@@ -41,7 +41,7 @@ pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
 pub use config::{Allocatable, Config};
 pub use k8s_openapi;
 pub use local_cluster::LocalCluster;
-pub use manager::PodManager;
+pub use manager::{PodManager, Pulse};
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use report::{Event, Report, Severity};

@@ -6,6 +6,7 @@ mod keys;
 mod reserved;
 mod resources;
 mod server;
+mod service;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -26,7 +27,7 @@ pub(crate) use self::{
     resources::{Threshold, Thresholds},
     server::ServerSettings,
 };
-use self::{keys::Keys, reserved::Reserved};
+use self::{keys::Keys, reserved::Reserved, service::ServiceSettings};
 use super::{
     Flags, RuntimeKind,
     machine::{KERNEL_DEFAULTS, Machine},
@@ -44,6 +45,7 @@ pub(super) struct Settings {
     pub(super) runtime: runtime_cri::Config,
     pub(super) sync: node_sync::Config,
     pub(super) server: ServerSettings,
+    pub(super) service: ServiceSettings,
     pub(super) thresholds: Thresholds,
     pub(super) max_open_files: u64,
     pub(super) oom_score_adj: i64,
@@ -80,6 +82,7 @@ impl Settings {
         let keys = &mut keys;
         let identity = Identity::read(keys, flags, machine);
         let server = ServerSettings::read(keys, flags);
+        let service = ServiceSettings::read(keys);
         let thresholds = Thresholds::read(keys);
         let capacity = capacity(keys, machine);
         let reserved = Reserved::read(keys);
@@ -111,6 +114,7 @@ impl Settings {
                 runtime,
                 sync,
                 server,
+                service,
                 thresholds,
                 max_open_files: max_open_files.unsigned_abs(),
                 oom_score_adj,

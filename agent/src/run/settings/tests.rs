@@ -78,7 +78,7 @@ fn named(lines: &[String]) -> Vec<&str> {
 #[test]
 fn what_kubeadm_writes_works_and_warns_only_of_what_it_asks_for() {
     let settings = good(FROM_KUBEADM, "");
-    assert_eq!(named(&settings.warnings), ["healthzPort", "rotateCertificates"]);
+    assert_eq!(named(&settings.warnings), ["rotateCertificates"]);
     assert!(matches!(settings.runtime.cgroup_driver, CgroupDriver::Systemd));
     assert_eq!(settings.pods.cluster_dns[0].to_string(), "10.96.0.10");
     assert_eq!(settings.sync.report_period, 300 * SECOND);

@@ -28,7 +28,7 @@ pub(super) const REFUSED: &[Group] = &[
 pub(super) const IGNORED: &[Group] = &[
     ("httpCheckFrequency", "pods are not fetched from a URL"),
     ("rotateCertificates", "the client certificate is not renewed"),
-    ("readOnlyPort healthzPort healthzBindAddress=127.0.0.1", "no plain HTTP port is opened"),
+    ("readOnlyPort", "nothing but /healthz is served without authentication"),
     (
         "enableContentionProfiling enableDebugFlagsHandler enableProfilingHandler \
          enableSystemLogHandler enableSystemLogQuery showHiddenMetricsForVersion tracing",
@@ -80,7 +80,7 @@ pub(super) const IGNORED: &[Group] = &[
     ("volumePluginDir", "FlexVolume plugins are not run"),
     ("userNamespaces", "pods that ask for a user namespace are refused"),
     ("featureGates", "there are no feature gates"),
-    ("logging.format=text logging", "logs are text on standard error"),
+    ("logging", "each line is written to standard error at once"),
 ];
 
 /// Under these, a misspelt key could leave the node open.

@@ -1,6 +1,7 @@
 //! Routes updates to the pods' workers, and finds what no source claims.
 
 mod orphans;
+mod pulse;
 mod relist;
 mod workers;
 
@@ -8,6 +9,7 @@ use std::{pin::pin, sync::Arc};
 
 use orphans::Orphans;
 use pod_source::{Op, PodUpdate, Source};
+pub use pulse::Pulse;
 use tokio::sync::{Semaphore, mpsc, watch};
 use workers::Workers;
 
@@ -29,17 +31,23 @@ pub struct PodManager {
     runtime: Arc<dyn Runtime>,
     cluster: Arc<dyn Cluster>,
     pods: Pods,
+    pulse: (Pulse, mpsc::Receiver<()>),
 }
 
 impl PodManager {
     /// A manager that does nothing until it is [`run`](Self::run).
     pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
-        Self { config, runtime, cluster, pods: Pods::default() }
+        Self { config, runtime, cluster, pods: Pods::default(), pulse: Pulse::new() }
     }
 
     /// A view of the pods that this manager runs.
     pub fn pods(&self) -> Pods {
         self.pods.clone()
+    }
+
+    /// A way to ask whether this manager is making progress.
+    pub fn pulse(&self) -> Pulse {
+        self.pulse.0.clone()
     }
 
     /// Makes the runtime follow `updates` until that channel closes. Pods keep running when this
@@ -64,7 +72,14 @@ impl PodManager {
             ledger: Ledger::default(),
             sandbox_starts: Semaphore::new(cores * SANDBOX_STARTS_PER_CORE),
         });
-        let mut orphans = Orphans::new(sources, relist::first(&node).await);
+        let (_, mut asked) = self.pulse;
+        let mut first = pin!(relist::first(&node));
+        let mut orphans = loop {
+            tokio::select! {
+                found = &mut first => break Orphans::new(sources, found),
+                Some(()) = asked.recv() => {}
+            }
+        };
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
         let mut oversight = pin!(oversight::run(&node));
@@ -76,6 +91,7 @@ impl PodManager {
                     None => return,
                 },
                 () = workers.reap() => {}
+                Some(()) = asked.recv() => {}
                 found = &mut relist => {
                     relist.set(relist::next(&node));
                     workers.compare(&found);

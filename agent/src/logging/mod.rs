@@ -1,0 +1,110 @@
+//! The log, on stderr. Its level and format can change while the agent runs.
+
+mod json;
+
+use std::{
+    fmt,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use tracing::{Event, Subscriber};
+use tracing_subscriber::{
+    Registry,
+    filter::{LevelFilter, Targets},
+    fmt::{FmtContext, FormatEvent, FormatFields, format},
+    layer::SubscriberExt,
+    registry::LookupSpan,
+    reload,
+    util::SubscriberInitExt,
+};
+
+/// Below `info`, these describe every frame on the wire.
+const TRANSPORTS: [&str; 6] = ["h2", "hyper", "rustls", "tonic", "tower", "zbus"];
+
+static FILTER: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub(crate) enum Level {
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    Text,
+    Json,
+}
+
+pub(crate) fn init(level: Level, format: Format) {
+    set_format(format);
+    let (filter, handle) = reload::Layer::new(filter(level));
+    FILTER.get_or_init(|| handle);
+    // Reporting a failed write to stderr would panic.
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .event_format(Line { text: format::format().with_target(false) });
+    tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+pub(crate) fn set_level(level: Level) {
+    let _subscriber_is_gone = FILTER.get().map(|handle| handle.reload(filter(level)));
+}
+
+pub(crate) fn set_format(format: Format) {
+    IS_JSON.store(format == Format::Json, Ordering::Relaxed);
+}
+
+pub(crate) fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
+}
+
+fn filter(level: Level) -> Targets {
+    let level = match level {
+        Level::Error => LevelFilter::ERROR,
+        Level::Warn => LevelFilter::WARN,
+        Level::Info => LevelFilter::INFO,
+        Level::Debug => LevelFilter::DEBUG,
+        Level::Trace => LevelFilter::TRACE,
+    };
+    Targets::new()
+        .with_default(level)
+        .with_targets(TRANSPORTS.map(|target| (target, level.min(LevelFilter::INFO))))
+        // At `warn`, kube logs the body of any answer that it cannot decode, even a Secret's.
+        .with_target("kube_client", LevelFilter::ERROR)
+}
+
+struct Line {
+    text: format::Format,
+}
+
+impl<S, N> FormatEvent<S, N> for Line
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: format::Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        if is_json() {
+            writeln!(out, "{}", json::line(event))
+        } else {
+            self.text.format_event(context, out, event)
+        }
+    }
+}
+
+/// Outside text, as one line that cannot steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
