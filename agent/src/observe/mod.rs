@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Serve /healthz, /readyz and /metrics over plain HTTP, as in 0.0.0.0:8080
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// Let the cluster's NodeConfig objects change settings, with no restart
+    #[arg(long)]
+    node_config: bool,
     /// How long one run of a hook may take [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     hook_timeout: Option<Duration>,
@@ -44,6 +47,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     }
     if let Some(probes) = args.probe_concurrency {
         observer = observer.probe_concurrency(probes);
+    }
+    if args.node_config {
+        observer = observer.node_config();
     }
     let observer = observer.build()?;
 

@@ -29,8 +29,8 @@ impl Context {
         self.status.block(name)
     }
 
-    /// Logs what is wrong with an object, and puts it in an event. Each generation of the object
-    /// gets one, however often and on however many nodes this is called.
+    /// Logs what is wrong with an object, and puts it in an event. Each `generation` of the
+    /// object, which may be any number, gets one however often and on however many nodes this is called.
     pub(crate) fn report_invalid(
         &self,
         object: ObjectReference,

@@ -31,7 +31,7 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
     let columns = columns.iter().chain([&age]);
     let columns =
         columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path}));
-    let crd = json!({
+    let mut crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{}.podwright.io", names.plural)},
@@ -42,7 +42,6 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
                 "kind": names.kind,
                 "plural": names.plural,
                 "singular": names.kind.to_lowercase(),
-                "shortNames": names.short,
             },
             "versions": [{
                 "name": "v1alpha1",
@@ -58,6 +57,10 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
             }],
         },
     });
+    // The server drops an empty list, which tools would then show as a difference.
+    if !names.short.is_empty() {
+        crd["spec"]["names"]["shortNames"] = json!(names.short);
+    }
 
     let file = format!("deploy/base/crds/{}.yaml", names.plural);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(&file);

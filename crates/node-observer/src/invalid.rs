@@ -16,7 +16,7 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tracing::warn;
+use tracing::{debug, warn};
 
 use crate::{BoxError, lock};
 
@@ -66,7 +66,7 @@ impl Reports {
         }
         let message =
             message[..message.floor_char_boundary(LONGEST_MESSAGE)].replace(char::is_control, " ");
-        warn!("{} is invalid: {message}", describe(&object));
+        warn!("{}: {reason}: {message}", describe(&object));
         let due = Instant::now() + SPREAD.mul_f64(fastrand::f64());
         // With a full queue, the log has to do.
         let _ = self.queue.try_send(Report { object, generation, reason, message, due });
@@ -80,7 +80,10 @@ pub(crate) async fn send(mut queued: mpsc::Receiver<Report>, client: kube::Clien
         for attempt in 1..=ATTEMPTS {
             let outcome = timeout(REQUEST_TIMEOUT, create(&report, &client, &node)).await;
             let cause = match outcome.unwrap_or_else(|late| Err(late.into())) {
-                Ok(status) if status.is_success() || status == 409 => break,
+                Ok(status) if status.is_success() || status == 409 => {
+                    debug!("the event about {} is there", describe(&report.object));
+                    break;
+                }
                 Ok(status) if status.is_client_error() && status != 429 && status != 401 => {
                     warn!("the event about {} was refused: {status}", describe(&report.object));
                     break;

@@ -5,7 +5,7 @@
 //!
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
 //! let client = kube::Client::try_default().await?;
-//! let observer = Observer::builder(client, "node-1").build()?;
+//! let observer = Observer::builder(client, "node-1").node_config().build()?;
 //! let status = observer.status();
 //! tokio::spawn(observer.run());
 //! println!("waiting for {:?}", status.blockers());
@@ -22,6 +22,8 @@ mod context;
 #[cfg(test)]
 mod crds;
 mod invalid;
+mod labels;
+mod node_config;
 mod observer;
 mod settings;
 mod status;

@@ -6,7 +6,11 @@ use futures_util::future::{BoxFuture, select_all};
 use pod_source::{PodFilter, PodSource};
 use tokio::sync::watch;
 
-use crate::{Blocker, BoxError, Context, Settings, Status, invalid, settings};
+use crate::{
+    Blocker, BoxError, Context, Settings, Status, invalid,
+    node_config::{self, NodeConfigs, SetLogLevel},
+    settings,
+};
 
 /// A part at work. It ends early only with an error.
 type Running = BoxFuture<'static, Result<(), BoxError>>;
@@ -33,6 +37,8 @@ pub struct Builder {
     node: Arc<str>,
     settings: Settings,
     probe_concurrency: Option<usize>,
+    has_node_config: bool,
+    set_log_level: SetLogLevel,
     parts: Vec<(&'static str, Start)>,
 }
 
@@ -46,6 +52,23 @@ impl Builder {
     /// How many of the markers' probes may run at once, from 1 to 1,024; 16 by default.
     pub fn probe_concurrency(mut self, probes: usize) -> Self {
         self.probe_concurrency = Some(probes);
+        self
+    }
+
+    /// Lets the cluster's `NodeConfig` objects override the settings. No other part starts until
+    /// they are known. It needs the verbs `list` and `watch` on `nodes` and `nodeconfigs`.
+    pub fn node_config(mut self) -> Self {
+        self.has_node_config = true;
+        self
+    }
+
+    /// Calls `set` when a `NodeConfig` asks for a log level, and with `None` when none does any
+    /// more. The logger is the application's, so without this `logLevel` does nothing.
+    pub fn on_log_level(
+        mut self,
+        set: impl Fn(Option<tracing::Level>) + Send + Sync + 'static,
+    ) -> Self {
+        self.set_log_level = Box::new(set);
         self
     }
 
@@ -65,7 +88,7 @@ impl Builder {
     /// # Errors
     /// If the node's name is not valid, or a setting is out of its range.
     pub fn build(self) -> Result<Observer, Error> {
-        let Self { client, node, settings: mut flags, probe_concurrency, parts } = self;
+        let Self { client, node, settings: mut flags, probe_concurrency, parts, .. } = self;
         settings::check_hook_timeout(flags.hook_timeout)
             .map_err(|cause| Error::new("the hook time-out", cause))?;
         if let Some(probes) = probe_concurrency {
@@ -82,8 +105,10 @@ impl Builder {
 
         let (pods, listing) = (context.pods.clone(), status.block("pods"));
         let events = invalid::send(queued, context.client.clone(), context.node.clone());
+        let open = change.clone();
         let watching = async move {
-            let _change = change;
+            // The parts need not tell settings that are fixed from a channel that has closed.
+            let _open = open;
             let listed = async {
                 if pods.synced().await.is_ok() {
                     drop(listing);
@@ -93,8 +118,18 @@ impl Builder {
             Ok(())
         };
         let mut running: Vec<(_, Running)> = vec![("pods", Box::pin(watching))];
+        if self.has_node_config {
+            let (configs, name) = (NodeConfigs::new(change, self.set_log_level), node_config::PART);
+            running.push((name, Box::pin(configs.run(context.clone(), status.block(name)))));
+        }
         for (name, start) in parts {
-            running.push((name, start(context.clone(), status.block(name))));
+            let (part, status) = (start(context.clone(), status.block(name)), status.clone());
+            let configured = async move {
+                // A hook that is paused must not run because the observer has restarted.
+                status.cleared(node_config::PART).await;
+                part.await
+            };
+            running.push((name, Box::pin(configured)));
         }
         Ok(Observer { status, running })
     }
@@ -121,6 +156,8 @@ impl Observer {
             node: node.into(),
             settings: Settings::default(),
             probe_concurrency: None,
+            has_node_config: false,
+            set_log_level: Box::new(drop),
             parts: Vec::new(),
         }
     }

@@ -2,6 +2,8 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
+pub(crate) const MOST_PROBES: usize = 1024;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Settings {
     /// `None` leaves the application's own level.
@@ -38,6 +40,8 @@ pub(crate) fn check_hook_timeout(time: Duration) -> Result<Duration, String> {
 }
 
 pub(crate) fn check_probe_concurrency(probes: i64) -> Result<NonZeroUsize, String> {
-    let valid = usize::try_from(probes).ok().filter(|&probes| probes <= 1024);
-    valid.and_then(NonZeroUsize::new).ok_or_else(|| format!("{probes} is not from 1 to 1024"))
+    let valid = usize::try_from(probes).ok().filter(|&probes| probes <= MOST_PROBES);
+    valid
+        .and_then(NonZeroUsize::new)
+        .ok_or_else(|| format!("{probes} is not from 1 to {MOST_PROBES}"))
 }

@@ -50,6 +50,11 @@ impl Status {
         page
     }
 
+    /// Waits until nothing of this name blocks.
+    pub(crate) async fn cleared(&self, name: &str) {
+        let _ = self.blockers.subscribe().wait_for(|names| !names.contains(&name)).await;
+    }
+
     pub(crate) fn registry(&self) -> MutexGuard<'_, Registry> {
         lock(&self.registry)
     }
