@@ -64,7 +64,7 @@ pub(crate) fn remove_log(log: &Path) -> io::Result<()> {
     parts.into_iter().try_for_each(|part| remove_file(&folder.join(part)))
 }
 
-fn entry_names(folder: &Path) -> io::Result<Vec<String>> {
+pub(crate) fn entry_names(folder: &Path) -> io::Result<Vec<String>> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries

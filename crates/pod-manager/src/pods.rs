@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    path::PathBuf,
     sync::{Arc, PoisonError, RwLock},
 };
 
@@ -67,4 +68,6 @@ pub struct PodSnapshot {
     pub observed: Arc<Observed>,
     /// Its latest event, as `Reason: message`. Some waits, as for a volume, show nowhere else.
     pub last_event: Option<Arc<str>>,
+    /// Where each volume that has been set up is, by its name in the pod.
+    pub(crate) volume_paths: Arc<[(String, PathBuf)]>,
 }

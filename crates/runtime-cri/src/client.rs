@@ -17,7 +17,7 @@ use tonic::{
     transport::{self, Channel},
 };
 
-use crate::Endpoint;
+use crate::{Endpoint, operations::Operations};
 
 /// The kubelet's bound, and the most that a runtime returns from an exec.
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -28,6 +28,7 @@ pub(crate) struct Client {
     timeout: Duration,
     /// Made on first use, since that takes a tokio runtime.
     channel: OnceLock<Channel>,
+    pub(crate) operations: Operations,
 }
 
 /// A failed call. Callers that care tell "not found" from the rest.
@@ -69,7 +70,13 @@ pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallEr
 
 impl Client {
     pub(crate) fn new(endpoint: Endpoint, service: &'static str, timeout: Duration) -> Self {
-        Self { endpoint, service, timeout, channel: OnceLock::new() }
+        Self {
+            endpoint,
+            service,
+            timeout,
+            channel: OnceLock::new(),
+            operations: Operations::default(),
+        }
     }
 
     pub(crate) async fn call<R: Message + Default>(
@@ -109,7 +116,10 @@ impl Client {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(Request::new(request), path, Raw).await
         };
-        match tokio::time::timeout(limit, call).await {
+        let began = tokio::time::Instant::now();
+        let reply = tokio::time::timeout(limit, call).await;
+        self.operations.record(method, began.elapsed(), !matches!(reply, Ok(Ok(_))));
+        match reply {
             Ok(reply) => {
                 reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
             }

@@ -14,10 +14,13 @@ mod client;
 mod config;
 mod exits;
 mod features;
+mod images;
 mod labels;
 mod observe;
+mod operations;
 mod request;
 mod runtime;
+mod usage;
 
 #[allow(unreachable_pub, clippy::enum_variant_names, reason = "generated code")]
 mod cri {

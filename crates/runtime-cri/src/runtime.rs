@@ -10,9 +10,11 @@ use k8s_openapi::api::core::v1::Pod;
 use pod_manager::{
     async_trait,
     runtime::{
-        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, Observed, Part, Refusal, Runtime,
-        RuntimeError, RuntimeStatus, SandboxSpec, Source, StreamRequest, Streams,
+        ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageStore,
+        Observed, Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
+        Source, StreamRequest, Streams,
     },
+    usage::Cgroup,
 };
 use tonic::Code;
 
@@ -23,8 +25,9 @@ use crate::{
     cri::{self, Empty},
     exits::Exits,
     features::Features,
-    observe,
+    images, observe,
     request::Translator,
+    usage,
 };
 
 /// Old runtimes wait for ever on a registry that has gone silent.
@@ -176,16 +179,7 @@ impl Runtime for CriRuntime {
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
-        let request = cri::ImageStatusRequest {
-            image: Some(cri::ImageSpec { image: name.to_owned(), ..Default::default() }),
-        };
-        let reply: cri::ImageStatusResponse = self.images.call("ImageStatus", request).await?;
-        Ok(reply.image.map(|found| {
-            let mut image = Image::default();
-            image.user = found.uid.map_or(found.username, |uid| uid.value.to_string());
-            (image.id, image.size) = (found.id, found.size);
-            image
-        }))
+        Ok(images::find(&self.images, name).await?)
     }
 
     async fn pull_image(
@@ -310,6 +304,50 @@ impl Runtime for CriRuntime {
             _ => return Err(RuntimeError::Failed("CRI has no such session".into())),
         };
         Ok(reply.url)
+    }
+
+    async fn container_usage(
+        &self,
+        uid: Option<&str>,
+    ) -> Result<Vec<ContainerUsage>, RuntimeError> {
+        Ok(usage::containers(&self.client, uid).await?)
+    }
+
+    async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<Cgroup> {
+        let driver = self.identity().await.ok()?.features.cgroup_driver;
+        // A Guaranteed pod's cgroup is right below that of all pods.
+        let (uid, qos_class) = pod.unwrap_or(("", "Guaranteed"));
+        let path = crate::cgroups::pod_path(&self.config.cgroup_root, driver, qos_class, uid);
+        Some(Cgroup::new(if pod.is_some() { &path } else { path.rsplit_once('/')?.0 }))
+    }
+
+    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
+        Ok(usage::image_store(&self.images).await?)
+    }
+
+    async fn images(&self) -> Result<Vec<Image>, RuntimeError> {
+        Ok(images::list(&self.images).await?)
+    }
+
+    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError> {
+        Ok(images::in_use(&self.client, &self.images).await?)
+    }
+
+    async fn remove_image(&self, id: &str) -> Result<(), RuntimeError> {
+        Ok(images::remove(&self.images, id).await?)
+    }
+
+    fn can_reopen_logs(&self) -> bool {
+        true
+    }
+
+    async fn reopen_log(&self, id: &str) -> Result<(), RuntimeError> {
+        let Empty {} = self.client.call("ReopenContainerLog", cri::Id { id: id.into() }).await?;
+        Ok(())
+    }
+
+    fn operations(&self) -> Vec<Operation> {
+        [self.client.operations.read(), self.images.operations.read()].concat()
     }
 }
 

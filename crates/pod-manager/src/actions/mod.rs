@@ -78,7 +78,9 @@ fn can_be_dropped(action: &Action) -> bool {
 }
 
 async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
-    match context.volumes.sync(&context.pod()).await {
+    let synced = context.volumes.sync(&context.pod()).await;
+    context.snapshots.send_modify(|snapshot| snapshot.volume_paths = context.volumes.paths());
+    match synced {
         Ok(refresh_in) => Ok(Outcome::VolumesSynced { refresh_in }),
         Err(messages) => {
             for message in messages {

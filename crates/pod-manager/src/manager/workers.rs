@@ -124,6 +124,7 @@ impl Workers {
             status: Arc::new(plan::owned_part(&pod)),
             observed: Arc::default(),
             last_event: None,
+            volume_paths: Arc::default(),
             pod,
         };
         let predecessors = self.predecessors(&assignment.entry, source);

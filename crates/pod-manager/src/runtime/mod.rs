@@ -4,6 +4,7 @@
 pub mod contract;
 mod observed;
 mod spec;
+mod usage;
 
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use k8s_openapi::api::core::v1::Pod;
 pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
 pub use pod_source::Source;
 pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
+pub use usage::{ContainerUsage, ImageStore, Operation};
+
+use crate::usage::Cgroup;
 
 /// Runs sandboxes and containers, and is the record of what it runs.
 ///
@@ -116,6 +120,54 @@ pub trait Runtime: Send + Sync + 'static {
     /// should be passed on.
     async fn stream_url(&self, _request: &StreamRequest) -> Result<String, RuntimeError> {
         Err(RuntimeError::Failed("this runtime has no interactive sessions".into()))
+    }
+
+    /// What the containers use: all of them, or at least those of the pod with this UID.
+    async fn container_usage(
+        &self,
+        _uid: Option<&str>,
+    ) -> Result<Vec<ContainerUsage>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// The cgroup of the pod with this UID and QoS class or, for `None`, of all pods.
+    async fn cgroup_of(&self, _pod: Option<(&str, &str)>) -> Option<Cgroup> {
+        None
+    }
+
+    /// Where images are kept, if they are.
+    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
+        Ok(None)
+    }
+
+    /// The images on the node.
+    async fn images(&self) -> Result<Vec<Image>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// The IDs or names of the images that containers use, dead ones too, and that sandboxes need.
+    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// Removes one of [`images`](Self::images), under all its names.
+    async fn remove_image(&self, _id: &str) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Failed("this runtime cannot remove images".into()))
+    }
+
+    /// Whether it has [`reopen_log`](Self::reopen_log). If not, it must rotate logs by itself.
+    fn can_reopen_logs(&self) -> bool {
+        false
+    }
+
+    /// Has a running container's output go to a new file at its log's path.
+    async fn reopen_log(&self, _id: &str) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Failed("this runtime cannot reopen logs".into()))
+    }
+
+    /// The calls that it has made, for the node's metrics.
+    fn operations(&self) -> Vec<Operation> {
+        Vec::new()
     }
 }
 

@@ -183,4 +183,8 @@ pub struct Image {
     pub size: u64,
     /// The user that it runs as, by number or name. Empty for root.
     pub user: String,
+    /// Its digests, then its tags.
+    pub names: Vec<String>,
+    /// Whether the runtime wants it kept even if nothing uses it.
+    pub is_pinned: bool,
 }

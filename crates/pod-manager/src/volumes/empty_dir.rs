@@ -117,7 +117,7 @@ pub(super) async fn over_limit(pod: &Arc<Pod>, config: &Config) -> Option<String
     let measure = tokio::task::spawn_blocking(move || {
         items(&pod.spec().volumes).iter().find_map(|volume| {
             let ((limit, bytes), name) = (disk_limit(volume)?, &volume.name);
-            (tree::disk_usage(&Plugin::EmptyDir.volume_dir(&pod_dir, name)) > bytes)
+            (tree::disk_usage(&Plugin::EmptyDir.volume_dir(&pod_dir, name)).bytes > bytes)
                 .then(|| format!("Usage of EmptyDir volume {name:?} exceeds the limit {limit:?}. "))
         })
     });

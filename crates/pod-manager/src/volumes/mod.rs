@@ -38,6 +38,7 @@ pub(crate) use self::{
     disk::in_turn,
     empty_dir::has_size_limits,
     refusal::refusal,
+    tree::disk_usage,
 };
 use self::{
     content::Content,
@@ -102,6 +103,11 @@ impl Volumes {
             }
         }
         if errors.is_empty() { Ok(self.tokens.next_refresh()) } else { Err(errors) }
+    }
+
+    /// Where each volume that has been set up is.
+    pub(crate) fn paths(&self) -> Arc<[(String, std::path::PathBuf)]> {
+        self.ready().iter().map(|(name, ready)| (name.clone(), ready.path.clone())).collect()
     }
 
     /// The eviction message, if an emptyDir on disk has outgrown its `sizeLimit`.

@@ -20,6 +20,7 @@ use super::{
     disk::{At, found},
     mount::{fd_path, in_parent, is_mount_root, pin, pin_dir, unmount_at},
 };
+use crate::usage::Footprint;
 
 pub(super) const SET_GID: u32 = 0o2000;
 
@@ -129,21 +130,27 @@ pub(super) fn remove(path: &Path, on_mount: OnMount) -> Result<(), String> {
     in_parent(path, |dir, name| walk(dir, name, on_mount, &mut unlink)).at("remove", path).map(drop)
 }
 
-/// The bytes that a tree takes on disk, as far as it could be read.
-pub(super) fn disk_usage(path: &Path) -> u64 {
-    let mut bytes = 0;
+/// What a tree takes on disk, as far as it could be read. Its root may be a mount.
+pub(crate) fn disk_usage(path: &Path) -> Footprint {
+    let mut used = Footprint::default();
     let mut linked = BTreeSet::new();
     let mut count = |Entry { stat, .. }: Entry<'_>| {
         let has_twins = stat.st_nlink > 1 && file_type(stat) != FileType::Directory;
         if !has_twins || linked.insert(stat.st_ino) {
-            bytes += stat.st_blocks as u64 * 512;
+            used = used + Footprint { bytes: stat.st_blocks as u64 * 512, inodes: 1 };
         }
         Ok(())
     };
-    if let Err(error) = in_parent(path, |dir, name| walk(dir, name, OnMount::Skip, &mut count)) {
-        tracing::debug!(?path, %error, "measured only a part of a volume");
+    let measured = in_parent(path, |dir, name| {
+        let root = pin(dir, name)?;
+        count(Entry { dir, name, fd: root.as_fd(), stat: &fs::fstat(&root)? })?;
+        let names = list(root.as_fd())?;
+        names.iter().try_for_each(|name| walk(root.as_fd(), name, OnMount::Skip, &mut count))
+    });
+    if let Err(error) = measured {
+        tracing::debug!(?path, %error, "measured only a part of a tree");
     }
-    bytes
+    used
 }
 
 /// Lets an `fsGroup` read and write all of a volume. The root comes last, so that a matching root

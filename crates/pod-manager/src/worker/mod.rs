@@ -206,7 +206,7 @@ impl Worker {
             pod,
             status: self.history.status.clone(),
             observed: self.observed.clone(),
-            last_event: self.context.snapshot().last_event,
+            ..self.context.snapshot()
         };
         self.context.snapshots.send_replace(snapshot.clone());
 

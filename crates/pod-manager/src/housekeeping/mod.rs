@@ -1,0 +1,157 @@
+//! Keeps the node's disks from filling: rotates logs, and removes what nothing needs.
+//!
+//! A pod's worker removes the pod's own old containers and sandboxes. This is for the rest.
+
+mod containers;
+mod images;
+mod leftovers;
+mod rotation;
+mod settings;
+
+use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ContainerImage;
+pub use settings::Housekeeping;
+use tokio::{
+    sync::{Mutex, watch},
+    time::{Interval, MissedTickBehavior, interval, sleep},
+};
+
+use crate::{
+    Config, ManagedPod, PodSnapshot, Pods,
+    runtime::{Runtime, RuntimeError},
+};
+
+/// How often the pods in memory are looked over. The runtime is called only if they have changed.
+const LOOK_PERIOD: Duration = Duration::from_secs(10);
+const COLLECTION_PERIOD: Duration = Duration::from_secs(300);
+/// Lets the manager take in the pods that its sources have just listed.
+const PAUSE_AFTER_SYNC: Duration = Duration::from_secs(5);
+
+/// The housekeeping of one node. Cheap to clone.
+#[derive(Clone)]
+pub struct Housekeeper(Arc<House>);
+
+struct House {
+    settings: Housekeeping,
+    config: Arc<Config>,
+    runtime: Arc<dyn Runtime>,
+    pods: Pods,
+    images: Mutex<images::Records>,
+    listed_images: watch::Sender<Option<Arc<[ContainerImage]>>>,
+    removed_images: images::Counts,
+    /// A finished pod's worker does not look again, so it still shows these.
+    removed_runs: Mutex<HashSet<String>>,
+}
+
+impl Housekeeper {
+    /// A housekeeper for the manager that has this configuration, runtime and pods.
+    pub fn new(
+        settings: Housekeeping,
+        config: Arc<Config>,
+        runtime: Arc<dyn Runtime>,
+        pods: Pods,
+    ) -> Self {
+        Self(Arc::new(House {
+            settings,
+            config,
+            runtime,
+            pods,
+            images: Mutex::default(),
+            listed_images: watch::Sender::default(),
+            removed_images: images::Counts::default(),
+            removed_runs: Mutex::default(),
+        }))
+    }
+
+    /// The Node's `status.images`, once the runtime has listed them.
+    pub fn images(&self) -> watch::Receiver<Option<Arc<[ContainerImage]>>> {
+        self.0.listed_images.subscribe()
+    }
+
+    /// How many images have been removed for each reason: `age` and `space`.
+    pub fn removed_images(&self) -> [(&'static str, u64); 2] {
+        self.0.removed_images.read()
+    }
+
+    /// Removes the containers and logs of the pods that have finished. Their statuses stay.
+    pub async fn reclaim_containers(&self) -> Result<(), RuntimeError> {
+        self.0.remove_containers(containers::Of::Finished).await
+    }
+
+    /// Removes each image that no container uses and no pod names, unless it is pinned or new.
+    pub async fn reclaim_images(&self) -> Result<(), RuntimeError> {
+        self.0.remove_unused_images().await
+    }
+
+    /// Works for ever. Garbage is collected only after `synced`, which resolves once all sources
+    /// have given the manager their pods. `warn` gets the reason and the message of an event
+    /// about the Node.
+    pub async fn run(
+        self,
+        synced: impl Future<Output = ()>,
+        warn: impl Fn(&str, String) + Sync,
+    ) -> Infallible {
+        let collect = async {
+            synced.await;
+            sleep(PAUSE_AFTER_SYNC).await;
+            self.0.collect_for_ever(&warn).await
+        };
+        // Side by side, so that a slow removal holds up no rotation.
+        tokio::select! {
+            never = self.0.rotate_for_ever() => never,
+            never = self.0.follow_pods() => never,
+            never = collect => never,
+        }
+    }
+}
+
+impl House {
+    fn snapshots(&self) -> Vec<PodSnapshot> {
+        self.pods.list().iter().map(ManagedPod::snapshot).collect()
+    }
+
+    async fn follow_pods(&self) -> Infallible {
+        let (mut ticks, mut surveyed) = (every(LOOK_PERIOD), None);
+        loop {
+            ticks.tick().await;
+            let pods = self.snapshots();
+            let runs = pods.iter().flat_map(|pod| &pod.observed.runs);
+            let images: HashSet<_> = runs.map(|run| run.image_id.clone()).collect();
+            if surveyed.as_ref() != Some(&images) && self.survey_images().await.is_ok() {
+                surveyed = Some(images);
+            }
+            if let Err(error) = self.remove_containers(containers::Of::Evicted).await {
+                tracing::debug!("cannot remove the containers of an evicted pod: {error}");
+            }
+        }
+    }
+
+    async fn collect_for_ever(&self, warn: &(dyn Fn(&str, String) + Sync)) -> Infallible {
+        let (mut ticks, mut failed_before) = (every(COLLECTION_PERIOD), false);
+        loop {
+            ticks.tick().await;
+            if let Err(error) = self.remove_leftover_logs().await {
+                tracing::warn!("cannot remove the logs of pods that are gone: {error}");
+            }
+            let result = self.collect_images().await;
+            if let Err(failure) = &result {
+                tracing::warn!("cannot collect images: {failure}");
+                if let images::Failure::NotEnough { .. } = failure {
+                    warn("FreeDiskSpaceFailed", failure.to_string());
+                }
+                if failed_before {
+                    warn("ImageGCFailed", failure.to_string());
+                }
+            }
+            failed_before = result.is_err();
+        }
+    }
+}
+
+/// Ticks at once, and then in step with the others of its period, so that they share a wake-up.
+fn every(period: Duration) -> Interval {
+    let mut ticks = interval(period.max(Duration::from_millis(1)));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    ticks
+}

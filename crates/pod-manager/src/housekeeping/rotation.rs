@@ -1,0 +1,159 @@
+//! Rotates the logs of running containers, with the kubelet's file names: `0.log`, then
+//! `0.log.20260102-150405`, then the same with `.gz`.
+
+use std::{
+    collections::HashSet,
+    convert::Infallible,
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Component, Path, PathBuf},
+};
+
+use flate2::{Compression, write::GzEncoder};
+use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
+
+use super::{House, every};
+use crate::{files, runtime::RunState};
+
+const STAMP: &str = "%Y%m%d-%H%M%S";
+
+/// A log that is too large, or missing.
+struct Due {
+    id: String,
+    path: PathBuf,
+    is_missing: bool,
+}
+
+impl House {
+    pub(super) async fn rotate_for_ever(&self) -> Infallible {
+        if !self.runtime.can_reopen_logs() {
+            return std::future::pending().await;
+        }
+        let (mut ticks, mut failing) = (every(self.settings.log_check_period), HashSet::new());
+        loop {
+            ticks.tick().await;
+            let failures = self.rotate_logs().await;
+            for (path, error) in failures.iter().filter(|(path, _)| !failing.contains(path)) {
+                tracing::warn!(?path, "cannot rotate a container's log; will try again: {error}");
+            }
+            failing = failures.into_iter().map(|(path, _)| path).collect();
+        }
+    }
+
+    pub(super) async fn rotate_logs(&self) -> Vec<(PathBuf, io::Error)> {
+        let (pods, config) = (self.snapshots(), self.config.clone());
+        let max_size = self.settings.log_max_size;
+        if pods.is_empty() {
+            return Vec::new();
+        }
+        let find = files::blocking(move || {
+            let runs = pods.iter().flat_map(|pod| &pod.observed.runs);
+            let due = runs.filter(|run| run.state == RunState::Running).filter_map(|run| {
+                let path = &run.log_path;
+                let is_missing = match fs::symlink_metadata(path) {
+                    Ok(log) if log.is_file() && log.len() >= max_size => false,
+                    Err(error) if error.kind() == ErrorKind::NotFound => true,
+                    _ => return None,
+                };
+                // The runtime's record is not trusted to lead outside the logs' folder.
+                let is_ours = path.starts_with(&config.pod_logs_dir)
+                    && path.components().all(|part| part != Component::ParentDir);
+                is_ours.then(|| Due { id: run.id.clone(), path: path.clone(), is_missing })
+            });
+            Ok(Vec::from_iter(due))
+        });
+        let (mut failures, due) = (Vec::new(), find.await.unwrap_or_default());
+        let mut rotations = stream::iter(due)
+            .map(|log| async move { self.rotate(&log).await.map_err(|error| (log.path, error)) })
+            .buffer_unordered(self.settings.log_workers.max(1));
+        while let Some(result) = rotations.next().await {
+            failures.extend(result.err());
+        }
+        failures
+    }
+
+    async fn rotate(&self, Due { id, path, is_missing }: &Due) -> io::Result<()> {
+        let (log, max_files) = (path.clone(), self.settings.log_max_files);
+        if *is_missing {
+            // Someone deleted it, or an agent ended in the middle of a rotation.
+            files::blocking(move || files::create_dir(log.parent().unwrap_or(&log), 0o755)).await?;
+            return self.runtime.reopen_log(id).await.map_err(io::Error::other);
+        }
+        let rotated = files::blocking(move || set_aside(&log, max_files, Timestamp::now())).await?;
+        let (reopened, log) = (self.runtime.reopen_log(id).await, path.clone());
+        files::blocking(move || match reopened {
+            Ok(()) => compress_older(&log, &rotated),
+            Err(error) => {
+                // Unlike a rename, this spares a file that the runtime has opened after all.
+                if fs::hard_link(&rotated, &log).is_ok() {
+                    fs::remove_file(rotated)?;
+                }
+                Err(io::Error::other(error))
+            }
+        })
+        .await
+    }
+}
+
+/// A rotated file.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Part {
+    time: Timestamp,
+    path: PathBuf,
+}
+
+/// Oldest first. What a compression that was cut short has left is removed.
+fn parts(log: &Path) -> io::Result<Vec<Part>> {
+    let Some((folder, name)) = log.parent().zip(log.file_name()) else { return Ok(Vec::new()) };
+    let (names, prefix) = (files::entry_names(folder)?, format!("{}.", name.display()));
+    let mut parts = Vec::new();
+    for name in &names {
+        let Some(suffix) = name.strip_prefix(&prefix) else { continue };
+        let (stamp, extension) = suffix.split_once('.').unwrap_or((suffix, ""));
+        let time = DateTime::strptime(STAMP, stamp).and_then(|it| TimeZone::UTC.to_timestamp(it));
+        let Ok(time) = time else { continue };
+        if extension == "tmp" || names.contains(&format!("{name}.gz")) {
+            files::remove_file(&folder.join(name))?;
+        } else {
+            parts.push(Part { time, path: folder.join(name) });
+        }
+    }
+    parts.sort_unstable();
+    Ok(parts)
+}
+
+/// Makes room first, which also works on a full disk. Returns the log's new name.
+fn set_aside(log: &Path, max_files: usize, now: Timestamp) -> io::Result<PathBuf> {
+    let parts = parts(log)?;
+    // Readers order the files by name, so a clock that was set back must not show in it.
+    let after = |last: &Part| last.time.checked_add(SignedDuration::from_secs(1)).ok();
+    let time = parts.last().and_then(after).map_or(now, |earliest| earliest.max(now));
+    let excess = parts.len().saturating_sub(max_files.saturating_sub(2));
+    parts[..excess].iter().try_for_each(|part| files::remove_file(&part.path))?;
+    let rotated = log.with_added_extension(time.strftime(STAMP).to_string());
+    fs::rename(log, &rotated)?;
+    Ok(rotated)
+}
+
+/// The newest is left as it is, for the runtime's last writes and for log shippers.
+fn compress_older(log: &Path, newest: &Path) -> io::Result<()> {
+    let is_plain = |path: &PathBuf| path.extension().is_some_and(|extension| extension != "gz");
+    let older = parts(log)?.into_iter().map(|part| part.path).filter(|path| path != newest);
+    older.filter(is_plain).try_for_each(|path| {
+        let draft = path.with_added_extension("tmp");
+        compress(&path, &draft).inspect_err(|_| drop(fs::remove_file(&draft)))
+    })
+}
+
+fn compress(path: &Path, draft: &Path) -> io::Result<()> {
+    let mut plain = File::open(path)?;
+    let mode = plain.metadata()?.mode() & 0o777;
+    let file = File::options().write(true).create_new(true).mode(mode).open(draft)?;
+    let mut encoder = GzEncoder::new(file, Compression::fast());
+    io::copy(&mut plain, &mut encoder)?;
+    encoder.finish()?.sync_data()?;
+    fs::rename(draft, path.with_added_extension("gz"))?;
+    fs::remove_file(path)
+}

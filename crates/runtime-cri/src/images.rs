@@ -1,0 +1,62 @@
+//! The images on the node.
+
+use pod_manager::runtime::Image;
+use serde::Deserialize;
+
+use crate::{
+    client::{CallError, Client, found},
+    cri::{self, Empty},
+};
+
+pub(crate) async fn find(images: &Client, name: &str) -> Result<Option<Image>, CallError> {
+    let reply: cri::ImageStatusResponse = images.call("ImageStatus", about(name)).await?;
+    Ok(reply.image.map(to_image))
+}
+
+pub(crate) async fn list(images: &Client) -> Result<Vec<Image>, CallError> {
+    let reply: cri::ListImagesResponse = images.call("ListImages", Empty {}).await?;
+    Ok(reply.images.into_iter().map(to_image).collect())
+}
+
+pub(crate) async fn remove(images: &Client, id: &str) -> Result<(), CallError> {
+    found::<Empty>(images.call("RemoveImage", about(id)).await).map(drop)
+}
+
+/// Containers that other tools made count too.
+pub(crate) async fn in_use(client: &Client, images: &Client) -> Result<Vec<String>, CallError> {
+    let reply: cri::ContainerImages = client.call("ListContainers", Empty {}).await?;
+    let used = reply.containers.into_iter().flat_map(|it| [it.image_id, it.image_ref]);
+    let mut used: Vec<_> = used.filter(|image| !image.is_empty()).collect();
+    if let Some(name) = sandbox_image(client).await? {
+        used.extend(find(images, &name).await?.map(|image| image.id));
+    }
+    Ok(used)
+}
+
+/// Old runtimes do not pin this image, and name it only in their settings.
+async fn sandbox_image(client: &Client) -> Result<Option<String>, CallError> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Settings {
+        sandbox_image: String,
+    }
+    let status: cri::StatusResponse =
+        client.call("Status", cri::StatusRequest { verbose: true }).await?;
+    let settings = status.info.get("config").and_then(|json| serde_json::from_str(json).ok());
+    Ok(settings.map(|it: Settings| it.sandbox_image).filter(|name| !name.is_empty()))
+}
+
+fn about(name: &str) -> cri::ImageQuery {
+    cri::ImageQuery { image: Some(cri::ImageSpec { image: name.into(), ..Default::default() }) }
+}
+
+fn to_image(mut found: cri::Image) -> Image {
+    let mut image = Image::default();
+    image.user = found.uid.map_or(found.username, |uid| uid.value.to_string());
+    // In a fixed order, so that the Node is written only when they change.
+    found.repo_digests.sort_unstable();
+    found.repo_tags.sort_unstable();
+    image.names = found.repo_digests.into_iter().chain(found.repo_tags).collect();
+    (image.id, image.size, image.is_pinned) = (found.id, found.size, found.pinned);
+    image
+}

@@ -1,0 +1,66 @@
+//! Reads what containers and images use.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use pod_manager::{
+    runtime::{ContainerUsage, ImageStore},
+    usage::{Footprint, Memory},
+};
+
+use crate::{
+    client::{CallError, Client},
+    cri::{self, Empty},
+    labels,
+};
+
+pub(crate) async fn containers(
+    client: &Client,
+    uid: Option<&str>,
+) -> Result<Vec<ContainerUsage>, CallError> {
+    let label_selector =
+        uid.map(|uid| (labels::POD_UID.to_owned(), uid.to_owned())).into_iter().collect();
+    let filter = Some(cri::ContainerStatsFilter { label_selector });
+    let reply: cri::ListContainerStatsResponse =
+        client.call("ListContainerStats", cri::ListContainerStatsRequest { filter }).await?;
+    Ok(reply.stats.into_iter().map(container).collect())
+}
+
+fn container(stats: cri::ContainerStats) -> ContainerUsage {
+    let (mut usage, cpu) = (ContainerUsage::default(), stats.cpu.unwrap_or_default());
+    usage.id = stats.attributes.unwrap_or_default().id;
+    usage.time = (Timestamp::from_nanosecond(cpu.timestamp.into()).ok())
+        .filter(|_| cpu.timestamp > 0)
+        .unwrap_or_else(Timestamp::now);
+    usage.cpu_time = cpu.usage_core_nano_seconds.map(|it| Duration::from_nanos(it.value));
+    usage.memory = stats.memory.and_then(|found| {
+        let mut memory = Memory::default();
+        memory.working_set = found.working_set_bytes?.value;
+        (memory.usage, memory.rss) = (value(found.usage_bytes), value(found.rss_bytes));
+        // Zero stands for no limit.
+        memory.available = Some(value(found.available_bytes)).filter(|bytes| *bytes > 0);
+        memory.page_faults = value(found.page_faults);
+        memory.major_page_faults = value(found.major_page_faults);
+        Some(memory)
+    });
+    usage.layer = stats.writable_layer.as_ref().map(footprint);
+    usage
+}
+
+pub(crate) async fn image_store(images: &Client) -> Result<Option<ImageStore>, CallError> {
+    let reply: cri::ImageFsInfoResponse = images.call("ImageFsInfo", Empty {}).await?;
+    Ok(reply.image_filesystems.into_iter().find_map(|found| {
+        let mut store = ImageStore::default();
+        store.used = footprint(&found);
+        store.path = found.fs_id?.mountpoint.into();
+        store.path.is_absolute().then_some(store)
+    }))
+}
+
+fn footprint(usage: &cri::FilesystemUsage) -> Footprint {
+    Footprint { bytes: value(usage.used_bytes), inodes: value(usage.inodes_used) }
+}
+
+fn value(wrapped: Option<cri::UInt64Value>) -> u64 {
+    wrapped.unwrap_or_default().value
+}
