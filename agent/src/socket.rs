@@ -19,11 +19,14 @@ pub(crate) fn private_dir(root_dir: &Path) -> PathBuf {
     root_dir.join("podwright")
 }
 
+pub(crate) fn create_private_dir(root_dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(private_dir(root_dir))
+}
+
 /// The caller holds the root folder's lock, so a socket that is there is a dead agent's.
 pub(crate) fn listen(root_dir: &Path) -> io::Result<UnixListener> {
-    let path = private_dir(root_dir);
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    let folder = File::open(path)?;
+    create_private_dir(root_dir)?;
+    let folder = File::open(private_dir(root_dir))?;
     // The folder guards the socket from its first instant, whatever the umask.
     folder.set_permissions(Permissions::from_mode(0o700))?;
     let address = address_in(&folder);

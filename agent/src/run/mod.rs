@@ -12,6 +12,7 @@ pub(crate) mod process;
 mod serve;
 mod settings;
 mod standalone;
+mod takeover;
 mod vitals;
 
 use std::{
@@ -58,6 +59,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.server.enabled &= client.is_some();
     let root_dir = settings.pods.root_dir.clone();
     let _lock = lock(&root_dir)?;
+    if flags.runtime == RuntimeKind::Cri {
+        takeover::begin(&settings, client.as_ref()).await?;
+    }
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
 
@@ -84,6 +88,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     if let Some(manifests) = settings.manifests {
         source = source.files(manifests);
+        if !runs_processes {
+            source = source.adopt(takeover::static_pods(runtime.clone()));
+        }
     }
     let source = source.build()?;
     let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());

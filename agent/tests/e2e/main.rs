@@ -13,4 +13,5 @@ mod service;
 mod source;
 mod static_pods;
 mod support;
+mod swap;
 mod volumes;

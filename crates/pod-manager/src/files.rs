@@ -89,7 +89,9 @@ pub(crate) fn pods_on_disk(config: &Config) -> io::Result<Vec<FoundPod>> {
         let (namespace, name) = names.unwrap_or_default();
         FoundPod { namespace: namespace.into(), name: name.into(), uid, ..FoundPod::default() }
     };
-    Ok(entry_names(&config.pods_dir())?.into_iter().map(found).collect())
+    // The first is there if the folder is a file system of its own.
+    let is_pod = |name: &String| name != "lost+found" && config.pod_dir(name).is_dir();
+    Ok(entry_names(&config.pods_dir())?.into_iter().filter(is_pod).map(found).collect())
 }
 
 /// What a container wrote to its termination log or, failing that, the end of `fallback_log`.

@@ -30,6 +30,7 @@ mod security;
 #[cfg(test)]
 mod simulation;
 mod support;
+pub mod takeover;
 #[cfg(test)]
 mod test_cluster;
 mod text_file;

@@ -59,6 +59,8 @@ pub struct Builder {
     api: Option<(crate::kube::Client, crate::PodFilter)>,
     #[cfg(feature = "file")]
     files: Option<crate::Manifests>,
+    #[cfg(feature = "file")]
+    existing: Option<std::sync::Mutex<crate::file::Existing>>,
     capacity: usize,
     retention: Option<Retention>,
     transform: Transform,
@@ -71,6 +73,8 @@ impl Builder {
             api: None,
             #[cfg(feature = "file")]
             files: None,
+            #[cfg(feature = "file")]
+            existing: None,
             capacity: 128,
             retention: None,
             transform: Transform(None),
@@ -88,6 +92,19 @@ impl Builder {
     #[cfg(feature = "file")]
     pub fn files(mut self, manifests: crate::Manifests) -> Self {
         self.files = Some(manifests);
+        self
+    }
+
+    /// Keeps another agent's static pods from being replaced: no static pod is sent until `existing`
+    /// has told which the node has. One whose manifest is older than the existing pod of its name
+    /// takes that pod's UID, until the manifest changes. A state folder keeps that over restarts.
+    #[cfg(feature = "file")]
+    pub fn adopt(
+        mut self,
+        existing: impl Future<Output = Vec<crate::ExistingPod>> + Send + 'static,
+    ) -> Self {
+        // The lock only keeps the builder `Sync`.
+        self.existing = Some(std::sync::Mutex::new(Box::pin(existing)));
         self
     }
 
@@ -134,7 +151,8 @@ impl Builder {
         if let Some(manifests) = self.files {
             let files = crate::file::FileInput::new(manifests, self.transform)?;
             monitors.manifests = files.problems.clone();
-            starts.push((Source::File, Box::new(|hub| Box::pin(files.run(hub)))));
+            let existing = self.existing.and_then(|it| it.into_inner().ok());
+            starts.push((Source::File, Box::new(|hub| Box::pin(files.run(hub, existing)))));
         }
         if starts.is_empty() {
             return Err(ConfigError::NoSource);

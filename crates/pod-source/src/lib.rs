@@ -66,7 +66,7 @@ pub use api::PodFilter;
 pub use builder::{Builder, ConfigError};
 pub use feed::Feed;
 #[cfg(feature = "file")]
-pub use file::{ManifestProblem, Manifests};
+pub use file::{ExistingPod, ManifestProblem, Manifests};
 pub use handle::{Handle, Health};
 pub use index::PodKey;
 pub use k8s_openapi;

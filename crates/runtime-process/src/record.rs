@@ -2,14 +2,14 @@
 
 use std::{
     fmt::Display,
-    fs::{self, OpenOptions},
-    io::{self, ErrorKind, Write},
+    fs,
+    io::{self, ErrorKind},
     net::IpAddr,
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
 use k8s_openapi::{api::core::v1::LifecycleHandler, jiff::Timestamp};
+use pod_manager::pod_source::disk;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -31,7 +31,9 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
     /// A reader sees the old record or the new one, even after a power cut.
     fn write(&self, folder: &Path) -> io::Result<()> {
         let path = folder.join(Self::FILE);
-        replace(&path, &encode(self)?).map_err(about(path.display()))
+        // Two readers may end a run at once.
+        let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
+        disk::replace_by_way_of(&draft, &path, &encode(self)?, 0o600).map_err(about(path.display()))
     }
 }
 
@@ -168,13 +170,6 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
         )));
     }
     Ok(serde_json::from_str(data.map_or("null", RawValue::get))?)
-}
-
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    let written = file.write_all(bytes).and_then(|()| file.sync_data());
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Says what an error is about, which the standard library leaves out.

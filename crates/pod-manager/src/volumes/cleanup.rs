@@ -8,7 +8,7 @@ use std::{
 use super::{
     disk::{children, in_turn},
     mount::remove_mount_point,
-    paths::{DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir},
+    paths::{DEVICES, LOCAL_DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir},
     tree::{self, OnMount},
 };
 use crate::{Config, layout::is_file_name};
@@ -34,8 +34,27 @@ fn pod_dir(config: &Config, uid: &str) -> Result<PathBuf, String> {
     is_file_name(uid).then(|| config.pod_dir(uid)).ok_or_else(|| format!("invalid pod UID {uid:?}"))
 }
 
-/// Returns the volumes that are left alone. A failure does not hold up the other volumes.
-fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, String> {
+/// Blocks. The volumes that a kubelet has set up for a pod, and that we could not.
+pub(crate) fn unsupported_on_disk(config: &Config, uid: &str) -> Result<Vec<String>, String> {
+    let Found { ours, foreign } = find_volumes(&pod_dir(config, uid)?)?;
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let kind = |volume: &Path| name(volume.parent().unwrap_or(volume)).replace('~', "/");
+    let mut names = Vec::from_iter(foreign.iter().map(|it| format!("{} ({})", name(it), kind(it))));
+    for (plugin, volume) in ours {
+        let of_device = config.root_dir.join(LOCAL_DEVICES).join(name(&volume));
+        if plugin == Plugin::Local && of_device.exists() {
+            names.push(format!("{} (a local block device)", name(&volume)));
+        }
+    }
+    Ok(names)
+}
+
+struct Found {
+    ours: Vec<(Plugin, PathBuf)>,
+    foreign: Vec<PathBuf>,
+}
+
+fn find_volumes(pod_dir: &Path) -> Result<Found, String> {
     let mut ours = Vec::new();
     let mut foreign = Vec::new();
     for folder in children(&pod_dir.join(VOLUMES))? {
@@ -48,7 +67,12 @@ fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, String> {
     for folder in children(&pod_dir.join(DEVICES))? {
         foreign.extend(children(&folder)?);
     }
+    Ok(Found { ours, foreign })
+}
 
+/// Returns the volumes that are left alone. A failure does not hold up the other volumes.
+fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, String> {
+    let Found { ours, foreign } = find_volumes(pod_dir)?;
     // Markers go first, so that a half-deleted volume is never taken for a ready one.
     let mut results = vec![tree::remove(&markers_dir(pod_dir), OnMount::Fail)];
     for sub_paths in children(&pod_dir.join(SUB_PATHS))? {

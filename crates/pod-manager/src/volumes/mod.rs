@@ -34,7 +34,7 @@ use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Volume};
 
 pub(crate) use self::{
-    cleanup::{release, remove_pod_dir},
+    cleanup::{release, remove_pod_dir, unsupported_on_disk},
     disk::in_turn,
     empty_dir::has_size_limits,
     refusal::refusal,

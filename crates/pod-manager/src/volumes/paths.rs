@@ -6,6 +6,8 @@ pub(super) const VOLUMES: &str = "volumes";
 pub(super) const PLUGINS: &str = "plugins";
 pub(super) const SUB_PATHS: &str = "volume-subpaths";
 pub(super) const DEVICES: &str = "volumeDevices";
+/// In the root folder: where a kubelet mounts the local volumes that are block devices.
+pub(super) const LOCAL_DEVICES: &str = "plugins/kubernetes.io/local-volume/mounts";
 
 /// The kinds of volume that have a folder of ours. A hostPath has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
 mod reporter;
-mod status_file;
+pub(crate) mod status_file;
 
 use std::{panic, sync::Arc};
 
@@ -21,7 +21,7 @@ use crate::{
     layout::is_file_name,
     plan::{self, Action, History, Host, Notice, Outcome, Stage},
     pod::{PodExt, text},
-    runtime::{Observed, Refusal, Run},
+    runtime::{Observed, Refusal, Run, Runtime},
     support,
     time::{Backoff, Now, until},
     volumes,
@@ -299,12 +299,8 @@ impl Worker {
         let entry = &self.assignment.entry;
         let is_over =
             self.assignment.removed || plan::final_phase(entry, &self.history.status).is_some();
-        let refusal_of = |entry: &PodEntry| {
-            let runtime = &self.context.node.runtime;
-            support::refusal(entry)
-                .or_else(|| volumes::refusal(entry))
-                .or_else(|| runtime.refusal(entry, self.context.source))
-        };
+        let refusal_of =
+            |entry: &PodEntry| refusal(entry, self.context.source, &*self.context.node.runtime);
         let any = refusal_of(entry).filter(|_| !is_over);
         let of_pod = any.as_ref().and_then(|_| refusal_of(&without_ephemeral_containers(entry)));
         let before = self.history.refusal.as_ref().or(self.history.ephemeral_refusal.as_ref());
@@ -315,7 +311,13 @@ impl Worker {
     }
 }
 
-fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {
+pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -> Option<Refusal> {
+    support::refusal(entry)
+        .or_else(|| volumes::refusal(entry))
+        .or_else(|| runtime.refusal(entry, source))
+}
+
+pub(crate) fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {
     let mut entry = entry.clone();
     entry.unknown_fields.retain(|path| !path.starts_with("spec.ephemeralContainers"));
     if let Some(spec) = &mut Arc::make_mut(&mut entry.pod).spec {

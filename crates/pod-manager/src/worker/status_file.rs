@@ -2,13 +2,13 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read, Write},
-    os::unix::fs::OpenOptionsExt,
+    io::{self, ErrorKind, Read},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use k8s_openapi::api::core::v1::PodStatus;
+use pod_source::disk;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -53,8 +53,8 @@ impl StatusFile {
         self.kept = status.cloned();
         let status = self.kept.clone();
         self.writing.spawn(volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
-            let path = pod_dir.join(NAME);
-            let outcome = status.map_or_else(|| fs::remove_file(&path), |it| write(&path, &it));
+            let remove = || fs::remove_file(pod_dir.join(NAME));
+            let outcome = status.map_or_else(remove, |it| write(pod_dir, &it));
             files::unless_missing(outcome).map_err(|error| error.to_string())
         }));
     }
@@ -76,13 +76,14 @@ impl StatusFile {
 
 fn read(path: &Path) -> io::Result<PodStatus> {
     // serde's own message may quote a container's output.
-    let damaged = || io::Error::other("it is damaged");
+    let unusable = |why: &str| io::Error::other(format!("{why}; {}", disk::set_aside(path)));
+    let damaged = || unusable("it is damaged");
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
     let mut saved: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
     match saved["version"].as_u64() {
         Some(VERSION) => serde_json::from_value(saved["status"].take()).map_err(|_| damaged()),
-        Some(found) => Err(io::Error::other(format!(
+        Some(found) => Err(unusable(&format!(
             "it has format version {found}, and this release reads version {VERSION}"
         ))),
         None => Err(damaged()),
@@ -90,11 +91,7 @@ fn read(path: &Path) -> io::Result<PodStatus> {
 }
 
 /// Never creates the folder, so a late write cannot bring a removed one back.
-fn write(path: &Path, status: &PodStatus) -> io::Result<()> {
-    let draft = path.with_extension("tmp");
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(json!({"version": VERSION, "status": status}).to_string().as_bytes())?;
-    file.sync_data()?;
-    fs::rename(draft, path)
+pub(crate) fn write(pod_dir: &Path, status: &PodStatus) -> io::Result<()> {
+    let content = json!({"version": VERSION, "status": status}).to_string();
+    disk::replace(&pod_dir.join(NAME), content.as_bytes(), 0o600)
 }

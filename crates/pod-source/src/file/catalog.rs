@@ -4,12 +4,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{
-    ManifestProblem,
+    ExistingPod, ManifestProblem,
+    alias::Aliases,
     folder::{Content, Listing},
     identity::digest,
     manifest::{self, full_name},
@@ -22,6 +24,7 @@ pub(super) struct Catalog {
     files: BTreeMap<PathBuf, Record>,
     /// By `namespace/name`, with the file that each is taken from.
     running: BTreeMap<String, (PathBuf, Arc<Pod>)>,
+    aliases: Aliases,
     /// What has been logged as skipped.
     skipped: BTreeSet<PathBuf>,
 }
@@ -35,25 +38,31 @@ struct Record {
 }
 
 impl Catalog {
-    pub(super) fn new(node: String, saved: Vec<SavedPod>) -> Self {
+    pub(super) fn new(node: String, saved: Vec<SavedPod>, saved_at: Option<SystemTime>) -> Self {
+        let aliases = Aliases::new(&saved, saved_at);
         let (mut files, mut running) = (BTreeMap::<_, Record>::new(), BTreeMap::new());
-        for SavedPod { file, pod, is_running } in saved {
+        for SavedPod { file, pod, is_running, .. } in saved {
             files.entry(file.clone()).or_default().last_good.push(pod.clone());
             if is_running {
                 running.insert(full_name(&pod), (file, pod));
             }
         }
-        Self { node, files, running, skipped: BTreeSet::new() }
+        Self { node, files, running, aliases, skipped: BTreeSet::new() }
     }
 
-    pub(super) fn running(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.running.values().map(|(_, pod)| pod)
+    pub(super) fn running(&self) -> impl Iterator<Item = Arc<Pod>> {
+        self.running.values().map(|(_, pod)| self.aliases.apply(pod))
+    }
+
+    pub(super) fn adopt(&mut self, existing: &[ExistingPod]) {
+        self.running.values().for_each(|(file, pod)| self.aliases.adopt(pod, file, existing));
     }
 
     pub(super) fn saved(&self) -> Vec<SavedPod> {
         let saved = |(file, pod): (&PathBuf, &Arc<Pod>)| {
             let is_running = self.running.get(&full_name(pod)).is_some_and(|it| it.0 == *file);
-            SavedPod { file: file.clone(), pod: pod.clone(), is_running }
+            let alias = self.aliases.get(pod).cloned();
+            SavedPod { file: file.clone(), pod: pod.clone(), is_running, alias }
         };
         self.candidates().map(saved).collect()
     }
@@ -85,6 +94,7 @@ impl Catalog {
             }
         }
         let duplicates = self.choose();
+        self.aliases.retain(self.running.values().map(|(_, pod)| &**pod));
         let of_files = self.files.values().flat_map(|record| record.problems.iter().cloned());
         listing.failure.into_iter().chain(of_files).chain(duplicates).collect()
     }

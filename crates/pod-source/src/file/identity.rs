@@ -88,14 +88,19 @@ pub(super) fn digest(bytes: &[u8]) -> u128 {
     bytes.iter().fold(BASIS, |hash, byte| (hash ^ u128::from(*byte)).wrapping_mul(PRIME))
 }
 
+pub(super) fn set_uid(pod: &mut Pod, uid: String) {
+    let annotations = pod.metadata.annotations.get_or_insert_default();
+    annotations.insert("kubernetes.io/config.hash".into(), uid.clone());
+    pod.metadata.uid = Some(uid);
+}
+
 /// Adds what the kubelet adds.
 pub(super) fn bind(pod: &mut Pod, uid: String, node: &str) {
     let seen = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
     let annotations = pod.metadata.annotations.get_or_insert_default();
-    annotations.insert("kubernetes.io/config.hash".into(), uid.clone());
     annotations.insert("kubernetes.io/config.seen".into(), format!("{seen:.9}"));
     annotations.insert("kubernetes.io/config.source".into(), Source::File.as_str().into());
-    pod.metadata.uid = Some(uid);
+    set_uid(pod, uid);
     pod.metadata.name.get_or_insert_default().push_str(&format!("-{node}"));
     pod.status = Some(PodStatus { phase: Some("Pending".into()), ..PodStatus::default() });
 

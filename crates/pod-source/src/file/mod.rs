@@ -1,6 +1,7 @@
 //! Manifest files as a source: the kubelet's static pods.
 
 mod absence;
+mod alias;
 mod catalog;
 mod defaults;
 mod fields;
@@ -22,10 +23,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::BoxFuture;
 use k8s_openapi::api::core::v1::Pod;
 use tokio::{task::spawn_blocking, time::sleep};
 
-pub use self::problem::ManifestProblem;
 use self::{
     absence::{ABSENCE, Absences},
     catalog::Catalog,
@@ -33,6 +34,7 @@ use self::{
     notify::Notifier,
     state::Store,
 };
+pub use self::{alias::ExistingPod, problem::ManifestProblem};
 use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock, names};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
@@ -50,6 +52,7 @@ pub struct Manifests {
     path: PathBuf,
     node: String,
     state_dir: Option<PathBuf>,
+    is_dry_run: bool,
     rescan_period: Duration,
 }
 
@@ -57,13 +60,25 @@ impl Manifests {
     /// The manifests at `path`, which need not exist yet, as pods of the node named `node`.
     pub fn new(path: impl Into<PathBuf>, node: impl Into<String>) -> Self {
         let rescan_period = Duration::from_secs(20);
-        Self { path: path.into(), node: node.into(), state_dir: None, rescan_period }
+        Self {
+            path: path.into(),
+            node: node.into(),
+            state_dir: None,
+            is_dry_run: false,
+            rescan_period,
+        }
     }
 
     /// Keeps each file's last good pods in this folder, so that a broken file does not lose them
     /// at a restart either. Only one source may use the folder at a time.
     pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.state_dir = Some(folder.into());
+        self
+    }
+
+    /// Only reads the state folder, so as to show what another source that uses it would do.
+    pub fn dry_run(mut self) -> Self {
+        self.is_dry_run = true;
         self
     }
 
@@ -78,10 +93,21 @@ impl Manifests {
 /// What is wrong with the manifests at present.
 pub(crate) type Problems = Arc<Mutex<Vec<ManifestProblem>>>;
 
+/// Gives the static pods that the node has already.
+pub(crate) type Existing = BoxFuture<'static, Vec<ExistingPod>>;
+
+enum Adoption {
+    /// No pod's UID is certain yet.
+    Awaited,
+    Due(Vec<ExistingPod>),
+    Done,
+}
+
 pub(crate) struct FileInput {
     path: PathBuf,
     rescan_period: Duration,
     catalog: Catalog,
+    adoption: Adoption,
     store: Option<Store>,
     transform: Transform,
     pub(crate) problems: Problems,
@@ -89,17 +115,21 @@ pub(crate) struct FileInput {
 
 impl FileInput {
     pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
-        let Manifests { path, node, state_dir, rescan_period } = manifests;
+        let Manifests { path, node, state_dir, is_dry_run, rescan_period } = manifests;
         names::check_node(&node)?;
         let path = path::absolute(&path)
             .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
-        let store = state_dir.map(|folder| Store::new(&folder, &node));
+        let store = state_dir.map(|folder| Store::new(&folder, &node, is_dry_run));
         let saved = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
-        let catalog = Catalog::new(node, saved);
-        Ok(Self { path, rescan_period, catalog, store, transform, problems: Problems::default() })
+        let catalog = Catalog::new(node, saved, store.as_ref().and_then(Store::saved_at));
+        let (adoption, problems) = (Adoption::Done, Problems::default());
+        Ok(Self { path, rescan_period, catalog, adoption, store, transform, problems })
     }
 
-    pub(crate) async fn run(mut self, hub: Arc<Hub>) {
+    pub(crate) async fn run(mut self, hub: Arc<Hub>, mut existing: Option<Existing>) {
+        if existing.is_some() {
+            self.adoption = Adoption::Awaited;
+        }
         let mut notifier = Notifier::new();
         let mut absences = Absences::default();
         let mut has_waited = false;
@@ -129,7 +159,12 @@ impl FileInput {
             };
             let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
             self = done;
-            notifier.changed(period).await;
+            tokio::select! {
+                () = notifier.changed(period) => {}
+                Some(found) = async { Some(existing.as_mut()?.await) } => {
+                    (self.adoption, existing) = (Adoption::Due(found), None);
+                }
+            }
         }
     }
 
@@ -143,12 +178,18 @@ impl FileInput {
         if !is_known && self.catalog.running().next().is_none() && !hub.has_synced(Source::File) {
             return;
         }
+        match &self.adoption {
+            Adoption::Awaited => return,
+            Adoption::Due(existing) => self.catalog.adopt(existing),
+            Adoption::Done => {}
+        }
+        self.adoption = Adoption::Done;
         // First on disk, so that no pod runs that a restart could forget.
         if let Some(store) = &mut self.store {
             store.save(&self.catalog.saved());
         }
-        let entry = |pod: &Arc<Pod>| {
-            let mut entry = PodEntry::from(pod.clone());
+        let entry = |pod: Arc<Pod>| {
+            let mut entry = PodEntry::from(pod);
             if self.transform.is_set() {
                 self.transform.apply(Arc::make_mut(&mut entry.pod));
             }

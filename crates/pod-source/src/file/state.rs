@@ -1,18 +1,19 @@
 //! The last good pods of each file, on disk.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs::{self, DirBuilder},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ConfigError, decode};
+use crate::{ConfigError, decode, disk};
 
 const VERSION: u64 = 1;
 
@@ -22,6 +23,8 @@ pub(super) struct SavedPod {
     pub(super) pod: Arc<Pod>,
     /// False if another file's pod has the name.
     pub(super) is_running: bool,
+    /// The UID that it goes by, if that is not its own.
+    pub(super) alias: Option<String>,
 }
 
 /// All that every version of the format has.
@@ -41,20 +44,27 @@ struct Format<P> {
 struct Item<P> {
     file: String,
     running: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    alias: Option<String>,
     pod: P,
 }
 
 pub(super) struct Store {
     path: PathBuf,
     node: String,
+    is_read_only: bool,
     written: Option<Vec<SavedPod>>,
     is_failing: bool,
 }
 
 impl Store {
-    pub(super) fn new(folder: &Path, node: &str) -> Self {
+    pub(super) fn new(folder: &Path, node: &str, is_read_only: bool) -> Self {
         let path = folder.join("manifests.json");
-        Self { path, node: node.into(), written: None, is_failing: false }
+        Self { path, node: node.into(), is_read_only, written: None, is_failing: false }
+    }
+
+    pub(super) fn saved_at(&self) -> Option<SystemTime> {
+        fs::metadata(&self.path).and_then(|metadata| metadata.modified()).ok()
     }
 
     /// A damaged record must not keep a node's control plane down, so it counts as none.
@@ -69,9 +79,15 @@ impl Store {
         // serde's own message may quote a password.
         let pods = json.and_then(|json| self.decode(&json).or(Err(ErrorKind::InvalidData.into())));
         Ok(pods.unwrap_or_else(|error| {
-            if error.kind() != ErrorKind::NotFound {
-                tracing::warn!("starting without the last good manifests {:?}: {error}", self.path);
-            }
+            let why = match error.kind() {
+                ErrorKind::NotFound => return Vec::new(),
+                ErrorKind::InvalidData if self.is_read_only => "the file is damaged".into(),
+                ErrorKind::InvalidData => {
+                    format!("the file is damaged; {}", disk::set_aside(&self.path))
+                }
+                _ => error.to_string(),
+            };
+            tracing::warn!("starting without the last good manifests {:?}: {why}", self.path);
             Vec::new()
         }))
     }
@@ -81,14 +97,15 @@ impl Store {
         let restore = |item: Item<&RawValue>| {
             let mut pod = decode::pod(item.pod.get(), &mut drop)?;
             decode::shrink(&mut pod);
-            Ok(SavedPod { file: item.file.into(), pod: Arc::new(pod), is_running: item.running })
+            let Item { file, running: is_running, alias, .. } = item;
+            Ok(SavedPod { file: file.into(), pod: Arc::new(pod), is_running, alias })
         };
         saved.pods.into_iter().filter(|_| saved.node == self.node).map(restore).collect()
     }
 
     /// Writes only what has changed. A failure is logged, and the next call tries again.
     pub(super) fn save(&mut self, pods: &[SavedPod]) {
-        if self.written.as_deref() == Some(pods) {
+        if self.is_read_only || self.written.as_deref() == Some(pods) {
             return;
         }
         let outcome = self.write(pods);
@@ -105,17 +122,12 @@ impl Store {
         let items = pods.iter().map(|saved| Item {
             file: saved.file.to_string_lossy().into_owned(),
             running: saved.is_running,
+            alias: saved.alias.clone(),
             pod: &*saved.pod,
         });
         let format = Format { version: VERSION, node: self.node.clone(), pods: items.collect() };
         let folder = self.path.parent().unwrap_or(&self.path);
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let draft = self.path.with_extension("tmp");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(&serde_json::to_vec(&format)?)?;
-        file.sync_all()?;
-        fs::rename(draft, &self.path)?;
-        File::open(folder)?.sync_all()
+        disk::replace(&self.path, &serde_json::to_vec(&format)?, 0o600)
     }
 }

@@ -1,5 +1,6 @@
 //! The file source, on real folders.
 
+mod adoption;
 mod changes;
 mod content;
 mod restarts;
@@ -9,7 +10,7 @@ use std::{fs, path::PathBuf, time::Duration};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-use crate::{Handle, Manifests, PodSource, PodUpdate, Source, Updates};
+use crate::{Builder, Handle, Manifests, PodSource, PodUpdate, Source, Updates};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
@@ -64,7 +65,11 @@ struct Watcher {
 
 impl Watcher {
     fn new(manifests: Manifests) -> Self {
-        let source = PodSource::builder().files(manifests).build().unwrap();
+        Self::of(PodSource::builder().files(manifests))
+    }
+
+    fn of(builder: Builder) -> Self {
+        let source = builder.build().unwrap();
         let watcher = Self { handle: source.handle(), updates: source.subscribe() };
         tokio::spawn(source.run());
         watcher

@@ -65,5 +65,7 @@ async fn a_state_that_is_damaged_or_cannot_be_written_stops_no_pod() {
         disk.write(file, content);
         disk.write("pods/web.yaml", &pod("web", "one"));
         disk.watch().expect(&["ADD one"]).await;
+        let aside = fs::read_to_string(disk.path("state/manifests.json.bad")).ok();
+        assert_eq!(aside.as_deref(), (file == STATE).then_some(content));
     }
 }

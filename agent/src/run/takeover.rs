@@ -1,0 +1,111 @@
+//! Taking a node over from a kubelet.
+
+mod survey;
+
+use std::{
+    fs,
+    os::unix::{fs::MetadataExt, net::UnixStream},
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, bail, ensure};
+use kube::Client;
+use pod_manager::runtime::{FoundPod, Observed, Runtime, RuntimeError, Source};
+use pod_source::{ExistingPod, disk};
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+use tracing::{error, info, warn};
+
+pub(super) use self::survey::survey;
+use super::settings::Settings;
+use crate::{logging::printable, socket};
+
+/// Each start of a kubelet makes a new socket in this folder, and so changes the folder's time.
+const KUBELET_FOLDER: &str = "pod-resources";
+/// Names the start of a kubelet that was last taken over from.
+const RECORD: &str = "takeover.json";
+/// At a boot, the runtime may come up beside the agent.
+const RUNTIME_WAIT: Duration = Duration::from_secs(30);
+const RUNTIME_POLL: Duration = Duration::from_millis(250);
+
+/// If a kubelet has had the node since podwright last did, fails unless all its running pods can be
+/// looked after. Nothing is changed before that is known.
+pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Result<()> {
+    let root_dir = &settings.pods.root_dir;
+    let Some(record) = record_of_last_kubelet(root_dir) else { return Ok(()) };
+    let private_dir = socket::private_dir(root_dir);
+    let path = private_dir.join(RECORD);
+    if fs::read(&path).is_ok_and(|saved| saved == record.as_bytes()) {
+        return Ok(());
+    }
+    ensure!(
+        UnixStream::connect(root_dir.join(KUBELET_FOLDER).join("kubelet.sock")).is_err(),
+        "a kubelet is using {}; stop it first, which leaves its pods running",
+        root_dir.display()
+    );
+
+    let deadline = Instant::now() + RUNTIME_WAIT;
+    let survey = loop {
+        match survey(settings, client).await {
+            Err(_) if Instant::now() < deadline => sleep(RUNTIME_POLL).await,
+            outcome => break outcome?,
+        }
+    };
+    if !survey.obstacles.is_empty() {
+        survey.obstacles.iter().for_each(|obstacle| error!("{}", printable(obstacle)));
+        bail!(
+            "cannot take over from the kubelet, for the pods that the lines above name; \
+             nothing has been changed, so the kubelet can be started again"
+        );
+    }
+    survey.warnings.iter().for_each(|warning| warn!("{}", printable(warning)));
+    info!("taking over from the kubelet");
+
+    for (uid, status) in survey.static_statuses {
+        if let Err(error) = pod_manager::takeover::inherit_status(&uid, status, &settings.pods) {
+            warn!(?uid, "cannot keep a static pod's status, so it will be probed afresh: {error}");
+        }
+    }
+    let saved = socket::create_private_dir(root_dir)
+        .and_then(|()| disk::replace(&path, record.as_bytes(), 0o600));
+    if let Err(error) = saved {
+        warn!("cannot write {path:?}, so the next start will check the pods again: {error}");
+    }
+    Ok(())
+}
+
+fn record_of_last_kubelet(root_dir: &Path) -> Option<String> {
+    let folder = fs::metadata(root_dir.join(KUBELET_FOLDER)).ok()?;
+    Some(json!({"version": 1, "kubelet": [folder.mtime(), folder.mtime_nsec()]}).to_string())
+}
+
+/// The static pods that the runtime has, once it answers. The manager logs the wait.
+pub(super) async fn static_pods(runtime: Arc<dyn Runtime>) -> Vec<ExistingPod> {
+    loop {
+        match async { dated(&*runtime, &runtime.inventory().await?).await }.await {
+            Ok(pods) => return pods,
+            Err(_) => sleep(RUNTIME_POLL).await,
+        }
+    }
+}
+
+/// The static ones among `found`.
+async fn dated(
+    runtime: &dyn Runtime,
+    found: &[FoundPod],
+) -> Result<Vec<ExistingPod>, RuntimeError> {
+    let mut pods = Vec::new();
+    for pod in found.iter().filter(|pod| is_from(pod, Source::File)) {
+        let observed = runtime.observe(&pod.uid, &Observed::default()).await?;
+        let newest = observed.sandboxes.iter().map(|sandbox| sandbox.created_at).max();
+        let existing = |since| ExistingPod::new(&pod.namespace, &pod.name, &pod.uid, since);
+        pods.extend(newest.map(SystemTime::from).map(existing));
+    }
+    Ok(pods)
+}
+
+fn is_from(pod: &FoundPod, source: Source) -> bool {
+    pod.source.as_deref() == Some(source.as_str())
+}

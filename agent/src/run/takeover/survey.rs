@@ -1,0 +1,137 @@
+//! What would become of the node's running pods under podwright.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::core::v1::PodStatus;
+use kube::Client;
+use pod_manager::{
+    runtime::{FoundPod, Runtime, Source},
+    takeover::{refusal, unsupported_volumes},
+};
+use pod_source::{Builder, PodFilter, PodSource, PodUpdate};
+use runtime_cri::CriRuntime;
+
+use super::{dated, is_from};
+use crate::run::settings::Settings;
+
+const LIST_WAIT: Duration = Duration::from_secs(10);
+const CURE: &str = "move the pod off this node, or keep the kubelet";
+
+#[derive(Default)]
+pub(in crate::run) struct Survey {
+    /// One line for each running pod that podwright could not look after.
+    pub(in crate::run) obstacles: Vec<String>,
+    pub(in crate::run) warnings: Vec<String>,
+    /// What the mirrors of running static pods show, by the static pod's UID.
+    pub(super) static_statuses: Vec<(String, PodStatus)>,
+}
+
+/// A source's first list.
+struct Listed {
+    update: PodUpdate,
+    has_rejected_files: bool,
+}
+
+/// Changes nothing, and may run beside a kubelet. Fails if the runtime does not answer.
+pub(in crate::run) async fn survey(settings: &Settings, client: Option<&Client>) -> Result<Survey> {
+    let runtime = CriRuntime::new(settings.runtime.clone());
+    let read = async {
+        // It learns what the runtime can do, too.
+        runtime.status().await?;
+        let found = runtime.inventory().await?;
+        dated(&runtime, &found).await.map(|existing| (found, existing))
+    };
+    let (mut running, existing) = read.await.map_err(|error| {
+        anyhow!("cannot tell which pods are running: {error}; start the container runtime")
+    })?;
+    running.retain(|pod| !pod.live.is_empty());
+    running.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    let mut survey = Survey::default();
+    if running.is_empty() {
+        return Ok(survey);
+    }
+
+    let filter = PodFilter::node(&settings.pods.node_name);
+    let api = client.map(|client| PodSource::builder().api(client.clone(), filter));
+    let files = settings.manifests.clone().map(|it| PodSource::builder().files(it.dry_run()));
+    let (api, files) = tokio::join!(list(api), list(files.map(|it| it.adopt(async { existing }))));
+    if client.is_some() && api.is_none() {
+        let blind = "the API server does not list this node's pods, so of those only the volumes \
+                     on disk were checked";
+        survey.warnings.push(blind.into());
+    }
+    for pod in &running {
+        let listed = if is_from(pod, Source::File) { &files } else { &api };
+        survey.judge(pod, listed.as_ref(), settings, &runtime);
+    }
+    for mirror in api.iter().flat_map(|api| &api.update.pods) {
+        let annotations = mirror.metadata.annotations.as_ref();
+        let uid = annotations.and_then(|all| all.get("kubernetes.io/config.mirror"));
+        let uid = uid.filter(|uid| running.iter().any(|pod| pod.uid == **uid));
+        let status = mirror.status.clone().filter(|it| it.phase.as_deref() == Some("Running"));
+        survey.static_statuses.extend(uid.cloned().zip(status));
+    }
+    Ok(survey)
+}
+
+impl Survey {
+    fn judge(
+        &mut self,
+        pod: &FoundPod,
+        listed: Option<&Listed>,
+        settings: &Settings,
+        runtime: &dyn Runtime,
+    ) {
+        let name = format!("{}/{}", pod.namespace, pod.name);
+        let pods = || listed.into_iter().flat_map(|listed| &listed.update.pods);
+        let spec = pods().find(|it| it.uid() == pod.uid);
+        let refused = spec.zip(listed).and_then(|(spec, listed)| {
+            refusal(spec, listed.update.source, &settings.pods, runtime)
+        });
+        let why = match (refused, unsupported_volumes(&pod.uid, &settings.pods)) {
+            (Some(refusal), _) => Some(refusal.to_string()),
+            (None, Ok(volumes)) if volumes.is_empty() => None,
+            (None, Ok(volumes)) => {
+                Some(format!("this node does not support its volumes {}", volumes.join(", ")))
+            }
+            (None, Err(error)) => Some(format!("cannot read its volumes: {error}")),
+        };
+        if let Some(why) = why {
+            return self.obstacles.push(format!("the pod {name} is running, and {why}; {CURE}"));
+        }
+
+        let Some(listed) = listed.filter(|_| spec.is_none()) else { return };
+        if listed.update.unreadable.iter().any(|it| it.uid == pod.uid) {
+            self.obstacles
+                .push(format!("the pod {name} is running, and cannot be decoded; {CURE}"));
+        } else if !is_from(pod, Source::File) {
+            // It has been deleted, and a kubelet would stop it too.
+        } else if pods().any(|it| it.full_name() == (&*pod.namespace, &*pod.name)) {
+            self.warnings.push(format!(
+                "the static pod {name} will be restarted, since its manifest is newer than it"
+            ));
+        } else if listed.has_rejected_files {
+            self.obstacles.push(format!(
+                "the static pod {name} is running, and would be stopped, since no valid manifest \
+                 describes it; correct the rejected files, or take them away"
+            ));
+        } else {
+            self.warnings.push(format!(
+                "the static pod {name} will be stopped, since no manifest describes it"
+            ));
+        }
+    }
+}
+
+/// `None` if there is no such source, or it does not answer in time.
+async fn list(source: Option<Builder>) -> Option<Listed> {
+    let source = source?.build().ok()?;
+    let (mut updates, handle) = (source.subscribe(), source.handle());
+    // On a task, where the run's own source is too, so that the binary has its code once.
+    let task = tokio::spawn(source.run());
+    let update = tokio::time::timeout(LIST_WAIT, updates.recv()).await;
+    let has_rejected_files = handle.health().manifests.iter().any(|it| it.is_rejection);
+    task.abort();
+    Some(Listed { update: update.ok()??, has_rejected_files })
+}

@@ -1,0 +1,62 @@
+//! What to know before a manager takes over from a kubelet. All functions block.
+
+use std::io;
+
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use pod_source::{PodEntry, Source};
+
+use crate::{
+    Config,
+    admission::devices,
+    files,
+    layout::is_file_name,
+    plan,
+    runtime::{Refusal, Runtime},
+    volumes,
+    worker::{self, status_file},
+};
+
+/// Why the pod, which runs, could not be started again.
+pub fn refusal(
+    pod: &PodEntry,
+    source: Source,
+    config: &Config,
+    runtime: &dyn Runtime,
+) -> Option<Refusal> {
+    worker::refusal(&worker::without_ephemeral_containers(pod), source, runtime).or_else(|| {
+        let mut asked = devices::extended_resources(pod).peekable();
+        asked.peek()?;
+        match devices::plugin_resources(&config.root_dir) {
+            Ok(of_plugins) => {
+                let field =
+                    format!("resources.limits[{:?}]", asked.find(|it| of_plugins.contains(*it))?);
+                Some(Refusal::new(field, "this node runs no device plugins"))
+            }
+            Err(error) => {
+                let why = format!("cannot tell which resources are devices: {error}");
+                Some(Refusal::new("resources.limits", why))
+            }
+        }
+    })
+}
+
+/// The volumes in the pod's folder that could not be set up again, each as `NAME (KIND)`. Only the
+/// folder tells what is behind a claim without an API server.
+///
+/// # Errors
+/// If the folder cannot be read.
+pub fn unsupported_volumes(uid: &str, config: &Config) -> io::Result<Vec<String>> {
+    volumes::unsupported_on_disk(config, uid).map_err(io::Error::other)
+}
+
+/// Has the manager carry on from the status that another agent gave a static pod.
+///
+/// # Errors
+/// If the pod's folder cannot be written.
+pub fn inherit_status(uid: &str, status: PodStatus, config: &Config) -> io::Result<()> {
+    if !is_file_name(uid) {
+        return Ok(());
+    }
+    let status = plan::owned_part(&Pod { status: Some(status), ..Pod::default() });
+    files::unless_missing(status_file::write(&config.pod_dir(uid), &status))
+}
