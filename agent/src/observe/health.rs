@@ -1,4 +1,4 @@
-//! `/healthz`, `/readyz` and `/metrics`.
+//! `/healthz`, `/readyz` and `/metrics`, and the status line for systemd.
 
 use std::{
     io,
@@ -10,7 +10,10 @@ use node_observer::Status;
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::plain_http::{self, Reply};
+use crate::{
+    plain_http::{self, Reply},
+    systemd,
+};
 
 /// Ends only if it cannot listen.
 pub(super) async fn serve(address: Option<SocketAddr>, status: &Status) -> Error {
@@ -30,6 +33,14 @@ async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let listener = TcpListener::bind(&*choices).await?;
     info!("serving health and metrics on {}", listener.local_addr()?);
     Ok(listener)
+}
+
+pub(super) fn describe(node: &str, status: &Status) -> String {
+    let pods = systemd::describe(node, &status.pods());
+    match &*status.blockers() {
+        [] => pods,
+        names => format!("Waiting for {}. {pods}", names.join(", ")),
+    }
 }
 
 fn route(path: &str, status: &Status) -> Option<Reply> {

@@ -7,9 +7,9 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::Result;
 use node_observer::Observer;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::info;
+use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::client;
+use crate::{client, logging, systemd};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -41,7 +41,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let config = client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
-    let mut observer = Observer::builder(client::connect(config)?, &args.node);
+    // As the kubelet does with a host name.
+    let node = args.node.to_ascii_lowercase();
+    let mut observer = Observer::builder(client::connect(config)?, &node);
     if let Some(time) = args.hook_timeout {
         observer = observer.hook_timeout(time);
     }
@@ -49,18 +51,19 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         observer = observer.probe_concurrency(probes);
     }
     if args.node_config {
-        observer = observer.node_config();
+        let flag = LevelFilter::current().into_level();
+        observer = observer.node_config().on_log_level(move |level| set_log_level(level.or(flag)));
     }
     let observer = observer.build()?;
 
-    info!("podwright {} observes the node {}", env!("CARGO_PKG_VERSION"), args.node);
+    info!("podwright {} observes the node {node}", env!("CARGO_PKG_VERSION"));
     let status = observer.status();
     let announce = async {
         status.ready().await;
         info!("ready");
         std::future::pending().await
     };
-    tokio::select! {
+    let outcome = tokio::select! {
         // First, so that a port in use is found before any hook runs.
         biased;
         error = health::serve(args.listen, &status) => Err(error),
@@ -68,7 +71,20 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         _ = terminate.recv() => Ok(()),
         error = observer.run() => Err(error.into()),
         never = announce => never,
-    }
+        never = systemd::report(async || health::describe(&node, &status)) => match never {},
+    };
+    systemd::stopping();
+    outcome
+}
+
+fn set_log_level(level: Option<Level>) {
+    logging::set_level(match level {
+        Some(Level::TRACE) => logging::Level::Trace,
+        Some(Level::DEBUG) => logging::Level::Debug,
+        Some(Level::INFO) => logging::Level::Info,
+        Some(Level::WARN) => logging::Level::Warn,
+        Some(Level::ERROR) | None => logging::Level::Error,
+    });
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -31,6 +31,7 @@ mod status;
 pub use k8s_openapi;
 pub use kube;
 pub use observer::{Builder, Error, Observer};
+pub use pod_source;
 pub use status::Status;
 
 use self::{context::Context, settings::Settings, status::Blocker};

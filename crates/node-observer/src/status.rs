@@ -20,6 +20,7 @@ type Blockers = watch::Sender<Vec<&'static str>>;
 /// How an [`Observer`](crate::Observer) is doing. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Status {
+    pods: pod_source::Handle,
     blockers: Blockers,
     registry: Arc<Mutex<Registry>>,
 }
@@ -27,8 +28,8 @@ pub struct Status {
 impl Status {
     pub(crate) fn new(pods: pod_source::Handle) -> Self {
         let mut registry = Registry::with_prefix("podwright");
-        registry.register_collector(Box::new(PodWatch(pods)));
-        Self { blockers: Blockers::default(), registry: Arc::new(Mutex::new(registry)) }
+        registry.register_collector(Box::new(PodWatch(pods.clone())));
+        Self { pods, blockers: Blockers::default(), registry: Arc::new(Mutex::new(registry)) }
     }
 
     /// The names of what keeps the observer from being ready. It is ready if there are none.
@@ -40,6 +41,11 @@ impl Status {
     pub async fn ready(&self) {
         // This cannot fail: we hold a sender.
         let _ = self.blockers.subscribe().wait_for(Vec::is_empty).await;
+    }
+
+    /// How the watch on the node's pods is doing.
+    pub fn pods(&self) -> pod_source::Health {
+        self.pods.health()
     }
 
     /// The metrics, in the OpenMetrics text format.
