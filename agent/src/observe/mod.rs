@@ -1,6 +1,7 @@
 //! `podwright observe`: hooks, probe markers and live configuration, beside any kubelet.
 
 mod health;
+mod markers;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -34,6 +35,8 @@ pub(crate) struct Args {
     /// How many of the markers' probes may run at once [default: 16]
     #[arg(long, value_name = "N")]
     probe_concurrency: Option<usize>,
+    #[command(flatten)]
+    markers: markers::Args,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -54,6 +57,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let flag = LevelFilter::current().into_level();
         observer = observer.node_config().on_log_level(move |level| set_log_level(level.or(flag)));
     }
+    observer = args.markers.add_to(observer)?;
     let observer = observer.build()?;
 
     info!("podwright {} observes the node {node}", env!("CARGO_PKG_VERSION"));

@@ -23,6 +23,7 @@ mod context;
 mod crds;
 mod invalid;
 mod labels;
+mod markers;
 mod node_config;
 mod observer;
 mod settings;
@@ -30,6 +31,7 @@ mod status;
 
 pub use k8s_openapi;
 pub use kube;
+pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};
 pub use pod_source;
 pub use status::Status;

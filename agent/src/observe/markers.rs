@@ -1,0 +1,56 @@
+//! The flags of probe markers.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use node_observer::{Builder, ProbeMarkers};
+use pod_manager::{
+    async_trait,
+    prober::Exec,
+    runtime::{ExecOutput, Runtime, RuntimeError},
+};
+use runtime_cri::{Config, CriRuntime};
+
+/// How long the runtime may take beyond a probe's own time-out, while the probe holds its slot.
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct Args {
+    /// Run the probes of PodProbeMarkers on this node's pods, and mark the pods
+    #[arg(long)]
+    probe_markers: bool,
+    /// The CRI socket for the markers' exec probes, as in unix:///run/containerd/containerd.sock
+    #[arg(long, value_name = "URL", requires = "probe_markers")]
+    container_runtime_endpoint: Option<String>,
+}
+
+impl Args {
+    pub(super) fn add_to(self, observer: Builder) -> Result<Builder> {
+        if !self.probe_markers {
+            return Ok(observer);
+        }
+        let mut markers = ProbeMarkers::default();
+        if let Some(endpoint) = self.container_runtime_endpoint {
+            let mut config = Config::new(&endpoint).context("--container-runtime-endpoint")?;
+            config.request_timeout = RUNTIME_PATIENCE;
+            markers = markers.exec(OnlyExec(CriRuntime::new(config)));
+        }
+        Ok(observer.probe_markers(markers))
+    }
+}
+
+/// The runtime is the kubelet's. `ExecSync` is the one call that the observer makes of it.
+struct OnlyExec(CriRuntime);
+
+#[async_trait]
+impl Exec for OnlyExec {
+    async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError> {
+        self.0.exec(id, command, timeout).await
+    }
+}

@@ -1,0 +1,62 @@
+//! The two requests about a pod. Both go to its `status`, which takes labels and annotations along
+//! with conditions, in one write, and through which no spec can be changed.
+
+use std::time::Duration;
+
+use http::{Method, Request, header};
+use resource_watch::Key;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::surface::Surface;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+
+pub(super) enum Failure {
+    /// The pod has changed since it was read.
+    Outdated,
+    Gone,
+    /// By authorization, validation or a policy.
+    Refused(String),
+    Other(String),
+}
+
+pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<Surface, Failure> {
+    let reply = call(client, Method::GET, pod, "application/json", Vec::new()).await?;
+    let pod = serde_json::from_str(&reply).map_err(|error| Failure::Other(error.to_string()))?;
+    Ok(Surface::of_json(&pod))
+}
+
+pub(super) async fn patch(client: &kube::Client, pod: &Key, patch: &Value) -> Result<(), Failure> {
+    call(client, Method::PATCH, pod, METADATA_ONLY, patch.to_string().into()).await.map(drop)
+}
+
+async fn call(
+    client: &kube::Client,
+    method: Method,
+    Key { namespace, name }: &Key,
+    accept: &str,
+    body: Vec<u8>,
+) -> Result<String, Failure> {
+    let request = Request::builder()
+        .method(method)
+        .uri(format!("/api/v1/namespaces/{namespace}/pods/{name}/status"))
+        .header(header::ACCEPT, accept)
+        .header(header::CONTENT_TYPE, "application/strategic-merge-patch+json")
+        .body(body)
+        .map_err(|error| Failure::Other(error.to_string()))?;
+    match timeout(TIMEOUT, client.request_text(request)).await {
+        Ok(Ok(reply)) => Ok(reply),
+        Ok(Err(kube::Error::Api(status))) => Err(match status.code {
+            409 => Failure::Outdated,
+            // A 404 from a proxy on the way proves nothing.
+            404 if status.reason == "NotFound" => Failure::Gone,
+            400 | 403 | 413 | 422 => Failure::Refused(super::one_line(&status.message)),
+            _ => Failure::Other(super::one_line(&status.message)),
+        }),
+        Ok(Err(error)) => Err(Failure::Other(format!("no answer from the API server: {error}"))),
+        Err(_) => Err(Failure::Other(format!("no answer from the API server within {TIMEOUT:?}"))),
+    }
+}

@@ -1,0 +1,127 @@
+//! The one patch that takes a pod from the marks that it has to those that it should have.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Value, json};
+
+use super::{
+    ledger::{self, Entry, Kind, Marks},
+    surface::Surface,
+};
+
+/// What one probe asks for.
+#[derive(Debug)]
+pub(super) struct Wish {
+    pub(super) entry: Entry,
+    /// For its condition, if that changes.
+    pub(super) message: String,
+    /// Nothing new is known, so what is left of the marks stays, and none is added.
+    pub(super) only_keeps: bool,
+}
+
+impl Wish {
+    pub(super) fn keep(entry: &Entry) -> Self {
+        Self { entry: entry.clone(), message: String::new(), only_keeps: true }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Change {
+    /// A strategic merge patch, which applies only to this version of this pod.
+    pub(super) patch: Option<Value>,
+    /// A sentence for each mark that is left to someone else.
+    pub(super) conflicts: Vec<String>,
+}
+
+/// Of two wishes for one key, the first has it. The error says why the pod is left alone.
+pub(super) fn between(pod: &Surface, wishes: &[Wish], now: &Time) -> Result<Change, String> {
+    let recorded = ledger::read(&pod.uid, &pod.marks.annotations)?;
+    let intact = recorded.iter().flat_map(|entry| pod.intact(entry));
+    let owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();
+
+    let (mut patch, mut conflicts) = (Patch::new(pod), Vec::new());
+    let (mut entries, mut granted) = (Vec::<Entry>::new(), BTreeSet::new());
+    for wish @ Wish { entry, .. } in wishes {
+        let mut marks = Marks::default();
+        for (kind, key, value) in entry.marks.iter() {
+            let (present, is_owned) = (pod.marks.get(kind, key), owned.contains(&(kind, key)));
+            if wish.only_keeps && !(is_owned && present == Some(value)) {
+                continue;
+            }
+            let rival = if present.is_some() && !is_owned {
+                "someone else has set it"
+            } else if !granted.insert((kind, key)) {
+                "another probe sets it"
+            } else {
+                marks.insert(kind, key, value);
+                if present != Some(value) {
+                    patch.set(kind, key, value, wish, now);
+                }
+                continue;
+            };
+            let (marker, probe, kind) = (&entry.marker, &entry.probe, kind.name());
+            conflicts.push(format!(
+                "probe {probe:?} of marker {marker} leaves the {kind} {key} alone: {rival}"
+            ));
+        }
+        if marks != Marks::default() {
+            entries.push(Entry { marks, ..entry.clone() });
+        }
+    }
+    for (kind, key) in owned.difference(&granted) {
+        patch.remove(*kind, key);
+    }
+    let is_needed = patch.has_marks || entries != recorded;
+    Ok(Change {
+        patch: is_needed.then(|| patch.finish(ledger::write(&pod.uid, entries))),
+        conflicts,
+    })
+}
+
+struct Patch {
+    metadata: Value,
+    conditions: Vec<Value>,
+    has_marks: bool,
+}
+
+impl Patch {
+    /// The version makes sure that what is replaced or removed is still what was looked at.
+    fn new(pod: &Surface) -> Self {
+        let metadata = json!({"uid": pod.uid, "resourceVersion": pod.resource_version});
+        Self { metadata, conditions: Vec::new(), has_marks: false }
+    }
+
+    fn set(&mut self, kind: Kind, key: &str, value: &str, wish: &Wish, now: &Time) {
+        self.put(kind, key, value.into(), || {
+            let message = Some(&wish.message).filter(|message| !message.is_empty());
+            let (status, reason) = wish.entry.state.condition();
+            json!({
+                "type": key, "status": status, "reason": reason, "message": message,
+                "lastTransitionTime": now,
+            })
+        });
+    }
+
+    fn remove(&mut self, kind: Kind, key: &str) {
+        self.put(kind, key, Value::Null, || json!({"type": key, "$patch": "delete"}));
+    }
+
+    fn put(&mut self, kind: Kind, key: &str, value: Value, condition: impl FnOnce() -> Value) {
+        self.has_marks = true;
+        match kind {
+            Kind::Label => self.metadata["labels"][key] = value,
+            Kind::Annotation => self.metadata["annotations"][key] = value,
+            Kind::Condition => self.conditions.push(condition()),
+        }
+    }
+
+    fn finish(mut self, ledger: Option<String>) -> Value {
+        self.metadata["annotations"][ledger::ANNOTATION] = ledger.into();
+        let mut patch = json!({"metadata": self.metadata});
+        if !self.conditions.is_empty() {
+            patch["status"]["conditions"] = self.conditions.into();
+        }
+        patch
+    }
+}

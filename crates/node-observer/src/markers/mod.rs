@@ -1,0 +1,157 @@
+//! Probes the node's pods as `PodProbeMarker`s ask, and shows the results on the pods.
+//!
+//! A change to a pod, to a marker of its namespace or to a probe's state only enqueues the pod.
+//! `plan` then says what it should carry, and `change` how to get there from what it has.
+
+mod api;
+mod change;
+mod ledger;
+mod marker;
+mod metrics;
+mod plan;
+mod probing;
+mod reconcile;
+mod slots;
+mod spec;
+mod surface;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::{
+    fmt,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::core::GroupVersionResource;
+use pod_manager::prober::Exec;
+use pod_source::PodEntry;
+use resource_watch::{Accessor, Change, Key, Query, WorkQueue};
+
+use self::{marker::Marker, metrics::Metrics, reconcile::Reconciler, slots::Slots};
+use crate::{Blocker, BoxError, Builder, Context};
+
+/// How many pods may be written to at once.
+const WORKERS: usize = 8;
+
+/// The settings of [`Builder::probe_markers`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ProbeMarkers {
+    exec: Option<Arc<dyn Exec>>,
+}
+
+impl ProbeMarkers {
+    /// Runs `exec` probes through `runtime`. Without one, each is refused in an event on its pod.
+    pub fn exec(mut self, runtime: impl Exec + 'static) -> Self {
+        self.exec = Some(Arc::new(runtime));
+        self
+    }
+}
+
+impl fmt::Debug for ProbeMarkers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProbeMarkers").field("exec", &self.exec.is_some()).finish()
+    }
+}
+
+impl Builder {
+    /// Runs the probes of `PodProbeMarker`s on the node's pods, and marks the pods.
+    ///
+    /// It needs `list` and `watch` on `podprobemarkers.podwright.io`, `get` and `patch` on
+    /// `pods/status`, and `create` on `events`.
+    pub fn probe_markers(self, settings: ProbeMarkers) -> Self {
+        self.part("markers", move |context, starting| {
+            let resource = GroupVersionResource::gvr("podwright.io", "v1alpha1", "podprobemarkers");
+            let markers = Accessor::dynamic(context.client.clone(), &resource, Query::all());
+            Box::pin(run(Shared::new(context, settings), markers, starting))
+        })
+    }
+}
+
+/// What the reconciler and the probes' tasks share.
+struct Shared {
+    context: Context,
+    exec: Option<Arc<dyn Exec>>,
+    /// The pods that need a fresh look.
+    queue: WorkQueue<Key>,
+    slots: Slots,
+    metrics: Metrics,
+}
+
+impl Shared {
+    fn new(context: Context, ProbeMarkers { exec }: ProbeMarkers) -> Arc<Self> {
+        let (slots, metrics) = (Slots::new(context.settings.clone()), Metrics::new(&context));
+        Arc::new(Self { context, exec, queue: WorkQueue::new(), slots, metrics })
+    }
+
+    fn enqueue(&self, pod: &PodEntry) {
+        let (namespace, name) = pod.full_name();
+        self.queue.add(Key::new(namespace, name));
+    }
+
+    /// Puts a warning on a pod, once for each `topic`.
+    fn warn(&self, pod: &PodId, reason: &'static str, topic: &str, message: &str) {
+        let reference = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(pod.key.namespace.clone()),
+            name: Some(pod.key.name.clone()),
+            uid: Some(pod.uid.clone()),
+            ..ObjectReference::default()
+        };
+        let mut hasher = DefaultHasher::new();
+        (reason, topic).hash(&mut hasher);
+        self.context.report_invalid(reference, hasher.finish().cast_signed(), reason, message);
+    }
+}
+
+#[derive(Clone)]
+struct PodId {
+    key: Key,
+    uid: String,
+}
+
+async fn run(
+    shared: Arc<Shared>,
+    markers: Accessor<Marker>,
+    starting: Blocker,
+) -> Result<(), BoxError> {
+    let Context { pods, .. } = &shared.context;
+    let on_markers = markers.handler("markers")?.run(async |key, change| {
+        if let Change::Present(marker) = change
+            && let Some(problem) = &marker.problem
+        {
+            let reference = marker.reference.clone();
+            shared.context.report_invalid(reference, marker.generation, "InvalidMarker", problem);
+        }
+        // Pods that are not listed yet are enqueued when they are.
+        let present = pods.reader().list().unwrap_or_default();
+        let neighbours = present.iter().filter(|pod| pod.full_name().0 == key.namespace);
+        neighbours.for_each(|pod| shared.enqueue(pod));
+        Ok::<_, String>(())
+    });
+    let on_pods = async {
+        let mut updates = pods.subscribe();
+        while let Some(update) = updates.recv().await {
+            update.pods.iter().for_each(|pod| shared.enqueue(pod));
+        }
+    };
+    let reconcile = async {
+        // Until the markers are listed, every mark would look left over.
+        if markers.synced().await && pods.synced().await.is_ok() {
+            drop(starting);
+            let reconciler = Reconciler::new(shared.clone(), markers.clone());
+            shared.queue.run("marks", WORKERS, |key| reconciler.reconcile(key)).await;
+        }
+    };
+    tokio::join!(markers.run(), on_markers, on_pods, reconcile);
+    Ok(())
+}
+
+/// Text from a container or a server, fit for a log or a condition.
+fn one_line(text: &str) -> String {
+    text[..text.floor_char_boundary(1024)].replace(char::is_control, " ").trim().to_owned()
+}
