@@ -81,7 +81,7 @@ async fn from_files(paths: &[PathBuf], context: Option<&str>) -> Result<Config> 
     Ok(config)
 }
 
-fn read(path: &Path) -> Result<Kubeconfig> {
+pub(crate) fn read(path: &Path) -> Result<Kubeconfig> {
     let file = path.display();
     Kubeconfig::read_from(path).map_err(|error| match error {
         KubeconfigError::ReadConfig(cause, _) => {

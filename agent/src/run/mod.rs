@@ -1,5 +1,6 @@
 //! `podwright run`: the node agent.
 
+mod credentials;
 mod flags;
 mod healthz;
 mod limits;
@@ -35,8 +36,11 @@ use tokio::{
 use tracing::{info, warn};
 
 pub(crate) use self::flags::Flags;
-use self::{flags::RuntimeKind, serve::NodeApi, settings::Settings, vitals::Vitals};
-use crate::{client, systemd};
+use self::{
+    credentials::Credentials, flags::RuntimeKind, serve::NodeApi, settings::Settings,
+    vitals::Vitals,
+};
+use crate::systemd;
 
 /// Reports are taken as fast as they come, so this only has to absorb a burst.
 const QUEUED_REPORTS: usize = 64;
@@ -47,14 +51,14 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut settings = Settings::load(&flags)?;
     settings.service.configure_log();
-    let client = match flags.kubeconfig.as_deref() {
-        Some(path) => Some(client::connect(client::load_config(Some(path), None).await?)?),
-        None if settings.manifests.is_some() => None,
-        None => bail!(
+    let credentials = Credentials::load(&settings).await?;
+    let client = credentials.client();
+    if client.is_none() && settings.manifests.is_none() {
+        bail!(
             "--kubeconfig is missing; name the file with the node's credentials, such as \
              /etc/kubernetes/kubelet.conf, or run without a cluster with --pod-manifest-path"
-        ),
-    };
+        );
+    }
     // Only an API server calls it, and only an API server could say who may.
     settings.server.enabled &= client.is_some();
     let root_dir = settings.pods.root_dir.clone();
@@ -76,7 +80,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             process::require_no_pods(&root_dir)?;
             Arc::new(CriRuntime::new(settings.runtime.clone()))
         }
-        RuntimeKind::Process => Arc::new(process::runtime(&mut settings, &flags)?),
+        RuntimeKind::Process => Arc::new(process::runtime(&mut settings)?),
     };
     let api = NodeApi::bind(&settings)?;
     limits::raise_open_files(settings.max_open_files);
@@ -115,6 +119,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             (cluster, tokio::spawn(standalone::log_events(reported)))
         }
     };
+    let renewals = tokio::spawn(credentials.keep(cluster.node()));
     let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
     let api = api.serve(client, manager.pods(), runtime.clone())?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
@@ -137,6 +142,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
         never = systemd::report(async || vitals.check().await) => match never {},
+        _ = renewals => bail!("the renewal of certificates has stopped"),
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }

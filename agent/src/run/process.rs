@@ -80,7 +80,7 @@ pub(super) fn add_defaults(config: &mut Map<String, Value>, root_dir: &Path) {
 }
 
 /// Creates the runtime, and fits the other settings to it.
-pub(super) fn runtime(settings: &mut Settings, flags: &Flags) -> Result<ProcessRuntime> {
+pub(super) fn runtime(settings: &mut Settings) -> Result<ProcessRuntime> {
     let root_dir = &settings.pods.root_dir;
     let mut config = Config::new(state_dir(root_dir)?);
     config.node_ips.clone_from(&settings.pods.node_ips);
@@ -93,9 +93,6 @@ pub(super) fn runtime(settings: &mut Settings, flags: &Flags) -> Result<ProcessR
     }
 
     settings.pods.container_logs_dir = root_dir.join("logs/containers");
-    if flags.cert_dir.is_none() {
-        settings.server.cert_dir = root_dir.join("pki");
-    }
     let node = &mut settings.sync.node;
     if !is_tainted(node) {
         let taint =

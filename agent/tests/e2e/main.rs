@@ -3,6 +3,7 @@
 //! They share one binary, which is linked once, and one cluster.
 
 mod differential;
+mod join;
 mod lab;
 mod node;
 mod node_api;

@@ -5,6 +5,7 @@
 //! Both need no more than a node's own credentials.
 
 mod api;
+mod certificates;
 mod cluster;
 mod config;
 mod events;
@@ -18,6 +19,7 @@ mod reviews;
 mod status;
 mod sync;
 
+pub use certificates::{CertificateError, CertificateUse, request_certificate};
 pub use cluster::ApiCluster;
 pub use config::{Config, Pressure};
 pub use k8s_openapi;

@@ -1,9 +1,8 @@
 //! The API's certificates, in files.
 
 use std::{
-    fs::{self, OpenOptions},
-    io::{self, Read, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -18,13 +17,15 @@ use rustls::{
 };
 use tracing::{info, warn};
 
-const MAX_FILE: u64 = 1 << 20;
+use crate::run::credentials::files::{read_pem, write};
 
 /// A certificate and its key, read again at the first handshake after either file has changed.
 #[derive(Debug)]
 pub(super) struct ServingCertificate {
     chain: PathBuf,
     key: PathBuf,
+    /// A file with both, which is served instead once it exists.
+    preferred: Option<PathBuf>,
     provider: Arc<CryptoProvider>,
     current: Mutex<(Versions, Arc<CertifiedKey>)>,
 }
@@ -39,15 +40,21 @@ impl ServingCertificate {
         provider: Arc<CryptoProvider>,
     ) -> Result<Self> {
         let current = Mutex::new((versions(&chain, &key), read_pair(&chain, &key, &provider)?));
-        Ok(Self { chain, key, provider, current })
+        Ok(Self { chain, key, preferred: None, provider, current })
+    }
+
+    pub(super) fn prefer(&mut self, pair: PathBuf) {
+        self.preferred = Some(pair);
     }
 
     fn current(&self) -> Arc<CertifiedKey> {
         let (seen, pair) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        let versions = versions(&self.chain, &self.key);
+        let preferred = self.preferred.as_ref().filter(|pair| pair.exists());
+        let (chain, key) = preferred.map_or((&self.chain, &self.key), |pair| (pair, pair));
+        let versions = versions(chain, key);
         if *seen != versions {
             *seen = versions;
-            match read_pair(&self.chain, &self.key, &self.provider) {
+            match read_pair(chain, key, &self.provider) {
                 Ok(renewed) => *pair = renewed,
                 Err(error) => warn!("keeping the last serving certificate: {error:#}"),
             }
@@ -68,7 +75,7 @@ fn versions(chain: &Path, key: &Path) -> Versions {
 
 fn read_pair(chain: &Path, key: &Path, provider: &CryptoProvider) -> Result<Arc<CertifiedKey>> {
     // The parser's error may quote a line of the key.
-    let secret = PrivateKeyDer::from_pem_slice(&read(key)?)
+    let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
         .map_err(|_| anyhow!("{} holds no unencrypted private key in PEM form", key.display()))?;
     let pair = CertifiedKey::from_der(read_chain(chain)?, secret, provider).with_context(|| {
         format!("cannot serve {} with the key {}", chain.display(), key.display())
@@ -78,19 +85,9 @@ fn read_pair(chain: &Path, key: &Path, provider: &CryptoProvider) -> Result<Arc<
 
 /// The certificates in a PEM file, of which there must be one at least.
 pub(super) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
     let chain = chain.ok().filter(|chain| !chain.is_empty());
     chain.with_context(|| format!("{} holds no certificate in PEM form", path.display()))
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE).read_to_end(&mut content))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    // PEM is ASCII, so this removes byte-order marks and the zeros of UTF-16, and nothing else.
-    content.retain(|byte| (1..128).contains(byte));
-    Ok(content)
 }
 
 /// The paths of the node's self-signed certificate and key, which are made if either is missing.
@@ -106,9 +103,8 @@ pub(super) fn self_signed(folder: &Path, node: &pod_manager::Config) -> Result<(
         let certificate = params.self_signed(&secret)?;
         // A stale certificate goes first, so that a crash cannot leave it beside the new key.
         let _absent = fs::remove_file(&chain);
-        fs::create_dir_all(folder)
-            .and_then(|()| write(&key, &secret.serialize_pem(), 0o600))
-            .and_then(|()| write(&chain, &certificate.pem(), 0o644))
+        write(&key, secret.serialize_pem().as_bytes(), 0o600)
+            .and_then(|()| write(&chain, certificate.pem().as_bytes(), 0o644))
             .map_err(|error| {
                 anyhow!(
                     "cannot write a certificate in {}: {error}; set --cert-dir",
@@ -118,16 +114,6 @@ pub(super) fn self_signed(folder: &Path, node: &pod_manager::Config) -> Result<(
         info!("made the self-signed certificate {}", chain.display());
     }
     Ok((chain, key))
-}
-
-/// The file appears whole or not at all, and never has a wider mode.
-fn write(path: &Path, content: &str, mode: u32) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
-    let _absent = fs::remove_file(&draft);
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
-    file.write_all(content.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tracing::info;
 
 use self::certificate::ServingCertificate;
-use super::settings::Settings;
+use super::{credentials::Store, settings::Settings};
 
 const BACKLOG: i32 = 1024;
 
@@ -66,9 +66,12 @@ impl NodeApi {
         })?;
         let (chain, key) = match &server.tls_files {
             Some(files) => files.clone(),
-            None => certificate::self_signed(&server.cert_dir, &settings.pods)?,
+            None => certificate::self_signed(&settings.credentials.cert_dir, &settings.pods)?,
         };
-        let certificate = ServingCertificate::load(chain, key, provider)?;
+        let mut certificate = ServingCertificate::load(chain, key, provider)?;
+        if settings.credentials.requests_serving {
+            certificate.prefer(Store::serving(&settings.credentials.cert_dir).current_path());
+        }
         info!("serving the node's API on {address}");
         Ok(Self(Some(Bound { config, certificate, listener })))
     }
@@ -97,7 +100,7 @@ impl NodeApi {
 }
 
 /// The process's default provider, which this installs if need be.
-fn crypto_provider() -> Arc<CryptoProvider> {
+pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it has no post-quantum key exchange, but kube links it anyway")]
     let ring = rustls::crypto::ring::default_provider();
     let _already_chosen = ring.clone().install_default();

@@ -19,6 +19,8 @@ pub(super) fn kubelet_configuration(settings: &Settings) -> Value {
         "enableDebuggingHandlers": server.debugging_handlers,
         "tlsCertFile": chain,
         "tlsPrivateKeyFile": key,
+        "rotateCertificates": settings.credentials.rotates_client,
+        "serverTLSBootstrap": settings.credentials.requests_serving,
         "tlsMinVersion": if server.tls13_only { "VersionTLS13" } else { "VersionTLS12" },
         "authentication": {
             "anonymous": {"enabled": false},

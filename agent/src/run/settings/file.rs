@@ -1,6 +1,10 @@
 //! Reads the config file into JSON values.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
@@ -9,12 +13,51 @@ const MAX_BYTES: u64 = 1 << 20;
 const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 const KIND: &str = "KubeletConfiguration";
 
-pub(super) fn read(path: &Path) -> Result<Map<String, Value>> {
+/// The keys of the config file, with those of each `*.conf` under `drop_ins` laid over them.
+pub(super) fn read_all(file: Option<&Path>, drop_ins: Option<&Path>) -> Result<Map<String, Value>> {
+    let mut keys = file.map(|file| read(file, "--config")).transpose()?.unwrap_or_default();
+    let Some(folder) = drop_ins else { return Ok(keys) };
+    let mut files = Vec::new();
+    find_drop_ins(folder, &mut files).with_context(|| {
+        format!("cannot read the folder {}, which --config-dir names", folder.display())
+    })?;
+    files.sort();
+    for file in files {
+        merge(&mut keys, read(&file, "--config-dir")?);
+    }
+    Ok(keys)
+}
+
+/// Links to folders are not followed, so this ends.
+fn find_drop_ins(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let (kind, path) = entry.and_then(|entry| Ok((entry.file_type()?, entry.path())))?;
+        if kind.is_dir() {
+            find_drop_ins(&path, found)?;
+        } else if path.extension().is_some_and(|extension| extension == "conf") {
+            found.push(path);
+        }
+    }
+    Ok(())
+}
+
+/// A JSON merge patch: maps are merged, `null` unsets, and all else replaces.
+fn merge(keys: &mut Map<String, Value>, over: Map<String, Value>) {
+    for (key, value) in over {
+        match (keys.get_mut(&key), value) {
+            (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
+            (_, Value::Null) => drop(keys.remove(&key)),
+            (_, value) => drop(keys.insert(key, value)),
+        }
+    }
+}
+
+fn read(path: &Path, flag: &str) -> Result<Map<String, Value>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| {
-            format!("cannot read the config file {}, which --config names", path.display())
+            format!("cannot read the config file {}, which {flag} names", path.display())
         })?;
     parse(&bytes).with_context(|| format!("cannot use the config file {}", path.display()))
 }
@@ -36,4 +79,34 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
         "it must have `apiVersion: {API_VERSION}`"
     );
     Ok(keys)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn drop_ins_are_merged_in_order_of_name() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir_all(folder.path().join("d/20")).unwrap();
+        for (name, keys) in [
+            ("main", "a: 1\nb: 1\nlist: [1, 2]\nmap: {x: 1, y: 1, z: 1}"),
+            ("d/30.conf", "b: 3"),
+            ("d/20/x.conf", "b: 2\nlist: [3]\nmap: {y: 2, z: null}"),
+            ("d/10.conf", "list: [0]"),
+            ("d/40.conf.bak", "a: 4"),
+        ] {
+            let text = format!("apiVersion: {API_VERSION}\nkind: {KIND}\n{keys}");
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let read = || read_all(Some(&folder.path().join("main")), Some(&folder.path().join("d")));
+        let expected = json!({"a": 1, "b": 3, "list": [3], "map": {"x": 1, "y": 2}});
+        assert_eq!(json!(read().unwrap()), expected);
+
+        fs::write(folder.path().join("d/50.conf"), "a: 5").unwrap();
+        let error = format!("{:#}", read().unwrap_err());
+        assert!(error.contains("50.conf") && error.contains(KIND), "{error}");
+    }
 }

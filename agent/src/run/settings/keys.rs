@@ -40,7 +40,8 @@ impl Keys {
     }
 
     pub(super) fn warn(&mut self, key: &str, what: &str) {
-        self.warnings.push(format!("{} {what}", key.escape_debug()));
+        let name = self.flag_for(key).map_or(key, |flag| flag.flag);
+        self.warnings.push(format!("{} {what}", name.escape_debug()));
     }
 
     /// Passes `parsed` on, and records a problem if there is none.

@@ -1,5 +1,6 @@
 //! The settings of `podwright run`: flags over a KubeletConfiguration over the kubelet's defaults.
 
+mod credentials;
 mod file;
 mod identity;
 mod keys;
@@ -23,6 +24,7 @@ use runtime_cri::CgroupDriver;
 use tracing::error;
 
 pub(crate) use self::{
+    credentials::CredentialSettings,
     identity::Identity,
     resources::{Threshold, Thresholds},
     server::ServerSettings,
@@ -45,6 +47,7 @@ pub(super) struct Settings {
     pub(super) runtime: runtime_cri::Config,
     pub(super) sync: node_sync::Config,
     pub(super) server: ServerSettings,
+    pub(super) credentials: CredentialSettings,
     pub(super) service: ServiceSettings,
     pub(super) thresholds: Thresholds,
     pub(super) max_open_files: u64,
@@ -57,7 +60,7 @@ impl Settings {
     /// Changes nothing on the machine. Every bad value is reported at once.
     pub(super) fn load(flags: &Flags) -> Result<Self> {
         let config = flags.config.as_deref().map(path::absolute).transpose()?;
-        let mut file = config.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let mut file = file::read_all(config.as_deref(), flags.config_dir.as_deref())?;
         let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
         let root_dir = crate::root_dir::resolve(flags.root_dir.as_deref())?;
         if flags.runtime == RuntimeKind::Process {
@@ -81,7 +84,8 @@ impl Settings {
     ) -> Result<Self, Vec<String>> {
         let keys = &mut keys;
         let identity = Identity::read(keys, flags, machine);
-        let server = ServerSettings::read(keys, flags);
+        let server = ServerSettings::read(keys);
+        let credentials = CredentialSettings::read(keys, flags, &root_dir);
         let service = ServiceSettings::read(keys);
         let thresholds = Thresholds::read(keys);
         let capacity = capacity(keys, machine);
@@ -102,8 +106,11 @@ impl Settings {
             keys.problem("failSwapOn", what);
         }
         check_kernel_defaults(keys, machine);
-        if flags.pod_infra_container_image.is_some() {
-            keys.warn("--pod-infra-container-image", "is ignored: the runtime chooses that image");
+        for (flag, instead) in &flags.tabled.refused {
+            keys.problem(flag, &format!("not supported, since {instead}; remove it"));
+        }
+        for (flag, instead) in &flags.tabled.ignored {
+            keys.warn(flag, &format!("is ignored: {instead}"));
         }
         unsupported::account_for_the_rest(keys);
 
@@ -114,6 +121,7 @@ impl Settings {
                 runtime,
                 sync,
                 server,
+                credentials,
                 service,
                 thresholds,
                 max_open_files: max_open_files.unsigned_abs(),

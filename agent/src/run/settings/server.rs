@@ -7,15 +7,13 @@ use std::{
 };
 
 use super::{DAY, keys::Keys};
-use crate::run::Flags;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct ServerSettings {
     pub(crate) enabled: bool,
     pub(crate) listen: SocketAddr,
-    /// The certificate and its key. Without them, a self-signed pair is kept in `cert_dir`.
+    /// The certificate and its key. Without them, a self-signed pair is kept in `--cert-dir`.
     pub(crate) tls_files: Option<(PathBuf, PathBuf)>,
-    pub(crate) cert_dir: PathBuf,
     pub(crate) tls13_only: bool,
     pub(crate) client_ca_file: Option<PathBuf>,
     /// Whether bearer tokens are checked with a TokenReview.
@@ -30,7 +28,7 @@ pub(crate) struct ServerSettings {
 }
 
 impl ServerSettings {
-    pub(super) fn read(keys: &mut Keys, flags: &Flags) -> Self {
+    pub(super) fn read(keys: &mut Keys) -> Self {
         let address = keys.text("address").and_then(|text| keys.ip("address", &text.into()));
         let port = keys.integer("port", 1..=65535).and_then(|port| port.try_into().ok());
         let (certificate, key) = (keys.path("tlsCertFile"), keys.path("tlsPrivateKeyFile"));
@@ -54,7 +52,6 @@ impl ServerSettings {
             enabled: keys.boolean("enableServer").unwrap_or(true),
             listen: (address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port.unwrap_or(10250)).into(),
             tls_files: certificate.zip(key),
-            cert_dir: flags.cert_dir.clone().unwrap_or_else(|| "/var/lib/kubelet/pki".into()),
             tls13_only: keys.choice("tlsMinVersion", &["VersionTLS12", "VersionTLS13"])
                 == Some("VersionTLS13"),
             client_ca_file: keys.path("authentication.x509.clientCAFile"),

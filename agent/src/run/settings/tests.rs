@@ -76,9 +76,9 @@ fn named(lines: &[String]) -> Vec<&str> {
 }
 
 #[test]
-fn what_kubeadm_writes_works_and_warns_only_of_what_it_asks_for() {
+fn what_kubeadm_writes_works_with_no_warning() {
     let settings = good(FROM_KUBEADM, "");
-    assert_eq!(named(&settings.warnings), ["rotateCertificates"]);
+    assert_eq!(settings.warnings, [""; 0]);
     assert!(matches!(settings.runtime.cgroup_driver, CgroupDriver::Systemd));
     assert_eq!(settings.pods.cluster_dns[0].to_string(), "10.96.0.10");
     assert_eq!(settings.sync.report_period, 300 * SECOND);

@@ -20,14 +20,12 @@ pub(super) const REFUSED: &[Group] = &[
         "any pod may use an image that is on the node",
     ),
     ("tlsCipherSuites", "the HTTPS API offers a fixed set of modern cipher suites"),
-    ("serverTLSBootstrap", "no serving certificate is requested from the cluster"),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
 ];
 
 pub(super) const IGNORED: &[Group] = &[
     ("httpCheckFrequency", "pods are not fetched from a URL"),
-    ("rotateCertificates", "the client certificate is not renewed"),
     ("readOnlyPort", "nothing but /healthz is served without authentication"),
     (
         "enableContentionProfiling enableDebugFlagsHandler enableProfilingHandler \

@@ -1,0 +1,189 @@
+//! Gets the node's client certificate, and renews it.
+
+use std::{convert::Infallible, future, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Error, Result};
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use node_sync::{CertificateError, CertificateUse};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::{
+    files,
+    found::{self, Found},
+    pace::{self, Pace},
+    pair::{Hosts, Pair, node_user},
+    store::Store,
+    switch::Switch,
+};
+use crate::{client, logging::printable, run::settings::CredentialSettings};
+
+/// While the API server rejects the node, its files are read again this often.
+const REREAD_PERIOD: Duration = Duration::from_secs(10);
+pub(crate) const HOW_TO_REJOIN: &str = "put a fresh token (`kubeadm token create`) in the file that \
+    --bootstrap-kubeconfig names, or a fresh certificate in the kubeconfig";
+
+pub(super) struct Keeper {
+    kubeconfig: PathBuf,
+    settings: CredentialSettings,
+    node_name: String,
+    found: Found,
+    switch: Switch,
+}
+
+impl Keeper {
+    pub(super) async fn load(
+        kubeconfig: PathBuf,
+        settings: CredentialSettings,
+        node_name: String,
+    ) -> Result<Self> {
+        let found = Found::read(&kubeconfig, &settings).await?;
+        let switch = Switch::new(found.connect()?);
+        Ok(Self { kubeconfig, settings, node_name, found, switch })
+    }
+
+    pub(super) fn client(&self) -> Client {
+        self.switch.client.clone()
+    }
+
+    pub(super) async fn run(mut self) -> Infallible {
+        self.store_first_pair();
+        let mut pace = Pace::new("get a client certificate");
+        loop {
+            let due = async {
+                match self.renew_at() {
+                    Some(time) => pace::until(time).await,
+                    None => future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                () = due => {}
+                () = self.switch.rejected() => {
+                    self.reread().await;
+                    // The clock may have jumped, or the machine slept, past the time to renew.
+                    if self.renew_at().is_none_or(|time| time > Timestamp::now()) {
+                        sleep(REREAD_PERIOD).await;
+                    }
+                    continue;
+                }
+            }
+            let outcome = self.renew().await;
+            let has_failed = outcome.is_err();
+            pace.after(outcome).await;
+            if has_failed {
+                self.reread().await;
+            }
+        }
+    }
+
+    /// `kubeadm init` embeds the first certificate, and then looks for it in the store.
+    fn store_first_pair(&self) {
+        let store = Store::client(&self.settings.cert_dir);
+        if self.settings.rotates_client
+            && let Some(pair) = &self.found.pair
+            && store.current().is_none()
+            && let Err(error) = store.save(pair)
+        {
+            warn!("{error}");
+        }
+    }
+
+    fn renew_at(&self) -> Option<Timestamp> {
+        let CredentialSettings { rotates_client, bootstrap_kubeconfig, .. } = &self.settings;
+        let may_bootstrap = bootstrap_kubeconfig.as_ref().is_some_and(|path| path.exists());
+        let now = Some(Timestamp::MIN);
+        match &self.found.pair {
+            _ if !self.found.has_joined => now,
+            None if *rotates_client || may_bootstrap => now,
+            None => None,
+            Some(pair) if *rotates_client && pair.user != node_user(&self.node_name) => now,
+            Some(pair) if *rotates_client => Some(pair.renew_at),
+            Some(pair) => bootstrap_kubeconfig.as_ref().map(|_| pair.not_after),
+        }
+    }
+
+    async fn renew(&mut self) -> Result<()> {
+        let store = Store::client(&self.settings.cert_dir);
+        // Made first, since kubeadm removes the bootstrap kubeconfig when it thinks that all is done.
+        let bootstrap = self.settings.bootstrap_kubeconfig.as_ref().filter(|path| path.exists());
+        let needs_kubeconfig = !self.found.has_joined || !self.settings.rotates_client;
+        let kubeconfig = bootstrap.filter(|_| needs_kubeconfig);
+        let kubeconfig = kubeconfig.map(|path| found::kubeconfig_from(path, &store)).transpose()?;
+
+        let pair = self.request().await?;
+        // A full disk is waited out, since the cluster may not sign twice without being asked to.
+        let mut pace = Pace::new("keep the new client certificate");
+        while let Err(error) = self.save(&store, &pair, kubeconfig.as_deref()) {
+            if self.found.pair.as_ref() != Some(&pair) {
+                self.present(pair.clone())?;
+            }
+            pace.after(Err(error)).await;
+        }
+        info!("has a new client certificate, which expires at {}", pair.not_after);
+        if pair.renew_at <= Timestamp::now() {
+            warn!("the new client certificate is already due for renewal; check the clock");
+        }
+        self.reread().await;
+        self.present(pair)
+    }
+
+    fn save(&self, store: &Store, pair: &Pair, kubeconfig: Option<&str>) -> Result<()> {
+        store.save(pair)?;
+        kubeconfig
+            .map_or(Ok(()), |text| files::write(&self.kubeconfig, text.as_bytes(), 0o600))
+            .with_context(|| format!("cannot write {}", self.kubeconfig.display()))
+    }
+
+    /// Asks as the node if it can, and else with the bootstrap credentials alone.
+    async fn request(&self) -> Result<Pair> {
+        let ask = async |client| {
+            Pair::request(client, CertificateUse::Client, &self.node_name, &Hosts::new()).await
+        };
+        let is_unauthorized =
+            |error: &Error| matches!(error.downcast_ref(), Some(CertificateError::Unauthorized(_)));
+        let mut outcome = Err(CertificateError::Unauthorized("no credentials".into()).into());
+        // Even an expired certificate is tried, since only the API server's clock counts.
+        if self.found.has_joined && self.settings.rotates_client {
+            outcome = ask(self.client()).await;
+        }
+        if outcome.as_ref().is_err_and(is_unauthorized)
+            && let Some(path) = self.settings.bootstrap_kubeconfig.as_ref().filter(|it| it.exists())
+        {
+            let client = client::load_config(Some(path), None).await.and_then(client::connect);
+            let client = client.map_err(|why| CertificateError::Unavailable(why.to_string()))?;
+            outcome = ask(client).await;
+        }
+        match outcome {
+            Err(error) if is_unauthorized(&error) => {
+                let expired = self.found.pair.as_ref().filter(|pair| pair.has_expired());
+                let expired =
+                    expired.map(|pair| format!("the last expired at {}; ", pair.not_after));
+                let why = format!("{error}; {}{HOW_TO_REJOIN}", expired.unwrap_or_default());
+                Err(CertificateError::Unauthorized(why).into())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn present(&mut self, pair: Pair) -> Result<()> {
+        self.found.pair = Some(pair);
+        self.found.connect()?.into_iter().for_each(|client| self.switch.set(client));
+        Ok(())
+    }
+
+    /// Takes up what an operator, or another program, has put in the files.
+    async fn reread(&mut self) {
+        let found = Found::read(&self.kubeconfig, &self.settings).await;
+        match found.and_then(|found| Ok((found.connect()?, found))) {
+            Ok((client, found)) => {
+                client.into_iter().for_each(|client| self.switch.set(client));
+                self.found = found;
+            }
+            Err(error) => {
+                warn!("keeping the last credentials: {}", printable(&format!("{error:#}")))
+            }
+        }
+    }
+}

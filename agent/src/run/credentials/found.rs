@@ -1,0 +1,205 @@
+//! What the files say about the node's credentials. Reading them changes nothing.
+
+use std::{fmt::Write, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::ByteString;
+use kube::{Client, Config, config::AuthInfo};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    files,
+    pair::{self, Pair},
+    store::Store,
+};
+use crate::{client, run::settings::CredentialSettings};
+
+pub(crate) struct Found {
+    /// The cluster, and the kubeconfig's user if that can be used.
+    config: Config,
+    /// The certificate to present, even if it has expired by this machine's clock.
+    pub(crate) pair: Option<Pair>,
+    /// Whether the kubeconfig can be used. If not, it is to be written from the bootstrap one.
+    pub(crate) has_joined: bool,
+}
+
+impl Found {
+    pub(crate) async fn read(kubeconfig: &Path, settings: &CredentialSettings) -> Result<Self> {
+        let stored = Store::client(&settings.cert_dir).current();
+        let own = client::load_config(Some(kubeconfig), None).await.and_then(|config| {
+            let stored = stored.clone().filter(|_| settings.rotates_client);
+            let named = match named_pair(&config.auth_info) {
+                Err(_) if stored.is_some() => None,
+                named => named.with_context(|| {
+                    format!("cannot use the client certificate of {}", kubeconfig.display())
+                })?,
+            };
+            // The kubeconfig may still hold the first certificate, or an operator's fresh one.
+            let newest = named.into_iter().chain(stored);
+            let pair = newest.max_by_key(|pair| (!pair.has_expired(), pair.not_before));
+            Ok(Self { config, pair, has_joined: true })
+        });
+        match (own, &settings.bootstrap_kubeconfig) {
+            (Err(error), Some(bootstrap)) => {
+                let mut config =
+                    client::load_config(Some(bootstrap), None).await.map_err(|why| {
+                        anyhow!("{error:#}; nor can --bootstrap-kubeconfig replace it: {why}")
+                    })?;
+                config.auth_info = AuthInfo::default();
+                Ok(Self { config, pair: stored, has_joined: false })
+            }
+            (own, _) => own,
+        }
+    }
+
+    /// A client with the node's own credentials, if it has any.
+    pub(crate) fn connect(&self) -> Result<Option<Client>> {
+        let mut config = self.config.clone();
+        match &self.pair {
+            Some(pair) => {
+                let both = json!(ByteString(pair.pem.clone())).as_str().map(String::from);
+                config.auth_info.client_key_data = both.clone().map(Into::into);
+                config.auth_info.client_certificate_data = both;
+            }
+            None if self.has_joined => {}
+            None => return Ok(None),
+        }
+        client::connect(config).map(Some)
+    }
+}
+
+fn named_pair(user: &AuthInfo) -> Result<Option<Pair>> {
+    // Serializing is the one way to the key that needs no further crate.
+    let user = serde_json::to_value(user)?;
+    let part = |field: &str| match (&user[format!("{field}-data")], user[field].as_str()) {
+        (Value::Null, None) => Ok(None),
+        (Value::Null, Some(path)) => files::read_pem(Path::new(path)).map(Some),
+        (data, _) => match ByteString::deserialize(data) {
+            Ok(data) => Ok(Some(data.0)),
+            Err(_) => Err(anyhow!("{field}-data is not base64")),
+        },
+    };
+    match (part("client-certificate")?, part("client-key")?) {
+        (Some(chain), Some(key)) => Pair::parse(pair::join(&chain, &key)).map(Some),
+        (None, None) => Ok(None),
+        _ => bail!("it needs both client-certificate and client-key"),
+    }
+}
+
+/// A kubeconfig as the kubelet writes it: the cluster of the bootstrap one, and the store's pair.
+pub(super) fn kubeconfig_from(bootstrap: &Path, store: &Store) -> Result<String> {
+    let file = client::read(bootstrap)?;
+    let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
+    let name = context.and_then(|it| it.context.as_ref()).map(|context| &context.cluster);
+    let cluster = file.clusters.iter().find(|it| Some(&it.name) == name);
+    let cluster = serde_json::to_value(cluster.and_then(|it| it.cluster.as_ref()))?;
+    let cluster = cluster.as_object().context("the bootstrap kubeconfig names no cluster")?;
+    // JSON values are YAML too.
+    let mut fields = String::new();
+    for (field, value) in cluster {
+        writeln!(fields, "    {field}: {value}")?;
+    }
+    let pair = serde_json::to_value(store.current_path())?;
+    Ok(format!(
+        "\
+apiVersion: v1
+kind: Config
+current-context: default-context
+clusters:
+- name: default-cluster
+  cluster:
+{fields}\
+contexts:
+- name: default-context
+  context:
+    cluster: default-cluster
+    namespace: default
+    user: default-auth
+users:
+- name: default-auth
+  user:
+    client-certificate: {pair}
+    client-key: {pair}
+"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tempfile::TempDir;
+
+    use super::{
+        super::pair::tests::{pair, pem},
+        *,
+    };
+
+    struct Node(TempDir);
+
+    impl Node {
+        fn write(&self, name: &str, user: Value) {
+            let cluster = json!({"server": "https://127.0.0.1:1", "tls-server-name": name});
+            let file = json!({
+                "current-context": "a",
+                "contexts": [{"name": "a", "context": {"cluster": "c", "user": "u"}}],
+                "clusters": [{"name": "c", "cluster": cluster}],
+                "users": [{"name": "u", "user": user}],
+            });
+            fs::write(self.0.path().join(name), file.to_string()).unwrap();
+        }
+
+        fn store(&self) -> Store {
+            Store::client(&self.0.path().join("pki"))
+        }
+
+        async fn read(&self, rotates_client: bool) -> Result<Found> {
+            let settings = CredentialSettings {
+                kubeconfig: None,
+                bootstrap_kubeconfig: Some(self.0.path().join("bootstrap")),
+                cert_dir: self.0.path().join("pki"),
+                rotates_client,
+                requests_serving: false,
+            };
+            Found::read(&self.0.path().join("own"), &settings).await
+        }
+    }
+
+    #[tokio::test]
+    async fn with_rotation_the_newest_certificate_that_is_valid_is_used() {
+        let node = Node(TempDir::new().unwrap());
+        let (chain, key) = pem("embedded", 2010, 2999);
+        let [chain, key] = [chain, key].map(|pem| ByteString(pem.into()));
+        node.write("own", json!({"client-certificate-data": chain, "client-key-data": key}));
+        for (from, until, rotates, expected) in [
+            (2011, 2999, true, "stored"),
+            (2011, 2999, false, "embedded"),
+            (2009, 2999, true, "embedded"),
+            (2011, 2012, true, "embedded"),
+        ] {
+            node.store().save(&pair("stored", from, until)).unwrap();
+            assert_eq!(node.read(rotates).await.unwrap().pair.unwrap().user, expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_bootstrap_kubeconfig_gives_its_cluster_and_never_its_token() {
+        let node = Node(TempDir::new().unwrap());
+        node.write("own", json!({"client-certificate": "lost.pem", "client-key": "lost.pem"}));
+        let error = node.read(true).await.err().unwrap().to_string();
+        assert!(error.contains("lost.pem") && error.contains("--bootstrap-kubeconfig"), "{error}");
+
+        node.write("bootstrap", json!({"token": "hunter2"}));
+        let found = node.read(true).await.unwrap();
+        assert!(!found.has_joined && found.connect().unwrap().is_none());
+
+        node.store().save(&pair("issued", 2000, 2999)).unwrap();
+        let written = kubeconfig_from(&node.0.path().join("bootstrap"), &node.store()).unwrap();
+        assert!(!written.contains("hunter2"));
+        fs::write(node.0.path().join("own"), written).unwrap();
+        let found = node.read(false).await.unwrap();
+        assert_eq!(found.config.tls_server_name.as_deref(), Some("bootstrap"));
+        assert!(found.has_joined && found.pair.unwrap().user == "issued");
+    }
+}

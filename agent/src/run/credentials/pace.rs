@@ -1,0 +1,101 @@
+//! When to try again.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result};
+use k8s_openapi::jiff::Timestamp;
+use node_sync::CertificateError;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+
+use crate::logging::printable;
+
+const SECOND: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(32);
+/// Between requests that leave an object behind in the cluster.
+const LONGEST_REQUEST_PAUSE: Duration = Duration::from_secs(15 * 60);
+const REMINDER_PERIOD: Duration = Duration::from_secs(300);
+/// The wall clock may jump, and the machine may be suspended, while a timer runs.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
+
+/// Keeps a job that fails, or whose result is never good enough, from flooding the cluster or the log.
+pub(super) struct Pace {
+    job: &'static str,
+    pause: Duration,
+    last_pause: Instant,
+    last_line: Option<(Instant, String)>,
+}
+
+impl Pace {
+    /// `job` completes the sentence "cannot ...".
+    pub(super) fn new(job: &'static str) -> Self {
+        Self { job, pause: SECOND, last_pause: Instant::now(), last_line: None }
+    }
+
+    /// Logs a failure, and waits: twice as long as last time, unless that was long ago.
+    pub(super) async fn after(&mut self, outcome: Result<()>) {
+        if self.last_pause.elapsed() > LONGEST_REQUEST_PAUSE {
+            self.pause = SECOND;
+        }
+        let longest = match &outcome {
+            Err(error) if left_no_request(error) => LONGEST_PAUSE,
+            _ => LONGEST_REQUEST_PAUSE,
+        };
+        if let Err(error) = outcome {
+            self.log(printable(&format!("{error:#}")));
+        }
+        let pause = self.pause.min(longest);
+        sleep(pause).await;
+        (self.pause, self.last_pause) = (pause * 2, Instant::now());
+    }
+
+    fn log(&mut self, why: String) {
+        let last = self.last_line.as_ref();
+        if !last.is_some_and(|(at, line)| *line == why && at.elapsed() < REMINDER_PERIOD) {
+            warn!("cannot {}, and will keep trying: {why}", self.job);
+            self.last_line = Some((Instant::now(), why));
+        }
+    }
+}
+
+fn left_no_request(error: &Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(CertificateError::Unauthorized(_) | CertificateError::Unavailable(_))
+    )
+}
+
+/// Resolves once the wall clock shows this time.
+pub(super) async fn until(time: Timestamp) {
+    while let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) {
+        sleep(left.clamp(SECOND / 100, LONGEST_SLEEP)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn pauses(pace: &mut Pace, outcome: impl Fn() -> Result<()>) -> Vec<u64> {
+        let mut pauses = Vec::new();
+        for _ in 0..12 {
+            let start = Instant::now();
+            pace.after(outcome()).await;
+            pauses.push(start.elapsed().as_secs());
+        }
+        pauses
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_retried_soon_and_requests_do_not_pile_up() {
+        let mut pace = Pace::new("test");
+        let away = || Err(Error::new(CertificateError::Unavailable("away".into())).context("so"));
+        assert_eq!(pauses(&mut pace, away).await[..8], [1, 2, 4, 8, 16, 32, 32, 32]);
+        let denied = || Err(CertificateError::Denied("no".into()).into());
+        assert_eq!(pauses(&mut pace, denied).await[11], 900);
+        // As when the clock is so far ahead that each new certificate is due at once.
+        assert_eq!(pauses(&mut pace, || Ok(())).await[0], 900);
+        sleep(LONGEST_SLEEP).await;
+        assert_eq!(pauses(&mut pace, || Ok(())).await[0], 1);
+    }
+}
