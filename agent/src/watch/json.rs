@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::{Op, PodUpdate};
+use resource_watch::Owner;
 use serde::Serialize;
 
 /// The pods are plain API objects. What else is known of them stands beside them, by UID.
@@ -18,6 +19,8 @@ struct Message<'a> {
     reasons: BTreeMap<&'a str, &'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     unreadable: Vec<Unreadable<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    owners: Option<BTreeMap<&'a str, &'a Vec<Owner>>>,
 }
 
 #[derive(Serialize)]
@@ -27,7 +30,10 @@ struct Unreadable<'a> {
     uid: &'a str,
 }
 
-pub(super) fn line(update: &PodUpdate) -> serde_json::Result<String> {
+pub(super) fn line(
+    update: &PodUpdate,
+    owners: Option<&[Vec<Owner>]>,
+) -> serde_json::Result<String> {
     let updated = update.pods.iter().filter(|_| update.op == Op::Update);
     let message = Message {
         op: update.op.as_str(),
@@ -42,6 +48,7 @@ pub(super) fn line(update: &PodUpdate) -> serde_json::Result<String> {
         unreadable: (update.unreadable.iter())
             .map(|pod| Unreadable { namespace: &pod.namespace, name: &pod.name, uid: &pod.uid })
             .collect(),
+        owners: owners.map(|owners| update.pods.iter().map(|pod| pod.uid()).zip(owners).collect()),
     };
     Ok(serde_json::to_string(&message)? + "\n")
 }

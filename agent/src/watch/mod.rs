@@ -1,6 +1,7 @@
 //! `podwright watch`: the pod stream, printed.
 
 mod json;
+mod owners;
 mod table;
 
 use std::{
@@ -9,12 +10,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
-use pod_source::{Handle, Manifests, PodFilter, PodSource, Updates};
-use resource_watch::ErrorKind;
+use anyhow::{Context, Result, anyhow, ensure};
+use pod_source::{Handle, Manifests, PodFilter, PodSource};
+use resource_watch::{ErrorKind, OwnerChains};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
+    sync::mpsc,
 };
 
 pub(crate) use self::table::summary;
@@ -37,6 +39,9 @@ pub(crate) struct Args {
     /// The static pods of this folder or file; the cluster's too only with --kubeconfig or --context
     #[arg(long, value_name = "PATH", conflicts_with_all = ["namespace", "selector", "namespace_selector"])]
     pod_manifest_path: Option<PathBuf>,
+    /// Show each pod's controlling owners, such as its ReplicaSet and Deployment
+    #[arg(long)]
+    owners: bool,
     /// How to print
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
@@ -57,7 +62,7 @@ enum Format {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let mut source = PodSource::builder();
+    let (mut source, mut chains) = (PodSource::builder(), None);
     if args.pod_manifest_path.is_none() || args.kubeconfig.is_some() || args.context.is_some() {
         let config =
             client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
@@ -65,8 +70,14 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             .namespace(args.namespace.unwrap_or_default())
             .labels(args.selector.unwrap_or_default())
             .namespace_labels(args.namespace_selector.unwrap_or_default());
-        source = source.api(client::connect(config)?, filter);
+        let client = client::connect(config)?;
+        chains = args.owners.then(|| OwnerChains::new(client.clone()));
+        source = source.api(client, filter);
     }
+    ensure!(
+        args.owners == chains.is_some(),
+        "--owners needs a cluster: add --kubeconfig or --context"
+    );
     if let Some(path) = args.pod_manifest_path {
         source = source.files(Manifests::new(path, &args.node));
     }
@@ -75,8 +86,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
 
+    let (sender, messages) = mpsc::channel(1);
+    tokio::spawn(owners::attach(updates, chains, sender));
     // On a thread of its own, so that a full pipe does not stop the watch.
-    let printer = tokio::task::spawn_blocking(move || print(updates, args.output));
+    let printer = tokio::task::spawn_blocking(move || print(messages, args.output));
     tokio::select! {
         () = source.run() => Ok(()),
         printed = printer => match printed? {
@@ -90,13 +103,12 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     }
 }
 
-fn print(updates: Updates, format: Format) -> io::Result<()> {
-    let mut updates = updates.into_receiver();
+fn print(mut messages: mpsc::Receiver<owners::Message>, format: Format) -> io::Result<()> {
     let mut table = table::Table::default();
-    while let Some(update) = updates.blocking_recv() {
+    while let Some(owners::Message { update, owners }) = messages.blocking_recv() {
         let text = match format {
-            Format::Table => table.rows(&update),
-            Format::Json => json::line(&update)?,
+            Format::Table => table.rows(&update, owners.as_deref()),
+            Format::Json => json::line(&update, owners.as_deref())?,
         };
         let mut stdout = io::stdout().lock();
         stdout.write_all(text.as_bytes())?;

@@ -4,11 +4,12 @@ use std::fmt::Write;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use pod_source::{PodEntry, PodUpdate};
+use resource_watch::Owner;
 
 use crate::logging::printable;
 
 /// Each column's title, and a width that most of its values fit.
-const COLUMNS: [(&str, usize); 8] = [
+const COLUMNS: [(&str, usize); 9] = [
     ("OP", 6),
     ("NAMESPACE", 11),
     ("NAME", 24),
@@ -16,8 +17,11 @@ const COLUMNS: [(&str, usize); 8] = [
     ("STATUS", 17),
     ("RESTARTS", 8),
     ("IP", 13),
+    ("OWNERS", 40),
     ("DETAIL", 0),
 ];
+/// The column that only `--owners` shows.
+const OWNERS: usize = 7;
 /// One long value is not allowed to spread out all later rows.
 const WIDEST: usize = 63;
 
@@ -31,16 +35,22 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn rows(&mut self, update: &PodUpdate) -> String {
+    pub(super) fn rows(&mut self, update: &PodUpdate, owners: Option<&[Vec<Owner>]>) -> String {
         let op = update.op.as_str();
         let titles = self.widths.is_none().then(|| COLUMNS.map(|(title, _)| title.to_owned()));
         let unreadable = update.unreadable.iter();
-        let rows: Vec<Row> = (titles.into_iter())
-            .chain(update.pods.iter().map(|pod| row(op, pod)))
-            .chain(unreadable.map(|pod| {
-                [op, &pod.namespace, &pod.name, "-", "-", "-", "-", "unreadable"].map(printable)
-            }))
-            .collect();
+        let rows: Vec<Row> =
+            (titles.into_iter())
+                .chain(
+                    update.pods.iter().enumerate().map(|(index, pod)| {
+                        row(op, pod, owners.map_or(&[], |owners| &owners[index]))
+                    }),
+                )
+                .chain(unreadable.map(|pod| {
+                    [op, &pod.namespace, &pod.name, "-", "-", "-", "-", "-", "unreadable"]
+                        .map(printable)
+                }))
+                .collect();
 
         let widths = self.widths.get_or_insert(COLUMNS.map(|(_, width)| width));
         for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
@@ -48,8 +58,10 @@ impl Table {
         }
         let mut text = String::new();
         for row in &rows {
-            for (cell, width) in row.iter().zip(*widths) {
-                let _ = write!(text, "{cell:width$}  ");
+            for (column, (cell, width)) in row.iter().zip(*widths).enumerate() {
+                if column != OWNERS || owners.is_some() {
+                    let _ = write!(text, "{cell:width$}  ");
+                }
             }
             text.truncate(text.trim_end().len());
             text.push('\n');
@@ -58,7 +70,7 @@ impl Table {
     }
 }
 
-fn row(op: &str, pod: &PodEntry) -> Row {
+fn row(op: &str, pod: &PodEntry, owners: &[Owner]) -> Row {
     let (namespace, name) = pod.full_name();
     let status = pod.status.as_ref();
     let containers =
@@ -72,7 +84,12 @@ fn row(op: &str, pod: &PodEntry) -> Row {
         Some(why) => why.as_str().into(),
         None => pod.changes.names().collect::<Vec<_>>().join(","),
     };
-    [op, namespace, name, &ready, &summary(pod), &restarts.to_string(), ip, &detail].map(printable)
+    let owners = match owners {
+        [] => "<none>".into(),
+        owners => owners.iter().map(Owner::to_string).collect::<Vec<_>>().join(","),
+    };
+    [op, namespace, name, &ready, &summary(pod), &restarts.to_string(), ip, &owners, &detail]
+        .map(printable)
 }
 
 /// The one word that says most about a pod, in the manner of `kubectl get pods`.
@@ -119,9 +136,10 @@ mod tests {
     #[test]
     fn titles_come_once_and_columns_line_up() {
         let mut table = Table::default();
-        let first = table.rows(&update("a-name-that-is-longer-than-usual", "CrashLoopBackOff"));
+        let first =
+            table.rows(&update("a-name-that-is-longer-than-usual", "CrashLoopBackOff"), None);
         assert_eq!(
-            first + &table.rows(&update("web", "ErrImagePull")),
+            first + &table.rows(&update("web", "ErrImagePull"), None),
             "\
 OP      NAMESPACE    NAME                              READY  STATUS             RESTARTS  IP             DETAIL
 ADD     shop         a-name-that-is-longer-than-usual  0/1    CrashLoopBackOff   3         10.0.0.7
@@ -132,7 +150,7 @@ ADD     shop         web                               0/1    ErrImagePull      
 
     #[test]
     fn a_status_cannot_steer_the_terminal_or_forge_a_row() {
-        let text = Table::default().rows(&update("web", "\u{1b}[2J\u{9b}2J\r\nADD"));
+        let text = Table::default().rows(&update("web", "\u{1b}[2J\u{9b}2J\r\nADD"), None);
         assert_eq!(text.matches(char::is_control).collect::<String>(), "\n\n");
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     backoff::Backoff,
     error::Fault,
     query::Target,
-    transport::Answer,
+    transport::{Answer, JSON},
     wire::{Line, Page, RawObject},
 };
 
@@ -210,7 +210,7 @@ impl Engine {
     }
 
     async fn list(&mut self, url: String, patience: Duration) -> Result<Page, Fault> {
-        let answer = Answer::get(&self.client, url, patience).await?;
+        let answer = Answer::get(&self.client, url, JSON, patience).await?;
         self.pinged = answer.pinged;
         let page = Page::parse(&answer.page(patience).await?)?;
         self.monitor.contact();
@@ -220,7 +220,7 @@ impl Engine {
     async fn open(&mut self, listing: bool, patience: Duration) -> Result<(), Fault> {
         let seconds = fastrand::u64(if self.pinged { LONG_WATCH } else { SHORT_WATCH });
         let url = self.target.watch((!listing).then_some(self.version.as_str()), seconds);
-        let answer = Answer::get(&self.client, url, patience).await?;
+        let answer = Answer::get(&self.client, url, JSON, patience).await?;
         self.pinged = answer.pinged;
         let seconds = if answer.pinged { seconds } else { seconds.min(SHORT_WATCH.end) };
         let opened = Instant::now();

@@ -75,7 +75,7 @@ impl std::error::Error for Error {}
 #[derive(Debug)]
 pub(crate) struct Fault {
     pub(crate) kind: ErrorKind,
-    cause: String,
+    pub(crate) cause: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) is_too_large: bool,
 }

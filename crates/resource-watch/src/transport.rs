@@ -13,6 +13,8 @@ use crate::{
     wire::Status,
 };
 
+pub(crate) const JSON: &str = "application/json";
+
 /// etcd stores objects of up to 1.5 MiB, and JSON can be several times the stored size.
 const MAX_LINE: usize = 16 << 20;
 pub(crate) const MAX_PAGE: usize = 256 << 20;
@@ -34,10 +36,11 @@ impl Answer {
     pub(crate) async fn get(
         client: &Client,
         url: String,
+        accept: &str,
         patience: Duration,
     ) -> Result<Self, Fault> {
         let request = http::Request::get(url)
-            .header(ACCEPT, "application/json")
+            .header(ACCEPT, accept)
             .body(Body::empty())
             .map_err(|error| Fault::new(ErrorKind::Invalid, error.to_string()))?;
         // Boxed, so that an open watch does not keep the room that making a request takes.
@@ -63,6 +66,10 @@ impl Answer {
 
     pub(crate) async fn page(self, patience: Duration) -> Result<Vec<u8>, Fault> {
         self.read_up_to(MAX_PAGE, patience).await
+    }
+
+    pub(crate) async fn object(self, patience: Duration) -> Result<Vec<u8>, Fault> {
+        self.read_up_to(MAX_LINE, patience).await
     }
 
     async fn read_up_to(mut self, limit: usize, patience: Duration) -> Result<Vec<u8>, Fault> {

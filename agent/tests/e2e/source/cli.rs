@@ -23,15 +23,15 @@ fn watch(args: &[&str]) -> Command {
     command
 }
 
-fn start(args: &[&str]) -> Child {
+pub(super) fn start(args: &[&str]) -> Child {
     watch(args).spawn().expect("podwright starts")
 }
 
-fn lines<R: AsyncRead>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
+pub(super) fn lines<R: AsyncRead>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
     BufReader::new(pipe.take().expect("a pipe")).lines()
 }
 
-async fn next(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> String {
+pub(super) async fn next(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> String {
     timeout(DEADLINE, lines.next_line())
         .await
         .expect("a line in time")
@@ -139,6 +139,7 @@ async fn bad_input_gets_one_line_with_the_cause() {
         (&["--node", "a", "-l", "app in web"], "kubectl -l"),
         (&["--node", "a", "--namespace-selector", "=="], "kubectl -l"),
         (&["--node", "a", "--kubeconfig", "/nonexistent"], "cannot read kubeconfig /nonexistent"),
+        (&["--node", "a", "--owners", "--pod-manifest-path", "/none"], "--owners needs a cluster"),
         (&["--node", "a", "--context", "prod"], "to one of: lab"),
     ] {
         let output = output_of(&mut watch(args), b"").await;

@@ -2,9 +2,11 @@
 //!
 //! The pods here are bound to nodes that do not exist, so only the test changes them.
 
+mod accessor;
 mod cli;
 mod contract;
 mod faults;
+mod owners;
 mod plane;
 mod proxy;
 

@@ -17,16 +17,14 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::record::controller;
 pub use self::{
     error::{HandlerError, ReadError},
     feed::Feed,
     handler::{Change, Handler},
     record::Key,
 };
-use self::{
-    record::{Record, controller},
-    shared::Shared,
-};
+use self::{record::Record, shared::Shared};
 use crate::{
     Event, Monitor, Query,
     cache::{Decode, Erased},

@@ -1,0 +1,127 @@
+//! Finding the resource of a kind, and reading one owner's metadata from it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use kube::{Client, core::ObjectMeta};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::sync::Semaphore;
+
+use super::{Owner, memo::Memo};
+use crate::{
+    ErrorKind,
+    error::Fault,
+    query::encode,
+    transport::{Answer, JSON},
+};
+
+/// An aggregated server may have only whole objects to give.
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const PATIENCE: Duration = Duration::from_secs(10);
+const AT_ONCE: usize = 8;
+const KINDS: usize = 64;
+
+pub(super) struct Reader {
+    client: Client,
+    /// By API version and kind.
+    resources: Memo<(String, String), Arc<Resource>>,
+    requests: Semaphore,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    name: String,
+    kind: String,
+    namespaced: bool,
+    /// A missing right fails the same way for each object.
+    #[serde(skip)]
+    warned: AtomicBool,
+}
+
+impl Reader {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, resources: Memo::new(KINDS), requests: Semaphore::new(AT_ONCE) }
+    }
+
+    /// The metadata of `owner`, whose child is in `namespace`. A failure is logged.
+    pub(super) async fn metadata(&self, namespace: &str, owner: &Owner) -> Option<ObjectMeta> {
+        #[derive(Deserialize)]
+        struct Object {
+            metadata: ObjectMeta,
+        }
+
+        let (root, name) = (root(&owner.api_version)?, segment(&owner.name)?);
+        let kind = (owner.api_version.clone(), owner.kind.clone());
+        let resource = self.resources.get(kind, self.discover(&root, owner)).await?;
+        let scope = match resource.namespaced {
+            true => format!("namespaces/{}/", segment(namespace)?),
+            false => String::new(),
+        };
+        let url = format!("{root}/{scope}{}/{name}", segment(&resource.name)?);
+        match self.get::<Object>(url, METADATA).await {
+            // Another object may have taken the name.
+            Ok(Object { metadata }) => {
+                Some(metadata).filter(|found| found.uid.as_ref() == Some(&owner.uid))
+            }
+            Err(fault) if fault.kind == ErrorKind::Forbidden => {
+                if !resource.warned.swap(true, Relaxed) {
+                    let (cause, resource) = (&fault.cause, resource.name.escape_debug());
+                    tracing::warn!(
+                        "chains of owners end at {owner} and its like: {cause}; \
+                         grant the verb \"get\" on \"{resource}\""
+                    );
+                }
+                None
+            }
+            Err(fault) => failed(owner, &fault),
+        }
+    }
+
+    async fn discover(&self, root: &str, owner: &Owner) -> Option<Arc<Resource>> {
+        #[derive(Deserialize)]
+        struct List {
+            resources: Vec<Resource>,
+        }
+
+        match self.get::<List>(root.into(), JSON).await {
+            Ok(List { resources }) => (resources.into_iter())
+                .find(|resource| resource.kind == owner.kind && !resource.name.contains('/'))
+                .map(Arc::new),
+            Err(fault) => failed(owner, &fault),
+        }
+    }
+
+    async fn get<T: DeserializeOwned>(&self, url: String, accept: &str) -> Result<T, Fault> {
+        let _turn = self.requests.acquire().await;
+        let body = Answer::get(&self.client, url, accept, PATIENCE).await?.object(PATIENCE).await?;
+        serde_json::from_slice(&body)
+            .map_err(|_| Fault::protocol("the answer is not what was asked for"))
+    }
+}
+
+/// An owner that is gone is no fault: its children are about to follow.
+fn failed<T>(owner: &Owner, fault: &Fault) -> Option<T> {
+    if fault.kind != ErrorKind::NotFound {
+        tracing::warn!("cannot read the owner {owner}: {}", fault.cause);
+    }
+    None
+}
+
+fn root(api_version: &str) -> Option<String> {
+    Some(match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", segment(group)?, segment(version)?),
+        None => format!("/api/{}", segment(api_version)?),
+    })
+}
+
+/// Whoever makes a pod writes its owner references. The server decodes a path before it routes
+/// it, so escaping alone would not keep these within one segment.
+fn segment(text: &str) -> Option<String> {
+    (!matches!(text, "" | "." | "..") && !text.contains('/')).then(|| encode(text).to_string())
+}
