@@ -1,6 +1,7 @@
 //! `podwright observe`: hooks, probe markers and live configuration, beside any kubelet.
 
 mod health;
+mod hooks;
 mod markers;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
@@ -29,6 +30,8 @@ pub(crate) struct Args {
     /// Let the cluster's NodeConfig objects change settings, with no restart
     #[arg(long)]
     node_config: bool,
+    #[command(flatten)]
+    hooks: hooks::Args,
     /// How long one run of a hook may take [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     hook_timeout: Option<Duration>,
@@ -47,6 +50,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     // As the kubelet does with a host name.
     let node = args.node.to_ascii_lowercase();
     let mut observer = Observer::builder(client::connect(config)?, &node);
+    observer = args.hooks.add_to(observer);
     if let Some(time) = args.hook_timeout {
         observer = observer.hook_timeout(time);
     }

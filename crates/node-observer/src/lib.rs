@@ -21,6 +21,7 @@
 mod context;
 #[cfg(test)]
 mod crds;
+mod hooks;
 mod invalid;
 mod labels;
 mod markers;

@@ -3,6 +3,7 @@
 // Until every part has landed.
 #![allow(dead_code)]
 
+mod hooks;
 mod markers;
 mod node_config;
 mod serving;

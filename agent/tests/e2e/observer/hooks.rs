@@ -1,0 +1,262 @@
+//! Hooks, against the real API server.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use super::Observer;
+use crate::support::{Lab, NODE, Namespace, PAUSE, stdout_of, wait_for};
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/hooks");
+
+/// A folder with one hook, which records its binding contexts and is busy while `.busy` exists.
+struct Recorder(TempDir);
+
+impl Recorder {
+    async fn new(bindings: Value) -> Self {
+        let config = json!({"configVersion": "v1", "kubernetes": bindings});
+        let script = r#"#!/bin/sh
+            [ $# = 0 ] || exec cat .config
+            cat "$BINDING_CONTEXT_PATH" >> .seen
+            while [ -e .busy ]; do sleep 0.1; done"#;
+        let recorder = Self(tempfile::tempdir().unwrap());
+        recorder.write(".config", &config.to_string());
+        install(&recorder.0.path().join("record"), script).await;
+        recorder
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        fs::write(self.0.path().join(file), text).unwrap();
+    }
+
+    fn flag(&self) -> String {
+        format!("--hooks-dir={}", self.0.path().display())
+    }
+
+    /// The first context of each run, which is all that many hooks read.
+    async fn contexts(&self, count: usize) -> Vec<Value> {
+        wait_for(&format!("{count} runs of the hook"), async || {
+            let seen = fs::read_to_string(self.0.path().join(".seen")).ok()?;
+            let first = |line| Some(serde_json::from_str::<Value>(line).ok()?[0].take());
+            seen.lines().map(first).collect::<Option<Vec<_>>>().filter(|all| all.len() >= count)
+        })
+        .await
+    }
+
+    /// As in `pods Added a`, or `pods Synchronization a b`.
+    async fn summary(&self, count: usize) -> Vec<String> {
+        let summarize = |context: &Value| {
+            let (what, items) = match context["objects"].as_array() {
+                Some(objects) => (&context["type"], objects.iter().collect()),
+                None => (&context["watchEvent"], vec![context]),
+            };
+            let names = items.into_iter().map(|item| &item["object"]["metadata"]["name"]);
+            let words = [&context["binding"], what].into_iter().chain(names);
+            words.map(|word| word.as_str().unwrap_or("?")).collect::<Vec<_>>().join(" ")
+        };
+        self.contexts(count).await.iter().map(summarize).collect()
+    }
+}
+
+/// A file that this process has open for writing may be busy when another test forks.
+async fn install(path: &Path, script: &str) {
+    let mut install = Command::new("sh");
+    stdout_of(install.args(["-c", r#"cat > "$0"; chmod +x "$0""#]).arg(path), script.as_bytes())
+        .await;
+}
+
+fn only(namespace: &Namespace) -> Value {
+    json!({"nameSelector": {"matchNames": [namespace.name()]}})
+}
+
+async fn add_pod(namespace: &Namespace, name: &str, node: &str) {
+    let pod = json!({
+        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
+        "spec": {"nodeName": node, "containers": [{"name": "main", "image": PAUSE}]},
+    });
+    namespace.apply(&pod.to_string()).await;
+}
+
+async fn delete_pod(namespace: &Namespace, name: &str) {
+    namespace.kubectl(&["delete", "pod", name, "--force", "--grace-period=0"]).await;
+}
+
+/// flant/shell-operator#322
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_burst_of_deletions_reaches_a_busy_hook_whole_and_in_order() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("hooks-burst").await;
+    for name in ["a", "b", "c", "d", "e", "first"] {
+        add_pod(&namespace, name, NODE).await;
+    }
+    add_pod(&namespace, "elsewhere", "another-node").await;
+    let hook = Recorder::new(json!([{
+        "name": "pods", "kind": "Pod", "namespace": only(&namespace), "executeHookOnEvent": ["Deleted"],
+    }]))
+    .await;
+    let observer = Observer::start(&lab, &[&hook.flag()]).await;
+
+    hook.write(".busy", "");
+    delete_pod(&namespace, "first").await;
+    hook.contexts(2).await;
+    for name in ["d", "a", "e", "c", "b"] {
+        delete_pod(&namespace, name).await;
+    }
+    let waiting = async || observer.metric(r#"podwright_hook_queue_length{queue="main"}"#).await;
+    wait_for("five events wait", async || waiting().await.filter(|length| *length == 5.0)).await;
+    fs::remove_file(hook.0.path().join(".busy")).unwrap();
+
+    let mut expected = vec!["pods Synchronization a b c d e first".to_owned()];
+    expected.extend(["first", "d", "a", "e", "c", "b"].map(|name| format!("pods Deleted {name}")));
+    assert_eq!(hook.summary(7).await, expected);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn pods_come_and_go_with_the_labels_of_their_namespace() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("hooks-labels").await;
+    add_pod(&namespace, "a", NODE).await;
+    let hook = Recorder::new(json!([{
+        "name": "pods", "kind": "po", "jqFilter": ".metadata.labels",
+        "namespace": {"labelSelector": {"matchLabels": {"hooks": namespace.name()}}},
+    }]))
+    .await;
+    let _observer = Observer::start(&lab, &[&hook.flag()]).await;
+
+    let label = format!("hooks={}", namespace.name());
+    lab.kubectl(&["label", "namespace", namespace.name(), &label]).await;
+    hook.contexts(2).await;
+    let text = "$(touch .owned) `touch .owned` '\"\n";
+    namespace.kubectl(&["annotate", "pod", "a", &format!("text={text}")]).await;
+    namespace.kubectl(&["label", "pod", "a", "tier=web"]).await;
+    let modified = &hook.contexts(3).await[2];
+    assert_eq!(modified["filterResult"], json!({"tier": "web"}));
+    assert_eq!(modified["object"]["metadata"]["annotations"]["text"], text);
+    assert_eq!([&modified["object"]["apiVersion"], &modified["object"]["kind"]], ["v1", "Pod"]);
+    lab.kubectl(&["label", "namespace", namespace.name(), "hooks-"]).await;
+    let expected = ["pods Synchronization", "pods Added a", "pods Modified a", "pods Deleted a"];
+    assert_eq!(hook.summary(4).await, expected);
+    assert!(!hook.0.path().join(".owned").exists());
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn other_kinds_are_found_by_any_name_and_give_events_and_snapshots() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("hooks-kinds").await;
+    namespace.kubectl(&["create", "configmap", "a", "--from-literal=key=1"]).await;
+    namespace.kubectl(&["create", "deployment", "idle", "--replicas=0", "--image", PAUSE]).await;
+    let hook = Recorder::new(json!([{
+        "name": "maps", "kind": "cm", "namespace": only(&namespace), "jqFilter": ".data",
+        "nameSelector": {"matchNames": ["a", "b"]}, "includeSnapshotsFrom": ["apps"],
+    }, {
+        "name": "apps", "kind": "DEPLOYMENTS", "namespace": only(&namespace),
+        "labelSelector": {"matchLabels": {"app": "idle"}},
+        "fieldSelector": {"matchExpressions": [{"field": "metadata.name", "operator": "!=", "value": "x,y"}]},
+        "jqFilter": "[.apiVersion, .kind]", "keepFullObjectsInMemory": false,
+        "executeHookOnSynchronization": false, "executeHookOnEvent": [],
+    }]))
+    .await;
+    let _observer = Observer::start(&lab, &[&hook.flag()]).await;
+
+    namespace.kubectl(&["label", "configmap", "a", "ignored=yes"]).await;
+    namespace.kubectl(&["patch", "configmap", "a", "-p", r#"{"data": {"key": "2"}}"#]).await;
+    namespace.kubectl(&["delete", "configmap", "a"]).await;
+    hook.contexts(3).await;
+    namespace.kubectl(&["create", "configmap", "unnamed"]).await;
+    namespace.kubectl(&["create", "configmap", "b"]).await;
+    let expected = ["maps Synchronization a", "maps Modified a", "maps Deleted a", "maps Added b"];
+    assert_eq!(hook.summary(4).await, expected);
+    let deleted = &hook.contexts(4).await[2];
+    assert_eq!(deleted["filterResult"], json!({"key": "2"}));
+    assert_eq!(
+        deleted["snapshots"],
+        json!({"apps": [{"filterResult": ["apps/v1", "Deployment"]}]})
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_kind_that_is_installed_later_is_waited_for() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("hooks-late").await;
+    let group = format!("{}.example.com", namespace.name());
+    let hook = Recorder::new(json!([{"kind": "Late", "apiVersion": format!("{group}/v1")}])).await;
+    let observer = Observer::spawn(&lab, &[&hook.flag()]);
+    observer.wait_for_log("a hook waits for the kind \"late\"").await;
+    assert_eq!(observer.get("/readyz").await.0, 503);
+
+    let name = format!("lates.{group}");
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": name},
+        "spec": {"group": group, "scope": "Cluster", "names": {"kind": "Late", "plural": "lates"},
+            "versions": [{"name": "v1", "served": true, "storage": true,
+                "schema": {"openAPIV3Schema": {"type": "object"}}}]},
+    });
+    namespace.apply(&crd.to_string()).await;
+    hook.contexts(1).await;
+    let late =
+        json!({"apiVersion": format!("{group}/v1"), "kind": "Late", "metadata": {"name": "a"}});
+    namespace.apply(&late.to_string()).await;
+    lab.kubectl(&["delete", "crd", &name]).await;
+    let summary = hook.summary(3).await;
+    assert_eq!(
+        summary,
+        ["kubernetes Synchronization", "kubernetes Added a", "kubernetes Deleted a"]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_hook_that_cannot_work_ends_the_observer_with_the_reason() {
+    let lab = Lab::shared().await;
+    let refusal = async |hook: &Recorder, reason: &str| {
+        let mut observer = Observer::spawn(&lab, &[&hook.flag()]);
+        assert_eq!(observer.exit().await.code(), Some(1));
+        assert!(observer.log().contains(reason), "{reason}");
+    };
+    let hook = Recorder::new(json!([{"kind": "Node", "namespace": {"nameSelector": ["a"]}}])).await;
+    refusal(&hook, "selects by namespace, but nodes have none").await;
+    let hook = Recorder::new(json!([{"kind": "Pod", "group": "a"}])).await;
+    refusal(&hook, "record --config: kubernetes[0].group: podwright does not support it").await;
+    install(&hook.0.path().join("record"), "#!/bin/sh\r\necho\r\n").await;
+    refusal(&hook, "CRLF").await;
+    install(&hook.0.path().join("record"), "#!/bin/sh\nexec yes").await;
+    refusal(&hook, "it printed more than 1 MiB").await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn the_examples_work() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("hooks-examples").await;
+    let folder = tempfile::tempdir().unwrap();
+    let targets = folder.path().join("targets.json");
+    for name in ["pod-phases.sh", "scrape-targets.sh"] {
+        let wrapper =
+            format!("#!/bin/sh\nTARGETS_FILE={targets:?} exec '{EXAMPLES}/{name}' \"$@\"");
+        install(&folder.path().join(name), &wrapper).await;
+    }
+    let observer = Observer::start(&lab, &["--hooks-dir", folder.path().to_str().unwrap()]).await;
+
+    add_pod(&namespace, "a", NODE).await;
+    namespace.kubectl(&["label", "pod", "a", "metrics-port=9100"]).await;
+    let ip = namespace.wait_for_phase("a", "Running").await.status.unwrap().pod_ip.unwrap();
+    let wanted = json!([{
+        "targets": [format!("{ip}:9100")], "labels": {"namespace": namespace.name(), "pod": "a"},
+    }]);
+    let read = || serde_json::from_slice::<Value>(&fs::read(&targets).ok()?).ok();
+    wait_for("the pod is a target", async || read().filter(|list| *list == wanted)).await;
+    delete_pod(&namespace, "a").await;
+    for state in ["Pending", "Running", "gone"] {
+        observer
+            .wait_for_log(&format!("hook pod-phases.sh: {}/a is {state}", namespace.name()))
+            .await;
+    }
+    wait_for("no target is left", async || read().filter(|list| *list == json!([]))).await;
+}

@@ -1,0 +1,64 @@
+//! Taking a map apart, so that every error names its key and no key goes unread.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+pub(super) struct Fields {
+    /// As in `kubernetes[0].namespace`; empty at the top.
+    path: String,
+    unread: Map<String, Value>,
+}
+
+impl Fields {
+    pub(super) fn new(path: String, value: Value) -> Result<Self, String> {
+        match value {
+            Value::Object(unread) => Ok(Self { path, unread }),
+            _ if path.is_empty() => Err("it must be a map, with configVersion: v1".into()),
+            _ => Err(format!("{path}: it must be a map")),
+        }
+    }
+
+    pub(super) fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) }
+    }
+
+    pub(super) fn error(&self, key: &str, problem: impl std::fmt::Display) -> String {
+        format!("{}: {problem}", self.path_of(key))
+    }
+
+    /// `null` counts as absent.
+    pub(super) fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, String> {
+        let value = self.unread.remove(key).unwrap_or_default();
+        serde_json::from_value(value).map_err(|error| self.error(key, error))
+    }
+
+    /// An empty string counts as absent.
+    pub(super) fn text(&mut self, key: &str) -> Result<Option<String>, String> {
+        Ok(self.take::<String>(key)?.filter(|text| !text.is_empty()))
+    }
+
+    pub(super) fn require<T: DeserializeOwned>(&mut self, key: &str) -> Result<T, String> {
+        self.take(key)?.ok_or_else(|| self.error(key, "it is required"))
+    }
+
+    pub(super) fn map(&mut self, key: &str) -> Result<Option<Self>, String> {
+        self.take(key)?.map(|value| Self::new(self.path_of(key), value)).transpose()
+    }
+
+    pub(super) fn maps(&mut self, key: &str) -> Result<Vec<Self>, String> {
+        let values = self.take::<Vec<Value>>(key)?.into_iter().flatten().enumerate();
+        values.map(|(at, value)| Self::new(format!("{}[{at}]", self.path_of(key)), value)).collect()
+    }
+
+    /// Refuses the keys of shell-operator that we do not have.
+    pub(super) fn refuse(&self, unsupported: &[&str]) -> Result<(), String> {
+        match unsupported.iter().find(|key| self.unread.contains_key(**key)) {
+            Some(key) => Err(self.error(key, "podwright does not support it")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<(), String> {
+        self.unread.keys().next().map_or(Ok(()), |key| Err(self.error(key, "there is no such key")))
+    }
+}

@@ -1,0 +1,124 @@
+//! Working through the queues.
+
+use std::{sync::Mutex, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tracing::{debug, warn};
+
+use super::{
+    metrics::HookMetrics,
+    process::{Failure, Program},
+    queues::{Queues, Run},
+};
+use crate::{Settings, lock};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// How long a binding that cannot be listed keeps the others from starting.
+const PATIENCE_FOR_LISTS: Duration = Duration::from_secs(10);
+
+pub(super) struct Hook {
+    pub(super) program: Program,
+    pub(super) metrics: HookMetrics,
+}
+
+pub(super) struct Engine {
+    pub(super) hooks: Vec<Hook>,
+    queues: Mutex<Queues>,
+    changed: watch::Sender<()>,
+    settings: watch::Receiver<Settings>,
+}
+
+impl Engine {
+    pub(super) fn new(
+        hooks: Vec<Hook>,
+        queues: Queues,
+        settings: watch::Receiver<Settings>,
+    ) -> Self {
+        Self { hooks, queues: Mutex::new(queues), changed: watch::Sender::new(()), settings }
+    }
+
+    pub(super) fn edit(&self, edit: impl FnOnce(&mut Queues)) {
+        edit(&mut lock(&self.queues));
+        self.changed.send_replace(());
+    }
+
+    /// Ends when every hook has had its first runs, or would have but for a pause.
+    pub(super) async fn start(&self) {
+        let listed = self.until(|queues, _| queues.is_listed().then_some(()));
+        if timeout(PATIENCE_FOR_LISTS, listed).await.is_err() {
+            warn!("some bindings of hooks cannot be listed yet; the others start without them");
+        }
+        self.edit(Queues::open);
+        self.until(|queues, paused| {
+            (queues.starts_left() == 0 || (paused && queues.is_listed())).then_some(())
+        })
+        .await;
+    }
+
+    /// Runs the tasks of one queue, one at a time, for ever.
+    pub(super) async fn work(&self, queue: usize) {
+        let mut backoff = FIRST_RETRY;
+        loop {
+            let next = self.until(|queues, paused| if paused { None } else { queues.take(queue) });
+            let Run { task, hook, context, allow_failure } = next.await;
+            let Hook { program, metrics } = &self.hooks[hook];
+            let (run, started) = (format!("{} for {context}", program.name), Instant::now());
+            debug!("running the hook {run}");
+            let outcome = program.run(context).await;
+            metrics.seconds.inc_by(started.elapsed().as_secs_f64());
+            match &outcome {
+                Ok(()) => metrics.succeeded.inc(),
+                Err(Failure::Timeout(_)) => metrics.timed_out.inc(),
+                Err(_) => metrics.failed.inc(),
+            };
+            match outcome {
+                Ok(()) => {}
+                // A hook that could not be started has not seen its context, and is always retried.
+                Err(failure @ (Failure::Exit(_) | Failure::Timeout(_) | Failure::Patch))
+                    if allow_failure =>
+                {
+                    warn!("the hook {run} failed, which it may: {failure}");
+                }
+                Err(failure) => {
+                    // Every node may be failing on the same service.
+                    let wait = backoff.mul_f64(0.75 + fastrand::f64() / 2.0);
+                    warn!("the hook {run} failed: {failure}; it runs again in {wait:.1?}");
+                    self.edit(|queues| queues.retry(queue, task));
+                    sleep(wait).await;
+                    backoff = (backoff * 2).min(LONGEST_RETRY);
+                    continue;
+                }
+            }
+            backoff = FIRST_RETRY;
+            self.edit(|queues| queues.finish(&task));
+        }
+    }
+
+    /// Asks `check`, with whether hooks are paused, after every change until it has an answer.
+    async fn until<T>(&self, check: impl Fn(&mut Queues, bool) -> Option<T>) -> T {
+        let (mut changed, mut settings) = (self.changed.subscribe(), self.settings.clone());
+        loop {
+            let paused = settings.borrow_and_update().hooks_paused;
+            let (answer, has_progressed) = {
+                let mut queues = lock(&self.queues);
+                let before = queues.starts_left();
+                (check(&mut queues, paused), queues.starts_left() != before)
+            };
+            // Taking a task can start a binding that has no first run, which others wait for.
+            if has_progressed {
+                self.changed.send_replace(());
+            }
+            if let Some(answer) = answer {
+                return answer;
+            }
+            tokio::select! {
+                _ = changed.changed() => {}
+                Ok(()) = settings.changed() => {}
+            }
+        }
+    }
+}

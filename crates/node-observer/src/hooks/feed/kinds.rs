@@ -1,0 +1,113 @@
+//! From the `kind` of a binding to a resource of the API server.
+
+use std::time::Duration;
+
+use kube::{Client, core::GroupVersionResource};
+use serde::{Deserialize, de::DeserializeOwned};
+use tokio::time::{sleep, timeout};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+/// Every node asks, and without an `apiVersion` each search reads every group.
+const LONGEST_RETRY: Duration = Duration::from_secs(120);
+
+pub(super) struct Found {
+    pub(super) resource: GroupVersionResource,
+    pub(super) is_namespaced: bool,
+}
+
+#[derive(Deserialize)]
+struct Groups {
+    groups: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Group {
+    name: String,
+    preferred_version: Option<Version>,
+}
+
+#[derive(Deserialize)]
+struct Version {
+    version: String,
+}
+
+#[derive(Deserialize)]
+struct Resources {
+    resources: Vec<Resource>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Resource {
+    name: String,
+    kind: String,
+    short_names: Vec<String>,
+    namespaced: bool,
+    verbs: Vec<String>,
+}
+
+/// Waits for it, since its CRD may be installed later.
+pub(super) async fn find(client: &Client, api_version: Option<&str>, name: &str) -> Found {
+    let mut backoff = FIRST_RETRY;
+    loop {
+        let outcome = match api_version {
+            Some(api_version) => find_in(client, api_version, name).await,
+            None => find_anywhere(client, name).await,
+        };
+        let why = match outcome {
+            Ok(Some(found)) => return found,
+            Ok(None) => "the API server has none that can be watched".into(),
+            Err(error) => error,
+        };
+        let place = api_version.unwrap_or("any group");
+        tracing::warn!("a hook waits for the kind {name:?} in {place}: {why}");
+        sleep(backoff.mul_f64(0.5 + fastrand::f64())).await;
+        backoff = (backoff * 2).min(LONGEST_RETRY);
+    }
+}
+
+/// The first group that has it wins, as with kubectl.
+async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, String> {
+    if let Some(found) = find_in(client, "v1", name).await? {
+        return Ok(Some(found));
+    }
+    let mut outcome = Ok(None);
+    for group in get::<Groups>(client, "/apis").await?.into_iter().flat_map(|it| it.groups) {
+        let Some(Version { version }) = group.preferred_version else { continue };
+        match find_in(client, &format!("{}/{version}", group.name), name).await {
+            Ok(Some(found)) => return Ok(Some(found)),
+            Ok(None) => {}
+            // An extension server that is down must not hide the groups after it.
+            Err(error) => outcome = Err(error),
+        }
+    }
+    outcome
+}
+
+async fn find_in(client: &Client, api_version: &str, name: &str) -> Result<Option<Found>, String> {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let root = if group.is_empty() { "api" } else { "apis" };
+    let listed = get::<Resources>(client, &format!("/{root}/{api_version}")).await?;
+    let found = listed.into_iter().flat_map(|it| it.resources).find(|it| {
+        let mut names = [&it.name, &it.kind].into_iter().chain(&it.short_names);
+        it.verbs.iter().any(|verb| verb == "watch") && names.any(|it| it.eq_ignore_ascii_case(name))
+    });
+    Ok(found.map(|it| Found {
+        resource: GroupVersionResource::gvr(group, version, &it.name),
+        is_namespaced: it.namespaced,
+    }))
+}
+
+/// `None` for a 404.
+async fn get<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Option<T>, String> {
+    let failed = |error: &dyn std::fmt::Display| format!("GET {path}: {error}");
+    let request = http::Request::get(path).body(Vec::new()).map_err(|error| failed(&error))?;
+    match timeout(REQUEST_TIMEOUT, client.request_text(request)).await {
+        Ok(Ok(body)) => serde_json::from_str(&body).map_err(|error| failed(&error)),
+        Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
+        Ok(Err(error)) => Err(failed(&error)),
+        Err(error) => Err(failed(&error)),
+    }
+}

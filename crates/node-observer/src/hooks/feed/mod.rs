@@ -1,0 +1,156 @@
+//! From the cluster to the queues.
+
+mod kinds;
+mod resources;
+
+use std::sync::Arc;
+
+use futures_util::future::{BoxFuture, FutureExt, try_join_all};
+use kube::core::Selector;
+use pod_source::Op;
+use resource_watch::{NamespaceEvent, NamespaceSet};
+
+use super::{
+    config::{Binding, Kind},
+    engine::Engine,
+    object::{Id, Item, Object},
+    select::Selection,
+};
+use crate::Context;
+
+/// A binding, as a feed tells it of objects.
+#[derive(Clone)]
+pub(super) struct Listener<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) index: usize,
+    pub(super) hook: usize,
+    pub(super) binding: Arc<Binding>,
+}
+
+/// Bindings that ask for the same objects share a watch, and so get its events in one order.
+///
+/// Fails if a binding does not fit its kind, which only the API server can tell.
+pub(super) async fn run(listeners: Vec<Listener<'_>>, context: &Context) -> Result<(), String> {
+    let mut feeds: Vec<BoxFuture<'_, Result<(), String>>> = Vec::new();
+    let namespace_labels = |binding: &Binding| binding.selection.namespace_labels.clone();
+    for (selector, listeners) in group(&listeners, namespace_labels) {
+        feeds.extend(selector.map(|it| namespaces(it, listeners, context).map(Ok).boxed()));
+    }
+    let asked_of_server = |binding: &Binding| match &binding.kind {
+        Kind::Pod => None,
+        Kind::Other { api_version, name } => {
+            let selection = Selection { namespace_labels: None, ..binding.selection.clone() };
+            Some((api_version.clone(), name.to_lowercase(), selection))
+        }
+    };
+    for (asked, listeners) in group(&listeners, asked_of_server) {
+        feeds.push(match asked {
+            None => pods(listeners, context).map(Ok).boxed(),
+            Some((api_version, name, selection)) => Box::pin(async move {
+                let kind = kinds::find(&context.client, api_version.as_deref(), &name).await;
+                resources::run(&kind, &selection, &listeners, &context.client).await
+            }),
+        });
+    }
+    try_join_all(feeds).await.map(drop)
+}
+
+fn group<'a, K: PartialEq>(
+    listeners: &[Listener<'a>],
+    key: impl Fn(&Binding) -> K,
+) -> Vec<(K, Vec<Listener<'a>>)> {
+    let mut groups: Vec<(K, Vec<_>)> = Vec::new();
+    for listener in listeners.iter().cloned() {
+        let key = key(&listener.binding);
+        match groups.iter_mut().find(|(other, _)| *other == key) {
+            Some((_, group)) => group.push(listener),
+            None => groups.push((key, vec![listener])),
+        }
+    }
+    groups
+}
+
+async fn pods(listeners: Vec<Listener<'_>>, context: &Context) {
+    let (mut updates, mut is_first) = (context.pods.subscribe(), true);
+    while let Some(update) = updates.recv().await {
+        for entry in &update.pods {
+            let (namespace, name) = entry.full_name();
+            let id = Id { namespace: namespace.into(), name: name.into(), uid: entry.uid().into() };
+            let (id, object) = (Arc::new(id), Object::Pod(entry.pod.clone()));
+            for listener in &listeners {
+                match (listener.binding.selection.has_pod(entry), update.op) {
+                    (true, Op::Add | Op::Update) => listener.put(&id, &object).await,
+                    (true, Op::Remove) => listener.remove(&id, Some(&object)).await,
+                    // As from the API server: it leaves with the last state that matched.
+                    (false, _) => listener.remove(&id, None).await,
+                }
+            }
+        }
+        if std::mem::take(&mut is_first) {
+            listeners.iter().for_each(Listener::listed);
+        }
+    }
+}
+
+async fn namespaces(selector: Selector, listeners: Vec<Listener<'_>>, context: &Context) {
+    let mut set = NamespaceSet::new(context.client.clone(), &selector.to_string());
+    let tell = |name: &str, matches| {
+        for Listener { engine, index, .. } in &listeners {
+            engine.edit(|queues| queues.set_namespace(*index, name, matches));
+        }
+    };
+    while let Some(event) = set.next().await {
+        match event {
+            NamespaceEvent::Synced(names) => {
+                names.iter().for_each(|name| tell(name, true));
+                listeners.iter().for_each(Listener::listed);
+            }
+            NamespaceEvent::Added(name) => tell(&name, true),
+            NamespaceEvent::Removed(name) => tell(&name, false),
+            _ => {}
+        }
+    }
+}
+
+impl Listener<'_> {
+    fn listed(&self) {
+        self.engine.edit(|queues| queues.listed(self.index));
+    }
+
+    async fn put(&self, id: &Arc<Id>, object: &Object) {
+        if let Some(item) = self.item(id, object).await {
+            self.engine.edit(|queues| queues.put(self.index, item));
+        }
+    }
+
+    async fn remove(&self, id: &Arc<Id>, last: Option<&Object>) {
+        let last = match last {
+            Some(object) => self.item(id, object).await,
+            None => None,
+        };
+        self.engine.edit(|queues| queues.remove(self.index, id, last));
+    }
+
+    /// `None` if the filter fails. As in shell-operator, the hook does not see that state.
+    async fn item(&self, id: &Arc<Id>, object: &Object) -> Option<Item> {
+        let filter_result = match &self.binding.filter {
+            None => None,
+            Some(filter) => {
+                let result = filter.apply(object).await.inspect_err(|error| {
+                    self.engine.hooks[self.hook].metrics.filter_errors.inc();
+                    tracing::warn!("{self}: its jqFilter fails on {id}, which is skipped: {error}");
+                });
+                Some(result.ok()?)
+            }
+        };
+        let object = self.binding.keep_objects.then(|| object.clone());
+        Some(Item { id: id.clone(), object, filter_result })
+    }
+}
+
+impl std::fmt::Display for Listener<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let hook = &self.engine.hooks[self.hook].program.name;
+        write!(f, "the binding {:?} of {hook}", self.binding.name)
+    }
+}

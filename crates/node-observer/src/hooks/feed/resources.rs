@@ -1,0 +1,153 @@
+//! Bindings on other kinds than Pod.
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex},
+};
+
+use futures_util::future::join_all;
+use kube::Client;
+use resource_watch::{Accessor, Event, Query};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+
+use super::{Listener, kinds::Found};
+use crate::{
+    hooks::{
+        object::{Id, Object},
+        select::Selection,
+    },
+    lock,
+};
+
+/// What the accessor caches of an object.
+struct Cached {
+    id: Arc<Id>,
+    version: String,
+    /// Taken with its event, so that only bindings which keep full objects pay for them.
+    json: Mutex<Option<Arc<RawValue>>>,
+}
+
+enum News {
+    Present(Arc<Cached>),
+    Gone(Arc<Cached>),
+    Listed,
+}
+
+pub(super) async fn run(
+    kind: &Found,
+    selection: &Selection,
+    listeners: &[Listener<'_>],
+    client: &Client,
+) -> Result<(), String> {
+    let selects_namespaces = |listener: &&Listener<'_>| {
+        !selection.namespaces.is_empty() || listener.binding.selection.namespace_labels.is_some()
+    };
+    if let Some(listener) =
+        listeners.iter().find(selects_namespaces).filter(|_| !kind.is_namespaced)
+    {
+        let resource = &kind.resource.resource;
+        return Err(format!("{listener} selects by namespace, but {resource} have none"));
+    }
+    let (send, mut news) = mpsc::unbounded_channel();
+    let watches = queries(selection).into_iter().map(|query| {
+        let accessor =
+            Accessor::with_decoder(client.clone(), &kind.resource, query, Cached::decode);
+        let send = send.clone();
+        accessor.on_event(move |event| forward(event, &send));
+        accessor.run()
+    });
+    let watches: Vec<_> = watches.collect();
+    let mut lists_left = watches.len();
+    let mut watching = pin!(join_all(watches));
+    loop {
+        // The watches read on only when the channel is empty, which is what bounds it.
+        let next = tokio::select! {
+            biased;
+            Some(next) = news.recv() => next,
+            _ = &mut watching => return Ok(()),
+        };
+        match next {
+            News::Present(cached) => {
+                let Some(object) = cached.take() else { continue };
+                for listener in listeners {
+                    listener.put(&cached.id, &object).await;
+                }
+            }
+            News::Gone(cached) => {
+                let last = cached.take();
+                for listener in listeners {
+                    listener.remove(&cached.id, last.as_ref()).await;
+                }
+            }
+            News::Listed => {
+                lists_left -= 1;
+                if lists_left == 0 {
+                    listeners.iter().for_each(Listener::listed);
+                }
+            }
+        }
+    }
+}
+
+/// One for each name in each namespace, so that a Role on just those is enough.
+fn queries(selection: &Selection) -> Vec<Query> {
+    let all =
+        Query::all().labels(&selection.labels.to_string()).fields(&selection.field_selector());
+    let narrow = |queries: Vec<Query>, names: &[String], by: fn(Query, &str) -> Query| {
+        if names.is_empty() {
+            return queries;
+        }
+        let each =
+            queries.iter().flat_map(|query| names.iter().map(|name| by(query.clone(), name)));
+        each.collect()
+    };
+    let by_namespace =
+        narrow(vec![all], &selection.namespaces, |query, name| query.namespace(name));
+    narrow(by_namespace, &selection.names, Query::name)
+}
+
+fn forward(event: &Event<Cached>, news: &mpsc::UnboundedSender<News>) {
+    let send = |next| drop(news.send(next));
+    match event {
+        Event::Synced { objects, .. } => {
+            objects.iter().cloned().map(News::Present).for_each(send);
+            send(News::Listed);
+        }
+        Event::Added(new) | Event::Updated { new, .. } => send(News::Present(new.clone())),
+        Event::Removed { last, .. } => send(News::Gone(last.clone())),
+        _ => {}
+    }
+}
+
+impl Cached {
+    fn decode(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Metadata,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Metadata {
+            namespace: Box<str>,
+            name: Box<str>,
+            uid: Box<str>,
+            resource_version: String,
+        }
+        let Head { metadata: Metadata { namespace, name, uid, resource_version } } =
+            serde_json::from_str(json)?;
+        let json = Mutex::new(Some(RawValue::from_string(json.into())?.into()));
+        Ok(Self { id: Arc::new(Id { namespace, name, uid }), version: resource_version, json })
+    }
+
+    fn take(&self) -> Option<Object> {
+        lock(&self.json).take().map(Object::Json)
+    }
+}
+
+impl PartialEq for Cached {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.id, &self.version) == (&other.id, &other.version)
+    }
+}

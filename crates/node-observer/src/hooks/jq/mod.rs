@@ -1,0 +1,159 @@
+//! `jqFilter`, on jaq.
+
+mod budget;
+#[cfg(test)]
+mod tests;
+
+use std::{io, sync::Arc, thread};
+
+use jaq_core::{
+    Compiler, Ctx, Vars,
+    load::{self, Arena, File, Loader},
+};
+use jaq_json::Val;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use tokio::sync::oneshot;
+
+use self::budget::{Budget, Metered};
+use super::object::Object;
+
+/// A filter sees its object and nothing else, and cannot end the process or write to its log.
+const WITHHELD: [&str; 7] =
+    ["env", "halt", "halt_error", "debug", "debug_empty", "stderr", "stderr_empty"];
+const MAX_PROGRAM_BYTES: usize = 16 << 10;
+const MAX_RESULT_BYTES: usize = 4 << 20;
+
+#[derive(Clone)]
+pub(super) struct Filter(Arc<jaq_core::Filter<Metered>>);
+
+impl Filter {
+    /// Blocks, for milliseconds.
+    pub(super) fn compile(code: &str) -> Result<Self, String> {
+        if code.len() > MAX_PROGRAM_BYTES {
+            return Err(format!("it is longer than {MAX_PROGRAM_BYTES} bytes"));
+        }
+        thread::scope(|scope| {
+            let compiling = deep_thread().spawn_scoped(scope, || compile(code));
+            let compiling = compiling.map_err(|error| format!("cannot start a thread: {error}"))?;
+            compiling.join().unwrap_or_else(|_| Err("jaq failed on it".into()))
+        })
+    }
+
+    /// The filter's one output; `null` for none, and an array for several.
+    ///
+    /// It runs on a thread of its own, so a slow filter delays only its caller.
+    pub(super) async fn apply(&self, object: &Object) -> Result<Box<RawValue>, String> {
+        let (filter, object) = (self.clone(), object.clone());
+        let (done, outcome) = oneshot::channel();
+        deep_thread()
+            .spawn(move || drop(done.send(budget::catch(|| filter.evaluate(&object)))))
+            .map_err(|error| format!("cannot start a thread: {error}"))?;
+        outcome.await.unwrap_or_else(|_| Err("jaq failed on it".into()))
+    }
+
+    fn evaluate(&self, object: &Object) -> Result<Box<RawValue>, String> {
+        let input = serde_json::to_vec(object).map_err(|error| error.to_string())?;
+        let input = jaq_json::read::parse_single(&input).map_err(|error| error.to_string())?;
+        let budget = Budget::new();
+        let context = Ctx::<Metered>::new(budget.meter(&self.0.lut), Vars::new([]));
+        let outputs = self.0.id.run((context, input)).map(|output| {
+            output.map_err(|exception| match exception.get_err() {
+                Ok(error) => without_values(&error.to_string()),
+                Err(_) => "it stopped early".into(),
+            })
+        });
+        let mut outputs = outputs.collect::<Result<Vec<Val>, _>>()?;
+        let result = match outputs.len() {
+            0 | 1 => outputs.pop().unwrap_or_default(),
+            _ => outputs.into_iter().collect(),
+        };
+        let mut json = Bounded(Vec::new());
+        jaq_json::write::write(&mut json, &Default::default(), 0, &result)
+            .map_err(|_| format!("its result is larger than {} MiB", MAX_RESULT_BYTES >> 20))?;
+        // jaq's values are more than JSON has room for, and this also sorts the keys.
+        serde_json::from_slice::<serde_json::Value>(&json.0)
+            .and_then(|sorted| serde_json::value::to_raw_value(&sorted))
+            .map_err(|error| format!("its result is not JSON: {error}"))
+    }
+}
+
+fn deep_thread() -> thread::Builder {
+    thread::Builder::new().name("jq".into()).stack_size(budget::THREAD_STACK_BYTES)
+}
+
+fn compile(code: &str) -> Result<Filter, String> {
+    let ours = |text| load::parse(text, |parser| parser.defs()).expect("the prelude parses");
+    let definitions = ours(budget::METERED_RANGE)
+        .into_iter()
+        .chain(jaq_core::defs())
+        .chain(jaq_std::defs())
+        .chain(jaq_json::defs())
+        .chain(ours(include_str!("prelude.jq")))
+        .filter(|definition| !WITHHELD.contains(&definition.name));
+    let natives = jaq_core::funs::<Metered>()
+        .chain(jaq_std::funs())
+        .chain(jaq_json::funs())
+        .filter(|(name, ..)| !WITHHELD.contains(name))
+        .map(|(name, args, run)| (if name == "range" { "_range" } else { name }, args, run));
+
+    let arena = Arena::default();
+    let modules = Loader::new(definitions).load(&arena, File { code, path: () });
+    let modules = modules.map_err(describe)?;
+    load::import(&modules, |_| Err(String::new())).map_err(describe)?;
+    let compiled = Compiler::default().with_funs(natives).compile(modules).map_err(|files| {
+        let undefined = files.iter().flat_map(|(_, errors)| errors);
+        let undefined =
+            undefined.map(|(name, what)| format!("there is no {} {name}", what.as_str()));
+        undefined.collect::<Vec<_>>().join("; ")
+    })?;
+    Ok(Filter(Arc::new(compiled)))
+}
+
+fn describe(errors: load::Errors<&str, ()>) -> String {
+    let first = errors.first().and_then(|(_, error)| match error {
+        load::Error::Io(_) => None,
+        load::Error::Lex(errors) => errors.first().map(|(what, at)| (what.as_str(), *at)),
+        load::Error::Parse(errors) => errors.first().map(|(what, at)| (what.as_str(), *at)),
+    });
+    match first {
+        None => "import and include are not supported".into(),
+        Some((expected, "")) => format!("expected {expected} at its end"),
+        Some((expected, at)) => format!("expected {expected} at `{at:.20}`"),
+    }
+}
+
+/// jaq quotes the values that it failed on, and those may be a Secret's.
+fn without_values(mut message: &str) -> String {
+    let mut said = String::new();
+    while let Some(start) = message.find(['"', '[', '{']) {
+        let (before, value) = message.split_at(start);
+        said += before;
+        said += match value.as_bytes()[0] {
+            b'"' => "a string",
+            b'[' => "an array",
+            _ => "an object",
+        };
+        let mut values = serde_json::Deserializer::from_str(value).into_iter::<IgnoredAny>();
+        message = match values.next() {
+            Some(Ok(_)) => &value[values.byte_offset()..],
+            _ => "",
+        };
+    }
+    said + message
+}
+
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_RESULT_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

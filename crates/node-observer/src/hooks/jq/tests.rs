@@ -1,0 +1,91 @@
+use super::*;
+
+const POD: &str = r#"{
+    "metadata": {"name": "web-1", "labels": {"tier": "web", "app": "shop"}},
+    "spec": {"containers": [
+        {"name": "a", "image": "r.example/a:1", "env": [{"name": "KEY", "value": "hunter2"}]},
+        {"name": "b", "image": "b"}]},
+    "status": {"phase": "Running"}}"#;
+
+async fn run(code: &str) -> Result<String, String> {
+    let object = Object::Json(RawValue::from_string(POD.into()).unwrap().into());
+    Ok(Filter::compile(code)?.apply(&object).await?.get().to_owned())
+}
+
+#[tokio::test]
+async fn no_output_is_null_and_several_are_an_array() {
+    assert_eq!(run("empty").await.unwrap(), "null");
+    assert_eq!(run(".status.phase").await.unwrap(), r#""Running""#);
+    assert_eq!(run(".spec.containers[].name").await.unwrap(), r#"["a","b"]"#);
+}
+
+/// The results are those of `jq -cS`.
+#[tokio::test]
+async fn everyday_filters_give_what_jq_gives() {
+    for (code, expected) in [
+        (".metadata.labels", r#"{"app":"shop","tier":"web"}"#),
+        (".metadata.annotations[\"a/b\"] // \"none\"", r#""none""#),
+        (".spec.containers[0].env | from_entries", r#"{"KEY":"hunter2"}"#),
+        (".metadata | del(.annotations.x, .labels)", r#"{"name":"web-1"}"#),
+        ("[1,2,3,4] | del(.[0], .[2])", "[2,4]"),
+        (".metadata.labels | with_entries(select(.key != \"app\"))", r#"{"tier":"web"}"#),
+        ("[.metadata.namespace, .metadata.name] | join(\"/\")", r#""/web-1""#),
+        ("[.metadata | (.name, .uid) | ltrimstr(\"web-\")]", r#"["1",null]"#),
+        (".status.phase | IN(\"Pending\", \"Running\")", "true"),
+        (
+            ".spec.containers | INDEX(.name) | map_values(.image)",
+            r#"{"a":"r.example/a:1","b":"b"}"#,
+        ),
+        ("[.status.conditions[]? | select(.type == \"Ready\")]", "[]"),
+        ("[.spec.containers[].image | test(\":\\\\d+$\")]", "[true,false]"),
+        ("[range(3)], (\"aGk=\" | @base64d)", r#"[[0,1,2],"hi"]"#),
+    ] {
+        assert_eq!(run(code).await.as_deref(), Ok(expected), "{code}");
+    }
+}
+
+#[test]
+fn a_filter_reaches_nothing_but_its_object() {
+    for name in ["env", "$ENV", "halt", "halt_error", "input", "inputs", "debug", "stderr"] {
+        let error = Filter::compile(name).err().unwrap();
+        assert!(error.starts_with("there is no ") && error.ends_with(name), "{error}");
+    }
+    for code in [r#"include "a"; ."#, r#"import "a" as $a; $a"#] {
+        assert_eq!(Filter::compile(code).err().unwrap(), "import and include are not supported");
+    }
+}
+
+#[test]
+fn a_syntax_error_says_where() {
+    assert!(Filter::compile(".a | | .b").err().unwrap().ends_with("at `|`"));
+    assert!(Filter::compile("{a: (").err().unwrap().ends_with("at its end"));
+    assert!(Filter::compile(&".|".repeat(9000)).err().unwrap().contains("longer than"));
+}
+
+#[tokio::test]
+async fn a_runaway_filter_ends() {
+    for (code, why) in [
+        ("def f: f; f", "steps"),
+        ("try (repeat(1) | empty) catch 0", "steps"),
+        ("[range(infinite)]", "steps"),
+        ("null | until(false; [[[[[[[[.]]]]]]]])", "steps"),
+        ("def f: 1 + f; f", "recurses"),
+        ("reduce range(60) as $n (.; [., .])", "larger than"),
+        ("nan", "not JSON"),
+    ] {
+        let error = run(code).await.unwrap_err();
+        assert!(error.contains(why), "{code}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn an_error_quotes_nothing_of_the_object() {
+    let secret = ".spec.containers[0].env[0]";
+    let error = run(&format!("{secret} + {secret}.value")).await.unwrap_err();
+    assert_eq!(error, "cannot calculate an object + a string");
+    for code in ["error", "tonumber", "fromjson", "@base64d", "fromdate", "strptime(\"%Y\")", ".[]"]
+    {
+        let error = run(&format!("{secret}.value | {code}")).await.unwrap_err();
+        assert!(!error.contains("hunter2"), "{code}: {error}");
+    }
+}

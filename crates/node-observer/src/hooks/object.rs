@@ -1,0 +1,76 @@
+//! An object, and what a binding keeps of it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+
+/// About what a pod with one container takes in memory.
+const POD_BYTES: usize = 8 << 10;
+
+/// In the order of a snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Id {
+    pub(super) namespace: Box<str>,
+    pub(super) name: Box<str>,
+    pub(super) uid: Box<str>,
+}
+
+/// A pod is shared with the pod source, and becomes JSON only while a hook or a filter needs it.
+#[derive(Clone)]
+pub(super) enum Object {
+    Pod(Arc<Pod>),
+    Json(Arc<RawValue>),
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Pod(pod) => pod.serialize(serializer),
+            Self::Json(json) => json.serialize(serializer),
+        }
+    }
+}
+
+/// One state of an object, as it appears in a binding context.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Item {
+    #[serde(skip)]
+    pub(super) id: Arc<Id>,
+    /// `None` with `keepFullObjectsInMemory: false`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) object: Option<Object>,
+    /// `None` without a `jqFilter`. Keys are sorted, so equal results are equal text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) filter_result: Option<Box<RawValue>>,
+}
+
+impl Item {
+    pub(super) fn result(&self) -> Option<&str> {
+        self.filter_result.as_deref().map(RawValue::get)
+    }
+
+    /// Roughly the memory that it holds on to.
+    pub(super) fn bytes(&self) -> usize {
+        let object = match &self.object {
+            None => 0,
+            Some(Object::Json(json)) => json.get().len(),
+            Some(Object::Pod(pod)) => {
+                let annotations = pod.metadata.annotations.iter().flatten();
+                POD_BYTES + annotations.map(|(_, value)| value.len()).sum::<usize>()
+            }
+        };
+        object + self.result().map_or(0, str::len)
+    }
+}
+
+impl std::fmt::Display for Id {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace.escape_debug())?;
+        }
+        self.name.escape_debug().fmt(f)
+    }
+}

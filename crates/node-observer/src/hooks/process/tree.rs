@@ -1,0 +1,97 @@
+//! A hook's process, and those that it starts.
+
+use std::{fs, io, process::ExitStatus, sync::Mutex};
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::process::{Child, Command};
+
+use crate::lock;
+
+/// The hooks whose exits tokio waits for.
+static RUNNING: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
+
+/// Killed when dropped, unless it has been waited for.
+pub(super) struct Tree {
+    pub(super) child: Child,
+    /// Also the ID of its process group.
+    pid: Pid,
+}
+
+impl Tree {
+    pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
+        let mut running = lock(&RUNNING);
+        let child = command.process_group(0).spawn()?;
+        let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let pid = pid.ok_or_else(|| io::Error::other("it has no process ID"))?;
+        running.push(pid);
+        Ok(Self { child, pid })
+    }
+
+    pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
+    }
+
+    /// Kills the process group, and the descendants that have left it, as `timeout` does.
+    pub(super) fn kill(&self) {
+        // Once it has been waited for, its ID may be another's.
+        if self.child.id().is_none() {
+            return;
+        }
+        // Stopped, it neither forks nor exits, so the tree holds still while it is read.
+        let _ = process::kill_process_group(self.pid, Signal::STOP);
+        let (mut ours, mut others): (Vec<_>, Vec<_>) =
+            Process::all().partition(|it| it.pid == self.pid || it.group == Some(self.pid));
+        while let Some(Process { pid, .. }) = ours.pop() {
+            ours.extend(others.extract_if(.., |other| other.parent == Some(pid)));
+            let _ = process::kill_process(pid, Signal::KILL);
+        }
+        let _ = process::kill_process_group(self.pid, Signal::KILL);
+    }
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        self.kill();
+        let mut running = lock(&RUNNING);
+        running.retain(|pid| *pid != self.pid);
+        if process::getpid().is_init() {
+            reap_orphans(&running);
+        }
+    }
+}
+
+/// The first process of a container inherits what hooks leave behind. Children in our own group
+/// were started by another part of the program, which waits for them itself.
+fn reap_orphans(running: &[Pid]) {
+    let own_group = Process::read(Pid::INIT).and_then(|own| own.group);
+    for Process { pid, parent, group } in Process::all() {
+        if parent == Some(Pid::INIT) && group != own_group && !running.contains(&pid) {
+            let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
+        }
+    }
+}
+
+struct Process {
+    pid: Pid,
+    parent: Option<Pid>,
+    group: Option<Pid>,
+}
+
+impl Process {
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::read(parse_pid(entry.file_name().to_str()?)?))
+    }
+
+    fn read(pid: Pid) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The name before it may hold any character.
+        let mut ids = text.rsplit_once(')')?.1.split_whitespace().skip(1).map(parse_pid);
+        Some(Self { pid, parent: ids.next()?, group: ids.next()? })
+    }
+}
+
+fn parse_pid(text: &str) -> Option<Pid> {
+    text.parse().ok().filter(|id| *id > 0).and_then(Pid::from_raw)
+}

@@ -1,0 +1,196 @@
+//! Real hooks, on pods that are fed by hand.
+
+use std::{fs, process::Command, time::Duration};
+
+use k8s_openapi::api::core::v1::Pod;
+use pod_source::{Feed, PodSource, Source};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::{sync::watch, task::JoinHandle};
+
+use super::*;
+use crate::{Settings, Status};
+
+/// Appends the binding context to the file `seen`.
+const RECORD: &str = r#"cat "$BINDING_CONTEXT_PATH" >> .seen"#;
+
+struct Bench {
+    folder: TempDir,
+    pods: Feed,
+    settings: watch::Sender<Settings>,
+    status: Status,
+    running: JoinHandle<Result<(), BoxError>>,
+}
+
+impl Bench {
+    /// Each hook is a name, its configuration and a script.
+    fn start(hooks: &[(&str, &str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, config, script) in hooks {
+            let config = format!("echo '{{configVersion: v1, {config}}}'");
+            let text = format!("#!/bin/sh\n[ $# = 0 ] || exec {config}\n{script}\n");
+            // A file that this process has open for writing may be busy when another test forks.
+            let write = ["-c", r#"printf %s "$1" > "$0"; chmod +x "$0""#, name, &text];
+            assert!(
+                Command::new("sh").args(write).current_dir(&folder).status().unwrap().success()
+            );
+        }
+        let (source, pods) = PodSource::builder().by_hand(Source::Api);
+        let unused = tower::service_fn(|_: http::Request<kube::client::Body>| {
+            std::future::pending::<Result<http::Response<kube::client::Body>, BoxError>>()
+        });
+        let (context, settings) = Context::by_hand(kube::Client::new(unused, ""), source.handle());
+        tokio::spawn(source.run());
+        pods.replace([pod("old", "1")]);
+        let (status, starting) = (context.status.clone(), context.block_readiness("hooks"));
+        let running = tokio::spawn(run(folder.path().into(), context, starting));
+        Self { folder, pods, settings, status, running }
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.folder.path().join(file)).unwrap_or_default()
+    }
+
+    async fn lines(&self, file: &str, count: usize) -> Vec<String> {
+        until(|| self.read(file).matches('\n').count() >= count).await;
+        self.read(file).lines().map(String::from).collect()
+    }
+
+    async fn contexts(&self, count: usize) -> Vec<Value> {
+        let only = |line: &String| serde_json::from_str::<[Value; 1]>(line).unwrap()[0].take();
+        self.lines(".seen", count).await.iter().map(only).collect()
+    }
+
+    async fn wait_for_metric(&self, line: &str) {
+        until(|| self.status.metrics().contains(&format!("podwright_hook_{line}\n"))).await;
+    }
+}
+
+fn pod(name: &str, version: &str) -> Pod {
+    let metadata = json!({"namespace": "web", "name": name, "labels": {"version": version}});
+    serde_json::from_value(json!({"metadata": metadata})).unwrap()
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let wait = async {
+        while !holds() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("it never came to hold");
+}
+
+fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[tokio::test]
+async fn a_hook_gets_each_context_alone_and_in_order() {
+    let config = "onStartup: 1, kubernetes: [{name: pods, kind: Pod, jqFilter: .metadata.labels.version, \
+        keepFullObjectsInMemory: false, labelSelector: {matchExpressions: [{key: version, operator: NotIn, values: [out]}]}}]";
+    let bench = Bench::start(&[("hook", config, RECORD)]);
+    bench.status.ready().await;
+    let mut same_result = pod("new", "2");
+    same_result.metadata.finalizers = Some(vec!["a".into()]);
+    for pod in [pod("new", "2"), same_result, pod("new", "$(3)"), pod("new", "out")] {
+        bench.pods.apply(pod);
+    }
+    let event = |change, result| json!({"binding": "pods", "type": "Event", "watchEvent": change, "filterResult": result});
+    let expected = [
+        json!({"binding": "onStartup"}),
+        json!({"binding": "pods", "type": "Synchronization", "objects": [{"filterResult": "1"}]}),
+        event("Added", "2"),
+        event("Modified", "$(3)"),
+        event("Deleted", "$(3)"),
+    ];
+    assert_eq!(bench.contexts(5).await, expected);
+}
+
+#[tokio::test]
+async fn a_failure_holds_up_its_own_queue_unless_it_is_allowed() {
+    let binding =
+        |more| format!("kubernetes: [{{kind: Pod, executeHookOnSynchronization: false, {more}}}]");
+    let bench = Bench::start(&[
+        ("allowed", &binding("allowFailure: true, queue: other"), "exit 1"),
+        ("strict", &binding(""), &format!("[ -e .mended ] && {RECORD}")),
+    ]);
+    bench.status.ready().await;
+    bench.pods.apply(pod("a", "1"));
+    bench.pods.apply(pod("b", "1"));
+    bench.wait_for_metric(r#"runs_total{hook="allowed",outcome="failed"} 2"#).await;
+    bench.wait_for_metric(r#"runs_total{hook="strict",outcome="failed"} 2"#).await;
+    fs::write(bench.folder.path().join(".mended"), "").unwrap();
+    let seen = bench.contexts(2).await;
+    assert_eq!(Vec::from_iter(seen.iter().map(|it| &it["object"]["metadata"]["name"])), ["a", "b"]);
+    bench.wait_for_metric(r#"runs_total{hook="allowed",outcome="failed"} 2"#).await;
+}
+
+#[tokio::test]
+async fn a_shortened_time_out_kills_a_running_hook_with_its_children() {
+    let script = "sleep 600 & echo $! >> .pids
+        (sleep 600 & echo $! >> .pids)
+        setsid sh -c 'echo $$ >> .pids; exec sleep 600' &
+        trap '' TERM; echo $$ >> .pids; wait";
+    let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod, allowFailure: true}]", script)]);
+    let pids = bench.lines(".pids", 4).await;
+    assert!(pids.iter().all(|pid| is_running(pid)));
+    bench.settings.send_modify(|settings| settings.hook_timeout = Duration::from_millis(100));
+    bench.wait_for_metric(r#"runs_total{hook="hook",outcome="timed_out"} 1"#).await;
+    until(|| !pids.iter().any(|pid| is_running(pid))).await;
+}
+
+#[tokio::test]
+async fn stopping_kills_a_running_hook_and_removes_its_files() {
+    let script = r#"printf '%s\n' $$ "$BINDING_CONTEXT_PATH" "$NODE_NAME" > .run; exec sleep 600"#;
+    let bench = Bench::start(&[("hook", "onStartup: 1", script)]);
+    let run = bench.lines(".run", 3).await;
+    assert!(Path::new(&run[1]).exists());
+    assert_eq!((&*run[2], bench.status.blockers()), ("node", vec!["hooks"]));
+    bench.running.abort();
+    until(|| !is_running(&run[0]) && !Path::new(&run[1]).exists()).await;
+}
+
+#[tokio::test]
+async fn paused_hooks_keep_their_events() {
+    let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod}]", RECORD)]);
+    bench.status.ready().await;
+    bench.settings.send_modify(|settings| settings.hooks_paused = true);
+    bench.pods.apply(pod("a", "1"));
+    bench.pods.delete("web/a");
+    bench.wait_for_metric(r#"queue_length{queue="main"} 2"#).await;
+    assert_eq!(bench.contexts(1).await.len(), 1);
+    bench.settings.send_modify(|settings| settings.hooks_paused = false);
+    let seen = bench.contexts(3).await;
+    assert_eq!([&seen[1]["watchEvent"], &seen[2]["watchEvent"]], ["Added", "Deleted"]);
+}
+
+#[tokio::test]
+async fn a_state_that_the_filter_fails_on_is_skipped_and_counted() {
+    let config = "kubernetes: [{kind: Pod, jqFilter: .metadata.labels.version|tonumber}]";
+    let bench = Bench::start(&[("hook", config, RECORD)]);
+    bench.status.ready().await;
+    bench.pods.apply(pod("old", "no number"));
+    bench.pods.delete("web/old");
+    let last = &bench.contexts(2).await[1];
+    assert_eq!((&last["watchEvent"], &last["filterResult"]), (&json!("Deleted"), &json!(1)));
+    bench.wait_for_metric(r#"filter_errors_total{hook="hook"} 2"#).await;
+}
+
+#[tokio::test]
+async fn a_patch_fails_the_run() {
+    let script = r#"echo '{}' > "$KUBERNETES_PATCH_PATH""#;
+    let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod, allowFailure: true}]", script)]);
+    bench.wait_for_metric(r#"runs_total{hook="hook",outcome="failed"} 1"#).await;
+}
+
+#[tokio::test]
+async fn every_refused_hook_is_named_and_none_runs() {
+    let mut bench =
+        Bench::start(&[("a", "schedule: []", ""), ("b", "onStartup: 1", RECORD), ("c", "", "")]);
+    assert_eq!(
+        (&mut bench.running).await.unwrap().unwrap_err().to_string(),
+        "a --config: schedule: podwright does not support it; \
+         c --config: it has neither onStartup nor a kubernetes binding"
+    );
+    assert_eq!(bench.read(".seen"), "");
+}
