@@ -3,6 +3,7 @@
 mod credentials;
 mod flags;
 mod healthz;
+mod housekeeping;
 mod limits;
 mod local;
 mod machine;
@@ -120,8 +121,16 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     };
     let renewals = tokio::spawn(credentials.keep(cluster.node()));
-    let manager = PodManager::new(settings.pods, runtime.clone(), cluster);
-    let api = api.serve(client, manager.pods(), runtime.clone())?;
+    let manager = PodManager::new(settings.pods.clone(), runtime.clone(), cluster);
+    let (housekeeper, stats) = housekeeping::new(
+        settings.housekeeping,
+        settings.volume_stats_period,
+        settings.pods,
+        &runtime,
+        manager.pods(),
+    );
+    let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
+    let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
     let vitals = Vitals {
         node: name,
@@ -139,6 +148,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
+        never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
         never = systemd::report(async || vitals.check().await) => match never {},

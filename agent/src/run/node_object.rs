@@ -14,7 +14,7 @@ use pod_manager::Allocatable;
 use super::{machine::Machine, settings::Identity};
 
 /// Tools parse this as a Kubernetes version, so ours goes in the build metadata.
-const KUBELET_VERSION: &str = concat!("v1.34.0+podwright.", env!("CARGO_PKG_VERSION"));
+pub(super) const KUBELET_VERSION: &str = concat!("v1.34.0+podwright.", env!("CARGO_PKG_VERSION"));
 
 pub(super) fn new(
     identity: Identity,

@@ -84,6 +84,8 @@ pub(super) fn runtime(settings: &mut Settings) -> Result<ProcessRuntime> {
     let root_dir = &settings.pods.root_dir;
     let mut config = Config::new(state_dir(root_dir)?);
     config.node_ips.clone_from(&settings.pods.node_ips);
+    config.log_max_size = settings.housekeeping.log_max_size;
+    config.log_max_files = settings.housekeeping.log_max_files;
     let cgroup_root = PathBuf::from(&settings.runtime.cgroup_root);
     config.cgroup_root = cgroup_root.parent().is_some().then_some(cgroup_root);
     // Without a tmpfs, tokens lie in `pods`, so not even the user's group may look.

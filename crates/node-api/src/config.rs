@@ -24,7 +24,7 @@ pub struct Config {
     pub denied_ttl: Duration,
     /// Whether TLS 1.2 is refused.
     pub tls13_only: bool,
-    /// Whether anything but `/pods` and `/healthz` is served.
+    /// Whether `/configz`, logs and sessions are served.
     pub debugging_handlers: bool,
     /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
     pub shown_settings: serde_json::Value,

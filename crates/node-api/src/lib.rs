@@ -1,5 +1,5 @@
 //! The kubelet's HTTPS API, through which `kubectl logs`, `exec`, `attach`, `cp`, `port-forward`
-//! and `debug` reach a node's pods.
+//! and `debug` reach a node's pods, and metrics-server and Prometheus read its [`Stats`].
 //!
 //! A [`Server`] answers only callers who present a client certificate or a token, and whom its
 //! [`Reviewer`] allows. It uses the process's default [`rustls::crypto::CryptoProvider`].
@@ -13,6 +13,7 @@ mod reply;
 mod route;
 mod server;
 mod session;
+mod stats;
 
 pub use async_trait::async_trait;
 pub use auth::{ReviewError, Reviewer};
@@ -21,3 +22,4 @@ pub use k8s_openapi;
 pub use local::LocalServer;
 pub use rustls;
 pub use server::{Server, SetupError};
+pub use stats::{Exposition, Kind, Stats};

@@ -4,13 +4,18 @@ use hyper::Method;
 use k8s_openapi::api::core::v1::Pod;
 use pod_manager::{ManagedPod, Pods};
 
+use crate::stats::Page;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route<'a> {
     Health,
     Settings,
     Pods,
+    Stats(Page),
     Logs(PodName<'a>, &'a str),
     Session(PodName<'a>, Session<'a>),
+    /// A scraper that may read metrics should hear that a page is absent, not that it is forbidden.
+    UnknownMetrics,
     Unknown,
 }
 
@@ -44,6 +49,10 @@ impl<'a> Route<'a> {
             ["", "healthz"] | ["", "healthz", "ping"] => return Self::Health,
             ["", "configz"] => return Self::Settings,
             ["", "pods"] => return Self::Pods,
+            ["", "stats", "summary"] => return Self::Stats(Page::Summary),
+            ["", "metrics", "resource"] => return Self::Stats(Page::Resource),
+            ["", "metrics"] => return Self::Stats(Page::Metrics),
+            ["", "metrics", ..] => return Self::UnknownMetrics,
             ["", kind, namespace, name, ref rest @ ..] => {
                 (kind, move |uid| PodName { namespace, name, uid }, rest)
             }
@@ -75,6 +84,8 @@ impl<'a> Route<'a> {
             Self::Health => ("get", &["healthz", "proxy"]),
             Self::Settings => ("get", &["configz", "proxy"]),
             Self::Pods => ("get", &["pods", "proxy"]),
+            Self::Stats(Page::Summary) => ("get", &["stats"]),
+            Self::Stats(_) | Self::UnknownMetrics => ("get", &["metrics"]),
             Self::Logs(..) | Self::Unknown => ("get", &["proxy"]),
             Self::Session(..) => ("create", &["proxy"]),
         };
@@ -119,6 +130,9 @@ mod tests {
             ("/exec/ns/web/c", Route::Session(pod(None), Session::Exec("c"))),
             ("/attach/ns/web/u/c", Route::Session(pod(Some("u")), Session::Attach("c"))),
             ("/portForward/ns/web/u", Route::Session(pod(Some("u")), Session::PortForward)),
+            ("/stats/summary/", Route::Stats(Page::Summary)),
+            ("/metrics/cadvisor", Route::UnknownMetrics),
+            ("/metrics/../exec/ns/web/c", Route::UnknownMetrics),
             ("/exec/ns/web", Route::Unknown),
             ("/exec/ns/web/u/c/more/and/more", Route::Unknown),
             ("/healthz/../exec/ns/web/c", Route::Unknown),

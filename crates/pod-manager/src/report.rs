@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::SystemTime};
 
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerImage, Pod, PodStatus};
 
 /// A message for whoever writes to the API server. Those about one pod arrive in order.
 ///
@@ -21,6 +21,8 @@ pub enum Report {
         /// preserved by the writer.
         status: Arc<PodStatus>,
     },
+    /// The Node should list these images. Until the first, it keeps those it has.
+    Images(Arc<[ContainerImage]>),
     /// A pod under deletion has stopped and released its volumes. Once its last status is
     /// written, its object may be deleted.
     Terminated(Arc<Pod>),
@@ -28,6 +30,15 @@ pub enum Report {
     Removed(String),
     /// Something happened that `kubectl describe` should show.
     Event(Event),
+    /// The same, about the Node.
+    NodeEvent {
+        /// Whether it is a warning.
+        severity: Severity,
+        /// Such as `EvictionThresholdMet`.
+        reason: String,
+        /// For people.
+        message: String,
+    },
 }
 
 /// An event about a pod, with one of the kubelet's reasons where it has one.

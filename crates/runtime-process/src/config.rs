@@ -5,6 +5,8 @@ use std::{
     path::PathBuf,
 };
 
+use crate::record::LogLimits;
+
 /// Where the runtime keeps its records, and what it may use.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -19,6 +21,10 @@ pub struct Config {
     /// A cgroup that is delegated to the runtime, such as `/podwright`. Without one, CPU and memory
     /// limits are not enforced.
     pub cgroup_root: Option<PathBuf>,
+    /// The size in bytes at which a log is rotated. A container keeps what it was created with.
+    pub log_max_size: u64,
+    /// How many files a log may have, the live one included.
+    pub log_max_files: usize,
 }
 
 impl Config {
@@ -29,6 +35,8 @@ impl Config {
             supervisor: "/proc/self/exe".into(),
             node_ips: vec![Ipv4Addr::LOCALHOST.into()],
             cgroup_root: None,
+            log_max_size: LogLimits::DEFAULT.size,
+            log_max_files: LogLimits::DEFAULT.files,
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     Config,
     cgroup::{self, Limits},
     processes::{ID_VARIABLE, boot_id},
-    record::{Bind, ContainerRecord, Launch, Nanos, Record, SandboxRecord, User},
+    record::{Bind, ContainerRecord, Launch, LogLimits, Nanos, Record, SandboxRecord, User},
     refusal::{SERVICE_ACCOUNT_DIR, check_container, items},
     rights::Rights,
     store::Entry,
@@ -81,6 +81,7 @@ pub(crate) fn write_container(
         log_path: sandbox.log_dir.join(&spec.log_path),
         termination_log: spec.termination_log.clone(),
         cgroups,
+        log_limits: Some(LogLimits { size: config.log_max_size, files: config.log_max_files }),
     };
     record.write(&entry.folder).inspect_err(|_| cgroup::remove(&record.cgroups))
 }

@@ -32,6 +32,7 @@ mod runtime;
 mod shutdown;
 mod store;
 mod supervisor;
+mod usage;
 
 pub use config::Config;
 pub use k8s_openapi;

@@ -21,13 +21,18 @@ pub(crate) fn boot_id() -> &'static str {
 /// One process within a boot. A later one with the same PID has another start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
-    pid: i32,
+    pub(crate) pid: i32,
     start_ticks: u64,
 }
 
-struct Stat {
-    process: Process,
-    parent: i32,
+pub(crate) struct Stat {
+    pub(crate) process: Process,
+    pub(crate) parent: i32,
+    /// Its CPU time.
+    pub(crate) ticks: u64,
+    /// That of the children that it has reaped.
+    pub(crate) children_ticks: u64,
+    pub(crate) resident_pages: u64,
     is_zombie: bool,
 }
 
@@ -38,11 +43,13 @@ impl Stat {
         // The name before it may hold any character.
         let mut fields = text.rsplit_once(')')?.1.split_whitespace();
         let (is_zombie, parent) = (fields.next()? == "Z", fields.next()?.parse().ok()?);
-        let process = Process { pid, start_ticks: fields.nth(17)?.parse().ok()? };
-        Some(Self { process, parent, is_zombie })
+        let mut after = |skipped| fields.nth(skipped)?.parse::<u64>().ok();
+        let (ticks, children_ticks) = (after(9)? + after(0)?, after(0)? + after(0)?);
+        let process = Process { pid, start_ticks: after(4)? };
+        Some(Self { process, parent, ticks, children_ticks, resident_pages: after(1)?, is_zombie })
     }
 
-    fn all() -> impl Iterator<Item = Self> {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
     }

@@ -67,6 +67,19 @@ pub(crate) struct ContainerRecord {
     pub(crate) log_path: PathBuf,
     pub(crate) termination_log: Option<PathBuf>,
     pub(crate) cgroups: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) log_limits: Option<LogLimits>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct LogLimits {
+    pub(crate) size: u64,
+    pub(crate) files: usize,
+}
+
+impl LogLimits {
+    /// The kubelet's.
+    pub(crate) const DEFAULT: Self = Self { size: 10 << 20, files: 5 };
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1::Pod;
 use pod_manager::{
     async_trait,
     runtime::{
-        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, Observed, Part, Refusal, RunState,
-        Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source, StreamRequest,
+        ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
+        Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source,
+        StreamRequest,
     },
 };
 use tokio::{process::Command, sync::Notify, time::timeout};
@@ -22,6 +23,7 @@ use crate::{
     refusal,
     rights::Rights,
     store::{Entry, Store},
+    usage,
 };
 
 /// How long the disk or a supervisor may take. A stop gets its grace period on top.
@@ -314,5 +316,14 @@ impl Runtime for ProcessRuntime {
 
     async fn stream_url(&self, _request: &StreamRequest) -> Result<String, RuntimeError> {
         Err(failed("the process runtime does not support exec, attach or port-forward"))
+    }
+
+    async fn container_usage(
+        &self,
+        uid: Option<&str>,
+    ) -> Result<Vec<ContainerUsage>, RuntimeError> {
+        let uid = uid.map(String::from);
+        self.on_disk(|node| usage::containers(&node.store, node.config.cgroup_root.as_deref(), uid))
+            .await
     }
 }

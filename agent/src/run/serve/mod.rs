@@ -82,12 +82,13 @@ impl NodeApi {
         client: Option<kube::Client>,
         pods: Pods,
         runtime: Arc<dyn Runtime>,
+        stats: node_api::Stats,
     ) -> Result<impl Future<Output = Infallible>> {
         let serving =
             self.0.zip(client).map(|(Bound { config, certificate, listener }, client)| {
                 let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
                 let server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime);
-                server.map(|server| server.serve(listener))
+                server.map(|server| server.with_stats(stats).serve(listener))
             });
         let serving = serving.transpose()?;
         Ok(async {

@@ -8,7 +8,7 @@ use crate::run::settings::Settings;
 
 /// The main settings in force, under the keys of a KubeletConfiguration.
 pub(super) fn kubelet_configuration(settings: &Settings) -> Value {
-    let Settings { pods, server, sync, runtime, .. } = settings;
+    let Settings { pods, server, sync, runtime, housekeeping, .. } = settings;
     let seconds = |duration: Duration| format!("{}s", duration.as_secs_f64());
     let (chain, key) = server.tls_files.as_ref().map(|(c, k)| (c.to_str(), k.to_str())).unzip();
     json!({
@@ -47,6 +47,10 @@ pub(super) fn kubelet_configuration(settings: &Settings) -> Value {
         "cpuCFSQuota": runtime.cpu_cfs_quota,
         "seccompDefault": runtime.seccomp_default,
         "runtimeRequestTimeout": seconds(runtime.request_timeout),
+        "containerLogMaxSize": housekeeping.log_max_size.to_string(),
+        "containerLogMaxFiles": housekeeping.log_max_files,
+        "imageGCHighThresholdPercent": housekeeping.image_high_percent,
+        "imageGCLowThresholdPercent": housekeeping.image_low_percent,
         "registerNode": sync.register,
         "nodeLeaseDurationSeconds": sync.lease_duration.as_secs(),
         "nodeStatusUpdateFrequency": seconds(sync.check_period),

@@ -2,6 +2,7 @@
 
 mod credentials;
 mod file;
+mod housekeeping;
 mod identity;
 mod keys;
 mod reserved;
@@ -44,6 +45,8 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(super) struct Settings {
     pub(super) pods: pod_manager::Config,
     pub(super) manifests: Option<Manifests>,
+    pub(super) housekeeping: pod_manager::Housekeeping,
+    pub(super) volume_stats_period: Duration,
     pub(super) runtime: runtime_cri::Config,
     pub(super) sync: node_sync::Config,
     pub(super) server: ServerSettings,
@@ -95,6 +98,8 @@ impl Settings {
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, allocatable, root_dir);
         let manifests = manifests(keys, &pods);
+        let housekeeping = housekeeping::read(keys);
+        let volume_stats_period = housekeeping::volume_stats_period(keys);
         let port = server.listen.port();
         let sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
         pods.node_labels = sync.node.metadata.labels.clone().unwrap_or_default();
@@ -118,6 +123,8 @@ impl Settings {
             Some(runtime) if keys.problems.is_empty() => Ok(Self {
                 pods,
                 manifests,
+                housekeeping,
+                volume_stats_period,
                 runtime,
                 sync,
                 server,

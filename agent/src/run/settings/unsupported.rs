@@ -39,15 +39,6 @@ pub(super) const IGNORED: &[Group] = &[
         "no pod is evicted",
     ),
     (
-        "imageGCHighThresholdPercent=100 imageGCLowThresholdPercent imageMaximumGCAge \
-         imageMinimumGCAge",
-        "unused images are not removed",
-    ),
-    (
-        "containerLogMaxFiles containerLogMaxSize containerLogMaxWorkers containerLogMonitorInterval",
-        "container logs are not rotated",
-    ),
-    (
         "shutdownGracePeriod shutdownGracePeriodByPodPriority shutdownGracePeriodCriticalPods",
         "pods are not stopped when the machine shuts down",
     ),
@@ -70,11 +61,7 @@ pub(super) const IGNORED: &[Group] = &[
         "requests are JSON, and bounded by how many run at once",
     ),
     ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
-    ("nodeStatusMaxImages", "the Node lists no images"),
-    (
-        "localStorageCapacityIsolation volumeStatsAggPeriod",
-        "the disk space that pods use is not measured",
-    ),
+    ("localStorageCapacityIsolation", "the disk space that pods use is not measured"),
     ("volumePluginDir", "FlexVolume plugins are not run"),
     ("userNamespaces", "pods that ask for a user namespace are refused"),
     ("featureGates", "there are no feature gates"),

@@ -17,7 +17,7 @@ const WEBSOCKET: [&str; 5] = [
 ];
 
 /// The status, which is 0 if there is no answer, and the body.
-async fn call(credentials: &[String], path: &str, flags: &[&str]) -> (u16, String) {
+pub(super) async fn call(credentials: &[String], path: &str, flags: &[&str]) -> (u16, String) {
     let mut curl = Command::new("curl");
     // It trusts only the node's self-signed certificate, where the kubelet keeps its own.
     curl.args([
@@ -42,12 +42,12 @@ fn certificate(stem: &std::path::Path) -> Vec<String> {
     vec!["--cert".into(), format!("{stem}.crt"), "--key".into(), format!("{stem}.key")]
 }
 
-fn bearer(token: &str) -> Vec<String> {
+pub(super) fn bearer(token: &str) -> Vec<String> {
     vec![format!("-HAuthorization: Bearer {token}")]
 }
 
 /// The token of a new service account that may `get` one subresource of the Node.
-async fn token_with_get(namespace: &Namespace, subresource: &str) -> String {
+pub(super) async fn token_with_get(namespace: &Namespace, subresource: &str) -> String {
     let name = format!("{}-{subresource}", namespace.name());
     let account = format!("{}:{subresource}", namespace.name());
     let rule = json!({"apiGroups": [""], "resources": [format!("nodes/{subresource}")],

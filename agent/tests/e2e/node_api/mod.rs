@@ -3,6 +3,7 @@
 mod access;
 mod logs;
 mod sessions;
+mod stats;
 
 use std::process::Stdio;
 

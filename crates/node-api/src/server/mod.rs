@@ -22,7 +22,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use crate::{
-    Config, Reviewer,
+    Config, Reviewer, Stats,
     auth::{Gate, Holder},
     connection::{self, Answer, Request},
     logs::Logs,
@@ -50,6 +50,7 @@ pub struct Server {
     pods: Pods,
     runtime: Arc<dyn Runtime>,
     logs: Logs,
+    stats: Option<Stats>,
     settings: String,
     debugging_handlers: bool,
 }
@@ -72,8 +73,15 @@ impl Server {
             pods,
             runtime,
             logs: Logs::default(),
+            stats: None,
             settings,
         })
+    }
+
+    /// Also serves `/stats/summary`, `/metrics/resource` and `/metrics`.
+    #[must_use]
+    pub fn with_stats(self, stats: Stats) -> Self {
+        Self { stats: Some(stats), ..self }
     }
 
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.
@@ -134,13 +142,17 @@ impl Server {
         if !request.body().is_end_stream() {
             return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
         }
+        let no_page = || Problem::not_found("404 page not found");
         let response = match route {
-            Route::Unknown => return Err(Problem::not_found("404 page not found")),
+            Route::Unknown | Route::UnknownMetrics => return Err(no_page()),
             _ if !route.accepts(request.method()) => {
                 return Err(Problem::not_allowed("405: Method Not Allowed"));
             }
             Route::Health => reply::whole(reply::TEXT, "ok"),
             Route::Pods => reply::pod_list(&self.pods),
+            Route::Stats(page) => {
+                self.stats.as_ref().ok_or_else(no_page)?.answer(page, query).await?
+            }
             _ if !self.debugging_handlers => {
                 return Err(Problem::not_allowed("Debug endpoints are disabled."));
             }

@@ -127,7 +127,7 @@ impl House {
         images.sort_by(|a, b| (Reverse(a.size), &a.id).cmp(&(Reverse(b.size), &b.id)));
         let listed: Arc<[_]> =
             images.iter().take(self.settings.listed_images).map(listed).collect();
-        self.listed_images.send_replace(Some(listed));
+        self.listed_images.send_replace(listed);
 
         let (now, known) = (Instant::now(), std::mem::take(&mut records.by_id));
         let arrived = std::mem::replace(&mut records.has_surveyed, true).then_some(now);
@@ -158,7 +158,7 @@ fn listed(image: &Image) -> ContainerImage {
 }
 
 impl Housekeeping {
-    fn bytes_to_free(&self, Supply { total, free }: Supply) -> u64 {
+    pub(super) fn bytes_to_free(&self, Supply { total, free }: Supply) -> u64 {
         let (total, free) = (i128::from(total), i128::from(free.min(total)));
         if total <= 0 || 100 - free * 100 / total < self.image_high_percent.into() {
             return 0;

@@ -7,18 +7,20 @@ mod images;
 mod leftovers;
 mod rotation;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ContainerImage;
 pub use settings::Housekeeping;
 use tokio::{
-    sync::{Mutex, watch},
+    sync::{Mutex, mpsc, watch},
     time::{Interval, MissedTickBehavior, interval, sleep},
 };
 
 use crate::{
-    Config, ManagedPod, PodSnapshot, Pods,
+    Config, ManagedPod, PodSnapshot, Pods, Report, Severity,
     runtime::{Runtime, RuntimeError},
 };
 
@@ -38,7 +40,7 @@ struct House {
     runtime: Arc<dyn Runtime>,
     pods: Pods,
     images: Mutex<images::Records>,
-    listed_images: watch::Sender<Option<Arc<[ContainerImage]>>>,
+    listed_images: watch::Sender<Arc<[ContainerImage]>>,
     removed_images: images::Counts,
     /// A finished pod's worker does not look again, so it still shows these.
     removed_runs: Mutex<HashSet<String>>,
@@ -64,11 +66,6 @@ impl Housekeeper {
         }))
     }
 
-    /// The Node's `status.images`, once the runtime has listed them.
-    pub fn images(&self) -> watch::Receiver<Option<Arc<[ContainerImage]>>> {
-        self.0.listed_images.subscribe()
-    }
-
     /// How many images have been removed for each reason: `age` and `space`.
     pub fn removed_images(&self) -> [(&'static str, u64); 2] {
         self.0.removed_images.read()
@@ -85,23 +82,31 @@ impl Housekeeper {
     }
 
     /// Works for ever. Garbage is collected only after `synced`, which resolves once all sources
-    /// have given the manager their pods. `warn` gets the reason and the message of an event
-    /// about the Node.
+    /// have given the manager their pods.
     pub async fn run(
         self,
         synced: impl Future<Output = ()>,
-        warn: impl Fn(&str, String) + Sync,
+        reports: mpsc::Sender<Report>,
     ) -> Infallible {
+        let mut listed = self.0.listed_images.subscribe();
+        let list_images = async {
+            while listed.changed().await.is_ok() {
+                let images = listed.borrow_and_update().clone();
+                let _unheard = reports.send(Report::Images(images)).await;
+            }
+            std::future::pending().await
+        };
         let collect = async {
             synced.await;
             sleep(PAUSE_AFTER_SYNC).await;
-            self.0.collect_for_ever(&warn).await
+            self.0.collect_for_ever(&reports).await
         };
         // Side by side, so that a slow removal holds up no rotation.
         tokio::select! {
             never = self.0.rotate_for_ever() => never,
             never = self.0.follow_pods() => never,
             never = collect => never,
+            never = list_images => never,
         }
     }
 }
@@ -127,7 +132,7 @@ impl House {
         }
     }
 
-    async fn collect_for_ever(&self, warn: &(dyn Fn(&str, String) + Sync)) -> Infallible {
+    async fn collect_for_ever(&self, reports: &mpsc::Sender<Report>) -> Infallible {
         let (mut ticks, mut failed_before) = (every(COLLECTION_PERIOD), false);
         loop {
             ticks.tick().await;
@@ -137,11 +142,15 @@ impl House {
             let result = self.collect_images().await;
             if let Err(failure) = &result {
                 tracing::warn!("cannot collect images: {failure}");
-                if let images::Failure::NotEnough { .. } = failure {
-                    warn("FreeDiskSpaceFailed", failure.to_string());
-                }
-                if failed_before {
-                    warn("ImageGCFailed", failure.to_string());
+                let is_short = matches!(failure, images::Failure::NotEnough { .. });
+                let reasons = [
+                    is_short.then_some("FreeDiskSpaceFailed"),
+                    failed_before.then_some("ImageGCFailed"),
+                ];
+                for reason in reasons.into_iter().flatten() {
+                    let (reason, message) = (reason.into(), failure.to_string());
+                    let event = Report::NodeEvent { severity: Severity::Warning, reason, message };
+                    let _unheard = reports.send(event).await;
                 }
             }
             failed_before = result.is_err();

@@ -90,7 +90,7 @@ impl Api {
                 });
             }
             Report::Terminated(pod) => self.remove(pod.name()),
-            Report::Removed(_) => {}
+            Report::Removed(_) | Report::Images(_) | Report::NodeEvent { .. } => {}
             Report::Event(event) => {
                 self.events.push(format!("{} {}", event.pod.name(), event.reason))
             }

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
-use super::{Cgroup, Memory};
+use super::{Cgroup, Footprint, Memory};
 
 /// How much there is of something, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,6 +31,12 @@ impl Disk {
     /// The file system in which `path` is, or would be created. Blocks.
     pub fn holding(path: &Path) -> Option<Self> {
         path.ancestors().find_map(Self::at)
+    }
+
+    /// What all its files take.
+    pub fn used(self) -> Footprint {
+        let inodes = self.inodes.total.saturating_sub(self.inodes.free);
+        Footprint { bytes: self.used_bytes, inodes: inodes.try_into().unwrap_or(0) }
     }
 
     pub(super) fn at(path: &Path) -> Option<Self> {

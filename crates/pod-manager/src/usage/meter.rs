@@ -12,7 +12,7 @@ use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::{Cgroup, Disk, Footprint, Memory};
+use super::{Cgroup, Disk, Footprint, Memory, PodUsage, RunUsage, VolumeUsage};
 use crate::{
     Config, PodSnapshot, admission,
     layout::is_file_name,
@@ -32,77 +32,6 @@ pub enum Scope {
     Compute,
     /// Logs and volumes too, which takes a walk over their files.
     All,
-}
-
-/// What a pod uses.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PodUsage {
-    /// The pod.
-    pub snapshot: PodSnapshot,
-    /// The cgroup that holds all of it, if the runtime has one.
-    pub cgroup: Option<Cgroup>,
-    /// Of its cgroup, or else of its containers together.
-    pub cpu_time: Option<Duration>,
-    /// Likewise.
-    pub memory: Option<Memory>,
-    /// How many process IDs it holds.
-    pub processes: Option<u64>,
-    /// Its running containers.
-    pub containers: Vec<RunUsage>,
-    /// Its volumes, but for host paths.
-    pub volumes: Vec<VolumeUsage>,
-    /// The logs of all its containers.
-    pub logs: Footprint,
-}
-
-impl PodUsage {
-    /// The writable layers of its running containers.
-    pub fn layers(&self) -> Footprint {
-        self.containers.iter().filter_map(|container| container.usage.layer).sum()
-    }
-
-    /// The volumes that count as ephemeral storage.
-    pub fn local_volumes(&self) -> Footprint {
-        self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
-    }
-
-    /// All that counts against its limit of `ephemeral-storage`.
-    pub fn ephemeral_storage(&self) -> Footprint {
-        self.layers() + self.local_volumes() + self.logs
-    }
-}
-
-/// What a running container uses.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct RunUsage {
-    /// Its name in the pod.
-    pub name: String,
-    /// When it started.
-    pub started_at: Option<Timestamp>,
-    /// What the runtime says.
-    pub usage: ContainerUsage,
-    /// Its logs, with those of its earlier runs.
-    pub logs: Footprint,
-}
-
-/// What a volume holds.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct VolumeUsage {
-    /// Its name in the pod.
-    pub name: String,
-    /// The name of its claim, if it has one.
-    pub claim: Option<String>,
-    /// Its files or, for a claim, all that is on its file system.
-    pub used: Footprint,
-    /// The file system that it is on.
-    pub disk: Disk,
-    /// Whether it counts as ephemeral storage: an emptyDir on disk, or a ConfigMap.
-    pub is_ephemeral: bool,
-    /// When it was measured.
-    pub time: Timestamp,
 }
 
 /// By the pod's UID, with the time of the walk.
@@ -138,20 +67,32 @@ impl Meter {
         let only = if let [only] = &pods[..] { Some(only.pod.uid()) } else { None };
         let containers = self.runtime.container_usage(only).await?;
         let containers = containers.iter().map(|usage| (usage.id.as_str(), usage)).collect();
-        self.kept().retain(|_, (walked, _)| walked.elapsed() < self.volume_period);
         let mut usages = Vec::with_capacity(pods.len());
         for snapshot in pods {
-            let mut usage = self.counters(snapshot, &containers).await;
-            if scope == Scope::All {
-                self.add_files(&mut usage).await;
-            }
-            usages.push(usage);
+            usages.push(self.counters(snapshot, &containers).await);
             tokio::task::yield_now().await;
         }
         if scope == Scope::All {
-            join_all(usages.iter_mut().map(|usage| self.add_claims(usage))).await;
+            self.add_files(&mut usages).await;
         }
         Ok(usages)
+    }
+
+    /// Adds to a measurement of [`Scope::Compute`] what [`Scope::All`] has besides.
+    pub async fn add_files(&self, usages: &mut [PodUsage]) {
+        self.kept().retain(|_, (walked, _)| walked.elapsed() < self.volume_period);
+        for usage in &mut *usages {
+            let (meter, pod, before) = (self.clone(), usage.snapshot.pod.clone(), usage.clone());
+            // In a turn of its own: it only reads, and callers who give up must not pile up walks.
+            let turn = self.config.pod_dir(pod.uid()).join("usage");
+            match in_turn(turn, move |_| Ok(meter.walk(before))).await {
+                Ok(walked) => *usage = walked,
+                Err(why) => {
+                    tracing::warn!(pod = ?pod.describe(), "cannot measure a pod's files: {why}")
+                }
+            }
+        }
+        join_all(usages.iter_mut().map(|usage| self.add_claims(usage))).await;
     }
 
     fn kept(&self) -> MutexGuard<'_, KeptVolumes> {
@@ -184,38 +125,30 @@ impl Meter {
         }
     }
 
-    async fn add_files(&self, usage: &mut PodUsage) {
-        let pod = usage.snapshot.pod.clone();
+    /// Blocks.
+    fn walk(&self, mut usage: PodUsage) -> PodUsage {
+        let pod = &usage.snapshot.pod;
         if ![pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name) {
-            return;
+            return usage;
+        }
+        let log_dir = self.config.pod_log_dir(pod);
+        usage.logs = disk_usage(&log_dir);
+        for container in usage.containers.iter_mut().filter(|it| is_file_name(&it.name)) {
+            container.logs = disk_usage(&log_dir.join(&container.name));
         }
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
-        let (log_dir, is_fresh) = (self.config.pod_log_dir(&pod), kept.is_none());
-        let mut volumes = self.volumes(&usage.snapshot);
-        volumes.retain(|(volume, _)| volume.claim.is_none());
-        let mut walked = usage.clone();
-        // In a turn of its own: it only reads, and callers who give up must not pile up walks.
-        let walk = in_turn(self.config.pod_dir(pod.uid()).join("usage"), move |_| {
-            walked.logs = disk_usage(&log_dir);
-            for container in walked.containers.iter_mut().filter(|it| is_file_name(&it.name)) {
-                container.logs = disk_usage(&log_dir.join(&container.name));
-            }
-            let measure = |(volume, path): (VolumeUsage, PathBuf)| {
+        usage.volumes = kept.unwrap_or_else(|| {
+            let all = self.volumes(&usage.snapshot).into_iter();
+            let own = all.filter(|(volume, _)| volume.claim.is_none());
+            let volumes = Vec::from_iter(own.filter_map(|(volume, path)| {
                 Some(VolumeUsage { disk: Disk::at(&path)?, used: disk_usage(&path), ..volume })
-            };
-            walked.volumes =
-                kept.unwrap_or_else(|| volumes.into_iter().filter_map(measure).collect());
-            Ok(walked)
-        });
-        match walk.await {
-            Ok(walked) => *usage = walked,
-            Err(why) => {
-                return tracing::warn!(pod = ?pod.describe(), "cannot measure a pod's files: {why}");
+            }));
+            if !volumes.is_empty() && !self.volume_period.is_zero() {
+                self.kept().insert(pod.uid().into(), (Instant::now(), volumes.clone()));
             }
-        }
-        if is_fresh && !usage.volumes.is_empty() && !self.volume_period.is_zero() {
-            self.kept().insert(pod.uid().into(), (Instant::now(), usage.volumes.clone()));
-        }
+            volumes
+        });
+        usage
     }
 
     async fn add_claims(&self, usage: &mut PodUsage) {
@@ -223,9 +156,7 @@ impl Meter {
         for (volume, path) in volumes.filter(|(volume, _)| volume.claim.is_some()) {
             let ask = in_turn(path, |path| Ok(Disk::at(path)));
             if let Ok(Ok(Some(disk))) = timeout(CLAIM_PATIENCE, ask).await {
-                let inodes = (disk.inodes.total - disk.inodes.free).try_into().unwrap_or(0);
-                let used = Footprint { bytes: disk.used_bytes, inodes };
-                usage.volumes.push(VolumeUsage { used, disk, ..volume });
+                usage.volumes.push(VolumeUsage { used: disk.used(), disk, ..volume });
             }
         }
     }

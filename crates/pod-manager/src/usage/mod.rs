@@ -3,12 +3,14 @@
 mod cgroup;
 mod machine;
 mod meter;
+mod pods;
 
 use std::{iter::Sum, ops::Add};
 
 pub use cgroup::Cgroup;
 pub use machine::{Disk, Supply, node_memory, process_ids};
-pub use meter::{Meter, PodUsage, RunUsage, Scope, VolumeUsage};
+pub use meter::{Meter, Scope};
+pub use pods::{PodUsage, RunUsage, VolumeUsage};
 
 /// The memory of a container, a pod or the node. Amounts are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -13,30 +13,29 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
 use super::children;
-use crate::record::about;
+use crate::record::{LogLimits, about};
 
 /// A longer line is written in parts, tagged `P`, as containerd does.
 const MAX_RECORD: usize = 16 << 10;
-/// The kubelet's defaults.
-const MAX_FILE_SIZE: u64 = 10 << 20;
-const MAX_FILES: usize = 5;
 
 pub(super) struct Log {
     path: PathBuf,
     file: File,
     size: u64,
+    limits: LogLimits,
 }
 
 impl Log {
-    pub(super) fn open(path: PathBuf) -> io::Result<Self> {
+    pub(super) fn open(path: PathBuf, limits: Option<LogLimits>) -> io::Result<Self> {
+        let limits = limits.unwrap_or(LogLimits::DEFAULT);
         let file = File::options().append(true).create(true).mode(0o640).open(&path);
         let file = file.map_err(about(path.display()))?;
-        Ok(Self { size: file.metadata()?.len(), path, file })
+        Ok(Self { size: file.metadata()?.len(), path, file, limits })
     }
 
     /// A full disk loses lines rather than stopping the container.
     fn append(&mut self, records: &[u8], now: Timestamp) {
-        if self.size >= MAX_FILE_SIZE {
+        if self.size >= self.limits.size {
             let _tried_again_soon = self.rotate(now);
         }
         match self.file.write_all(records) {
@@ -53,12 +52,12 @@ impl Log {
             return Ok(());
         }
         crate::record::found(fs::rename(&self.path, rotated))?;
-        *self = Self::open(self.path.clone())?;
+        *self = Self::open(self.path.clone(), Some(self.limits))?;
         let folder = fs::read_dir(self.path.parent().unwrap_or(Path::new("/")))?;
         let paths = folder.flatten().map(|entry| entry.path());
         let mut old: Vec<_> = paths.filter(|it| it.file_stem() == self.path.file_name()).collect();
         old.sort_unstable();
-        old.iter().rev().skip(MAX_FILES - 1).try_for_each(fs::remove_file)
+        old.iter().rev().skip(self.limits.files.saturating_sub(1)).try_for_each(fs::remove_file)
     }
 }
 
@@ -145,13 +144,13 @@ mod tests {
     #[test]
     fn rotation_keeps_the_newest_files_and_overwrites_none() {
         let folder = tempfile::tempdir().unwrap();
-        let mut log = Log::open(folder.path().join("0.log")).unwrap();
+        let limits = Some(LogLimits { size: 1, files: 5 });
+        let mut log = Log::open(folder.path().join("0.log"), limits).unwrap();
         for (second, text) in [0, 1, 2, 3, 4, 5, 6, 6].into_iter().zip('a'..) {
-            log.size = MAX_FILE_SIZE;
             log.append(&[text as u8], Timestamp::from_second(second).unwrap());
         }
         let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), MAX_FILES);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 5);
         let files = ["0.log.19700101-000003", "0.log.19700101-000006", "0.log"];
         assert_eq!(files.map(read), ["c", "f", "gh"]);
     }

@@ -118,7 +118,7 @@ struct Container {
 
 impl Container {
     fn start(launch: Launch, record: &ContainerRecord) -> io::Result<(Self, Child, RefCell<Log>)> {
-        let log = RefCell::new(Log::open(record.log_path.clone())?);
+        let log = RefCell::new(Log::open(record.log_path.clone(), record.log_limits)?);
         let (command, children) = (launch.command.clone(), Children::default());
         let spawner = Spawner::new(launch, record)?;
         let first = children.spawn(&spawner, &command)?;

@@ -1,0 +1,83 @@
+//! Prometheus's text format. metrics-server needs a time on each sample, which the client crates
+//! do not write.
+
+use std::fmt::Write;
+
+use k8s_openapi::jiff::Timestamp;
+
+pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// A page of metrics that is being written.
+#[derive(Debug, Default)]
+pub struct Exposition {
+    pub(super) text: String,
+    family: &'static str,
+    /// The family's `HELP` and `TYPE`, until it has a sample.
+    header: String,
+}
+
+/// The type of a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Kind {
+    /// It only grows, until the process ends.
+    Counter,
+    /// It goes up and down.
+    Gauge,
+}
+
+impl Exposition {
+    /// Begins a metric. It is left out if no sample follows.
+    pub fn family(&mut self, name: &'static str, kind: Kind, help: &'static str) -> &mut Self {
+        self.begin(name, if kind == Kind::Counter { "counter" } else { "gauge" }, help)
+    }
+
+    /// Adds a sample to the metric that was last begun. A label's value may be any text.
+    pub fn sample(&mut self, labels: &[(&'static str, &str)], value: f64) -> &mut Self {
+        self.line("", labels, value, None)
+    }
+
+    pub(super) fn begin(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+        (self.family, self.header) =
+            (name, format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
+        self
+    }
+
+    pub(super) fn line(
+        &mut self,
+        suffix: &str,
+        labels: &[(&str, &str)],
+        value: f64,
+        time: Option<Timestamp>,
+    ) -> &mut Self {
+        let text = &mut self.text;
+        text.extend([&std::mem::take(&mut self.header), self.family, suffix]);
+        for (index, (name, value)) in labels.iter().enumerate() {
+            let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+            text.extend([if index == 0 { "{" } else { "," }, name, "=\"", &value, "\""]);
+        }
+        let close = if labels.is_empty() { "" } else { "}" };
+        let _never_fails = match time {
+            Some(time) => writeln!(text, "{close} {value} {}", time.as_millisecond()),
+            None => writeln!(text, "{close} {value}"),
+        };
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_labels_value_stays_text_and_an_empty_family_is_left_out() {
+        let mut page = Exposition::default();
+        page.family("none", Kind::Gauge, "Nothing");
+        page.family("calls_total", Kind::Counter, "Calls").sample(&[], 1.0);
+        let time = Timestamp::from_millisecond(1500).ok();
+        page.line("", &[("a", "x\"} 9\n\\"), ("b", "")], 0.25, time);
+        let expected = "# HELP calls_total Calls\n# TYPE calls_total counter\ncalls_total 1\n\
+                        calls_total{a=\"x\\\"} 9\\n\\\\\",b=\"\"} 0.25 1500\n";
+        assert_eq!(page.text, expected);
+    }
+}

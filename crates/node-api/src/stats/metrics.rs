@@ -1,0 +1,169 @@
+//! `/metrics`: those of the kubelet's metrics that mean the same here.
+
+use std::fs;
+
+use pod_manager::{
+    ManagedPod, PodSnapshot,
+    runtime::{Operation, RunState},
+    usage::{Cgroup, PodUsage, VolumeUsage},
+};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{
+    Exposition,
+    Kind::{Counter, Gauge},
+    Stats, identity, proc, unix_seconds,
+};
+
+impl Stats {
+    pub(super) fn metrics(&self, usages: &[PodUsage]) -> Exposition {
+        let mut page = Exposition::default();
+        page.family("kubelet_node_name", Gauge, "The node's name, as a label")
+            .sample(&[("node", &self.config.node_name)], 1.0);
+        page.family("kubelet_cgroup_version", Gauge, "The version of cgroups on the machine")
+            .sample(&[], if Cgroup::new("/").is_v2() { 2.0 } else { 1.0 });
+        pods(&mut page, &Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot)));
+        operations(&mut page, &self.runtime.operations());
+        storage(&mut page, usages);
+        self.more_metrics.iter().for_each(|add| add(&mut page));
+        process(&mut page, unix_seconds(self.started_at));
+        page
+    }
+}
+
+fn pods(page: &mut Exposition, pods: &[PodSnapshot]) {
+    let count =
+        |holds: &dyn Fn(&PodSnapshot) -> bool| pods.iter().filter(|it| holds(it)).count() as f64;
+    let is_static = |pod: &PodSnapshot| {
+        let annotations = pod.pod.metadata.annotations.as_ref();
+        let source = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
+        source.is_some_and(|source| source != "api")
+    };
+    let is_over =
+        |pod: &PodSnapshot| matches!(pod.status.phase.as_deref(), Some("Succeeded" | "Failed"));
+    for (name, help, counts_finished) in [
+        ("kubelet_desired_pods", "Pods that the node has been given", true),
+        ("kubelet_active_pods", "Pods that the node has been given and that are not over", false),
+    ] {
+        page.family(name, Gauge, help);
+        for (label, wanted) in [("", false), ("true", true)] {
+            let is_counted =
+                |pod: &PodSnapshot| is_static(pod) == wanted && (counts_finished || !is_over(pod));
+            page.sample(&[("static", label)], count(&is_counted));
+        }
+    }
+    page.family("kubelet_running_pods", Gauge, "Pods that have a running sandbox")
+        .sample(&[], count(&|pod| pod.observed.ready_sandbox().is_some()));
+
+    page.family("kubelet_running_containers", Gauge, "Containers, by their state");
+    let states = pods.iter().flat_map(|pod| &pod.observed.runs).map(|run| match run.state {
+        RunState::Created => "created",
+        RunState::Running => "running",
+        RunState::Exited(_) | RunState::Aborted => "exited",
+        RunState::Unknown => "unknown",
+    });
+    for state in ["created", "exited", "running", "unknown"] {
+        let containers = states.clone().filter(|it| *it == state).count();
+        page.sample(&[("container_state", state)], containers as f64);
+    }
+}
+
+fn operations(page: &mut Exposition, operations: &[Operation]) {
+    let label = |operation: &Operation| ("operation_type", operation.name);
+    page.family("kubelet_runtime_operations_total", Counter, "Calls to the container runtime");
+    for operation in operations {
+        page.sample(&[label(operation)], operation.count as f64);
+    }
+    page.family("kubelet_runtime_operations_errors_total", Counter, "Those calls that failed");
+    for operation in operations {
+        page.sample(&[label(operation)], operation.errors as f64);
+    }
+    page.begin(
+        "kubelet_runtime_operations_duration_seconds",
+        "histogram",
+        "How long those calls took",
+    );
+    for operation in operations {
+        let buckets = Operation::bounds().map(|bound| bound.to_string()).zip(operation.within);
+        for (bound, count) in buckets.chain([("+Inf".into(), operation.count)]) {
+            page.line("_bucket", &[label(operation), ("le", &bound)], count as f64, None);
+        }
+        page.line("_sum", &[label(operation)], operation.time.as_secs_f64(), None);
+        page.line("_count", &[label(operation)], operation.count as f64, None);
+    }
+    if let Some(starts) = operations.iter().find(|operation| operation.name == "run_podsandbox") {
+        page.family("kubelet_started_pods_total", Counter, "Attempts to start a sandbox")
+            .sample(&[], starts.count as f64);
+        page.family("kubelet_started_pods_errors_total", Counter, "Those attempts that failed")
+            .sample(&[], starts.errors as f64);
+    }
+}
+
+fn storage(page: &mut Exposition, pods: &[PodUsage]) {
+    let mut claims = Vec::new();
+    page.family(
+        "kubelet_container_log_filesystem_used_bytes",
+        Gauge,
+        "The size of a container's logs",
+    );
+    for pod in pods {
+        let [namespace, name, uid] = identity(pod);
+        for container in &pod.containers {
+            let labels = [
+                ("container", &*container.name),
+                ("namespace", namespace),
+                ("pod", name),
+                ("uid", uid),
+            ];
+            page.sample(&labels, container.logs.bytes as f64);
+        }
+        claims.extend(
+            pod.volumes.iter().filter_map(|it| Some(((namespace, it.claim.as_deref()?), it))),
+        );
+    }
+    // Pods may share a claim.
+    claims.sort_unstable_by_key(|(claim, _)| *claim);
+    claims.dedup_by_key(|(claim, _)| *claim);
+    type Figure = fn(&VolumeUsage) -> f64;
+    let figures: [(_, Figure); 6] = [
+        ("kubelet_volume_stats_available_bytes", |it| it.disk.bytes.free as f64),
+        ("kubelet_volume_stats_capacity_bytes", |it| it.disk.bytes.total as f64),
+        ("kubelet_volume_stats_used_bytes", |it| it.used.bytes as f64),
+        ("kubelet_volume_stats_inodes", |it| it.disk.inodes.total as f64),
+        ("kubelet_volume_stats_inodes_free", |it| it.disk.inodes.free as f64),
+        ("kubelet_volume_stats_inodes_used", |it| it.used.inodes as f64),
+    ];
+    for (name, figure) in figures {
+        page.family(name, Gauge, "Of the file system of a claim's volume");
+        for ((namespace, claim), volume) in &claims {
+            page.sample(
+                &[("namespace", namespace), ("persistentvolumeclaim", claim)],
+                figure(volume),
+            );
+        }
+    }
+}
+
+fn process(page: &mut Exposition, started_at: f64) {
+    let first = |file, key| proc::numbers(file, key).first().map(|number| *number as f64);
+    let bytes = |key| Some(first("/proc/self/status", key)? * 1024.0);
+    let cpu = clock_gettime(ClockId::ProcessCPUTime);
+    page.family("process_cpu_seconds_total", Counter, "The agent's CPU time")
+        .sample(&[], cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
+    let open_files = fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as f64);
+    for (name, help, value) in [
+        (
+            "process_max_fds",
+            "Its limit of open files",
+            first("/proc/self/limits", "Max open files"),
+        ),
+        ("process_open_fds", "Its open files", open_files),
+        ("process_resident_memory_bytes", "Its resident memory", bytes("VmRSS:")),
+        ("process_start_time_seconds", "When it started, in Unix time", Some(started_at)),
+        ("process_virtual_memory_bytes", "Its virtual memory", bytes("VmSize:")),
+    ] {
+        if let Some(value) = value {
+            page.family(name, Gauge, help).sample(&[], value);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `/metrics/resource`, which metrics-server reads.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use pod_manager::usage::{self, Memory, PodUsage};
+
+use super::{Exposition, Kind, identity, proc, unix_seconds};
+
+struct Row<'a> {
+    labels: Vec<(&'static str, &'a str)>,
+    time: Timestamp,
+    cpu_time: Option<Duration>,
+    memory: Option<Memory>,
+    started_at: Option<Timestamp>,
+}
+
+/// `pods` is `None` if they could not be measured.
+pub(super) fn page(pods: Option<&[PodUsage]>) -> Exposition {
+    let (mut page, now) = (Exposition::default(), Timestamp::now());
+    let row =
+        |labels, cpu_time, memory| Row { labels, time: now, cpu_time, memory, started_at: None };
+    let (mut of_pods, mut of_containers) = (Vec::new(), Vec::new());
+    for pod in pods.unwrap_or_default() {
+        let [namespace, name, _] = identity(pod);
+        of_pods.push(row(vec![("namespace", namespace), ("pod", name)], pod.cpu_time, pod.memory));
+        for container in &pod.containers {
+            let labels =
+                vec![("container", &*container.name), ("namespace", namespace), ("pod", name)];
+            let (usage, started_at) = (&container.usage, container.started_at);
+            let figures = row(labels, usage.cpu_time, usage.memory);
+            of_containers.push(Row { time: usage.time, started_at, ..figures });
+        }
+    }
+    let of_node = vec![row(Vec::new(), proc::node_cpu_time(), usage::node_memory())];
+
+    for (cpu, memory, rows) in [
+        ("container_cpu_usage_seconds_total", "container_memory_working_set_bytes", &of_containers),
+        ("node_cpu_usage_seconds_total", "node_memory_working_set_bytes", &of_node),
+        ("pod_cpu_usage_seconds_total", "pod_memory_working_set_bytes", &of_pods),
+    ] {
+        page.family(cpu, Kind::Counter, "CPU time used, on all cores together");
+        for (row, used) in rows.iter().filter_map(|row| Some((row, row.cpu_time?))) {
+            page.line("", &row.labels, used.as_secs_f64(), Some(row.time));
+        }
+        page.family(memory, Kind::Gauge, "Memory in use, less the inactive file cache");
+        for (row, used) in rows.iter().filter_map(|row| Some((row, row.memory?))) {
+            page.line("", &row.labels, used.working_set as f64, Some(row.time));
+        }
+    }
+    page.family("container_start_time_seconds", Kind::Gauge, "When it started, in Unix time");
+    for (row, started_at) in of_containers.iter().filter_map(|row| Some((row, row.started_at?))) {
+        page.sample(&row.labels, unix_seconds(started_at));
+    }
+    page.family("resource_scrape_error", Kind::Gauge, "1 if the pods could not be measured")
+        .sample(&[], u8::from(pods.is_none()).into());
+    page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_node_is_reported_even_if_its_pods_cannot_be() {
+        let text = page(None).text;
+        let samples = text.lines().filter(|line| !line.starts_with('#'));
+        let samples: Vec<Vec<_>> = samples.map(|line| line.split(' ').collect()).collect();
+        let [cpu, memory, error] = &samples[..] else { panic!("{text}") };
+        assert_eq!((cpu[0], cpu.len()), ("node_cpu_usage_seconds_total", 3));
+        assert_eq!((memory[0], memory.len()), ("node_memory_working_set_bytes", 3));
+        assert_eq!(*error, ["resource_scrape_error", "1"]);
+    }
+}

@@ -1,0 +1,79 @@
+//! What a pod uses.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Cgroup, Disk, Footprint, Memory};
+use crate::{PodSnapshot, runtime::ContainerUsage};
+
+/// What a pod uses.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PodUsage {
+    /// The pod.
+    pub snapshot: PodSnapshot,
+    /// The cgroup that holds all of it, if the runtime has one.
+    pub cgroup: Option<Cgroup>,
+    /// Of its cgroup, or else of its containers together.
+    pub cpu_time: Option<Duration>,
+    /// Likewise.
+    pub memory: Option<Memory>,
+    /// How many process IDs it holds.
+    pub processes: Option<u64>,
+    /// Its running containers.
+    pub containers: Vec<RunUsage>,
+    /// Its volumes, but for host paths.
+    pub volumes: Vec<VolumeUsage>,
+    /// The logs of all its containers.
+    pub logs: Footprint,
+}
+
+impl PodUsage {
+    /// The writable layers of its running containers.
+    pub fn layers(&self) -> Footprint {
+        self.containers.iter().filter_map(|container| container.usage.layer).sum()
+    }
+
+    /// The volumes that count as ephemeral storage.
+    pub fn local_volumes(&self) -> Footprint {
+        self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
+    }
+
+    /// All that counts against its limit of `ephemeral-storage`.
+    pub fn ephemeral_storage(&self) -> Footprint {
+        self.layers() + self.local_volumes() + self.logs
+    }
+}
+
+/// What a running container uses.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RunUsage {
+    /// Its name in the pod.
+    pub name: String,
+    /// When it started.
+    pub started_at: Option<Timestamp>,
+    /// What the runtime says.
+    pub usage: ContainerUsage,
+    /// Its logs, with those of its earlier runs.
+    pub logs: Footprint,
+}
+
+/// What a volume holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VolumeUsage {
+    /// Its name in the pod.
+    pub name: String,
+    /// The name of its claim, if it has one.
+    pub claim: Option<String>,
+    /// Its files or, for a claim, all that is on its file system.
+    pub used: Footprint,
+    /// The file system that it is on.
+    pub disk: Disk,
+    /// Whether it counts as ephemeral storage: an emptyDir on disk, or a ConfigMap.
+    pub is_ephemeral: bool,
+    /// When it was measured.
+    pub time: Timestamp,
+}
