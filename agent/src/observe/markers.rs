@@ -13,6 +13,8 @@ use runtime_cri::{Config, CriRuntime};
 
 /// How long the runtime may take beyond a probe's own time-out, while the probe holds its slot.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(30);
+/// A runtime passes on up to 16 MiB, so a few talkative probes could use up the observer's memory.
+const MAX_EXEC_OUTPUT: usize = 256 << 10;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -34,6 +36,7 @@ impl Args {
         if let Some(endpoint) = self.container_runtime_endpoint {
             let mut config = Config::new(&endpoint).context("--container-runtime-endpoint")?;
             config.request_timeout = RUNTIME_PATIENCE;
+            config.max_reply_bytes = MAX_EXEC_OUTPUT;
             markers = markers.exec(OnlyExec(CriRuntime::new(config)));
         }
         Ok(observer.probe_markers(markers))

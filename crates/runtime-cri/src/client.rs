@@ -17,15 +17,13 @@ use tonic::{
     transport::{self, Channel},
 };
 
-use crate::{Endpoint, operations::Operations};
-
-/// The kubelet's bound, and the most that a runtime returns from an exec.
-const MAX_REPLY_BYTES: usize = 16 << 20;
+use crate::{Config, Endpoint, operations::Operations};
 
 pub(crate) struct Client {
     endpoint: Endpoint,
     service: &'static str,
     timeout: Duration,
+    max_reply_bytes: usize,
     /// Made on first use, since that takes a tokio runtime.
     channel: OnceLock<Channel>,
     pub(crate) operations: Operations,
@@ -69,11 +67,12 @@ pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallEr
 }
 
 impl Client {
-    pub(crate) fn new(endpoint: Endpoint, service: &'static str, timeout: Duration) -> Self {
+    pub(crate) fn new(endpoint: Endpoint, service: &'static str, config: &Config) -> Self {
         Self {
             endpoint,
             service,
-            timeout,
+            timeout: config.request_timeout,
+            max_reply_bytes: config.max_reply_bytes,
             channel: OnceLock::new(),
             operations: Operations::default(),
         }
@@ -112,7 +111,7 @@ impl Client {
             let path = PathAndQuery::try_from(format!("/runtime.v1.{}/{method}", self.service));
             let path = path.map_err(|error| Status::internal(error.to_string()))?;
             let mut grpc =
-                Grpc::new(self.channel().clone()).max_decoding_message_size(MAX_REPLY_BYTES);
+                Grpc::new(self.channel().clone()).max_decoding_message_size(self.max_reply_bytes);
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(Request::new(request), path, Raw).await
         };
@@ -226,7 +225,9 @@ mod tests {
     use crate::cri::Empty;
 
     async fn version_from(socket: std::path::PathBuf, timeout: Duration) -> RuntimeError {
-        let client = Client::new(Endpoint(socket), "RuntimeService", timeout);
+        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
+        config.request_timeout = timeout;
+        let client = Client::new(Endpoint(socket), "RuntimeService", &config);
         client.call::<Empty>("Version", Empty {}).await.err().unwrap().into()
     }
 

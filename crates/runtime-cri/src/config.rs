@@ -17,6 +17,8 @@ pub struct Config {
     pub cgroup_driver: CgroupDriver,
     /// The time limit of a call. A stop gets its grace period on top, and a pull an hour.
     pub request_timeout: Duration,
+    /// The size limit of a reply. The default is also the most that a runtime returns from an exec.
+    pub max_reply_bytes: usize,
     /// Whether a container with no seccomp profile gets the runtime's default one.
     pub seccomp_default: bool,
     /// The folder that `localhostProfile` paths start from.
@@ -56,6 +58,7 @@ impl Config {
             cgroup_root: "/".into(),
             cgroup_driver: CgroupDriver::Cgroupfs,
             request_timeout: Duration::from_secs(120),
+            max_reply_bytes: 16 << 20,
             seccomp_default: false,
             seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
             cpu_cfs_quota: true,

@@ -54,8 +54,8 @@ impl CriRuntime {
     pub fn new(config: Config) -> Self {
         let image_endpoint = config.image_endpoint.as_ref().unwrap_or(&config.endpoint);
         Self {
-            client: Client::new(config.endpoint.clone(), "RuntimeService", config.request_timeout),
-            images: Client::new(image_endpoint.clone(), "ImageService", config.request_timeout),
+            client: Client::new(config.endpoint.clone(), "RuntimeService", &config),
+            images: Client::new(image_endpoint.clone(), "ImageService", &config),
             exits: Exits::default(),
             cgroups: Cgroups::default(),
             identity: Mutex::default(),

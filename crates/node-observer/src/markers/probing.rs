@@ -13,6 +13,7 @@ use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until},
 };
+use tracing::debug;
 
 use super::{
     PodId, Shared, one_line,
@@ -110,6 +111,7 @@ async fn try_once(shared: &Shared, pod: &PodId, job: &Job) -> Option<Verdict> {
         Outcome::Error(why) => {
             shared.metrics.errors.inc();
             let subject = format!("probe {:?} of marker {}", job.name, job.marker);
+            debug!("{subject} cannot run on pod {}: {}", pod.key, one_line(&why));
             // The text is no topic: a runtime may put a new ID in it each time.
             shared.warn(pod, "MarkerProbeError", &subject, &format!("{subject} cannot run: {why}"));
             None

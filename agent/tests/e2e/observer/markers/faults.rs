@@ -66,3 +66,20 @@ async fn an_invalid_marker_gets_one_event_from_all_nodes_and_blocks_no_other() {
     assert_eq!(marks(&namespace, "game").await, SUCCEEDED);
     clean_up(&namespace).await;
 }
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_hung_or_talkative_command_holds_up_no_other_probe() {
+    let (_turn, lab) = enter().await;
+    let namespace = lab.namespace("markers").await;
+    let _observer = Observer::start(&lab, &[WITH_EXEC, &["--probe-concurrency=1"]].concat()).await;
+    let mut hung = condition_marker("Hung", json!({"exec": {"command": ["sleep", "600"]}}));
+    hung["spec"]["probes"][0]["probe"]["timeoutSeconds"] = 1.into();
+    let flood = json!({"exec": {"command": ["head", "-c", "1000000", "/dev/zero"]}});
+    let talkative = condition_marker("Talkative", flood);
+    apply(&namespace, &[game("game"), hung, talkative, marker("idle", by_exec())]).await;
+    let errors = events(&namespace, "game", "MarkerProbeError").await;
+    assert!(errors.iter().any(|error| error.contains("the limit is: 262144")), "{errors:?}");
+    wait_for_marks(&namespace, "game", "+ Hung=False Idle=True cost=-1 idle=yes").await;
+    clean_up(&namespace).await;
+}

@@ -75,12 +75,12 @@ async fn apply(namespace: &Namespace, items: &[Value]) {
 
 async fn label(namespace: &Namespace, pod: &str, labels: Value) {
     let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
-    namespace.api::<Pod>().patch(pod, &PatchParams::default(), &patch).await.unwrap();
+    namespace.api::<Pod>().patch(pod, &PatchParams::default(), &patch).await.expect("a patch");
 }
 
 /// The pod's labels but `app`, its annotations, and the conditions of markers. The ledger is `+`.
 async fn marks(namespace: &Namespace, pod: &str) -> String {
-    let Pod { metadata, status, .. } = namespace.api::<Pod>().get(pod).await.unwrap();
+    let Pod { metadata, status, .. } = namespace.api::<Pod>().get(pod).await.expect("the pod");
     let conditions = status.and_then(|status| status.conditions).into_iter().flatten();
     let conditions = conditions
         .filter(|it| it.reason.as_ref().is_some_and(|reason| reason.starts_with("Probe")))
@@ -106,7 +106,7 @@ async fn events(namespace: &Namespace, object: &str, reason: &str) -> Vec<String
     let query =
         ListParams::default().fields(&format!("involvedObject.name={object},reason={reason}"));
     wait_for(&format!("an event {reason} on {object}"), async || {
-        let events = namespace.api::<Event>().list(&query).await.unwrap();
+        let events = namespace.api::<Event>().list(&query).await.expect("events");
         let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
         (!messages.is_empty()).then_some(messages)
     })
@@ -116,7 +116,7 @@ async fn events(namespace: &Namespace, object: &str, reason: &str) -> Vec<String
 /// Waits until `count` more probes have passed.
 async fn wait_for_successes(observer: &Observer, count: f64) {
     let series = "podwright_marker_probes_total{result=\"success\"}";
-    let enough = observer.metric(series).await.unwrap() + count;
+    let enough = observer.metric(series).await.expect("the counter") + count;
     wait_for("more probes", async || observer.metric(series).await.filter(|n| *n >= enough)).await;
 }
 

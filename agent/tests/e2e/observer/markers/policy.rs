@@ -18,9 +18,9 @@ impl Installed {
         let (daemon_set, rest): (Vec<_>, Vec<_>) = (all.split("\n---\n"))
             .filter(|object| !is("CustomResourceDefinition", object))
             .partition(|object| is("DaemonSet", object));
-        let installed = Self(tempfile::NamedTempFile::new().unwrap());
-        fs::write(&installed.0, rest.join("\n---\n")).unwrap();
-        lab.kubectl(&["apply", "-f", installed.0.path().to_str().unwrap()]).await;
+        let installed = Self(tempfile::NamedTempFile::new().expect("a file"));
+        fs::write(&installed.0, rest.join("\n---\n")).expect("the manifests");
+        lab.kubectl(&["apply", "-f", &installed.0.path().to_string_lossy()]).await;
         // A template that the namespace's Pod Security level would refuse gets a warning.
         let check = ["apply", "--dry-run=server", "--warnings-as-errors", "-f", "-"];
         stdout_of(Command::new("kubectl").args(check), daemon_set[0].as_bytes()).await;
@@ -50,9 +50,11 @@ async fn credentials(lab: &Lab, binding: &[&str]) -> String {
 }
 
 async fn pods_as(kubeconfig: &str, namespace: &Namespace) -> Api<Pod> {
-    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).unwrap();
-    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
-    Api::namespaced(Client::try_from(config).unwrap(), namespace.name())
+    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).expect("a kubeconfig");
+    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default())
+        .await
+        .expect("a valid kubeconfig");
+    Api::namespaced(Client::try_from(config).expect("a client"), namespace.name())
 }
 
 /// Why a patch of the pod's status would be refused; empty if it would not.
