@@ -11,7 +11,7 @@ use node_observer::Observer;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::{client, logging, systemd};
+use crate::{client, heap, logging, systemd};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -69,6 +69,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let announce = async {
         status.ready().await;
         info!("ready");
+        // The first lists are the most that it ever holds at once.
+        heap::trim();
         std::future::pending().await
     };
     let outcome = tokio::select! {

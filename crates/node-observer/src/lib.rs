@@ -15,9 +15,6 @@
 //! Each part is off until the [`Builder`] turns it on. They share one watch on the node's pods.
 //! The application chooses the `k8s-openapi` version feature and the TLS provider.
 
-// Until every part has landed.
-#![allow(dead_code)]
-
 mod context;
 #[cfg(test)]
 mod crds;

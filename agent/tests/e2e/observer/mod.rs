@@ -1,8 +1,6 @@
 //! `podwright observe`.
 
-// Until every part has landed.
-#![allow(dead_code)]
-
+mod daemon_set;
 mod hooks;
 mod markers;
 mod node_config;
