@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# play.sh SECONDS SEED: the faults of scripts/chaos, in two acts. In the first, only the agent and containers are
+# killed, so the checks are at their strictest. In the second, containerd and the API server go away too.
+set -euo pipefail
+# shellcheck source=common.sh
+source scripts/faults/common.sh
+# shellcheck source=faults.sh
+source scripts/faults/faults.sh
+
+seconds=$1 seed=$2
+
+judge() { jq -rn -L scripts/faults --rawfile ledger "$RECORD/ledger" "${@:2}" "include \"judge\"; $1"; }
+
+# Every version of the pods and the Node. A line that an outage cuts short is dropped.
+record_versions() {
+  while :; do
+    api GET "$1?watch=1&resourceVersion=0" --no-buffer --max-time 86400 || true
+    echo
+    sleep 0.5
+  done | jq -cR --unbuffered -L scripts/faults 'include "judge"; fromjson? | version' >"$RECORD/$2"
+}
+
+unsettled() {
+  api GET $PODS >"$RECORD/pods.json" || return
+  # shellcheck disable=SC2016 # jq's variables
+  judge 'unsettled($ledger | entries; $pods[0].items; $processes)' \
+    --slurpfile pods "$RECORD/pods.json" --arg processes "$(processes)"
+}
+
+# with_history PROGRAM
+with_history() {
+  judge "{ledger: (\$ledger | entries), \$pods, \$nodes} | $1" \
+    --slurpfile pods "$RECORD/pod-versions" --slurpfile nodes "$RECORD/node-versions"
+}
+
+# act SECONDS LOOP...
+act() {
+  local end=$((SECONDS + $1)) loop loops=()
+  scripts/lab stop node KILL
+  for loop in "${@:2}"; do
+    (
+      RANDOM=$((seed * 16 + $# * 4 + ${#loops[@]}))
+      $loop
+    ) &
+    loops+=($!)
+  done
+  for loop in "${loops[@]}"; do wait "$loop" || violation "a loop of faults broke"; done
+  scripts/lab again node
+  eventually unsettled
+}
+
+count() { grep -cE "^\S+ ($1)( |\$)" "$RECORD/ledger" || true; }
+
+prepare
+record_versions $PODS pod-versions &
+record_versions /api/v1/nodes node-versions &
+for kind in steady half crasher; do create $kind $kind; done
+eventually unsettled
+check_holdings_show
+
+say "seed $seed: killing the agent and containers for $((seconds / 2)) s"
+act $((seconds / 2)) kill_agents change_pods
+violation "$(with_history 'violations, disturbances')"
+violation "$(with_history blind_spots)"
+
+say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds - seconds / 2)) s"
+act $((seconds - seconds / 2)) kill_agents change_pods break_services
+
+api GET $PODS | jq -r '.items[].metadata.labels.id' | while read -r id; do note delete "$id"; done
+api DELETE $PODS >/dev/null
+eventually leftovers
+violation "$(with_history violations)"
+violation "$(grep -a panicked "$LAB/log/node.log" || true)"
+[ "$(count kill-agent)" -ge $((seconds / 6)) ] || violation "fewer than ten kills a minute: the machine is too slow"
+
+conclude "seed $seed: $(count kill-agent) kills of the agent, $(count kill) of containers, \
+$(count 'outage containerd') outages of containerd, $(count 'outage apiserver') of the API server; \
+$(count create) pods, $(count force-delete) deleted by force, $(count start) container starts"
