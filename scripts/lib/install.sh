@@ -91,7 +91,7 @@ install_conda() {
 install_lab() {
   refuse_foreign "$TOOLS"
   install_debian runc:runc ip:iproute2 iptables:iptables skopeo:skopeo jq:jq curl:curl openssl:openssl \
-    pgrep:procps kill:procps nsenter:util-linux mount:mount
+    pgrep:procps kill:procps nsenter:util-linux mount:mount dbus-daemon:dbus-daemon
   unpack_debian
   local version=$KUBERNETES_VERSION
   if [ "$(type -P kube-apiserver)" = "$TOOLS/bin/kube-apiserver" ]; then

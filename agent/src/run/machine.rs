@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
-use nix::sys::{statvfs::statvfs, utsname::uname};
+use nix::sys::utsname::uname;
+use pod_manager::usage::{Disk, process_ids};
 
 use super::network::Network;
 
@@ -49,7 +50,7 @@ impl Machine {
             host_name: system.nodename().to_string_lossy().into(),
             network: Network::read().context("cannot list the network interfaces")?,
             cpus: count_cpus(&online).or_else(usable).context("cannot count the CPUs")?,
-            memory: memory().context("cannot read /proc/meminfo; mount /proc")?.total,
+            memory: memory().context("cannot read /proc/meminfo; mount /proc")?,
             disk: disk.bytes.total,
             process_ids: process_ids().map(|supply| supply.total),
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
@@ -68,50 +69,11 @@ impl Machine {
     }
 }
 
-/// How much there is of something, and how much of it is free.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Supply {
-    pub(super) total: i64,
-    pub(super) free: i64,
-}
-
-pub(super) fn memory() -> Option<Supply> {
+/// In bytes.
+fn memory() -> Option<i64> {
     let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let bytes = |field: &str| {
-        let amount = meminfo.lines().find_map(|line| line.strip_prefix(field))?;
-        amount.trim_end_matches("kB").trim().parse::<i64>().ok()?.checked_mul(1024)
-    };
-    Some(Supply { total: bytes("MemTotal:")?, free: bytes("MemAvailable:")? })
-}
-
-pub(super) fn process_ids() -> Option<Supply> {
-    let number = |path| first_of(&[path]).parse::<i64>().ok();
-    let total = number("/proc/sys/kernel/pid_max")?.min(number("/proc/sys/kernel/threads-max")?);
-    let load = first_of(&["/proc/loadavg"]);
-    let used: i64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
-    Some(Supply { total, free: total - used })
-}
-
-pub(super) struct Disk {
-    pub(super) bytes: Supply,
-    pub(super) inodes: Supply,
-}
-
-impl Disk {
-    /// The file system in which `path` is, or would be created.
-    pub(super) fn holding(path: &Path) -> Option<Self> {
-        let stats = path.ancestors().find_map(|path| statvfs(path).ok())?;
-        let times =
-            |count, size| i64::try_from(u128::from(count) * u128::from(size)).unwrap_or(i64::MAX);
-        let size = stats.fragment_size();
-        Some(Self {
-            bytes: Supply {
-                total: times(stats.blocks(), size),
-                free: times(stats.blocks_available(), size),
-            },
-            inodes: Supply { total: times(stats.files(), 1), free: times(stats.files_free(), 1) },
-        })
-    }
+    let amount = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    amount.trim_end_matches("kB").trim().parse::<i64>().ok()?.checked_mul(1024)
 }
 
 /// The text of the first of these files that can be read, or nothing.
@@ -142,13 +104,5 @@ mod tests {
     fn cpu_lists_are_counted() {
         let counts = ["0", "0-3", "0-3,8,10-11", ""].map(count_cpus);
         assert_eq!(counts, [Some(1), Some(4), Some(7), None]);
-    }
-
-    #[test]
-    fn this_machine_is_measured_before_the_root_folder_exists() {
-        let disk = Disk::holding(&std::env::temp_dir().join("no/such/folder")).unwrap();
-        for supply in [memory().unwrap(), process_ids().unwrap(), disk.bytes] {
-            assert!((1..=supply.total).contains(&supply.free), "{supply:?}");
-        }
     }
 }

@@ -9,10 +9,10 @@ mod local;
 mod machine;
 mod network;
 mod node_object;
-mod pressure;
 pub(crate) mod process;
 mod serve;
 mod settings;
+mod shutdown;
 mod standalone;
 mod takeover;
 mod vitals;
@@ -110,7 +110,6 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             }
             let sync =
                 NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
-                    .with_pressure(pressure::gauge(settings.thresholds, root_dir.clone()))
                     .with_mirrors(source.subscribe().into_receiver(), &sources);
             (cluster, tokio::spawn(sync.run(reported)))
         }
@@ -129,6 +128,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         &runtime,
         manager.pods(),
     );
+    let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
     let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
@@ -139,6 +139,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         source: source.handle(),
         runtime: runtime.clone(),
     };
+    let shutdown = shutdown::guard(settings.shutdown_periods, manager.shutdown());
     let source = tokio::spawn(source.run());
     let mut is_interrupted = false;
     // None of the parts ends unless it panics. Then the service manager starts a whole new agent.
@@ -151,6 +152,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
+        never = shutdown => match never {},
         never = systemd::report(async || vitals.check().await) => match never {},
         _ = renewals => bail!("the renewal of certificates has stopped"),
         _ = source => bail!("the watch of this node's pods has stopped"),

@@ -72,6 +72,7 @@ pub(super) fn add_defaults(config: &mut Map<String, Value>, root_dir: &Path) {
     let mut default = |key: &str, value: Value| _ = config.entry(key).or_insert(value);
     default("podLogsDir", root_dir.join("logs/pods").to_string_lossy().into());
     default("failSwapOn", false.into());
+    default("evictionHard", Map::new().into());
     default("healthzPort", 0.into());
     if !nix::unistd::geteuid().is_root() {
         let present = first_of(&["/proc/self/oom_score_adj"]).parse::<i64>();

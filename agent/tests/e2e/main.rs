@@ -10,6 +10,7 @@ mod node_api;
 mod observer;
 mod pods;
 mod process;
+mod resources;
 mod service;
 mod source;
 mod static_pods;

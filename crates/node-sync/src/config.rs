@@ -17,7 +17,7 @@ pub struct Config {
     pub register: bool,
     /// How long the node's Lease lasts. It is renewed four times as often.
     pub lease_duration: Duration,
-    /// How often the runtime's health and the machine's pressure are checked.
+    /// How often the runtime's health is checked.
     pub check_period: Duration,
     /// How often the Node's status is written when nothing has changed.
     pub report_period: Duration,
@@ -44,16 +44,4 @@ impl Config {
     pub(crate) fn node_name(&self) -> &str {
         self.node.metadata.name.as_deref().unwrap_or_default()
     }
-}
-
-/// What the machine is running short of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Pressure {
-    /// Memory.
-    pub memory: bool,
-    /// Disk space or inodes.
-    pub disk: bool,
-    /// Process IDs.
-    pub pids: bool,
 }

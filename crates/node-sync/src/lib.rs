@@ -21,7 +21,7 @@ mod sync;
 
 pub use certificates::{CertificateError, CertificateUse, request_certificate};
 pub use cluster::ApiCluster;
-pub use config::{Config, Pressure};
+pub use config::Config;
 pub use k8s_openapi;
 pub use kube;
 pub use reviews::Reviews;

@@ -8,11 +8,15 @@ use pod_source::{PodUpdate, Source};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::{
-    Config, Pressure,
+    Config,
     api::Api,
     events::{self, Events},
     mirror::{Mirrors, PodStream},
-    node::{self, health::Monitor, lease},
+    node::{
+        self,
+        health::{Machine, Monitor},
+        lease,
+    },
     status::Statuses,
 };
 
@@ -25,7 +29,6 @@ pub struct NodeSync {
     config: Config,
     node: Subscription<Node>,
     runtime: Arc<dyn Runtime>,
-    pressure: Box<dyn FnMut() -> Pressure + Send>,
     pods: Option<PodStream>,
 }
 
@@ -39,22 +42,7 @@ impl NodeSync {
         node: Subscription<Node>,
         runtime: Arc<dyn Runtime>,
     ) -> Self {
-        Self {
-            api: Api(client),
-            config,
-            node,
-            runtime,
-            pressure: Box::new(Pressure::default),
-            pods: None,
-        }
-    }
-
-    /// Sets the pressure conditions from `measure`, which is called at each check and must be
-    /// quick. Without it they are all false.
-    #[must_use]
-    pub fn with_pressure(mut self, measure: impl FnMut() -> Pressure + Send + 'static) -> Self {
-        self.pressure = Box::new(measure);
-        self
+        Self { api: Api(client), config, node, runtime, pods: None }
     }
 
     /// Keeps a mirror pod for each static pod, and deletes the node's other mirror pods. `updates`
@@ -67,16 +55,17 @@ impl NodeSync {
 
     /// Runs until `reports` closes, and then for up to a second to send what is left.
     pub async fn run(self, mut reports: mpsc::Receiver<Report>) {
-        let Self { api, config, node, runtime, mut pressure, pods } = self;
+        let Self { api, config, node, runtime, pods } = self;
         let (api, config, events) = (&api, &config, &Events::default());
         let mut statuses = Statuses::new(api.clone());
         let mut mirrors = Mirrors::new(api.clone(), pods, node.clone());
         let status_writes = statuses.shared();
         let (checked, health) = watch::channel(None);
+        let machine = watch::Sender::new(Machine::default());
         let lease_lapsed = &Notify::new();
         let monitor = Monitor {
             runtime: &*runtime,
-            pressure: &mut *pressure,
+            machine: machine.subscribe(),
             period: config.check_period,
             node: node.clone(),
         };
@@ -102,6 +91,13 @@ impl NodeSync {
                         events.forget(&uid);
                     }
                     Report::Event(event) => events.about_pod(event),
+                    Report::NodeEvent { severity, reason, message } => {
+                        events.about_node(config.node_name(), severity, &reason, message)
+                    }
+                    Report::Pressure(now) => machine.send_modify(|it| it.pressure = Some(now)),
+                    Report::ShuttingDown(now) => {
+                        machine.send_modify(|it| it.is_shutting_down = now)
+                    }
                     _ => {}
                 }
             }

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 
+use crate::eviction::Eviction;
+
 /// The node's identity and the settings that shape its pods. The defaults are the kubelet's.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -34,6 +36,8 @@ pub struct Config {
     pub max_restart_delay: Duration,
     /// How many different images may be pulled at once. `None` sets no bound.
     pub max_parallel_image_pulls: Option<usize>,
+    /// When pods are evicted. Unlike the kubelet's, the default has no thresholds.
+    pub eviction: Eviction,
     /// As the runtime says.
     pub(crate) can_mount: bool,
 }
@@ -55,6 +59,7 @@ impl Config {
             allowed_unsafe_sysctls: Vec::new(),
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,
+            eviction: Eviction::default(),
             can_mount: true,
         }
     }

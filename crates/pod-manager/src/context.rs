@@ -11,6 +11,7 @@ use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
     admission::Ledger,
     containers,
+    oversight::Oversight,
     pulls::Pulls,
     references::References,
     runtime::{Runtime, RuntimeStatus},
@@ -24,6 +25,7 @@ pub(crate) struct NodeContext {
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) reports: mpsc::Sender<Report>,
     pub(crate) ledger: Ledger,
+    pub(crate) oversight: Oversight,
     pub(crate) pulls: Pulls,
     /// Bounds the sandboxes that start at once, so that in a burst the first pods are ready early.
     pub(crate) sandbox_starts: Semaphore,
@@ -33,6 +35,10 @@ impl NodeContext {
     pub(crate) async fn report(&self, report: Report) {
         // Pods run on whether or not anyone listens.
         let _unheard = self.reports.send(report).await;
+    }
+
+    pub(crate) async fn event(&self, severity: Severity, reason: &str, message: String) {
+        self.report(Report::NodeEvent { severity, reason: reason.into(), message }).await;
     }
 }
 

@@ -4,6 +4,8 @@ use std::{sync::Arc, time::SystemTime};
 
 use k8s_openapi::api::core::v1::{ContainerImage, Pod, PodStatus};
 
+use crate::eviction::Pressure;
+
 /// A message for whoever writes to the API server. Those about one pod arrive in order.
 ///
 /// Read the channel promptly and merge by UID: pods wait while it is full.
@@ -39,6 +41,10 @@ pub enum Report {
         /// For people.
         message: String,
     },
+    /// The Node should have these pressure conditions. Until the first, it keeps those it has.
+    Pressure(Pressure),
+    /// Whether the machine is shutting down, so that the Node is not ready.
+    ShuttingDown(bool),
 }
 
 /// An event about a pod, with one of the kubelet's reasons where it has one.

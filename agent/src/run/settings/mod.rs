@@ -9,11 +9,13 @@ mod reserved;
 mod resources;
 mod server;
 mod service;
+mod shutdown;
 #[cfg(test)]
 mod tests;
 mod unsupported;
 
 use std::{
+    collections::BTreeMap,
     path::{self, Path, PathBuf},
     time::Duration,
 };
@@ -25,10 +27,7 @@ use runtime_cri::CgroupDriver;
 use tracing::error;
 
 pub(crate) use self::{
-    credentials::CredentialSettings,
-    identity::Identity,
-    resources::{Threshold, Thresholds},
-    server::ServerSettings,
+    credentials::CredentialSettings, identity::Identity, server::ServerSettings,
 };
 use self::{keys::Keys, reserved::Reserved, service::ServiceSettings};
 use super::{
@@ -52,7 +51,8 @@ pub(super) struct Settings {
     pub(super) server: ServerSettings,
     pub(super) credentials: CredentialSettings,
     pub(super) service: ServiceSettings,
-    pub(super) thresholds: Thresholds,
+    /// By the lowest priority of each group of pods.
+    pub(super) shutdown_periods: BTreeMap<i32, Duration>,
     pub(super) max_open_files: u64,
     pub(super) oom_score_adj: i64,
     /// One line for each key that is not honoured.
@@ -90,13 +90,15 @@ impl Settings {
         let server = ServerSettings::read(keys);
         let credentials = CredentialSettings::read(keys, flags, &root_dir);
         let service = ServiceSettings::read(keys);
-        let thresholds = Thresholds::read(keys);
+        let shutdown_periods = shutdown::periods(keys);
         let capacity = capacity(keys, machine);
         let reserved = Reserved::read(keys);
-        let allocatable = resources::allocatable(keys, capacity, &reserved, &thresholds);
+        let eviction = resources::eviction(keys, &reserved);
+        let allocatable = resources::allocatable(keys, capacity, &reserved, &eviction);
         let mut runtime = runtime(keys, machine, &root_dir);
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, allocatable, root_dir);
+        pods.eviction = eviction;
         let manifests = manifests(keys, &pods);
         let housekeeping = housekeeping::read(keys);
         let volume_stats_period = housekeeping::volume_stats_period(keys);
@@ -130,7 +132,7 @@ impl Settings {
                 server,
                 credentials,
                 service,
-                thresholds,
+                shutdown_periods,
                 max_open_files: max_open_files.unsigned_abs(),
                 oom_score_adj,
                 warnings: std::mem::take(&mut keys.warnings),

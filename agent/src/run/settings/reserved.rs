@@ -54,8 +54,13 @@ impl Reserved {
     }
 
     /// Whether all pods together are held to what is left.
-    pub(super) fn binds_pods(&self) -> bool {
+    fn binds_pods(&self) -> bool {
         self.enforces("pods")
+    }
+
+    /// Whether pods together may have less memory than the machine has.
+    pub(super) fn limits_pods_memory(&self) -> bool {
+        self.binds_pods() && self.budgets.iter().any(|budget| budget.memory.is_some())
     }
 
     fn enforces(&self, word: &str) -> bool {

@@ -166,6 +166,53 @@ fn allocatable_is_capacity_less_reservations_and_thresholds() {
 }
 
 #[test]
+fn eviction_has_the_kubelets_defaults_and_its_mistakes_are_named() {
+    use pod_manager::eviction::{Amount, Signal};
+    let signals =
+        |file| Vec::from_iter(good(file, "").pods.eviction.thresholds.iter().map(|it| it.signal));
+    assert_eq!(signals("").len(), 5);
+    assert_eq!(
+        signals("mergeDefaultEvictionSettings: true\nevictionHard: {nodefs.available: 0%}").len(),
+        4
+    );
+    assert_eq!(
+        signals(
+            "evictionHard: {memory.available: 1Gi, pid.available: 100%}\nkubeReserved: {memory: 1Gi}"
+        ),
+        [Signal::Memory, Signal::PodsMemory]
+    );
+    let file = "evictionHard: {}\nevictionSoft: {pid.available: 500}\nevictionMaxPodGracePeriod: -1\n\
+                evictionSoftGracePeriod: {pid.available: 1m}\nevictionMinimumReclaim: {pid.available: 2%}";
+    let eviction = good(file, "").pods.eviction;
+    let [soft] = eviction.thresholds[..] else { panic!("{eviction:?}") };
+    assert_eq!((soft.least, soft.minimum_reclaim), (Amount::Fixed(500), Amount::Percent(2.0)));
+    assert_eq!((soft.grace_period, eviction.max_pod_grace), (Some(60 * SECOND), None));
+
+    let wrong =
+        "evictionHard: {memory.free: 1, nodefs.available: 101%}\nevictionSoft: {pid.available: 1}";
+    assert_eq!(
+        named(&load(wrong, "").err().unwrap()),
+        ["evictionHard.memory.free", "evictionHard.nodefs.available", "evictionSoftGracePeriod"]
+    );
+}
+
+#[test]
+fn shutdown_periods_are_given_in_one_of_two_ways() {
+    let periods = |file| {
+        Vec::from_iter(good(file, "").shutdown_periods.iter().map(|(key, it)| (*key, it.as_secs())))
+    };
+    let simple = "shutdownGracePeriod: 30s\nshutdownGracePeriodCriticalPods: 10s\n";
+    let groups = "shutdownGracePeriodByPodPriority: [{priority: 9, shutdownGracePeriodSeconds: 5}, {priority: -1}]";
+    assert_eq!(periods("shutdownGracePeriod: 0s"), []);
+    assert_eq!(periods(simple), [(0, 20), (2_000_000_000, 10)]);
+    assert_eq!(periods(groups), [(-1, 0), (9, 5)]);
+    let misspelt = groups.replace("Seconds", "");
+    for wrong in [&format!("{simple}{groups}"), &misspelt, "shutdownGracePeriodCriticalPods: 1s"] {
+        assert_eq!(load(wrong, "").err().unwrap().len(), 1, "{wrong}");
+    }
+}
+
+#[test]
 fn reservations_become_the_limits_of_cgroups() {
     let reserved =
         "kubeReserved: {cpu: 1, memory: 1Gi}\nsystemReserved: {cpu: 500m, memory: 1Gi}\n";

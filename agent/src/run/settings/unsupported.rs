@@ -33,15 +33,7 @@ pub(super) const IGNORED: &[Group] = &[
         "the kubelet's debugging aids are absent",
     ),
     ("streamingConnectionIdleTimeout", "the runtime ends idle sessions"),
-    (
-        "evictionMaxPodGracePeriod evictionMinimumReclaim evictionSoft evictionSoftGracePeriod \
-         kernelMemcgNotification",
-        "no pod is evicted",
-    ),
-    (
-        "shutdownGracePeriod shutdownGracePeriodByPodPriority shutdownGracePeriodCriticalPods",
-        "pods are not stopped when the machine shuts down",
-    ),
+    ("kernelMemcgNotification", "memory is read more often when it is close to a threshold"),
     (
         "cgroupsPerQOS=true cpuCFSQuotaPeriod=100ms kubeletCgroups memoryThrottlingFactor \
          qosReserved systemCgroups failCgroupV1",
@@ -61,7 +53,6 @@ pub(super) const IGNORED: &[Group] = &[
         "requests are JSON, and bounded by how many run at once",
     ),
     ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
-    ("localStorageCapacityIsolation", "the disk space that pods use is not measured"),
     ("volumePluginDir", "FlexVolume plugins are not run"),
     ("userNamespaces", "pods that ask for a user namespace are refused"),
     ("featureGates", "there are no feature gates"),

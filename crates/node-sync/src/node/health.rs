@@ -1,20 +1,20 @@
-//! Checks the runtime and the machine, and tells the runtime the node's pod CIDRs.
+//! Checks the runtime, and tells the runtime the node's pod CIDRs.
 
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::{
     Subscription,
+    eviction::Pressure,
     runtime::{Runtime, RuntimeError, RuntimeStatus},
 };
 use tokio::{
     sync::watch,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::{info, warn};
 
 use super::{changed, current};
-use crate::Pressure;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A runtime may be silent for this long, as when it is upgraded, before the node is not ready.
@@ -27,7 +27,14 @@ pub(crate) struct Health {
     pub(super) readiness: Readiness,
     /// Such as `containerd://2.1.4`, once the runtime has answered.
     pub(super) runtime_version: Option<String>,
-    pub(super) pressure: Pressure,
+    pub(super) machine: Machine,
+}
+
+/// What the manager has said of the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Machine {
+    pub(crate) pressure: Option<Pressure>,
+    pub(crate) is_shutting_down: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,7 +48,7 @@ pub(super) enum Readiness {
 
 pub(crate) struct Monitor<'a> {
     pub(crate) runtime: &'a dyn Runtime,
-    pub(crate) pressure: &'a mut (dyn FnMut() -> Pressure + Send),
+    pub(crate) machine: watch::Receiver<Machine>,
     pub(crate) period: Duration,
     pub(crate) node: Subscription<Node>,
 }
@@ -77,13 +84,17 @@ impl Monitor<'_> {
                     cidrs = PodCidrs::default();
                 }
             }
-            health.pressure = (self.pressure)();
+            health.machine = *self.machine.borrow_and_update();
             if published.borrow().as_ref() != Some(&health) {
                 published.send_replace(Some(health.clone()));
             }
             let is_well = silent_since.is_none() && health.readiness == Readiness::Ready;
             let period = if is_well { self.period } else { self.period.min(PERIOD_WHILE_UNWELL) };
-            let _elapsed = timeout(period, changed(&mut self.node)).await;
+            tokio::select! {
+                () = changed(&mut self.node) => {}
+                () = changed(&mut self.machine) => {}
+                () = sleep(period) => {}
+            }
         }
     }
 }

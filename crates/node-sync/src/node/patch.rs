@@ -31,30 +31,34 @@ pub(super) fn status(template: &Value, health: &Health, stored: &Value, now: &Va
             "lastTransitionTime": since.unwrap_or(now),
         })
     };
-    let pressure =
-        |type_, holds, short, enough| state(type_, holds, if holds { short } else { enough });
+    let measured = health.machine.pressure;
+    let pressure = |type_, holds: Option<bool>, short, enough| {
+        let holds = holds.unwrap_or(condition(stored, type_)["status"] == "True");
+        state(type_, holds, if holds { short } else { enough })
+    };
     let mut conditions = vec![
         pressure(
             "MemoryPressure",
-            health.pressure.memory,
+            measured.map(|it| it.memory),
             ("KubeletHasInsufficientMemory", "kubelet has insufficient memory available"),
             ("KubeletHasSufficientMemory", "kubelet has sufficient memory available"),
         ),
         pressure(
             "DiskPressure",
-            health.pressure.disk,
+            measured.map(|it| it.disk),
             ("KubeletHasDiskPressure", "kubelet has disk pressure"),
             ("KubeletHasNoDiskPressure", "kubelet has no disk pressure"),
         ),
         pressure(
             "PIDPressure",
-            health.pressure.pids,
+            measured.map(|it| it.pids),
             ("KubeletHasInsufficientPID", "kubelet has insufficient PID available"),
             ("KubeletHasSufficientPID", "kubelet has sufficient PID available"),
         ),
     ];
     let not_ready = |why| state("Ready", false, ("KubeletNotReady", why));
     conditions.extend(match &health.readiness {
+        _ if health.machine.is_shutting_down => Some(not_ready("node is shutting down")),
         Readiness::Ready => {
             Some(state("Ready", true, ("KubeletReady", "kubelet is posting ready status")))
         }

@@ -2,16 +2,16 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use k8s_openapi::api::core::v1::Node;
 use pod_source::Source;
 
-use super::RETRY_BACKOFF;
+use super::{RETRY_BACKOFF, preempt::Preemption};
 use crate::{
     Lookup, Severity,
-    admission::{Reservation, devices},
-    context::PodContext,
+    admission::{Rejection, Reservation, conditions, devices},
+    context::{NodeContext, PodContext},
     files,
     plan::{Failure, Outcome, Reason, Verdict},
-    pod::PodExt,
     runtime::Refusal,
 };
 
@@ -25,6 +25,10 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
         Ok(resources) => resources,
         Err(refusal) => return refuse(context, refusal).await,
     };
+    if !context.is_critical() {
+        let mut pressure = context.node.oversight.pressure.subscribe();
+        let _measured = pressure.wait_for(Option::is_some).await;
+    }
     let mut nodes = context.node.cluster.node();
     let mut has_waited = false;
     loop {
@@ -40,11 +44,13 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             continue;
         };
         let decision = devices::refusal(&pod, &node, &plugin_resources)
-            .map_or_else(|| Ok(context.node.ledger.admit(&pod, &node, config)), Err);
+            .map_or_else(|| Ok(decide(context, &node, has_waited)), Err);
         match decision {
-            Ok(Ok(granted)) => {
+            Ok(Ok((granted, preemption))) => {
+                if let Some(preemption) = preemption {
+                    preemption.finish(context).await;
+                }
                 *reservation = Some(granted);
-                warn_of_storage_limits(context);
                 return Outcome::Done;
             }
             _ if !has_waited => {
@@ -60,6 +66,26 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             Err(refusal) => return refuse(context, refusal).await,
         }
+    }
+}
+
+/// A critical pod's share is reserved before it is free, so that no other pod takes it.
+fn decide(
+    context: &PodContext,
+    node: &Node,
+    is_final: bool,
+) -> Result<(Reservation, Option<Preemption>), Rejection> {
+    let (pod, NodeContext { config, ledger, oversight, .. }) = (context.pod(), &*context.node);
+    conditions::check_shutdown(*oversight.shutting_down.borrow())?;
+    if !context.is_critical() {
+        conditions::check_pressure(&pod, oversight.pressure.borrow().unwrap_or_default())?;
+    }
+    match ledger.admit(&pod, node, config) {
+        Err(rejection) if is_final && context.is_critical() => {
+            let (share, lacking) = ledger.overbook(&pod, node, config)?;
+            Ok((share, Some(Preemption::begin(context, &lacking).ok_or(rejection)?)))
+        }
+        decision => decision.map(|share| (share, None)),
     }
 }
 
@@ -90,13 +116,4 @@ async fn plugin_resources(context: &PodContext) -> Result<BTreeSet<String>, Refu
 async fn refuse(context: &PodContext, refusal: Refusal) -> Outcome {
     context.warn(None, Refusal::REASON, refusal.to_string()).await;
     Outcome::Refused(refusal)
-}
-
-fn warn_of_storage_limits(context: &PodContext) {
-    let pod = context.pod();
-    let mut limits =
-        pod.all_containers().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
-    if limits.any(|limits| limits.contains_key("ephemeral-storage")) {
-        tracing::warn!(pod = ?pod.describe(), "resources.limits.ephemeral-storage is not enforced");
-    }
 }

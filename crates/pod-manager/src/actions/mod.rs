@@ -3,6 +3,7 @@
 mod admit;
 mod container;
 mod image;
+mod preempt;
 mod probe;
 mod sandbox;
 mod teardown;
@@ -16,6 +17,7 @@ use crate::{
     PodSnapshot,
     admission::Reservation,
     context::PodContext,
+    eviction,
     plan::{Action, Failure, Outcome, Verdict},
     pod::items,
     runtime::{Part, RuntimeError},
@@ -25,7 +27,6 @@ use crate::{
 const VOLUME_BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(500), max: Duration::from_secs(120) };
 const RETRY_BACKOFF: Backoff = Backoff::from_secs(1, 10);
-const STORAGE_CHECK_PERIOD: Duration = Duration::from_secs(10);
 
 /// Runs an action until it ends or is abandoned. An admitted pod gets its share of the node.
 pub(crate) async fn perform(
@@ -92,13 +93,7 @@ async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
 }
 
 async fn watch_storage(context: &PodContext) -> Outcome {
-    loop {
-        tokio::time::sleep(STORAGE_CHECK_PERIOD).await;
-        if let Some(message) = context.volumes.over_limit(&context.pod()).await {
-            context.warn(None, "Evicted", message.clone()).await;
-            return Outcome::Condemned(Verdict::Evicted(message));
-        }
-    }
+    Outcome::Condemned(Verdict::Ousted(Box::new(eviction::outgrown(context).await)))
 }
 
 /// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.

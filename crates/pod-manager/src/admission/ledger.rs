@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 
 use super::{
     Rejection, placement,
-    resources::{Amounts, amount, peak_requests},
+    resources::{Amounts, amount, claimed},
     security,
 };
 use crate::{
@@ -56,17 +56,37 @@ impl Ledger {
         node: &Node,
         config: &Config,
     ) -> Result<Reservation, Rejection> {
+        self.decide(pod, node, config, false).map(|(reservation, _)| reservation)
+    }
+
+    /// The same, but a lack of resources is no reason. It is returned, for other pods to make up.
+    pub(crate) fn overbook(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        config: &Config,
+    ) -> Result<(Reservation, Amounts), Rejection> {
+        self.decide(pod, node, config, true)
+    }
+
+    fn decide(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        config: &Config,
+        overbooks: bool,
+    ) -> Result<(Reservation, Amounts), Rejection> {
         security::check_sysctls(pod, &config.allowed_unsafe_sysctls)?;
         placement::check_os(pod)?;
         let claim = Claim::of(pod);
         let mut totals = self.lock();
-        totals.check_amounts(&claim, node, config)?;
+        let lacking = totals.check_amounts(&claim, node, config, overbooks)?;
         placement::check_affinity(pod, node)?;
         totals.check_ports(&claim)?;
         placement::check_taints(pod, node)?;
         security::check_app_armor(pod, security::host_has_app_armor)?;
         totals.add(&claim);
-        Ok(Reservation { ledger: self.clone(), claim })
+        Ok((Reservation { ledger: self.clone(), claim }, lacking))
     }
 
     /// Reserves the share of a pod that already runs, whether or not it fits.
@@ -89,8 +109,6 @@ impl Drop for Reservation {
 
 impl Claim {
     fn of(pod: &Pod) -> Self {
-        let mut amounts = peak_requests(pod);
-        amounts.insert("pods".into(), 1);
         let or = |value: &Option<String>, default: &str| match text(value) {
             "" => default.to_owned(),
             value => value.to_owned(),
@@ -104,12 +122,19 @@ impl Claim {
                 Some(((or(&port.protocol, "TCP"), number), or(&port.host_ip, ANY_ADDRESS)))
             })
             .collect();
-        Self { amounts, ports }
+        Self { amounts: claimed(pod), ports }
     }
 }
 
 impl Totals {
-    fn check_amounts(&self, claim: &Claim, node: &Node, config: &Config) -> Result<(), Rejection> {
+    fn check_amounts(
+        &self,
+        claim: &Claim,
+        node: &Node,
+        config: &Config,
+        overbooks: bool,
+    ) -> Result<Amounts, Rejection> {
+        let mut lacking = Amounts::new();
         let offered = &config.allocatable;
         let built_in = [
             ("pods", offered.pods),
@@ -125,7 +150,10 @@ impl Totals {
         for (name, capacity) in built_in.chain(extended) {
             let Some(requested) = claim.amounts.get(name) else { continue };
             let used = self.amounts.get(name).copied().unwrap_or(0);
-            if requested + used > capacity {
+            let lack = requested + used - capacity;
+            if lack > 0 && overbooks {
+                lacking.insert(name.into(), lack);
+            } else if lack > 0 {
                 let message = format!(
                     "Node didn't have enough resource: {name}, \
                      requested: {requested}, used: {used}, capacity: {capacity}"
@@ -133,7 +161,7 @@ impl Totals {
                 return Err(Rejection::new(format!("OutOf{name}"), message));
             }
         }
-        Ok(())
+        Ok(lacking)
     }
 
     fn check_ports(&self, claim: &Claim) -> Result<(), Rejection> {

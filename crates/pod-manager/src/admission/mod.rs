@@ -1,8 +1,10 @@
 //! Whether a pod may run on this node, decided as the kubelet decides it.
 
+pub(crate) mod conditions;
 pub(crate) mod devices;
 mod ledger;
 mod placement;
+pub(crate) mod preemption;
 pub(crate) mod resources;
 mod security;
 #[cfg(test)]

@@ -80,7 +80,7 @@ fn meets(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool 
     }
 }
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+pub(super) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let covers = |pattern: &Option<String>, value: &str| ["", value].contains(&text(pattern));
     covers(&toleration.effect, &taint.effect)
         && covers(&toleration.key, &taint.key)

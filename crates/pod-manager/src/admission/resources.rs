@@ -14,7 +14,7 @@ use crate::{
 
 /// Amounts by resource name: CPU in thousandths, the rest in whole units. They are wider than a
 /// quantity, so that no sum overflows.
-pub(super) type Amounts = BTreeMap<String, i128>;
+pub(crate) type Amounts = BTreeMap<String, i128>;
 
 pub(crate) type ResourceList = BTreeMap<String, Quantity>;
 
@@ -34,6 +34,13 @@ pub(crate) fn qos_class(pod: &Pod) -> &'static str {
         (true, true) => "Guaranteed",
         (true, false) => "Burstable",
     }
+}
+
+/// What an admitted pod holds: its requests, and one of the node's `pods`.
+pub(super) fn claimed(pod: &Pod) -> Amounts {
+    let mut amounts = peak_requests(pod);
+    amounts.insert("pods".into(), 1);
+    amounts
 }
 
 /// The most that the pod requests at any moment of its life, with its overhead.

@@ -14,10 +14,10 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use workers::Workers;
 
 use crate::{
-    Cluster, Config, Pods, Report,
+    Cluster, Config, Housekeeper, Pods, Report, Shutdown,
     admission::Ledger,
     context::NodeContext,
-    oversight,
+    oversight::{self, Oversight},
     pod::PodExt,
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
@@ -31,13 +31,34 @@ pub struct PodManager {
     runtime: Arc<dyn Runtime>,
     cluster: Arc<dyn Cluster>,
     pods: Pods,
+    oversight: Oversight,
+    housekeeper: Option<Housekeeper>,
     pulse: (Pulse, mpsc::Receiver<()>),
 }
 
 impl PodManager {
     /// A manager that does nothing until it is [`run`](Self::run).
     pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
-        Self { config, runtime, cluster, pods: Pods::default(), pulse: Pulse::new() }
+        Self {
+            config,
+            runtime,
+            cluster,
+            pods: Pods::default(),
+            oversight: Oversight::default(),
+            housekeeper: None,
+            pulse: Pulse::new(),
+        }
+    }
+
+    /// Has garbage removed before a pod is evicted for disk space.
+    #[must_use]
+    pub fn with_housekeeper(self, housekeeper: Housekeeper) -> Self {
+        Self { housekeeper: Some(housekeeper), ..self }
+    }
+
+    /// The way to have the pods stopped before the machine goes down.
+    pub fn shutdown(&self) -> Shutdown {
+        Shutdown(self.oversight.clone())
     }
 
     /// A view of the pods that this manager runs.
@@ -70,6 +91,7 @@ impl PodManager {
             cluster: self.cluster,
             reports,
             ledger: Ledger::default(),
+            oversight: self.oversight,
             sandbox_starts: Semaphore::new(cores * SANDBOX_STARTS_PER_CORE),
         });
         let (_, mut asked) = self.pulse;
@@ -82,7 +104,7 @@ impl PodManager {
         };
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
-        let mut oversight = pin!(oversight::run(&node));
+        let mut oversight = pin!(oversight::run(&node, self.housekeeper));
         loop {
             tokio::select! {
                 never = &mut oversight => match never {},

@@ -1,14 +1,36 @@
 //! What the manager does for the node as a whole.
 
-use std::{convert::Infallible, future::pending};
+mod shutdown;
+mod tenants;
 
-use crate::{context::NodeContext, time::Backoff};
+use std::convert::Infallible;
+
+pub use shutdown::Shutdown;
+pub(crate) use tenants::{Tenancy, Tenant, Tenants, priority};
+use tokio::sync::watch;
+
+use crate::{
+    Housekeeper,
+    context::NodeContext,
+    eviction::{self, Pressure},
+    time::Backoff,
+};
 
 const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
-pub(crate) async fn run(node: &NodeContext) -> Infallible {
-    prepare(node).await;
-    pending().await
+/// The state of the node, as far as it bears on every pod. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct Oversight {
+    pub(crate) tenants: Tenants,
+    /// `None` until the first measurement.
+    pub(crate) pressure: watch::Sender<Option<Pressure>>,
+    pub(crate) shutting_down: watch::Sender<bool>,
+}
+
+pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
+    let (_, _, never) =
+        tokio::join!(prepare(node), shutdown::announce(node), eviction::run(node, housekeeper));
+    never
 }
 
 /// Pods may use more than a lowered limit allows, until some of them have been evicted.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, Probe};
 use tokio::time::Instant;
 
+use super::Ouster;
 use crate::{runtime::Refusal, time::Backoff};
 
 /// Something that should be under way. Equal actions are the same piece of work.
@@ -12,7 +13,7 @@ use crate::{runtime::Refusal, time::Backoff};
 pub(crate) enum Action {
     Admit,
     SyncVolumes,
-    /// Ends when a volume has outgrown its size limit.
+    /// Ends when the pod has outgrown a limit of disk space.
     WatchStorage,
     StartSandbox,
     StartContainer(Start),
@@ -163,7 +164,7 @@ impl Reason {
 pub(crate) enum Verdict {
     Rejected(Reason),
     DeadlineExceeded,
-    Evicted(String),
+    Ousted(Box<Ouster>),
 }
 
 impl Verdict {
@@ -174,7 +175,7 @@ impl Verdict {
                 "DeadlineExceeded",
                 "Pod was active on the node longer than the specified deadline",
             ),
-            Self::Evicted(message) => Reason::new("Evicted", message),
+            Self::Ousted(ouster) => ouster.why.clone(),
         }
     }
 }

@@ -1,11 +1,11 @@
 //! What a pod's worker remembers, which neither the spec nor the runtime can tell.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tokio::time::Instant;
 
-use super::{Action, Failure, Outcome, ProbeKind, Verdict, status};
+use super::{Action, Failure, Ouster, Outcome, ProbeKind, Verdict, status};
 use crate::{
     runtime::{Observed, Refusal},
     time::{Backoff, Now, seconds},
@@ -25,6 +25,8 @@ pub(crate) struct History {
     pub(crate) removed: bool,
     pub(super) started: Instant,
     pub(super) verdict: Option<Verdict>,
+    /// Set by the node, which may not be able to wait as long as the pod asks.
+    pub(super) max_grace: Option<Duration>,
     /// Set once the pod is over: when its grace period runs out.
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
@@ -89,6 +91,7 @@ pub(super) enum Cause {
 impl History {
     pub(crate) fn new(pod: &Pod, now: Now) -> Self {
         let status = status::owned_part(pod);
+        let ouster = Ouster::shown_in(&status);
         Self {
             started: now.instant_of(status.start_time.as_ref().map(|time| time.0)),
             status: Arc::new(status),
@@ -97,7 +100,8 @@ impl History {
             refusal: None,
             ephemeral_refusal: None,
             removed: false,
-            verdict: None,
+            max_grace: ouster.as_ref().and_then(|it| it.grace),
+            verdict: ouster.map(|it| Verdict::Ousted(Box::new(it))),
             stop_by: None,
             runs: BTreeMap::new(),
             failed_post_starts: Vec::new(),
@@ -120,7 +124,7 @@ impl History {
     /// The status for the next agent to resume from. A pod that was rejected, evicted or removed
     /// has none, so that it gets another chance.
     pub(crate) fn status_to_keep(&self, observed: &Observed) -> Option<&Arc<PodStatus>> {
-        let was_ousted = self.removed || matches!(self.verdict, Some(Verdict::Evicted(_)));
+        let was_ousted = self.removed || self.ouster().is_some();
         (!was_ousted && !observed.sandboxes.is_empty()).then_some(&self.status)
     }
 
@@ -149,6 +153,7 @@ impl History {
                 self.setbacks.push(Setback { action, failure, count, at: now, retry_at });
             }
             (Outcome::Refused(refusal), _) => self.refusal = Some(refusal),
+            (Outcome::Condemned(Verdict::Ousted(ouster)), _) => self.oust(*ouster),
             (Outcome::Condemned(verdict), _) => self.verdict = Some(verdict),
             (Outcome::VolumesSynced { refresh_in }, _) => {
                 self.volumes.mounted = true;

@@ -7,6 +7,7 @@
 mod action;
 mod history;
 mod notice;
+mod ouster;
 mod start;
 mod status;
 mod stop;
@@ -15,7 +16,8 @@ mod view;
 pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Reason, Start, Verdict};
 pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-pub(crate) use notice::Notice;
+pub(crate) use notice::{Notice, grace};
+pub(crate) use ouster::Ouster;
 pub(crate) use status::{back_off_notices, final_phase, owned_part};
 use tokio::time::Instant;
 use view::PodView;

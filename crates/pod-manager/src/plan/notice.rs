@@ -103,8 +103,7 @@ impl History {
         }
         if is_over || is_overdue {
             // A second delete may shorten the grace period, but nothing lengthens it.
-            let evicted = matches!(self.verdict, Some(Verdict::Evicted(_)));
-            let deadline = now.instant + if evicted { seconds(1) } else { grace(pod) };
+            let deadline = now.instant + grace(pod, self.max_grace);
             self.stop_by = Some(self.stop_by.map_or(deadline, |earlier| earlier.min(deadline)));
         }
 
@@ -159,15 +158,18 @@ impl PodView<'_> {
         };
         Some(Doom {
             cause,
-            deadline: now.instant + probe_grace.map_or_else(|| grace(self.pod), seconds),
+            deadline: now.instant + probe_grace.map_or_else(|| grace(self.pod, None), seconds),
         })
     }
 }
 
-fn grace(pod: &Pod) -> Duration {
+/// The pod's own grace period, cut to `max`. It is never less than a second.
+pub(crate) fn grace(pod: &Pod, max: Option<Duration>) -> Duration {
     let asked =
         pod.metadata.deletion_grace_period_seconds.or(pod.spec().termination_grace_period_seconds);
-    seconds(asked.unwrap_or(DEFAULT_GRACE_SECONDS).max(1))
+    seconds(asked.unwrap_or(DEFAULT_GRACE_SECONDS))
+        .min(max.unwrap_or(Duration::MAX))
+        .max(seconds(1))
 }
 
 fn killing_message(pod: &Pod, name: &str, cause: Cause) -> String {

@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     containers::Role,
+    eviction,
     runtime::{Run, RunState},
     time::Backoff,
-    volumes,
 };
 
 const FIRST_RESTART_DELAY: Duration = Duration::from_secs(10);
@@ -48,7 +48,7 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
     if !history.volumes.mounted || history.refusal.is_some() {
         return;
     }
-    if volumes::has_size_limits(view.pod) {
+    if host.config.eviction.enforces_storage_limits && eviction::has_storage_limits(view.pod) {
         agenda.want(Action::WatchStorage);
     }
 

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod lifecycle;
+mod ousting;
 mod random;
 mod runtime;
 mod static_pods;
@@ -41,6 +42,7 @@ struct Sim {
     config: Config,
     began: Instant,
     agent: Option<JoinHandle<()>>,
+    shutdown: Option<crate::Shutdown>,
     _folder: TempDir,
 }
 
@@ -90,10 +92,10 @@ impl Api {
                 });
             }
             Report::Terminated(pod) => self.remove(pod.name()),
-            Report::Removed(_) | Report::Images(_) | Report::NodeEvent { .. } => {}
             Report::Event(event) => {
                 self.events.push(format!("{} {}", event.pod.name(), event.reason))
             }
+            _ => {}
         }
     }
 }
@@ -114,6 +116,7 @@ impl Sim {
             config,
             began: Instant::now(),
             agent: None,
+            shutdown: None,
             _folder: folder,
         };
         sim.start_agent();
@@ -141,6 +144,7 @@ impl Sim {
         let ((watcher, updates), (reports, mut reported)) =
             (mpsc::channel(10_000), mpsc::channel(16));
         self.api().watcher = Some(watcher);
+        self.shutdown = Some(manager.shutdown());
         let api = self.api.clone();
         let write = async move {
             while let Some(report) = reported.recv().await {

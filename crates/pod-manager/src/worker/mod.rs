@@ -1,9 +1,10 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
+mod ouster_file;
 mod reporter;
 pub(crate) mod status_file;
 
-use std::{panic, sync::Arc};
+use std::{panic, path::PathBuf, sync::Arc};
 
 use pod_source::{PodEntry, Source};
 use reporter::Reporter;
@@ -19,6 +20,7 @@ use crate::{
     context::PodContext,
     files,
     layout::is_file_name,
+    oversight::Tenancy,
     plan::{self, Action, History, Host, Notice, Outcome, Stage},
     pod::{PodExt, text},
     runtime::{Observed, Refusal, Run, Runtime},
@@ -66,6 +68,9 @@ pub(crate) struct Worker {
     /// The pod is adopted, and has not been looked at yet.
     is_resuming: bool,
     reservation: Option<Reservation>,
+    /// From the pod's admission until it is released.
+    tenancy: Option<Tenancy>,
+    is_ouster_saved: bool,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
 }
@@ -98,6 +103,8 @@ impl Worker {
             reporter: Reporter::new(history.status.clone()),
             status_file,
             is_resuming: look_at.is_some(),
+            tenancy: reservation.is_some().then(|| Tenancy::begin(&context)),
+            is_ouster_saved: false,
             context,
             assignments,
             assignment,
@@ -131,6 +138,7 @@ impl Worker {
                 Ok(()) = self.assignments.changed() => Box::pin(self.reassign()).await,
                 () = self.context.references.changed() => self.inputs_changed(),
                 Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
+                Some(ouster) = Tenancy::ousted(self.tenancy.as_mut()) => self.history.oust(ouster),
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -153,7 +161,14 @@ impl Worker {
             }
         };
         (self.look_at, self.failed_looks) = (None, 0);
-        if std::mem::take(&mut self.is_resuming)
+        let is_resuming = std::mem::take(&mut self.is_resuming);
+        if is_resuming
+            && let Some(pod_dir) = self.ouster_dir()
+            && let Some(ouster) = ouster_file::load(&pod_dir).await
+        {
+            self.history.oust(ouster);
+        }
+        if is_resuming
             && let Some(file) = &mut self.status_file
             && let Some(status) = file.load().await
         {
@@ -180,7 +195,20 @@ impl Worker {
         read.unwrap_or_else(|error| format!("Error on reading termination log {error}"))
     }
 
+    /// A static pod gets another chance, so why it was ousted is not kept.
+    fn ouster_dir(&self) -> Option<PathBuf> {
+        let uid = self.assignment.entry.uid();
+        (self.context.source == Source::Api && self.reservation.is_some() && is_file_name(uid))
+            .then(|| self.context.node.config.pod_dir(uid))
+    }
+
     async fn step(&mut self) -> (Stage, Option<Instant>) {
+        if let Some(ouster) = self.history.ouster()
+            && !std::mem::replace(&mut self.is_ouster_saved, true)
+            && let Some(pod_dir) = self.ouster_dir()
+        {
+            ouster_file::save(&pod_dir, ouster).await;
+        }
         let (pod, now, node) = (self.assignment.entry.pod.clone(), Now::read(), &self.context.node);
         let mut notices = self.history.advance(&pod, &self.observed, now);
         let runtime_name = node.runtime_status.borrow().name.clone();
@@ -197,7 +225,9 @@ impl Worker {
         }
         if plan.stage >= Stage::Stopped || self.history.removed {
             // Before anyone hears of it, so that the pod that takes its place finds the room.
-            self.reservation = None;
+            if self.reservation.take().is_some() {
+                self.tenancy.iter().for_each(Tenancy::free_share);
+            }
         }
         if plan.stage >= Stage::Stopped && self.history.removed {
             self.context.retired.cancel();
@@ -218,6 +248,8 @@ impl Worker {
             .reporter
             .report(&self.context.node, snapshot, &self.history, plan.stage, now.instant)
             .await;
+        // After the report, so that a shutdown does not go on before the last status is on its way.
+        self.tenancy.take_if(|_| plan.stage >= Stage::Released);
         (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
     }
 
@@ -261,7 +293,10 @@ impl Worker {
         {
             self.look_at.get_or_insert(now);
         }
-        self.reservation = reservation.or(self.reservation.take());
+        if reservation.is_some() {
+            self.reservation = reservation;
+            self.tenancy.get_or_insert_with(|| Tenancy::begin(&self.context));
+        }
         self.history.ended(action, outcome, now);
         if retries_at_once {
             self.history.inputs_changed(now);

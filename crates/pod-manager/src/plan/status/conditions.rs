@@ -5,7 +5,10 @@ use k8s_openapi::api::core::v1::{Pod, PodCondition};
 use super::non_empty_text;
 use crate::{
     containers::Role,
-    plan::view::{ContainerView, PodView},
+    plan::{
+        ouster::{self, BY_KUBELET, DISRUPTION},
+        view::{ContainerView, PodView},
+    },
     pod::{PodExt, items},
     time::{Now, api_time},
 };
@@ -54,7 +57,15 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
             observed_generation: view.pod.metadata.generation,
         }
     };
-    OWNED.into_iter().zip(states).map(condition).collect()
+    let disruption = disruption(view).map(|state| (DISRUPTION, state));
+    OWNED.into_iter().zip(states).chain(disruption).map(condition).collect()
+}
+
+/// It stays when the agent that ousted the pod has gone.
+fn disruption(view: &PodView<'_>) -> Option<State> {
+    let message = view.history.ouster().and_then(|ouster| ouster.disruption.clone());
+    let message = message.or_else(|| ouster::disruption(&view.history.status)?.message.clone())?;
+    Some(State { holds: true, reason: BY_KUBELET, message })
 }
 
 /// Once true it stays true, even while a new sandbox runs the init containers again.

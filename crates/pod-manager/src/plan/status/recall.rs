@@ -1,9 +1,10 @@
 //! Reads an earlier status, which is the only record of what the runtime has lost.
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
 
 use super::{conditions, non_empty};
 use crate::{
+    plan::ouster::is_own_disruption,
     pod::{items, text},
     runtime::{Exit, Run, RunState, Sandbox},
 };
@@ -11,11 +12,10 @@ use crate::{
 /// The part of a pod's status that its node writes.
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
-    let is_owned = |kind: &str| conditions::OWNED.contains(&kind);
+    let is_owned =
+        |it: &PodCondition| conditions::OWNED.contains(&&*it.type_) || is_own_disruption(it);
     PodStatus {
-        conditions: non_empty(
-            status.conditions.into_iter().flatten().filter(|it| is_owned(&it.type_)),
-        ),
+        conditions: non_empty(status.conditions.into_iter().flatten().filter(is_owned)),
         container_statuses: status.container_statuses,
         ephemeral_container_statuses: status.ephemeral_container_statuses,
         host_ip: status.host_ip,

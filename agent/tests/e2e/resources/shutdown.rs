@@ -1,0 +1,50 @@
+use super::{logind::Logind, *};
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("shutdown").await;
+    let settings = "shutdownGracePeriod: 200s\nshutdownGracePeriodCriticalPods: 60s";
+    let _tuned = Tuned::start(&lab, settings).await;
+    // It stops when the test lets it.
+    let script =
+        "trap 'until [ -e /scratch/go ]; do sleep 0.2; done; exit 1' TERM; sleep 600 & wait";
+    create(&namespace, "slow", script, json!({}), json!({"terminationGracePeriodSeconds": 600}))
+        .await;
+    create(&namespace, "needed", "", json!({}), critical()).await;
+    for name in ["slow", "needed"] {
+        namespace.wait_for_ready(name).await;
+    }
+    // The bus may come after the agent.
+    let logind = Logind::start(&lab).await;
+    wait_until("the agent holds a lock", async || logind.is_inhibited()).await;
+    assert_eq!(logind.state().max_delay_seconds, 201);
+
+    let questions = logind.state().questions;
+    logind.signal(true).await;
+    wait_until("a signal is checked", async || logind.state().questions > questions).await;
+    assert_untouched(&namespace, "slow").await;
+
+    logind.prepare_for_shutdown(true).await;
+    wait_for_condition(&lab, "Ready", "False").await;
+    assert_eq!(condition(&node_status(&lab).await, "Ready")["message"], "node is shutting down");
+    create(&namespace, "late", "", json!({}), critical()).await;
+    failed(&namespace, "late", "NodeShutdown").await;
+    assert_untouched(&namespace, "needed").await;
+    assert!(logind.is_inhibited());
+
+    namespace.try_kubectl(&["exec", "slow", "--", "touch", "/scratch/go"]).await;
+    wait_until("the agent lets go", async || !logind.is_inhibited()).await;
+    for (name, exit_code) in [("slow", 1), ("needed", 137)] {
+        let status = failed(&namespace, name, "Terminated").await;
+        assert_eq!(status["message"], "Pod was terminated in response to imminent node shutdown.");
+        assert_eq!(condition(&status, "DisruptionTarget")["reason"], "TerminationByKubelet");
+        assert_eq!(status["containerStatuses"][0]["state"]["terminated"]["exitCode"], exit_code);
+    }
+
+    logind.prepare_for_shutdown(false).await;
+    wait_until("the agent holds a lock again", async || logind.is_inhibited()).await;
+    wait_for_condition(&lab, "Ready", "True").await;
+    wait_for_event(&lab, NODE, "Shutdown", "detected shutdown cancellation").await;
+}

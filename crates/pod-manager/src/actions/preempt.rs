@@ -1,0 +1,54 @@
+//! Makes room for a critical pod.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::{
+    admission::{preemption, resources::Amounts},
+    context::PodContext,
+    oversight::{Tenant, priority},
+    plan::Ouster,
+    pod::PodExt,
+};
+
+/// The pods that are to free what is `lacking`. They have been told, but have yet to stop.
+pub(super) struct Preemption {
+    leaving: Vec<Tenant>,
+    victims: Vec<Tenant>,
+}
+
+impl Preemption {
+    /// `None` if there are not enough pods of lower standing, and then none is touched.
+    pub(super) fn begin(context: &PodContext, lacking: &Amounts) -> Option<Self> {
+        let own = priority(&context.pod());
+        let holders = context.node.oversight.tenants.list().into_iter().filter(Tenant::holds_share);
+        let (leaving, mut others): (Vec<_>, Vec<_>) = holders.partition(Tenant::is_ousted);
+        // A static pod without a class has no priority to compare.
+        others.retain(|it| {
+            let theirs = priority(&it.context.pod());
+            !it.context.is_critical() || (theirs != 0 && theirs < own)
+        });
+        let pods = |all: &[Tenant]| Vec::from_iter(all.iter().map(|it| it.context.pod()));
+        let chosen =
+            preemption::victims(lacking, &borrowed(&pods(&leaving)), &borrowed(&pods(&others)))?;
+        let victims = Vec::from_iter(chosen.into_iter().map(|index| others[index].clone()));
+        victims.iter().for_each(|victim| victim.oust(Ouster::preemption()));
+        Some(Self { leaving, victims })
+    }
+
+    pub(super) async fn finish(self, context: &PodContext) {
+        let (why, critical) = (Ouster::preemption().why, context.pod().describe());
+        for Tenant { context: victim, .. } in &self.victims {
+            tracing::warn!(pod = ?victim.pod().describe(), ?critical, "preempting a pod");
+            victim.warn(None, &why.reason, why.message.clone()).await;
+        }
+        for tenant in self.victims.iter().chain(&self.leaving) {
+            tenant.share_freed().await;
+        }
+    }
+}
+
+fn borrowed(pods: &[Arc<Pod>]) -> Vec<&Pod> {
+    pods.iter().map(Arc::as_ref).collect()
+}

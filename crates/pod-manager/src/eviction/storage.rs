@@ -1,0 +1,84 @@
+//! Holds a pod to its own limits of disk space. Only a pod that has such a limit is measured.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, Pod};
+
+use super::victim::bytes;
+use crate::{
+    admission::resources::{limits, listed, peak},
+    context::PodContext,
+    plan::Ouster,
+    pod::PodExt,
+    usage::{Meter, PodUsage, Scope},
+    volumes,
+};
+
+const RESOURCE: &str = "ephemeral-storage";
+const PERIOD: Duration = Duration::from_secs(10);
+
+pub(crate) fn has_storage_limits(pod: &Pod) -> bool {
+    volumes::has_size_limits(pod) || pod_limit(pod).is_some()
+}
+
+/// Waits until the pod has outgrown a limit.
+pub(crate) async fn outgrown(context: &PodContext) -> Ouster {
+    let message = loop {
+        tokio::time::sleep(PERIOD).await;
+        if let Some(message) = measure(context).await {
+            break message;
+        }
+    };
+    if context.is_critical() {
+        let pod = context.pod().describe();
+        tracing::warn!(?pod, "a critical pod is not evicted: {}", message.escape_debug());
+        std::future::pending::<()>().await;
+    }
+    context.warn(None, Ouster::EVICTED, message.clone()).await;
+    Ouster::over_limit(message)
+}
+
+async fn measure(context: &PodContext) -> Option<String> {
+    let (pod, node) = (context.pod(), &context.node);
+    if volumes::has_size_limits(&pod)
+        && let Some(message) = context.volumes.over_limit(&pod).await
+    {
+        return Some(message);
+    }
+    let limit = pod_limit(&pod)?;
+    let meter = Meter::new(node.config.clone(), node.runtime.clone());
+    let usage = meter.measure(vec![context.snapshot()], Scope::All).await.ok()?.pop()?;
+    if i128::from(usage.ephemeral_storage().bytes) > limit {
+        return Some(format!(
+            "Pod ephemeral local storage usage exceeds the total limit of containers {}. ",
+            pod_limit_as_written(&pod, limit)
+        ));
+    }
+    container_over_limit(&pod, &usage)
+}
+
+fn container_over_limit(pod: &Pod, usage: &PodUsage) -> Option<String> {
+    usage.containers.iter().find_map(|run| {
+        let (name, used) = (&run.name, run.usage.layer.unwrap_or_default() + run.logs);
+        let container = pod.all_containers().find(|it| it.name == *name)?;
+        let limit = &limits(container)?.get(RESOURCE)?.0;
+        (1..i128::from(used.bytes)).contains(&container_limit(container)).then(|| {
+            format!("Container {name} exceeded its local ephemeral storage limit {limit:?}. ")
+        })
+    })
+}
+
+fn container_limit(container: &Container) -> i128 {
+    listed(limits(container), RESOURCE)
+}
+
+/// Unlike for memory, a container without a limit adds nothing.
+fn pod_limit(pod: &Pod) -> Option<i128> {
+    let of_containers = Some(peak(pod, &container_limit)).filter(|bytes| *bytes > 0)?;
+    Some(of_containers + listed(pod.spec().overhead.as_ref(), RESOURCE))
+}
+
+fn pod_limit_as_written(pod: &Pod, limit: i128) -> String {
+    let only = pod.all_containers().find(|it| container_limit(it) == limit);
+    only.and_then(|it| limits(it)?.get(RESOURCE)).map_or_else(|| bytes(limit), |it| it.0.clone())
+}

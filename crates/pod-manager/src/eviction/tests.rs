@@ -1,0 +1,125 @@
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::*;
+use crate::{pod::test_pod, usage::Supply};
+
+/// Gives a judge `free` of 1,000 for every threshold, at each second in turn.
+fn play(thresholds: &[Threshold], steps: &[(u64, i64)]) -> Vec<Finding> {
+    let settings = Eviction { thresholds: thresholds.into(), ..Eviction::default() };
+    let (mut judge, start) = (Judge::new(&settings), Instant::now());
+    let step = |&(second, free): &(u64, i64)| {
+        let readings = vec![Some(Supply { total: 1000, free }); thresholds.len()];
+        judge.observe(&readings, start + Duration::from_secs(second))
+    };
+    steps.iter().map(step).collect()
+}
+
+fn soft(signal: Signal, least: i64, seconds: u64) -> Threshold {
+    let grace_period = Some(Duration::from_secs(seconds));
+    Threshold { grace_period, ..Threshold::new(signal, Amount::Fixed(least)) }
+}
+
+fn are_short(findings: &[Finding]) -> Vec<bool> {
+    findings.iter().map(|finding| finding.shortage.is_some()).collect()
+}
+
+#[test]
+fn pressure_outlasts_its_cause_by_the_transition_period() {
+    let hard = Threshold::new(Signal::NodeFsInodes, Amount::Percent(10.0));
+    let findings = play(&[hard], &[(0, 100), (10, 99), (310, 500), (311, 500)]);
+    assert_eq!(are_short(&findings), [false, true, false, false]);
+    let conditions = findings.iter().map(|it| it.pressure.conditions().collect::<String>());
+    assert_eq!(Vec::from_iter(conditions), ["", "DiskPressure", "DiskPressure", ""]);
+}
+
+#[test]
+fn a_soft_threshold_must_stay_crossed_for_its_grace_period() {
+    let steps = [(0, 50), (20, 50), (25, 100), (30, 50), (59, 50), (60, 50)];
+    let findings = play(&[soft(Signal::Memory, 100, 30)], &steps);
+    assert_eq!(are_short(&findings), [false, false, false, false, false, true]);
+    assert!(findings[0].pressure.memory);
+}
+
+#[test]
+fn eviction_goes_on_until_the_minimum_is_reclaimed() {
+    let threshold =
+        Threshold { minimum_reclaim: Amount::Percent(5.0), ..soft(Signal::NodeFs, 100, 10) };
+    let steps = [(0, 99), (10, 120), (20, 99), (30, 99), (40, 149), (50, 150), (60, 120)];
+    assert_eq!(
+        are_short(&play(&[threshold], &steps)),
+        [false, false, false, true, true, false, false]
+    );
+}
+
+#[test]
+fn hard_comes_before_soft_and_memory_before_the_rest() {
+    let hard = |signal| Threshold::new(signal, Amount::Fixed(100));
+    let first = |thresholds: &[Threshold]| {
+        let shortage = play(thresholds, &[(0, 1)])[0].shortage.unwrap();
+        (shortage.signal, shortage.is_hard)
+    };
+    let soft = soft(Signal::Memory, 100, 0);
+    assert_eq!(first(&[hard(Signal::Pids), soft, hard(Signal::Memory)]), (Signal::Memory, true));
+    assert_eq!(first(&[soft, hard(Signal::ImageFs)]), (Signal::ImageFs, true));
+}
+
+#[test]
+fn what_cannot_be_measured_is_not_short_and_only_a_watched_condition_is_inherited() {
+    let thresholds = vec![Threshold::new(Signal::NodeFsInodes, Amount::Fixed(5)); 2];
+    let settings = Eviction { thresholds, ..Eviction::default() };
+    let (mut judge, now) = (Judge::new(&settings), Instant::now());
+    let readings = [None, Some(Supply::default())];
+    assert_eq!(judge.observe(&readings, now).pressure, Pressure::default());
+    (0..CONDITIONS.len()).for_each(|condition| judge.inherit(condition, now));
+    let finding = judge.observe(&readings, now);
+    assert_eq!(
+        (finding.shortage, finding.pressure),
+        (None, Pressure { disk: true, ..Pressure::default() })
+    );
+}
+
+fn suspect(name: &str, priority: i32, request: &str, used: Option<u64>) -> Suspect {
+    let container = json!({"name": name, "resources": {"requests": {"memory": request}}});
+    let pod = Arc::new(test_pod(json!({"priority": priority, "containers": [container]})));
+    Suspect { pod, used, containers: Vec::from_iter(used.map(|used| (name.into(), used))) }
+}
+
+#[test]
+fn pods_go_in_the_kubelets_order() {
+    let order = |signal| {
+        let mut suspects = vec![
+            suspect("within", 0, "900", Some(900)),
+            suspect("important", 5, "0", Some(800)),
+            suspect("large", 0, "600", Some(700)),
+            suspect("excessive", 0, "100", Some(300)),
+            suspect("unknown", 9, "0", None),
+        ];
+        let next = || {
+            Some(
+                suspects.remove(victim::choose(&suspects, signal)?).pod.spec().containers[0]
+                    .name
+                    .clone(),
+            )
+        };
+        Vec::from_iter(std::iter::from_fn(next)).join(" ")
+    };
+    assert_eq!(order(Signal::Memory), "unknown excessive large important within");
+    assert_eq!(order(Signal::Pids), "within large excessive important unknown");
+}
+
+#[test]
+fn the_message_is_the_kubelets() {
+    let shortage =
+        Shortage { signal: Signal::Memory, is_hard: true, least: 100 << 20, free: 5000 << 10 };
+    let low =
+        "The node was low on resource: memory. Threshold quantity: 100Mi, available: 5000Ki. ";
+    assert_eq!(victim::message(&suspect("app", 0, "1Mi", Some(1 << 20)), shortage), low);
+    assert_eq!(
+        victim::message(&suspect("app", 0, "1M", Some(1 << 20)), shortage),
+        format!(
+            "{low}Container app was using 1Mi, request is 1M, has larger consumption of memory. "
+        )
+    );
+}

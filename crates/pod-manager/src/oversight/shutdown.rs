@@ -1,0 +1,62 @@
+//! Stops the pods of a machine that is about to go down.
+
+use std::{collections::BTreeMap, fmt, time::Duration};
+
+use tokio::time::timeout;
+
+use super::{Oversight, priority};
+use crate::{Report, Severity, context::NodeContext, plan::Ouster};
+
+/// Tells a manager that its machine is shutting down. Cheap to clone.
+#[derive(Clone)]
+pub struct Shutdown(pub(crate) Oversight);
+
+impl Shutdown {
+    /// Rejects new pods from now on, and stops the others, those of the lowest priority first.
+    ///
+    /// Each entry of `periods` is the lowest priority of a group, and the most time that the group
+    /// may take. Pods below the lowest group belong to it. Static pods run again with the next
+    /// manager; the others have failed for good.
+    pub async fn stop_pods(&self, periods: &BTreeMap<i32, Duration>) {
+        self.0.shutting_down.send_replace(true);
+        let ceilings = periods.keys().skip(1).map(Some).chain([None]);
+        for (period, ceiling) in periods.values().zip(ceilings) {
+            // Those of earlier groups too, in case one was admitted at the last moment.
+            let mut group = self.0.tenants.list();
+            group.retain(|it| ceiling.is_none_or(|above| priority(&it.context.pod()) < *above));
+            group.iter().for_each(|tenant| tenant.oust(Ouster::shutdown(*period)));
+            let all_left = async {
+                for tenant in &group {
+                    tenant.left().await;
+                }
+            };
+            if timeout(*period, all_left).await.is_err() {
+                tracing::warn!(
+                    "some pods have not stopped within their {period:?} of the shutdown"
+                );
+            }
+        }
+    }
+
+    /// Admits pods again.
+    pub fn cancel(&self) {
+        self.0.shutting_down.send_if_modified(std::mem::take);
+    }
+}
+
+impl fmt::Debug for Shutdown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shutdown").finish_non_exhaustive()
+    }
+}
+
+pub(super) async fn announce(node: &NodeContext) {
+    let (mut state, mut announced) = (node.oversight.shutting_down.subscribe(), false);
+    while state.wait_for(|is_on| *is_on != announced).await.is_ok() {
+        announced = !announced;
+        let what = if announced { "event" } else { "cancellation" };
+        node.report(Report::ShuttingDown(announced)).await;
+        let message = format!("Shutdown manager detected shutdown {what}");
+        node.event(Severity::Normal, "Shutdown", message).await;
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps an ousted pod from being started again by an agent that follows a `kill -9`, when the
+//! pod's status has not reached the API server.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read},
+    path::Path,
+    time::Duration,
+};
+
+use pod_source::disk;
+use serde_json::{Value, json};
+
+use crate::{
+    files,
+    plan::{Ouster, Reason},
+};
+
+const NAME: &str = "podwright-verdict.json";
+const VERSION: u64 = 1;
+const MAX_SIZE: u64 = 1 << 20;
+/// A node that is short of memory or disk must not wait long for either.
+const WRITE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// If this fails, as on a full disk, the pod's status is the only record.
+pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
+    let (path, text) = (pod_dir.join(NAME), encode(ouster).to_string());
+    let write = files::blocking(move || disk::replace(&path, text.as_bytes(), 0o600));
+    if let Ok(Err(error)) = tokio::time::timeout(WRITE_PATIENCE, write).await
+        && error.kind() != ErrorKind::NotFound
+    {
+        tracing::warn!("cannot record in {pod_dir:?} why the pod is stopped: {error}");
+    }
+}
+
+pub(super) async fn load(pod_dir: &Path) -> Option<Ouster> {
+    let path = pod_dir.join(NAME);
+    let read = files::blocking(move || {
+        let mut bytes = Vec::new();
+        File::open(&path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
+        decode(&serde_json::from_slice(&bytes).unwrap_or_default())
+            .map_err(|why| io::Error::other(format!("{why}; {}", disk::set_aside(&path))))
+    });
+    let warn = |error: &io::Error| {
+        if error.kind() != ErrorKind::NotFound {
+            tracing::warn!("ignoring {NAME} in {pod_dir:?}: {error}");
+        }
+    };
+    read.await.inspect_err(warn).ok()
+}
+
+fn encode(Ouster { why, disruption, grace }: &Ouster) -> Value {
+    json!({
+        "version": VERSION,
+        "reason": why.reason,
+        "message": why.message,
+        "disruption": disruption,
+        "graceSeconds": grace.map(|grace| grace.as_secs()),
+    })
+}
+
+fn decode(saved: &Value) -> io::Result<Ouster> {
+    match (saved["version"].as_u64(), saved["reason"].as_str(), saved["message"].as_str()) {
+        (Some(VERSION), Some(reason), Some(message)) => Ok(Ouster {
+            why: Reason::new(reason, message),
+            disruption: saved["disruption"].as_str().map(String::from),
+            grace: saved["graceSeconds"].as_u64().map(Duration::from_secs),
+        }),
+        (Some(found), ..) if found != VERSION => Err(io::Error::other(format!(
+            "it has format version {found}, and this release reads version {VERSION}"
+        ))),
+        _ => Err(io::Error::other("it is damaged")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_a_newer_one_is_named() {
+        let mut saved = json!({
+            "version": 1, "reason": "Evicted", "message": "low", "disruption": "low", "graceSeconds": 5,
+        });
+        let ouster = Ouster::pressure("low".into(), Some(Duration::from_secs(5)));
+        assert_eq!((&encode(&ouster), decode(&saved).unwrap()), (&saved, ouster));
+        saved["version"] = 2.into();
+        assert!(decode(&saved).unwrap_err().to_string().contains("format version 2"));
+        assert!(decode(&Value::Null).is_err());
+    }
+}
