@@ -35,6 +35,9 @@ pub(crate) struct Flags {
     /// Taints for the Node when it is registered
     #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...", value_delimiter = ',')]
     pub(super) register_with_taints: Vec<String>,
+    /// Start the last known pods if the API server is away. Stores their Secrets on disk, and may run a pod that has moved
+    #[arg(long, requires = "kubeconfig")]
+    pub(super) offline_restore: bool,
     /// What runs the containers
     #[arg(long, value_enum, default_value_t)]
     pub(super) runtime: RuntimeKind,

@@ -9,6 +9,7 @@ mod local;
 mod machine;
 mod network;
 mod node_object;
+mod offline;
 pub(crate) mod process;
 mod serve;
 mod settings;
@@ -120,6 +121,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     };
     let renewals = tokio::spawn(credentials.keep(cluster.node()));
+    let (cluster, updates) = offline::interpose(&flags, &settings.pods, (cluster, updates))?;
     let manager = PodManager::new(settings.pods.clone(), runtime.clone(), cluster);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,

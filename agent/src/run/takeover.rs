@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
 
 pub(super) use self::survey::survey;
-use super::settings::Settings;
+use super::{offline, settings::Settings};
 use crate::{logging::printable, socket};
 
 /// Each start of a kubelet makes a new socket in this folder, and so changes the folder's time.
@@ -62,6 +62,7 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
     }
     survey.warnings.iter().for_each(|warning| warn!("{}", printable(warning)));
     info!("taking over from the kubelet");
+    offline::discard(root_dir, "a kubelet has not kept it up to date");
 
     for (uid, status) in survey.static_statuses {
         if let Err(error) = pod_manager::takeover::inherit_status(&uid, status, &settings.pods) {

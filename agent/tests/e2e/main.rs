@@ -8,6 +8,7 @@ mod lab;
 mod node;
 mod node_api;
 mod observer;
+mod offline;
 mod pods;
 mod process;
 mod resources;

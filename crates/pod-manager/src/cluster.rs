@@ -86,12 +86,18 @@ pub struct Token {
     pub value: String,
     /// When it expires.
     pub expires_at: SystemTime,
+    pub(crate) is_restored: bool,
 }
 
 impl Token {
     /// A token that is good until `expires_at`.
     pub fn new(value: String, expires_at: SystemTime) -> Self {
-        Self { value, expires_at }
+        Self { value, expires_at, is_restored: false }
+    }
+
+    /// A saved token, which may have expired. It lets a pod start, and is replaced as soon as can be.
+    pub fn restored(value: String) -> Self {
+        Self { value, expires_at: SystemTime::UNIX_EPOCH, is_restored: true }
     }
 }
 

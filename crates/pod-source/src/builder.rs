@@ -187,7 +187,7 @@ impl fmt::Debug for Builder {
 type Start = Box<dyn FnOnce(Arc<Hub>) -> Input>;
 type Trim = dyn Fn(&mut Pod) + Send + Sync;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Transform(Option<Arc<Trim>>);
 
 impl Transform {

@@ -54,6 +54,7 @@ impl Pods {
             pods,
             source,
             unreadable: self.unreadable.values().cloned().collect(),
+            is_restored: false,
         }
     }
 }

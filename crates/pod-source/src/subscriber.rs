@@ -98,6 +98,7 @@ impl Subscriber {
                 pods: Vec::new(),
                 source,
                 unreadable,
+                is_restored: false,
             });
             self.flush(&mut state.backlog);
         }

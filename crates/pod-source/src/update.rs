@@ -20,6 +20,9 @@ pub struct PodUpdate {
     /// In a source's first ADD, the pods that exist but could not be read. Leave them alone.
     /// Each comes again: in an ADD once it can be read, or here in a REMOVE if it goes first.
     pub unreadable: Vec<UnreadablePod>,
+    /// These pods are from a saved copy, so the source has not synced: its own first ADD is still
+    /// to come, and may have them again. A [`PodSource`](crate::PodSource) never sets it.
+    pub is_restored: bool,
 }
 
 impl PodUpdate {
@@ -34,6 +37,7 @@ impl PodUpdate {
             pods: pods.into_iter().map(Into::into).collect(),
             source,
             unreadable: Vec::new(),
+            is_restored: false,
         }
     }
 }

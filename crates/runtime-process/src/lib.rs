@@ -22,6 +22,7 @@
 mod cgroup;
 mod config;
 mod control;
+mod damage;
 mod launch;
 mod observe;
 mod processes;

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::LinuxContainerUser;
 use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
-    cgroup, control,
+    cgroup, control, damage,
     processes::{boot_id, sweep},
     record::{ContainerRecord, End, Launch, Record, SandboxRecord, State, found},
     store::{Entry, Store},
@@ -25,8 +25,14 @@ pub(crate) struct PodRecords {
 
 impl PodRecords {
     pub(crate) fn read(store: &Store, uid: &str) -> io::Result<Self> {
+        let entries = store.entries(uid)?;
+        Self::of(&entries)
+            .or_else(|_| damage::set_aside(&entries).and_then(|()| Self::of(&entries)))
+    }
+
+    fn of(entries: &[Entry]) -> io::Result<Self> {
         let mut pod = Self::default();
-        for entry in store.entries(uid)? {
+        for entry in entries.iter().cloned() {
             if let Some(run) = run(&entry)? {
                 pod.runs.push((entry, run));
             } else if let Some(sandbox) = SandboxRecord::read(&entry.folder)? {

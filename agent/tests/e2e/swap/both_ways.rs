@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use kube::ResourceExt;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::*;
@@ -36,19 +36,6 @@ fn with_every_volume(name: &str, host: &Path) -> String {
     main["readinessProbe"] = json!({"exec": {"command": ["true"]}, "timeoutSeconds": 60});
     pod["spec"]["securityContext"] = json!({"fsGroup": 2000});
     pod.to_string()
-}
-
-/// The pod `NAME-lab-node`, for as long as the file is kept.
-fn static_pod(lab: &Lab, namespace: &Namespace, name: &str) -> NamedTempFile {
-    let mut pod = pod(name, json!([{"name": "scratch", "emptyDir": {}}]));
-    pod["metadata"]["namespace"] = namespace.name().into();
-    pod["spec"]["containers"][0]["readinessProbe"] =
-        json!({"exec": {"command": ["true"]}, "timeoutSeconds": 60});
-    let draft = lab.path("run/swap-draft");
-    fs::write(&draft, pod.to_string()).expect("a draft");
-    let place = |path: &Path| fs::rename(&draft, path).and_then(|()| fs::File::open(path));
-    let named = tempfile::Builder::new().prefix(name).make_in(lab.path("manifests"), place);
-    named.expect("a manifest")
 }
 
 async fn start(namespace: &Namespace, name: &str, host: &Path) -> Pod {

@@ -3,10 +3,15 @@
 mod both_ways;
 mod foreign;
 
-use std::process::{self, Stdio};
+use std::{
+    fs,
+    path::Path,
+    process::{self, Stdio},
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
+use tempfile::NamedTempFile;
 
 use crate::support::{BUSYBOX, LAB_SCRIPT, Lab, NODE, Namespace, PODWRIGHT, wait_until};
 
@@ -60,6 +65,18 @@ pub(crate) fn pod(name: &str, volumes: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
 }
 
+/// The pod `NAME-lab-node`, for as long as the file is kept. It is ready until it has `/unready`.
+pub(crate) fn static_pod(lab: &Lab, namespace: &Namespace, name: &str) -> NamedTempFile {
+    let mut pod = pod(name, json!([{"name": "scratch", "emptyDir": {}}]));
+    pod["metadata"]["namespace"] = namespace.name().into();
+    pod["spec"]["containers"][0]["readinessProbe"] = json!({"exec": {"command": ["test", "!", "-e", "/unready"]}, "timeoutSeconds": 60, "periodSeconds": 2});
+    let draft = lab.path("run/swap-draft");
+    fs::write(&draft, pod.to_string()).expect("a draft");
+    let place = |path: &Path| fs::rename(&draft, path).and_then(|()| fs::File::open(path));
+    let named = tempfile::Builder::new().prefix(name).make_in(lab.path("manifests"), place);
+    named.expect("a manifest")
+}
+
 /// Binds the claim `disk` to a volume that is named as the namespace, and has this source.
 pub(crate) async fn claim_disk(namespace: &Namespace, mut volume: Value) {
     let (name, size, modes) = (namespace.name(), json!({"storage": "1Mi"}), ["ReadWriteOnce"]);
@@ -89,7 +106,7 @@ pub(crate) async fn set_settings(namespace: &Namespace, value: &str) {
 }
 
 /// Waits until the node's agent answers.
-async fn shell(namespace: &Namespace, pod: &str, script: &str) -> String {
+pub(crate) async fn shell(namespace: &Namespace, pod: &str, script: &str) -> String {
     let exec = async |script| {
         namespace.try_kubectl(&["exec", pod, "-c=main", "--", "sh", "-c", script]).await
     };
@@ -99,7 +116,7 @@ async fn shell(namespace: &Namespace, pod: &str, script: &str) -> String {
 }
 
 /// What a restart, or a new object, would change.
-fn identity(pod: &Pod) -> Value {
+pub(crate) fn identity(pod: &Pod) -> Value {
     let main = &json!(pod.status)["containerStatuses"][0];
     json!([pod.metadata.uid, main["containerID"], main["restartCount"], main["state"]])
 }

@@ -3,7 +3,7 @@
 mod shared;
 #[cfg(test)]
 mod tests;
-mod trim;
+pub(crate) mod trim;
 
 use std::{
     fmt,

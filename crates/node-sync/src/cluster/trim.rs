@@ -9,7 +9,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::{Result, from_str};
 
-pub(super) fn node(json: &str) -> Result<Node> {
+pub(crate) fn node(json: &str) -> Result<Node> {
     let mut node: Node = from_str(json)?;
     if let Some(status) = &mut node.status {
         status.images = None;
@@ -18,20 +18,20 @@ pub(super) fn node(json: &str) -> Result<Node> {
 }
 
 // `kubectl apply` keeps a second copy of the data in an annotation.
-pub(super) fn config_map(json: &str) -> Result<ConfigMap> {
+pub(crate) fn config_map(json: &str) -> Result<ConfigMap> {
     let mut config_map: ConfigMap = from_str(json)?;
     config_map.metadata.annotations = None;
     Ok(config_map)
 }
 
-pub(super) fn secret(json: &str) -> Result<Secret> {
+pub(crate) fn secret(json: &str) -> Result<Secret> {
     let mut secret: Secret = from_str(json)?;
     secret.metadata.annotations = None;
     Ok(secret)
 }
 
 /// What a pod's environment says of a Service, which is nothing if it has no cluster IP.
-pub(super) fn service(json: &str) -> Result<Option<Arc<Service>>> {
+pub(crate) fn service(json: &str) -> Result<Option<Arc<Service>>> {
     #[derive(Deserialize)]
     struct Object {
         metadata: Name,

@@ -18,7 +18,7 @@ use self::job::{Job, Running};
 use crate::{api::Api, status::Statuses};
 
 /// On a mirror pod, the UID of its static pod.
-const MIRROR: &str = "kubernetes.io/config.mirror";
+pub(crate) const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// A namespace and a name.
 type Name = (String, String);

@@ -126,7 +126,7 @@ impl PodManager {
 }
 
 fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
-    let PodUpdate { op, mut pods, source, unreadable, .. } = update;
+    let PodUpdate { op, mut pods, source, unreadable, is_restored, .. } = update;
     unreadable.into_iter().for_each(|pod| orphans.set_spared(pod.uid, op != Op::Remove));
     // A mirror pod only shows a static pod's status.
     pods.retain(|pod| {
@@ -153,7 +153,9 @@ fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
     // Those that are already here take their share first; the rest are admitted oldest first.
     arrivals.sort_by_key(|(was_here, pod)| (!was_here, pod.metadata.creation_timestamp.clone()));
     // Orphans go first, so that a static pod finds the one that it replaces.
-    orphans.mark_synced(source);
+    if !is_restored {
+        orphans.mark_synced(source);
+    }
     orphans.collect(workers);
     for (was_here, pod) in arrivals {
         workers.assign(pod, source, was_here);

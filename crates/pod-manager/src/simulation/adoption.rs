@@ -113,3 +113,19 @@ async fn a_refused_pod_does_not_pass_for_admitted() {
     wait(2).await;
     assert_eq!(sim.status("web").reason.unwrap(), "SysctlForbidden");
 }
+
+#[tokio::test(start_paused = true)]
+async fn restored_pods_are_not_their_sources_sync() {
+    let mut sim = Sim::running(json!({"containers": [app()]})).await;
+    sim.kill_agent().await;
+    sim.api().remove("web");
+    sim.start_unsynced_agent();
+    let mut restored = PodUpdate::new(Op::Add, Source::Api, Vec::<Pod>::new());
+    restored.is_restored = true;
+    sim.api().watcher.as_ref().unwrap().try_send(restored).unwrap();
+    wait(600).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+    sim.sync();
+    wait(1).await;
+    sim.assert_nothing_left();
+}

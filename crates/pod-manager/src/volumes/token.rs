@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::atomic::{DATA, checked_path};
 use crate::{
-    Cluster,
+    Cluster, Token,
     pod::{PodExt, text},
 };
 
@@ -66,7 +66,11 @@ impl Tokens {
         let held = match last {
             Some(held) if Instant::now() < held.refresh_at => held,
             last => match (fetch(cluster, pod, projection, seconds).await, last) {
-                (Ok(held), _) => held,
+                (Ok(token), last) if token.is_restored => {
+                    let value = last.map_or(token.value, |last| last.value);
+                    Held { value, refresh_at: Instant::now() + RETRY }
+                }
+                (Ok(token), _) => hold(token, seconds),
                 (Err(error), Some(last)) => {
                     tracing::warn!(pod = pod.describe(), error, "keeping an old token");
                     Held { refresh_at: Instant::now() + RETRY, ..last }
@@ -84,7 +88,7 @@ async fn fetch(
     pod: &Pod,
     projection: &ServiceAccountTokenProjection,
     seconds: i64,
-) -> Result<Held, String> {
+) -> Result<Token, String> {
     let audiences = Vec::from_iter(projection.audience.clone().filter(|name| !name.is_empty()));
     #[allow(
         clippy::useless_conversion,
@@ -104,14 +108,17 @@ async fn fetch(
     };
     let account = text(&pod.spec().service_account_name);
     let token = cluster.token(pod.namespace(), account, request).await;
-    let token = token.map_err(|error| format!("failed to fetch token: {error}"))?;
+    token.map_err(|error| format!("failed to fetch token: {error}"))
+}
+
+fn hold(token: Token, seconds: i64) -> Held {
     // The token's own claims need no agreement between our clock and the server's.
     let lifetime = match times(&token.value, seconds) {
         Some((_, lifetime)) => lifetime,
         None => token.expires_at.duration_since(SystemTime::now()).unwrap_or_default(),
     };
     let refresh_at = Instant::now() + refresh_age(lifetime).max(RETRY);
-    Ok(Held { value: token.value, refresh_at })
+    Held { value: token.value, refresh_at }
 }
 
 /// The token that an earlier agent left.

@@ -9,6 +9,16 @@ use crate::{PodEntry, builder::Transform, decode};
 /// One is enough to refuse a pod; a few make a useful message.
 const MAX_UNKNOWN_FIELDS: usize = 32;
 
+impl PodEntry {
+    /// Decodes a pod as the API source does, and so notes its unknown fields.
+    ///
+    /// # Errors
+    /// If it is no pod. The message may quote a value.
+    pub fn from_json(json: &str) -> serde_json::Result<Self> {
+        Decoded::new(json, &Transform::default()).map(|pod| pod.entry())
+    }
+}
+
 #[derive(PartialEq)]
 pub(super) struct Decoded {
     pod: Arc<Pod>,

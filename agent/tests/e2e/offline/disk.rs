@@ -1,0 +1,121 @@
+//! A root folder that is full, and files in it that are cut short.
+
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::*;
+use crate::{support::NODE, swap::static_pod};
+
+/// A file system of 2 MiB.
+struct SmallDisk(TempDir);
+
+impl SmallDisk {
+    async fn new(lab: &Lab) -> Self {
+        let disk = Self(TempDir::new_in(lab.path("run")).expect("a folder"));
+        let mut mount = Command::new("mount");
+        stdout_of(mount.args(["-t", "tmpfs", "-o", "size=2m", "small"]).arg(disk.0.path()), b"")
+            .await;
+        disk
+    }
+
+    fn fill(&self) -> PathBuf {
+        let filler = self.0.path().join("filler");
+        let error = fs::write(&filler, vec![0; 2 << 20]).expect_err("it has room");
+        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+        filler
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        let _ = process::Command::new("umount").arg("--lazy").arg(self.0.path()).status();
+    }
+}
+
+fn is_whole(file: &Path) -> bool {
+    fs::read(file).is_ok_and(|json| serde_json::from_slice::<Value>(&json).is_ok())
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_full_disk_and_damaged_files_harm_no_running_pod() {
+    let lab = Lab::exclusive().await;
+    let namespace = &lab.namespace("full").await;
+    let disk = SmallDisk::new(&lab).await;
+    let root = disk.0.path();
+    let _agent = OwnAgent::start(&lab, &["--root-dir", root.to_str().unwrap()]).await;
+    let await_log = async |parts: &[&str]| {
+        wait_until(&parts.join(" "), async || {
+            let log = fs::read_to_string(lab.path("log/node.log")).unwrap();
+            log.lines().any(|line| parts.iter().all(|part| line.contains(part)))
+        })
+        .await;
+    };
+
+    let manifest = static_pod(&lab, namespace, "plane");
+    set_settings(namespace, "old").await;
+    let volumes = json!([{"name": "config", "configMap": {"name": "settings"}}]);
+    namespace.apply(&pod("web", volumes).to_string()).await;
+    let plane = &format!("plane-{NODE}");
+    let pods = [namespace.wait_for_ready("web").await, namespace.wait_for_ready(plane).await];
+    let assert_unharmed = async || {
+        for before in &pods {
+            assert_eq!(shell(namespace, &before.name_any(), "echo here").await, "here\n");
+            assert_eq!(
+                identity(&namespace.wait_for_ready(&before.name_any()).await),
+                identity(before)
+            );
+        }
+    };
+    let static_uid = &pods[1].annotations()["kubernetes.io/config.mirror"];
+    let copy = root.join("podwright/offline");
+    let settings = copy.join(format!("configmap_{}_settings.json", namespace.name()));
+    let stored = [
+        root.join("podwright/manifests.json"),
+        root.join(format!("pods/{static_uid}/podwright-status.json")),
+        copy.join(format!("pod_{}.json", pods[0].uid().unwrap())),
+        settings.clone(),
+    ];
+    wait_until("all is stored", async || stored.iter().all(|file| is_whole(file))).await;
+
+    // Each of the three kinds of file gets something new to say.
+    lab.kill("node").await;
+    let filler = disk.fill();
+    lab.again("node").await;
+    set_settings(namespace, "new").await;
+    shell(namespace, plane, "touch /unready").await;
+    for file in [&stored[0], &stored[1], &copy] {
+        await_log(&[file.to_str().unwrap(), "No space left on device"]).await;
+    }
+    assert!(stored.iter().all(|file| is_whole(file)) && holds(&settings, r#""old""#));
+    assert_eq!(shell(namespace, "web", "cat /config/a").await, "old");
+    shell(namespace, plane, "rm /unready").await;
+    assert_unharmed().await;
+    fs::remove_file(filler).unwrap();
+    wait_until("the copy and the volume catch up", async || {
+        holds(&settings, r#""new""#) && shell(namespace, "web", "cat /config/a").await == "new"
+    })
+    .await;
+
+    lab.kill("node").await;
+    for file in &stored {
+        let whole = fs::read(file).unwrap();
+        fs::write(file, &whole[..whole.len() / 2]).unwrap();
+    }
+    lab.again("node").await;
+    for file in &stored {
+        await_log(&[file.to_str().unwrap(), "damaged; it is set aside"]).await;
+        assert!(file.with_added_extension("bad").exists());
+        wait_until("it is written anew", async || is_whole(file)).await;
+    }
+    assert_unharmed().await;
+
+    drop(manifest);
+    namespace.kubectl(&["delete", "pod", "web"]).await;
+    wait_until("nothing of the pods is stored", async || {
+        let is_ours = |file: &PathBuf| file.to_string_lossy().contains(namespace.name());
+        !files_in(&copy).iter().any(is_ours) && !root.join("pods").join(static_uid).exists()
+    })
+    .await;
+}

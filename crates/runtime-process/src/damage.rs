@@ -1,0 +1,70 @@
+//! Records that cannot be read.
+
+use std::io::{self, ErrorKind};
+
+use pod_manager::pod_source::disk;
+
+use crate::{
+    control,
+    record::{ContainerRecord, Record, SandboxRecord, State},
+    store::Entry,
+};
+
+/// Sets the damaged records of one pod aside, so that it can start again. While any of its
+/// containers runs they stay: without them, that one would be stopped or started twice.
+pub(crate) fn set_aside(entries: &[Entry]) -> io::Result<()> {
+    for entry in entries {
+        if control::is_supervised(&entry.folder)? {
+            return Ok(());
+        }
+    }
+    for entry in entries {
+        check::<SandboxRecord>(entry);
+        check::<ContainerRecord>(entry);
+        check::<State>(entry);
+    }
+    Ok(())
+}
+
+fn check<T: Record>(entry: &Entry) {
+    if let Err(error) = T::read(&entry.folder)
+        && matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
+    {
+        let outcome = disk::set_aside(&entry.folder.join(T::FILE));
+        tracing::warn!("a record is damaged: {error}; {outcome}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    use super::*;
+    use crate::{observe::PodRecords, store::Store};
+
+    #[test]
+    fn a_damaged_record_is_set_aside_once_nothing_of_its_pod_runs() {
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
+        for damaged in [SandboxRecord::FILE, ContainerRecord::FILE, State::FILE] {
+            let folder = tempfile::tempdir().unwrap();
+            let store = Store(folder.path().into());
+            let [sandbox, container] = [(); 2].map(|()| store.create("u1").unwrap().folder);
+            let place =
+                |file| if file == SandboxRecord::FILE { &sandbox } else { &container }.join(file);
+            for file in [SandboxRecord::FILE, ContainerRecord::FILE, State::FILE] {
+                fs::copy(fixture.join(file), place(file)).unwrap();
+            }
+            let path = place(damaged);
+            fs::write(&path, r#"{"version": 2}"#).unwrap();
+            assert!(PodRecords::read(&store, "u1").is_err(), "a newer {damaged} was given up");
+
+            fs::write(&path, r#"{"version": 1, "da"#).unwrap();
+            let supervisor = control::listen(&container).unwrap();
+            let error = PodRecords::read(&store, "u1").err().unwrap().to_string();
+            assert!(error.contains(damaged) && path.exists(), "{error}");
+            drop(supervisor);
+            assert_eq!(PodRecords::read(&store, "u1").unwrap().running().count(), 0);
+            assert!(disk::aside(&path).exists());
+        }
+    }
+}
