@@ -21,14 +21,14 @@ impl Recorder {
             [ $# = 0 ] || exec cat .config
             cat "$BINDING_CONTEXT_PATH" >> .seen
             while [ -e .busy ]; do sleep 0.1; done"#;
-        let recorder = Self(tempfile::tempdir().unwrap());
+        let recorder = Self(tempfile::tempdir().expect("a folder for hooks"));
         recorder.write(".config", &config.to_string());
         install(&recorder.0.path().join("record"), script).await;
         recorder
     }
 
     fn write(&self, file: &str, text: &str) {
-        fs::write(self.0.path().join(file), text).unwrap();
+        fs::write(self.0.path().join(file), text).expect("a writable folder");
     }
 
     fn flag(&self) -> String {
@@ -97,7 +97,7 @@ async fn a_burst_of_deletions_reaches_a_busy_hook_whole_and_in_order() {
         "name": "pods", "kind": "Pod", "namespace": only(&namespace), "executeHookOnEvent": ["Deleted"],
     }]))
     .await;
-    let observer = Observer::start(&lab, &[&hook.flag()]).await;
+    let mut observer = Observer::start(&lab, &[&hook.flag()]).await;
 
     hook.write(".busy", "");
     delete_pod(&namespace, "first").await;
@@ -112,6 +112,7 @@ async fn a_burst_of_deletions_reaches_a_busy_hook_whole_and_in_order() {
     let mut expected = vec!["pods Synchronization a b c d e first".to_owned()];
     expected.extend(["first", "d", "a", "e", "c", "b"].map(|name| format!("pods Deleted {name}")));
     assert_eq!(hook.summary(7).await, expected);
+    observer.stop().await;
 }
 
 #[tokio::test]
@@ -125,7 +126,7 @@ async fn pods_come_and_go_with_the_labels_of_their_namespace() {
         "namespace": {"labelSelector": {"matchLabels": {"hooks": namespace.name()}}},
     }]))
     .await;
-    let _observer = Observer::start(&lab, &[&hook.flag()]).await;
+    let mut observer = Observer::start(&lab, &[&hook.flag()]).await;
 
     let label = format!("hooks={}", namespace.name());
     lab.kubectl(&["label", "namespace", namespace.name(), &label]).await;
@@ -141,6 +142,7 @@ async fn pods_come_and_go_with_the_labels_of_their_namespace() {
     let expected = ["pods Synchronization", "pods Added a", "pods Modified a", "pods Deleted a"];
     assert_eq!(hook.summary(4).await, expected);
     assert!(!hook.0.path().join(".owned").exists());
+    observer.stop().await;
 }
 
 #[tokio::test]
@@ -161,7 +163,7 @@ async fn other_kinds_are_found_by_any_name_and_give_events_and_snapshots() {
         "executeHookOnSynchronization": false, "executeHookOnEvent": [],
     }]))
     .await;
-    let _observer = Observer::start(&lab, &[&hook.flag()]).await;
+    let mut observer = Observer::start(&lab, &[&hook.flag()]).await;
 
     namespace.kubectl(&["label", "configmap", "a", "ignored=yes"]).await;
     namespace.kubectl(&["patch", "configmap", "a", "-p", r#"{"data": {"key": "2"}}"#]).await;
@@ -173,10 +175,12 @@ async fn other_kinds_are_found_by_any_name_and_give_events_and_snapshots() {
     assert_eq!(hook.summary(4).await, expected);
     let deleted = &hook.contexts(4).await[2];
     assert_eq!(deleted["filterResult"], json!({"key": "2"}));
+    assert_eq!(deleted["object"]["metadata"].get("managedFields"), None);
     assert_eq!(
         deleted["snapshots"],
         json!({"apps": [{"filterResult": ["apps/v1", "Deployment"]}]})
     );
+    observer.stop().await;
 }
 
 #[tokio::test]
@@ -186,7 +190,7 @@ async fn a_kind_that_is_installed_later_is_waited_for() {
     let namespace = lab.namespace("hooks-late").await;
     let group = format!("{}.example.com", namespace.name());
     let hook = Recorder::new(json!([{"kind": "Late", "apiVersion": format!("{group}/v1")}])).await;
-    let observer = Observer::spawn(&lab, &[&hook.flag()]);
+    let mut observer = Observer::spawn(&lab, &[&hook.flag()]);
     observer.wait_for_log("a hook waits for the kind \"late\"").await;
     assert_eq!(observer.get("/readyz").await.0, 503);
 
@@ -209,6 +213,7 @@ async fn a_kind_that_is_installed_later_is_waited_for() {
         summary,
         ["kubernetes Synchronization", "kubernetes Added a", "kubernetes Deleted a"]
     );
+    observer.stop().await;
 }
 
 #[tokio::test]
@@ -242,7 +247,8 @@ async fn the_examples_work() {
             format!("#!/bin/sh\nTARGETS_FILE={targets:?} exec '{EXAMPLES}/{name}' \"$@\"");
         install(&folder.path().join(name), &wrapper).await;
     }
-    let observer = Observer::start(&lab, &["--hooks-dir", folder.path().to_str().unwrap()]).await;
+    let mut observer =
+        Observer::start(&lab, &["--hooks-dir", folder.path().to_str().unwrap()]).await;
 
     add_pod(&namespace, "a", NODE).await;
     namespace.kubectl(&["label", "pod", "a", "metrics-port=9100"]).await;
@@ -259,4 +265,5 @@ async fn the_examples_work() {
             .await;
     }
     wait_for("no target is left", async || read().filter(|list| *list == json!([]))).await;
+    observer.stop().await;
 }

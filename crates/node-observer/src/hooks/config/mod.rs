@@ -107,6 +107,11 @@ fn document(output: &[u8]) -> Result<Value, String> {
 fn binding(mut fields: Fields) -> Result<Binding, String> {
     fields.refuse(&UNSUPPORTED_IN_A_BINDING)?;
     let name = fields.text("kind")?.ok_or_else(|| fields.error("kind", "it is required"))?;
+    // Any other would be waited for in vain.
+    if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        let problem = format!("{name:?} cannot be a kind; a group belongs in apiVersion");
+        return Err(fields.error("kind", problem));
+    }
     let api_version = fields.text("apiVersion")?;
     if api_version.as_deref().is_some_and(|text| !is_api_version(text)) {
         return Err(fields.error("apiVersion", "it must be VERSION or GROUP/VERSION"));

@@ -45,6 +45,7 @@ fn a_bad_configuration_is_refused_by_name() {
         ("a: 1\n---\nb: 2", "more than one document"),
         ("onStartup: 1", "configVersion: it must be v1"),
         ("configVersion: v1", "neither onStartup nor"),
+        ("{configVersion: v1, kubernetes: [{kind: jobs.batch}]}", "belongs in apiVersion"),
         ("{configVersion: v1, onStartup: soon}", "onStartup: invalid type"),
         ("{configVersion: v1, onStartup: 1, kubernets: []}", "kubernets: there is no such key"),
         ("{configVersion: v1, schedule: [{crontab: x}]}", "schedule: podwright does not support"),

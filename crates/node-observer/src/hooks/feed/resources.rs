@@ -1,6 +1,7 @@
 //! Bindings on other kinds than Pod.
 
 use std::{
+    collections::BTreeMap,
     pin::pin,
     sync::{Arc, Mutex},
 };
@@ -9,7 +10,7 @@ use futures_util::future::join_all;
 use kube::Client;
 use resource_watch::{Accessor, Event, Query};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::mpsc;
 
 use super::{Listener, kinds::Found};
@@ -137,7 +138,7 @@ impl Cached {
         }
         let Head { metadata: Metadata { namespace, name, uid, resource_version } } =
             serde_json::from_str(json)?;
-        let json = Mutex::new(Some(RawValue::from_string(json.into())?.into()));
+        let json = Mutex::new(Some(without_managed_fields(json)?.into()));
         Ok(Self { id: Arc::new(Id { namespace, name, uid }), version: resource_version, json })
     }
 
@@ -150,4 +151,16 @@ impl PartialEq for Cached {
     fn eq(&self, other: &Self) -> bool {
         (&self.id, &self.version) == (&other.id, &other.version)
     }
+}
+
+/// The watch leaves a `null` in their place, which a pod does not have.
+fn without_managed_fields(json: &str) -> serde_json::Result<Box<RawValue>> {
+    type Members<'a> = BTreeMap<String, &'a RawValue>;
+    let mut object: Members<'_> = serde_json::from_str(json)?;
+    let mut metadata: Members<'_> =
+        serde_json::from_str(object.get("metadata").map_or("{}", |it| it.get()))?;
+    metadata.remove("managedFields");
+    let metadata = to_raw_value(&metadata)?;
+    object.insert("metadata".into(), &metadata);
+    to_raw_value(&object)
 }

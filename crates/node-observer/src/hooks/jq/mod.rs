@@ -125,6 +125,12 @@ fn describe(errors: load::Errors<&str, ()>) -> String {
 
 /// jaq quotes the values that it failed on, and those may be a Secret's.
 fn without_values(mut message: &str) -> String {
+    // An error that a builtin or the filter raises is one string, with any values inside it.
+    if let Some(text) = message.strip_prefix('"') {
+        let known = ["invalid regex flag", "invalid regex", "cannot parse as number"];
+        let known = known.into_iter().find(|start| text.starts_with(start));
+        return known.unwrap_or("it raised an error, whose text may quote the object").into();
+    }
     let mut said = String::new();
     while let Some(start) = message.find(['"', '[', '{']) {
         let (before, value) = message.split_at(start);

@@ -14,6 +14,12 @@ def delpaths($paths):
     elif getpath($path[:-1]) == null then .
     else getpath($path) |= empty end);
 def del(f): delpaths([path(f)]);
+def setpath($path; $value):
+  if $path == [] then $value
+  else $path[0] as $step
+    | if $step | isnumber then (. // []) | . + [range(length; $step + 1) | null] else . // {} end
+    | .[$step] |= setpath($path[1:]; $value)
+  end;
 def _ltrimstr($text): ltrimstr($text);
 def _rtrimstr($text): rtrimstr($text);
 def ltrimstr($text): if isstring then _ltrimstr($text) end;
@@ -25,3 +31,8 @@ def IN(candidates): . as $x | any(candidates; . == $x);
 def IN(source; candidates): any(source; IN(candidates));
 def INDEX(rows; key): reduce rows as $row ({}; .[$row | key | tostring] = $row);
 def INDEX(key): INDEX(.[]; key);
+def leaf_paths: paths(scalars);
+def @csv: map(if isstring then "\"\(split("\"") | join("\"\""))\"" end) | join(",");
+def @tsv:
+  map(if isstring then gsub("\\\\"; "\\\\") | gsub("\t"; "\\t") | gsub("\n"; "\\n") | gsub("\r"; "\\r") end)
+  | join("\t");

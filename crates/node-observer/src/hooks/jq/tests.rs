@@ -27,6 +27,8 @@ async fn everyday_filters_give_what_jq_gives() {
         (".metadata.annotations[\"a/b\"] // \"none\"", r#""none""#),
         (".spec.containers[0].env | from_entries", r#"{"KEY":"hunter2"}"#),
         (".metadata | del(.annotations.x, .labels)", r#"{"name":"web-1"}"#),
+        ("{} | setpath([\"a\", 1]; 2) | ., [leaf_paths]", r#"[{"a":[null,2]},[["a",1]]]"#),
+        (r#"["a\"\t", 1, null] | @csv, @tsv"#, r#"["\"a\"\"\t\",1,","a\"\\t\t1\t"]"#),
         ("[1,2,3,4] | del(.[0], .[2])", "[2,4]"),
         (".metadata.labels | with_entries(select(.key != \"app\"))", r#"{"tier":"web"}"#),
         ("[.metadata.namespace, .metadata.name] | join(\"/\")", r#""/web-1""#),
@@ -83,6 +85,7 @@ async fn an_error_quotes_nothing_of_the_object() {
     let secret = ".spec.containers[0].env[0]";
     let error = run(&format!("{secret} + {secret}.value")).await.unwrap_err();
     assert_eq!(error, "cannot calculate an object + a string");
+    assert_eq!(run(".status.phase | test(\"(\")").await.unwrap_err(), "invalid regex");
     for code in ["error", "tonumber", "fromjson", "@base64d", "fromdate", "strptime(\"%Y\")", ".[]"]
     {
         let error = run(&format!("{secret}.value | {code}")).await.unwrap_err();
