@@ -84,7 +84,8 @@ struct Shared {
 impl Shared {
     fn new(context: Context, ProbeMarkers { exec }: ProbeMarkers) -> Arc<Self> {
         let (slots, metrics) = (Slots::new(context.settings.clone()), Metrics::new(&context));
-        Arc::new(Self { context, exec, queue: WorkQueue::new(), slots, metrics })
+        let queue = WorkQueue::with_retry(reconcile::retry());
+        Arc::new(Self { context, exec, queue, slots, metrics })
     }
 
     fn enqueue(&self, pod: &PodEntry) {

@@ -75,7 +75,11 @@ pub(super) fn plan(
             let skip = |why| {
                 format!("probe {:?} of marker {} does not run: {why}", probe.name, marker.name)
             };
-            if !is_probed(pod) {
+            // One that has marks is being initialized again, and they must follow its container.
+            if !is_initialized(pod) && last.is_none() {
+                continue;
+            }
+            if is_ending(pod) {
                 plan.wishes.extend(last.map(Wish::keep));
             } else if room == 0 {
                 plan.skipped.push(skip(format!("the pod has {MAX_PROBES_PER_POD} already")));
@@ -133,7 +137,7 @@ impl Plan {
                     last => Verdict { state: last.state, message: String::new() },
                 })
             });
-            if job.ip.is_some() || job.probe.exec.is_some() {
+            if is_initialized(pod) && (job.ip.is_some() || job.probe.exec.is_some()) {
                 self.jobs.push(job);
             }
             verdict
@@ -165,13 +169,15 @@ fn marks(probe: &MarkerProbe, state: State) -> Marks {
     marks
 }
 
-/// Whether the pod is Initialized, and has neither finished nor begun to terminate.
-fn is_probed(pod: &Pod) -> bool {
-    let Some(status) = &pod.status else { return false };
-    let mut conditions = status.conditions.iter().flatten();
-    pod.metadata.deletion_timestamp.is_none()
-        && !matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"))
-        && conditions.any(|it| it.type_ == "Initialized" && it.status == "True")
+fn is_initialized(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|it| it.type_ == "Initialized" && it.status == "True")
+}
+
+/// Whether the pod has finished, or has begun to terminate.
+fn is_ending(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
 }
 
 fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a Container> {

@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::core::Selector;
 use pod_source::{PodEntry, PodKey};
-use resource_watch::{Accessor, Key};
+use resource_watch::{Accessor, Key, Retry};
 use tokio::time::Instant;
 use tracing::debug;
 
@@ -29,6 +29,14 @@ use crate::lock;
 /// otherwise have a pod written to without pause.
 const BETWEEN_WRITES: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 3;
+/// Marks steer traffic, so they must not stay out of date for long after an outage.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// A retry that came before the pod's next turn would be put off, which counts as a success and
+/// so resets the back-off.
+pub(super) fn retry() -> Retry {
+    Retry::default().backoff(BETWEEN_WRITES, LONGEST_BACKOFF)
+}
 
 pub(super) struct Reconciler {
     shared: Arc<Shared>,

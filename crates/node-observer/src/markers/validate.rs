@@ -11,6 +11,8 @@ use crate::labels::{is_name, label, qualified};
 const MAX_PROBES: usize = 16;
 /// What is written is repeated in the ledger, and a pod's annotations may total 256 KiB.
 const MAX_POLICY_BYTES: usize = 4096;
+/// Each pod that is probed has a copy.
+const MAX_PROBE_BYTES: usize = 8192;
 /// A probe holds one of the node's few slots for this long.
 const MAX_TIMEOUT_SECONDS: i32 = 60;
 
@@ -26,6 +28,17 @@ pub(super) const KUBELET_CONDITIONS: [&str; 9] = [
     "PodScheduled",
     "Ready",
 ];
+
+/// Annotations with rules of their own. One that the API server refuses would hold up the marks of
+/// every other marker on the pod, since all go in one request.
+const RESERVED_PREFIXES: [&str; 5] = [
+    "container.apparmor.security.beta.kubernetes.io/",
+    "container.seccomp.security.alpha.kubernetes.io/",
+    "kubernetes.io/config.",
+    "scheduler.alpha.kubernetes.io/tolerations",
+    "seccomp.security.alpha.kubernetes.io/",
+];
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 type Checked = Result<(), String>;
 
@@ -71,6 +84,8 @@ fn probe(probe: &Probe) -> Checked {
     let handlers = [exec.is_some(), http_get.is_some(), tcp_socket.is_some(), grpc.is_some()];
     let count = handlers.into_iter().filter(|given| *given).count();
     require!(count == 1, ": must have exactly one of exec, httpGet, tcpSocket and grpc");
+    let is_small = serde_json::to_vec(probe).is_ok_and(|json| json.len() <= MAX_PROBE_BYTES);
+    require!(is_small, ": has more than {MAX_PROBE_BYTES} bytes");
     if let Some(exec) = exec {
         require!(exec.command.as_ref().is_some_and(|it| !it.is_empty()), ".exec.command: is empty");
     }
@@ -125,11 +140,24 @@ fn policy(it: &Policy, earlier: &[Policy]) -> Checked {
     for (key, value) in &it.labels {
         label(key, value).map_err(|why| format!(".labels: {why}"))?;
     }
-    for key in it.annotations.keys() {
-        // Unlike a label's, an annotation's prefix may have capitals.
-        qualified(&key.to_ascii_lowercase()).map_err(|why| format!(".annotations: {why}"))?;
-        let is_reserved = key == ledger::ANNOTATION || key.starts_with("kubernetes.io/config.");
-        require!(!is_reserved, ".annotations: {key} is reserved");
+    for (key, value) in &it.annotations {
+        annotation(key, value).map_err(|why| format!(".annotations: {why}"))?;
+    }
+    Ok(())
+}
+
+fn annotation(key: &str, value: &str) -> Checked {
+    // Unlike a label's, an annotation's prefix may have capitals.
+    qualified(&key.to_ascii_lowercase())?;
+    let is_reserved =
+        key == ledger::ANNOTATION || RESERVED_PREFIXES.iter().any(|it| key.starts_with(it));
+    require!(!is_reserved, "{key} is reserved");
+    if key == DELETION_COST {
+        let is_plain = value == "0" || !value.starts_with(['+', '0']);
+        require!(
+            is_plain && value.parse::<i32>().is_ok(),
+            "{key} must be a 32-bit integer, with no leading '+' or zero"
+        );
     }
     Ok(())
 }

@@ -47,6 +47,8 @@ struct Cluster {
     writes: usize,
     /// The status with which every request fails.
     outage: Option<u16>,
+    /// The requests that have failed so.
+    refusals: usize,
     exit_code: Result<i32, RuntimeError>,
     /// The container of each exec.
     execs: Vec<String>,
@@ -64,6 +66,7 @@ impl Cluster {
     fn answer(&mut self, body: &[u8]) -> (u16, Value) {
         let failure = |code| (code, json!({"status": "Failure", "code": code, "message": "no"}));
         if let Some(code) = self.outage {
+            self.refusals += 1;
             return failure(code);
         }
         let Ok(patch) = serde_json::from_slice::<Value>(body) else {
@@ -127,8 +130,8 @@ impl World {
                 "containerStatuses": running("c1"),
             },
         });
-        let (stream, outage, execs) = Default::default();
-        let cluster = Cluster { pod, stream, writes: 0, outage, exit_code: Ok(0), execs };
+        let (stream, writes, outage, refusals, execs) = Default::default();
+        let cluster = Cluster { pod, stream, writes, outage, refusals, exit_code: Ok(0), execs };
         Self(Arc::new(Mutex::new(cluster)))
     }
 

@@ -74,6 +74,24 @@ async fn only_an_active_and_initialized_pod_is_probed() {
     }
 }
 
+/// As after a reboot, when the observer comes back too late to see the container exit.
+#[tokio::test(start_paused = true)]
+async fn a_success_does_not_last_while_the_pod_is_initialized_again() {
+    let world = World::new();
+    drop(world.start(&[idle()]).await);
+    world.edit(|pod| {
+        pod["status"]["conditions"][0]["status"] = "False".into();
+        pod["status"]["containerStatuses"][0]["state"] = json!({"waiting": {}});
+    });
+    let _agent = world.start(&[idle()]).await;
+    assert_eq!(world.marks(), FAILED);
+
+    world.edit(|pod| pod["status"]["containerStatuses"] = running("c2"));
+    assert_eq!(world.settled_marks().await, FAILED, "it is not probed yet");
+    world.edit(|pod| pod["status"]["conditions"][0]["status"] = "True".into());
+    assert_eq!(world.settled_marks().await, SUCCEEDED);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_restart_writes_nothing_and_removes_nothing_before_the_markers_are_listed() {
     let world = World::new();
@@ -118,13 +136,16 @@ async fn a_marker_that_waits_for_a_finalizer_counts_as_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_write_is_retried() {
+async fn a_failed_write_is_retried_with_back_off() {
     for code in [403, 404, 500] {
         let world = World::new();
         world.cluster().outage = Some(code);
         let _agent = world.start(&[idle()]).await;
+        sleep(Duration::from_secs(600)).await;
+        let refusals = world.cluster().refusals;
+        assert!(refusals <= 25, "{code}: {refusals} requests in ten minutes");
         world.cluster().outage = None;
-        sleep(Duration::from_secs(60)).await;
+        sleep(Duration::from_secs(40)).await;
         assert_eq!(world.marks(), SUCCEEDED, "{code}");
     }
 }

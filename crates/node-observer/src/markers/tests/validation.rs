@@ -46,6 +46,8 @@ fn each_mistake_is_named_by_its_field() {
         ["/probes/0/markerPolicy/1/labels", {"a": "b c"}, "markerPolicy[1].labels: the value of a"],
         ["/probes/0/markerPolicy/0/annotations", {"a": "x".repeat(4096)}, "more than 4096 bytes"],
         ["/probes/0/markerPolicy/0/annotations", {ledger::ANNOTATION: ""}, "is reserved"],
+        ["/probes/0/markerPolicy/0/annotations", {"container.apparmor.security.beta.kubernetes.io/main": "unconfined"}, "is reserved"],
+        ["/probes/0/probe/exec/command", ["sh", "-c", "x".repeat(8192)], "probe: has more than 8192 bytes"],
     ]);
     for case in cases.as_array().unwrap() {
         let found = problem(&format!("/spec{}", case[0].as_str().unwrap()), case[1].clone());
@@ -53,6 +55,20 @@ fn each_mistake_is_named_by_its_field() {
     }
     assert_eq!(problem("/spec/probes/0/markerPolicy", json!([])), "");
     assert_eq!(problem("/spec/probes/0/probe", json!({"httpGet": {"port": "web"}})), "");
+}
+
+#[test]
+fn a_deletion_cost_is_one_that_the_api_server_takes() {
+    let problem = |cost: &&str| {
+        let annotations = json!({"controller.kubernetes.io/pod-deletion-cost": cost});
+        problem("/spec/probes/0/markerPolicy/0/annotations", annotations)
+    };
+    for cost in &["0", "10", "-10", "-08", "2147483647"] {
+        assert_eq!(problem(cost), "", "{cost}");
+    }
+    for cost in &["", "low", "+10", "08", "1.5", "2147483648"] {
+        assert!(problem(cost).contains("must be a 32-bit integer"), "{cost}");
+    }
 }
 
 #[test]
