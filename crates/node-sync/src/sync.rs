@@ -69,6 +69,8 @@ impl NodeSync {
             period: config.check_period,
             node: node.clone(),
         };
+        let images = watch::Sender::new(None);
+        let writer = node::Writer::new(api, config, events).listing(images.subscribe());
         let events_sent = Notify::new();
         let send_events = async {
             events::Sender { api, config, events, statuses: &status_writes }.run().await;
@@ -85,6 +87,7 @@ impl NodeSync {
                 let Some(report) = mirrors.intercept(report, &mut statuses) else { continue };
                 match report {
                     Report::Status { pod, status, .. } => statuses.set(pod, status),
+                    Report::Images(listed) => drop(images.send_replace(Some(listed))),
                     Report::Terminated(pod) => statuses.delete(pod),
                     Report::Removed(uid) => {
                         statuses.forget(&uid);
@@ -110,7 +113,7 @@ impl NodeSync {
             () = dispatch => {}
             () = lease::renew_for_ever(api, config, node.clone(), lease_lapsed) => {}
             () = monitor.run(checked) => {}
-            () = node::Writer::new(api, config, events).run(node.clone(), health, lease_lapsed) => {}
+            () = writer.run(node.clone(), health, lease_lapsed) => {}
             () = send_events => {}
         }
     }

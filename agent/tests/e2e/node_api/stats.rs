@@ -40,7 +40,7 @@ async fn get(lab: &Lab, path: &str) -> String {
 /// The node's part of a summary, and that of the namespace's pod.
 async fn summary(lab: &Lab, namespace: &Namespace, query: &str) -> Option<(Value, Value)> {
     let all: Value =
-        serde_json::from_str(&get(lab, &format!("stats/summary{query}")).await).unwrap();
+        serde_json::from_str(&get(lab, &format!("stats/summary{query}")).await).expect("JSON");
     let pod =
         all["pods"].as_array()?.iter().find(|it| it["podRef"]["namespace"] == namespace.name());
     Some((all["node"].clone(), pod?.clone()))
@@ -100,7 +100,8 @@ async fn the_summary_shows_what_a_pod_uses() {
     assert_eq!(number(named(&pod["volume"], "disk"), "/usedBytes") / MIB, 2);
     assert_eq!(number(&pod, "/ephemeral-storage/usedBytes") / MIB, 5);
     assert_eq!((&pod["network"]["name"], &node["nodeName"]), (&json!("eth0"), &json!(NODE)));
-    assert!(number(&pod, "/process_stats/process_count") >= 2);
+    assert_eq!(number(&pod, "/process_stats/process_count"), 2);
+    assert_eq!(number(main, "/logs/inodesUsed"), 1);
     let all_pods = named(&node["systemContainers"], "pods");
     for (part, pointers) in [
         (all_pods, "/cpu/usageCoreNanoSeconds /memory/workingSetBytes /memory/availableBytes"),

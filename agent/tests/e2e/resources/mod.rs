@@ -4,6 +4,7 @@
 
 mod cgroups;
 mod eviction;
+mod housekeeping;
 mod logind;
 mod shutdown;
 

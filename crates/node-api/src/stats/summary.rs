@@ -136,7 +136,8 @@ impl Writer {
 
     fn pod(&self, usage: &PodUsage) -> Value {
         let [namespace, name, uid] = identity(usage);
-        let started_at = usage.snapshot.observed.ready_sandbox().map(|sandbox| sandbox.created_at);
+        let sandbox = usage.snapshot.observed.ready_sandbox();
+        let started_at = sandbox.map(|sandbox| sandbox.created_at);
         let containers = usage.containers.iter().map(|container| {
             let (used, layers) = (&container.usage, self.images.map(|(disk, _)| disk));
             json!({
@@ -166,12 +167,12 @@ impl Writer {
         }));
         pod["volume"] = Some(volumes).filter(|volumes| !volumes.is_empty()).into();
         if let Some(cgroup) = usage.cgroup.as_ref().filter(|_| self.is_full) {
-            let members = cgroup.members();
+            let members = cgroup.members(sandbox.map(|sandbox| sandbox.id.as_str()));
             let is_on_host = usage.snapshot.pod.spec.iter().any(|it| it.host_network == Some(true));
             pod["network"] = self.network(if is_on_host {
                 Some("self".into())
             } else {
-                proc::in_own_network(&members)
+                proc::in_own_network(&cgroup.members(None))
             });
             pod["process_stats"] = json!({"process_count": members.len()});
         }

@@ -9,12 +9,9 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::{Result, from_str};
 
+/// All of it, since its status is compared with what it should be.
 pub(crate) fn node(json: &str) -> Result<Node> {
-    let mut node: Node = from_str(json)?;
-    if let Some(status) = &mut node.status {
-        status.images = None;
-    }
-    Ok(node)
+    from_str(json)
 }
 
 // `kubectl apply` keeps a second copy of the data in an annotation.

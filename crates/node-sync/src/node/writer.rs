@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{ContainerImage, Node};
 use pod_manager::{Lookup, Severity, Subscription};
 use serde_json::{Value, json};
 use tokio::{
@@ -19,7 +19,7 @@ use crate::{
     Config,
     api::{self, Api, ApiError},
     events::Events,
-    json::{condition, items, replace_list, time},
+    json::{condition, equivalent, items, replace_list, time},
     retry::{Backoff, CURE_FOR_403, FailureLog},
 };
 
@@ -35,7 +35,11 @@ pub(crate) struct Writer<'a> {
     next_report: Instant,
     /// The status that was last sent, until the watch shows a change of the Node.
     unconfirmed: Option<Value>,
+    images: watch::Receiver<Images>,
 }
+
+/// `None` until the runtime has listed them.
+type Images = Option<Arc<[ContainerImage]>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -49,7 +53,12 @@ enum Stage {
 impl<'a> Writer<'a> {
     pub(crate) fn new(api: &'a Api, config: &'a Config, events: &'a Events) -> Self {
         let next_report = next_report(config);
-        Self { api, config, events, stage: Stage::Starting, next_report, unconfirmed: None }
+        let images = watch::channel(None).1;
+        Self { api, config, events, stage: Stage::Starting, next_report, unconfirmed: None, images }
+    }
+
+    pub(crate) fn listing(self, images: watch::Receiver<Images>) -> Self {
+        Self { images, ..self }
     }
 
     pub(crate) async fn run(
@@ -92,6 +101,7 @@ impl<'a> Writer<'a> {
             tokio::select! {
                 () = changed(&mut node) => {}
                 () = changed(&mut health) => {}
+                () = changed(&mut self.images) => {}
                 // The node may have been judged lost, and the watch may take a while to say so.
                 () = lease_lapsed.notified() => self.next_report = Instant::now(),
                 () = sleep_until(self.next_report), if self.stage == Stage::Present => {}
@@ -141,11 +151,18 @@ impl<'a> Writer<'a> {
         let unconfirmed = self.unconfirmed.take().filter(|sent| sent["after"] == *version);
         let before = unconfirmed.as_ref().map_or(&stored["status"], |sent| &sent["status"]);
         let mut status = patch::status(&template, health, before, &now());
+        if let Some(images) = &*self.images.borrow_and_update() {
+            status["images"] = json!(images[..]);
+        }
         let is_due = Instant::now() >= self.next_report || patch::changes(&status, before);
         let mut has_written = is_due;
         if is_due {
             let sent = json!({"after": version, "status": status});
             replace_list(status.get_mut("addresses"));
+            // The list is most of the status, and seldom changes.
+            if equivalent(&status["images"], &before["images"]) {
+                status.as_object_mut().and_then(|fields| fields.remove("images"));
+            }
             let body = json!({"metadata": {"uid": stored["metadata"]["uid"]}, "status": status});
             // If this fails it may still take effect, so the next attempt must not be skipped.
             self.next_report = Instant::now();

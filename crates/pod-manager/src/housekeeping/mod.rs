@@ -5,6 +5,7 @@
 mod containers;
 mod images;
 mod leftovers;
+mod quiet;
 mod rotation;
 mod settings;
 #[cfg(test)]

@@ -14,7 +14,7 @@ use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
 
-use super::{House, every};
+use super::{House, every, quiet::QuietLogs};
 use crate::{files, runtime::RunState};
 
 const STAMP: &str = "%Y%m%d-%H%M%S";
@@ -32,9 +32,10 @@ impl House {
             return std::future::pending().await;
         }
         let (mut ticks, mut failing) = (every(self.settings.log_check_period), HashSet::new());
+        let mut quiet = QuietLogs::new();
         loop {
             ticks.tick().await;
-            let failures = self.rotate_logs().await;
+            let failures = self.rotate_logs(&mut quiet).await;
             for (path, error) in failures.iter().filter(|(path, _)| !failing.contains(path)) {
                 tracing::warn!(?path, "cannot rotate a container's log; will try again: {error}");
             }
@@ -42,29 +43,45 @@ impl House {
         }
     }
 
-    pub(super) async fn rotate_logs(&self) -> Vec<(PathBuf, io::Error)> {
-        let (pods, config) = (self.snapshots(), self.config.clone());
-        let max_size = self.settings.log_max_size;
-        if pods.is_empty() {
+    /// Checks the logs that are not quiet.
+    async fn due_logs(&self, quiet: &mut QuietLogs) -> Vec<Due> {
+        let pods = self.snapshots();
+        let runs = pods.iter().flat_map(|pod| &pod.observed.runs);
+        let runs = runs.filter(|run| run.state == RunState::Running);
+        let running: HashSet<_> = runs.clone().map(|run| run.id.as_str()).collect();
+        quiet.refresh(|id| running.contains(id));
+        // The runtime's record is not trusted to lead outside the logs' folder.
+        let is_ours = |path: &Path| {
+            path.starts_with(&self.config.pod_logs_dir)
+                && path.components().all(|part| part != Component::ParentDir)
+        };
+        let runs = runs.filter(|run| !quiet.contains(&run.id) && is_ours(&run.log_path));
+        let logs = Vec::from_iter(runs.map(|run| (run.id.clone(), run.log_path.clone())));
+        if logs.is_empty() {
             return Vec::new();
         }
-        let find = files::blocking(move || {
-            let runs = pods.iter().flat_map(|pod| &pod.observed.runs);
-            let due = runs.filter(|run| run.state == RunState::Running).filter_map(|run| {
-                let path = &run.log_path;
-                let is_missing = match fs::symlink_metadata(path) {
-                    Ok(log) if log.is_file() && log.len() >= max_size => false,
-                    Err(error) if error.kind() == ErrorKind::NotFound => true,
-                    _ => return None,
-                };
-                // The runtime's record is not trusted to lead outside the logs' folder.
-                let is_ours = path.starts_with(&config.pod_logs_dir)
-                    && path.components().all(|part| part != Component::ParentDir);
-                is_ours.then(|| Due { id: run.id.clone(), path: path.clone(), is_missing })
-            });
-            Ok(Vec::from_iter(due))
+        let (watcher, max_size) = (quiet.watcher.clone(), self.settings.log_max_size);
+        let check = files::blocking(move || {
+            let (mut due, mut small) = (Vec::new(), Vec::new());
+            for (id, path) in logs {
+                // The watch comes first, so that no write falls between the two.
+                let (watch, size) = (watcher.watch(&path), fs::metadata(&path).map(|it| it.len()));
+                match size.map_err(|error| error.kind()) {
+                    Ok(size) if size < max_size => small.extend(watch.map(|watch| (id, watch))),
+                    Ok(_) => due.push(Due { id, path, is_missing: false }),
+                    Err(ErrorKind::NotFound) => due.push(Due { id, path, is_missing: true }),
+                    Err(_) => {}
+                }
+            }
+            Ok((due, small))
         });
-        let (mut failures, due) = (Vec::new(), find.await.unwrap_or_default());
+        let (due, small) = check.await.unwrap_or_default();
+        small.into_iter().for_each(|(id, watch)| quiet.insert(id, watch));
+        due
+    }
+
+    pub(super) async fn rotate_logs(&self, quiet: &mut QuietLogs) -> Vec<(PathBuf, io::Error)> {
+        let (mut failures, due) = (Vec::new(), self.due_logs(quiet).await);
         let mut rotations = stream::iter(due)
             .map(|log| async move { self.rotate(&log).await.map_err(|error| (log.path, error)) })
             .buffer_unordered(self.settings.log_workers.max(1));

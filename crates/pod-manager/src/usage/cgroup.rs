@@ -84,11 +84,15 @@ impl Cgroup {
         self.number("pids.current")
     }
 
-    /// The IDs of the processes in it and in its children, which for a pod are its containers.
-    pub fn members(&self) -> Vec<u32> {
+    /// The IDs of the processes in it and in its children, which for a pod are its sandbox and
+    /// containers. A child is left out if its name holds the ID `except`.
+    pub fn members(&self, except: Option<&str>) -> Vec<u32> {
         let own = self.folder("memory");
         let children = fs::read_dir(&own).into_iter().flatten().flatten();
-        let children = children.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir()));
+        let children = children.filter(|entry| {
+            entry.file_type().is_ok_and(|it| it.is_dir())
+                && except.is_none_or(|id| !entry.file_name().to_string_lossy().contains(id))
+        });
         let mut members = Vec::new();
         for folder in children.map(|entry| entry.path()).chain([own]) {
             let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
@@ -129,7 +133,7 @@ mod tests {
             fs::write(path, format!("{text}\n")).unwrap();
         }
         let cgroup = Cgroup { mount: mount.path().into(), is_v2, path: "pod".into() };
-        (cgroup.cpu_time(), cgroup.memory(), cgroup.members())
+        (cgroup.cpu_time(), cgroup.memory(), cgroup.members(Some("5a4d")))
     }
 
     fn memory(usage: u64, available: Option<u64>) -> Option<Memory> {
@@ -153,6 +157,7 @@ mod tests {
             ("pod/memory.stat", STAT_V2),
             ("pod/memory.current", "1100"),
             ("pod/memory.max", "2000"),
+            ("pod/cri-containerd-5a4d.scope/cgroup.procs", "6"),
             ("pod/container/cgroup.procs", "7\n8"),
         ];
         let expected = (Some(Duration::from_millis(2)), memory(1100, Some(1300)), vec![7, 8]);

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
+    fs,
     ops::Add,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -131,10 +133,13 @@ impl Meter {
         if ![pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name) {
             return usage;
         }
-        let log_dir = self.config.pod_log_dir(pod);
-        usage.logs = disk_usage(&log_dir);
-        for container in usage.containers.iter_mut().filter(|it| is_file_name(&it.name)) {
-            container.logs = disk_usage(&log_dir.join(&container.name));
+        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        for folder in entries(self.config.pod_log_dir(pod)) {
+            let files = entries(folder.path()).filter_map(|file| file.metadata().ok());
+            let logs = files.map(|it| Footprint { bytes: it.blocks() * 512, inodes: 1 }).sum();
+            usage.logs = usage.logs + logs;
+            let its_runs = usage.containers.iter_mut().filter(|it| folder.file_name() == *it.name);
+            its_runs.for_each(|run| run.logs = logs);
         }
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
         usage.volumes = kept.unwrap_or_else(|| {

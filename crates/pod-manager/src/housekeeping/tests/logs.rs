@@ -4,7 +4,7 @@ use flate2::read::GzDecoder;
 use serde_json::json;
 
 use super::{Housekeeping, Node};
-use crate::runtime::RunState;
+use crate::{housekeeping::quiet::QuietLogs, runtime::RunState};
 
 const FOLDER: &str = "logs/default_web_a/main";
 const LOG: &str = "logs/default_web_a/main/0.log";
@@ -36,7 +36,7 @@ async fn a_log_keeps_its_newest_files_and_all_but_the_last_are_compressed() {
         let node = running(max_files);
         for text in ["1111", "2222", "3333", "4444", "5555", "6"] {
             node.write(LOG, text);
-            assert!(node.keeper.0.rotate_logs().await.is_empty());
+            assert!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.is_empty());
         }
         assert_eq!(contents(&node), expected);
     }
@@ -53,7 +53,7 @@ async fn a_crash_and_a_clock_that_was_set_back_lose_nothing_and_keep_the_order()
     ] {
         node.write(&format!("{LOG}{suffix}"), text);
     }
-    assert!(node.keeper.0.rotate_logs().await.is_empty());
+    assert!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.is_empty());
     let names = ["0.log", "0.log.29990101-000000.gz", "0.log.29990101-000001", "0.log.notes"];
     assert_eq!(node.list(FOLDER), names);
     assert_eq!(contents(&node), ["", "gz:half compressed", "live", "not ours"]);
@@ -64,7 +64,7 @@ async fn a_log_that_cannot_be_reopened_keeps_its_name_and_a_missing_one_comes_ba
     let node = running(5);
     node.write(LOG, "long enough");
     node.runtime.state().failing = vec!["a"];
-    assert_eq!(node.keeper.0.rotate_logs().await.len(), 1);
+    assert_eq!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.len(), 1);
     assert_eq!(
         (node.list(FOLDER), contents(&node)),
         (vec!["0.log".into()], vec!["long enough".into()])
@@ -72,8 +72,34 @@ async fn a_log_that_cannot_be_reopened_keeps_its_name_and_a_missing_one_comes_ba
 
     node.runtime.state().failing.clear();
     fs::remove_dir_all(node.path("logs")).unwrap();
-    assert!(node.keeper.0.rotate_logs().await.is_empty());
+    assert!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.is_empty());
     assert_eq!(node.list(FOLDER), ["0.log"]);
+}
+
+#[tokio::test]
+async fn a_quiet_log_is_left_alone_until_it_is_written_moved_or_deleted() {
+    let touches: [fn(&Node); 3] = [
+        |node| node.write(LOG, "long enough"),
+        |node| fs::rename(node.path(LOG), node.path("moved")).unwrap(),
+        |node| fs::remove_file(node.path(LOG)).unwrap(),
+    ];
+    for touch in touches {
+        let (node, mut quiet) = (running(5), QuietLogs::new());
+        node.write(LOG, "1");
+        let _as_the_runtime_holds_it = fs::File::open(node.path(LOG)).unwrap();
+        node.keeper.0.rotate_logs(&mut quiet).await;
+        quiet.refresh(|_| true);
+        assert!(quiet.contains("a"));
+
+        touch(&node);
+        for _ in 0..2 {
+            assert!(node.keeper.0.rotate_logs(&mut quiet).await.is_empty());
+        }
+        assert_eq!((&*contents(&node)[0], quiet.contains("a")), ("", true));
+        node.keeper.0.pods.remove("a");
+        node.keeper.0.rotate_logs(&mut quiet).await;
+        assert!(!quiet.contains("a"));
+    }
 }
 
 #[tokio::test]
