@@ -1,4 +1,5 @@
-//! The node's figures. The stock kubelet passes these tests too.
+//! The node's figures. The stock kubelet passes all but the last test, as it answers an unknown
+//! path with 404 whoever asks.
 
 use std::collections::BTreeMap;
 
