@@ -54,13 +54,12 @@ build_vm_image() {
 # start_vm FOLDER: boot a fresh machine, and copy FOLDER's files over its root folder.
 start_vm() {
   tar -C "$1" -cf "$LAB/vm-files.tar" .
-  qemu-img create -q -f qcow2 -F raw -b "$VM_IMAGE/disk" "$LAB/vm.qcow2"
-  # The API server calls the node at its own address.
-  scripts/lab run ip address replace $VM_IP/32 dev lo
+  # The API server calls the node at its own address. QEMU passes on any source address but loopback.
+  scripts/lab run ip route replace local $VM_IP dev lo src 127.0.0.1
   scripts/lab start vm qemu-system-x86_64 -accel tcg,thread=multi -smp 2 -m 2048 -nodefaults -display none \
     -serial "file:$LAB/log/console.log" -kernel "$VM_IMAGE/kernel" -initrd "$VM_IMAGE/initrd" \
     -append 'root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.show_status=yes' \
-    -drive "file=$LAB/vm.qcow2,if=virtio,cache=unsafe" -drive "file=$LAB/vm-files.tar,if=virtio,format=raw,readonly=on" \
+    -drive "file=$VM_IMAGE/disk,if=virtio,format=raw,snapshot=on" -drive "file=$LAB/vm-files.tar,if=virtio,format=raw,readonly=on" \
     -device virtio-rng-pci -nic "user,model=virtio-net-pci,ipv6=off,hostfwd=tcp:127.0.0.1:$VM_SHELL_PORT-:$VM_SHELL_PORT,hostfwd=tcp:$VM_IP:10250-:10250"
   eventually "the machine has booted" vm true
   vm 'tar -C / --no-overwrite-dir --keep-directory-symlink -xf /dev/vdb; systemctl daemon-reload'

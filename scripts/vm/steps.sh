@@ -38,7 +38,11 @@ install_the_package() {
 join_with_kubeadm() {
   vm 'kubeadm join --discovery-file /root/cluster.kubeconfig --tls-bootstrap-token vmtest.0123456789abcdef' >"$LAB/log/kubeadm.log" ||
     die "kubeadm join failed: $(<"$LAB/log/kubeadm.log")"
-  vm 'test -L /var/lib/kubelet/pki/kubelet-client-current.pem; cp /root/static.yaml /etc/kubernetes/manifests/'
+  vm 'test -L /var/lib/kubelet/pki/kubelet-client-current.pem'
+}
+
+run_pods() {
+  vm 'install -D -t /etc/kubernetes/manifests /root/static.yaml'
   kubectl apply -f scripts/vm/web.yaml >/dev/null
   kubectl rollout status deployment/web --timeout=15m >/dev/null
   eventually "the static pod's mirror runs" prints Running kubectl get pod static-vm-node

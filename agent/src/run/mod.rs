@@ -137,6 +137,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let vitals = Vitals {
         node: name,
         manager: manager.pulse(),
+        pods: manager.pods(),
         reports: reports.downgrade(),
         source: source.handle(),
         runtime: runtime.clone(),

@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use pod_manager::{Pulse, Report, runtime::Runtime};
+use pod_manager::{Pods, Pulse, Report, runtime::Runtime};
 use pod_source::Handle;
 use tokio::{sync::mpsc::WeakSender, time::timeout};
 
@@ -13,6 +13,7 @@ const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 pub(super) struct Vitals {
     pub(super) node: String,
     pub(super) manager: Pulse,
+    pub(super) pods: Pods,
     pub(super) reports: WeakSender<Report>,
     pub(super) source: Handle,
     pub(super) runtime: Arc<dyn Runtime>,
@@ -35,6 +36,9 @@ impl Vitals {
             Ok(Ok(_)) => "",
             _ => "; waiting for the container runtime",
         };
-        systemd::describe(&self.node, &self.source.health()) + runtime
+        let mut health = self.source.health();
+        // The source counts a static pod twice, with its mirror.
+        health.pods = self.pods.list().len();
+        systemd::describe(&self.node, &health) + runtime
     }
 }
