@@ -121,9 +121,12 @@ async fn unused_images_go_when_their_disk_is_short() {
     user["image"] = "127.0.0.1:5000/reclaimed:1".into();
     create(&namespace, "user", "", json!({}), json!({"containers": [user]})).await;
     create(&namespace, "needed", "", json!({}), critical()).await;
-    let is_listed = async || node_status(&lab).await["images"].to_string().contains("/reclaimed:");
-    wait_until("the Node lists the image", is_listed).await;
-    namespace.wait_for_ready("needed").await;
+    for name in ["user", "needed"] {
+        namespace.wait_for_ready(name).await;
+    }
+    let list = ["run", "ctr", "--namespace=k8s.io", "images", "list", "--quiet"];
+    let is_listed = async || lab.script(&list).await.contains("/reclaimed:");
+    assert!(is_listed().await);
     namespace.kubectl(&["delete", "pod", "user"]).await;
 
     let tuned =

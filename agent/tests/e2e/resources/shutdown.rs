@@ -1,4 +1,5 @@
 use super::{logind::Logind, *};
+use crate::support::PAUSE;
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -13,7 +14,12 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     create(&namespace, "slow", script, json!({}), json!({"terminationGracePeriodSeconds": 600}))
         .await;
     create(&namespace, "needed", "", json!({}), critical()).await;
-    for name in ["slow", "needed"] {
+    let (manifest, mirror) = (lab.path("manifests/shutdown.json"), format!("static-{NODE}"));
+    let spec = json!({"containers": [{"name": "main", "image": PAUSE}]});
+    let metadata = json!({"name": "static", "namespace": namespace.name()});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
+    fs::write(&manifest, pod.to_string()).unwrap();
+    for name in ["slow", "needed", &mirror] {
         namespace.wait_for_ready(name).await;
     }
     // The bus may come after the agent.
@@ -47,4 +53,12 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     wait_until("the agent holds a lock again", async || logind.is_inhibited()).await;
     wait_for_condition(&lab, "Ready", "True").await;
     wait_for_event(&lab, NODE, "Shutdown", "detected shutdown cancellation").await;
+
+    // As after the reboot: only the static pod comes back.
+    failed(&namespace, &mirror, "Terminated").await;
+    lab.kill("node").await;
+    lab.again("node").await;
+    namespace.wait_for_ready(&mirror).await;
+    fs::remove_file(manifest).unwrap();
+    failed(&namespace, "slow", "Terminated").await;
 }

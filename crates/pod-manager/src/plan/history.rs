@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use tokio::time::Instant;
 
-use super::{Action, Failure, Ouster, Outcome, ProbeKind, Verdict, status};
+use super::{Action, Failure, Ouster, Outcome, ProbeKind, Verdict, ouster::was_ousted, status};
 use crate::{
     runtime::{Observed, Refusal},
     time::{Backoff, Now, seconds},
@@ -113,9 +113,9 @@ impl History {
     }
 
     /// Carries on from the status that an earlier agent kept. A pod of which the runtime has lost
-    /// even the sandbox, as some do at a reboot, starts afresh.
+    /// even the sandbox, as some do at a reboot, starts afresh. So does one that a kubelet ousted.
     pub(crate) fn resume(&mut self, status: Arc<PodStatus>, observed: &Observed, now: Now) {
-        if !observed.sandboxes.is_empty() {
+        if !observed.sandboxes.is_empty() && !was_ousted(&status) {
             self.started = now.instant_of(status.start_time.as_ref().map(|time| time.0));
             self.status = status;
         }

@@ -47,14 +47,18 @@ impl Ouster {
     /// The one that an earlier agent had begun to carry out.
     pub(super) fn shown_in(status: &PodStatus) -> Option<Self> {
         let reason = text(&status.reason);
-        let is_under_way = matches!(text(&status.phase), "Pending" | "Running")
-            && [Self::EVICTED, PREEMPTING, TERMINATED].contains(&reason);
+        let is_under_way =
+            matches!(text(&status.phase), "Pending" | "Running") && was_ousted(status);
         is_under_way.then(|| Self {
             why: Reason::new(reason, text(&status.message)),
             disruption: disruption(status).and_then(|condition| condition.message.clone()),
             grace: (reason == Self::EVICTED).then_some(Duration::ZERO),
         })
     }
+}
+
+pub(super) fn was_ousted(status: &PodStatus) -> bool {
+    [Ouster::EVICTED, PREEMPTING, TERMINATED].contains(&text(&status.reason))
 }
 
 /// Others set the same condition, with other reasons.
