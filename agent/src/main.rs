@@ -48,6 +48,8 @@ struct Cli {
 enum Command {
     /// Run this machine as a Kubernetes node, in place of the kubelet
     Run(Box<run::Flags>),
+    /// Report all that would go wrong with `run` and these flags, and change nothing
+    Check(Box<run::Flags>),
     /// End the pods that the process runtime has left running
     Stop(stop::Args),
     #[command(name = runtime_process::SUPERVISE, hide = true)]
@@ -104,6 +106,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(flags) => run::run(*flags).await,
+            Command::Check(flags) => run::check::run(*flags).await,
             Command::Stop(args) => stop::run(args).await,
             Command::Supervise { folder } => Ok(runtime_process::supervise(&folder).await?),
             Command::Observe(args) => observe::run(*args).await,

@@ -58,6 +58,11 @@ pub(crate) fn set_level(level: Level) {
     let _subscriber_is_gone = FILTER.get().map(|handle| handle.reload(filter(level)));
 }
 
+/// Until the next [`set_level`].
+pub(crate) fn silence() {
+    let _subscriber_is_gone = FILTER.get().map(|handle| handle.reload(Targets::new()));
+}
+
 pub(crate) fn set_format(format: Format) {
     IS_JSON.store(format == Format::Json, Ordering::Relaxed);
 }

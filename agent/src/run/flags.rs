@@ -47,6 +47,12 @@ pub(crate) struct Flags {
     /// Holds the node's certificates [default: /var/lib/kubelet/pki]
     #[arg(long, value_name = "DIR")]
     pub(super) cert_dir: Option<PathBuf>,
+    /// A CredentialProviderConfig, or a folder of them: plugins that give logins to registries
+    #[arg(long, value_name = "PATH")]
+    pub(super) image_credential_provider_config: Option<PathBuf>,
+    /// Holds those plugins
+    #[arg(long, value_name = "DIR")]
+    pub(super) image_credential_provider_bin_dir: Option<PathBuf>,
     /// `external` leaves the Node's addresses to a cloud controller manager
     #[arg(long, value_name = "external")]
     pub(super) cloud_provider: Option<String>,

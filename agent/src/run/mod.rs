@@ -1,5 +1,6 @@
 //! `podwright run`: the node agent.
 
+pub(crate) mod check;
 mod credentials;
 mod flags;
 mod healthz;

@@ -41,7 +41,7 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
         return Ok(());
     }
     ensure!(
-        UnixStream::connect(root_dir.join(KUBELET_FOLDER).join("kubelet.sock")).is_err(),
+        !kubelet_runs(root_dir),
         "a kubelet is using {}; stop it first, which leaves its pods running",
         root_dir.display()
     );
@@ -75,6 +75,10 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
         warn!("cannot write {path:?}, so the next start will check the pods again: {error}");
     }
     Ok(())
+}
+
+pub(super) fn kubelet_runs(root_dir: &Path) -> bool {
+    UnixStream::connect(root_dir.join(KUBELET_FOLDER).join("kubelet.sock")).is_ok()
 }
 
 fn record_of_last_kubelet(root_dir: &Path) -> Option<String> {

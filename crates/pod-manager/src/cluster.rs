@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc, time::SystemTime};
 use async_trait::async_trait;
 use k8s_openapi::api::{
     authentication::v1::TokenRequestSpec,
-    core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+    core::v1::{
+        ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service, ServiceAccount,
+    },
     node::v1::RuntimeClass,
 };
 use tokio::sync::watch;
@@ -45,6 +47,15 @@ pub trait Cluster: Send + Sync + 'static {
 
     /// One PersistentVolume.
     async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError>;
+
+    /// One ServiceAccount. Only credential providers that take tokens need it.
+    async fn service_account(
+        &self,
+        _namespace: &str,
+        _name: &str,
+    ) -> Result<ServiceAccount, ClusterError> {
+        Err(ClusterError::new("this node cannot read service accounts"))
+    }
 
     /// One RuntimeClass.
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError>;

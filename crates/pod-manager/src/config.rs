@@ -36,6 +36,8 @@ pub struct Config {
     pub max_restart_delay: Duration,
     /// How many different images may be pulled at once. `None` sets no bound.
     pub max_parallel_image_pulls: Option<usize>,
+    /// The plugins that are asked for logins to registries, in order.
+    pub credential_providers: Vec<crate::CredentialProvider>,
     /// When pods are evicted. Unlike the kubelet's, the default has no thresholds.
     pub eviction: Eviction,
     /// As the runtime says.
@@ -59,6 +61,7 @@ impl Config {
             allowed_unsafe_sysctls: Vec::new(),
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,
+            credential_providers: Vec::new(),
             eviction: Eviction::default(),
             can_mount: true,
         }

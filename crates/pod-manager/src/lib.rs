@@ -50,4 +50,5 @@ pub use manager::{PodManager, Pulse};
 pub use oversight::Shutdown;
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
+pub use registry::{CredentialProvider, TokenAttributes};
 pub use report::{Event, Report, Severity};

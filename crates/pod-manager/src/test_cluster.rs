@@ -14,7 +14,10 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use k8s_openapi::{
     api::{
         authentication::v1::TokenRequestSpec,
-        core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+        core::v1::{
+            ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service,
+            ServiceAccount,
+        },
         node::v1::RuntimeClass,
     },
     serde::de::DeserializeOwned,
@@ -69,6 +72,7 @@ pub(crate) struct TestCluster {
     pub(crate) services: Store<Vec<Arc<Service>>>,
     pub(crate) config_maps: Store<ConfigMap>,
     pub(crate) secrets: Store<Secret>,
+    pub(crate) accounts: Store<ServiceAccount>,
     pub(crate) claims: Store<PersistentVolumeClaim>,
     pub(crate) volumes: Store<PersistentVolume>,
     /// Those that were granted.
@@ -115,6 +119,10 @@ impl Cluster for TestCluster {
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError> {
         self.volumes.get(name)
+    }
+
+    async fn service_account(&self, _: &str, name: &str) -> Result<ServiceAccount, ClusterError> {
+        self.accounts.get(name)
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {

@@ -63,6 +63,19 @@ impl CriRuntime {
         }
     }
 
+    /// What would keep pods from getting their cgroups, each with its cure. It changes nothing.
+    pub async fn cgroup_problems(&self) -> Vec<String> {
+        let identity = self.identity().await.ok();
+        let driver = identity.as_ref().map(|it| it.features.cgroup_driver);
+        let is_containerd_1 = identity.is_some_and(|it| {
+            it.version.runtime_name == "containerd"
+                && it.version.runtime_version.trim_start_matches('v').starts_with("1.")
+        });
+        let driver = driver.unwrap_or(self.config.cgroup_driver);
+        crate::cgroups::problems(&self.config, driver, is_containerd_1.then_some(&self.client))
+            .await
+    }
+
     fn known_identity(&self) -> std::sync::MutexGuard<'_, Option<Arc<Identity>>> {
         self.identity.lock().unwrap_or_else(PoisonError::into_inner)
     }

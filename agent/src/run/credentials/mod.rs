@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::Node;
 use pod_manager::Subscription;
 
 use self::client::Keeper;
-pub(super) use self::store::Store;
+pub(super) use self::{client::HOW_TO_REJOIN, found::Found, pair::node_user, store::Store};
 use super::settings::Settings;
 
 /// A standalone node has none.

@@ -76,6 +76,23 @@ impl NodeApi {
         Ok(Self(Some(Bound { config, certificate, listener })))
     }
 
+    /// Reads the certificates as [`Self::bind`] does, but makes none.
+    pub(super) fn check_files(settings: &Settings) -> [Result<()>; 2] {
+        let server = &settings.server;
+        let load = |(chain, key)| ServingCertificate::load(chain, key, crypto_provider()).map(drop);
+        let clients = server.client_ca_file.as_deref().map(certificate::read_chain).transpose();
+        [
+            clients
+                .map(drop)
+                .map_err(|why| anyhow!("{why:#}; check authentication.x509.clientCAFile")),
+            server
+                .tls_files
+                .clone()
+                .map_or(Ok(()), load)
+                .map_err(|why| anyhow!("{why:#}; check tlsCertFile and tlsPrivateKeyFile")),
+        ]
+    }
+
     /// Returns the future that serves.
     pub(super) fn serve(
         self,

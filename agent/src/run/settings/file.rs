@@ -53,30 +53,46 @@ fn merge(keys: &mut Map<String, Value>, over: Map<String, Value>) {
 }
 
 fn read(path: &Path, flag: &str) -> Result<Map<String, Value>> {
+    read_kind(path, flag, KIND, &[API_VERSION])
+}
+
+/// The keys of the one document of this kind in the file that `flag` names.
+pub(super) fn read_kind(
+    path: &Path,
+    flag: &str,
+    kind: &str,
+    versions: &[&str],
+) -> Result<Map<String, Value>> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| {
             format!("cannot read the config file {}, which {flag} names", path.display())
         })?;
-    parse(&bytes).with_context(|| format!("cannot use the config file {}", path.display()))
+    parse_kind(&bytes, kind, versions)
+        .with_context(|| format!("cannot use the config file {}", path.display()))
 }
 
-/// The keys of the one KubeletConfiguration among the file's documents.
+#[cfg(test)]
 pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
+    parse_kind(bytes, KIND, &[API_VERSION])
+}
+
+fn parse_kind(bytes: &[u8], kind: &str, versions: &[&str]) -> Result<Map<String, Value>> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
     let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
     let documents: Vec<Value> =
         serde_saphyr::from_str_multiple_with_options(&pod_source::text::decode(bytes)?, options)?;
-    let mut configurations = documents.into_iter().filter(|document| document["kind"] == KIND);
+    let mut configurations = documents.into_iter().filter(|document| document["kind"] == kind);
     let Some(Value::Object(mut keys)) = configurations.next() else {
-        bail!("it must have `kind: {KIND}` and `apiVersion: {API_VERSION}`");
+        bail!("it must have `kind: {kind}` and `apiVersion: {}`", versions[0]);
     };
-    ensure!(configurations.next().is_none(), "it holds more than one {KIND}; keep one");
+    ensure!(configurations.next().is_none(), "it holds more than one {kind}; keep one");
     keys.remove("kind");
     ensure!(
-        keys.remove("apiVersion").is_some_and(|version| version == API_VERSION),
-        "it must have `apiVersion: {API_VERSION}`"
+        keys.remove("apiVersion").is_some_and(|given| versions.iter().any(|it| given == *it)),
+        "it must have `apiVersion: {}`",
+        versions[0]
     );
     Ok(keys)
 }

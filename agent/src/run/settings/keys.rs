@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
 
+pub(super) use pod_manager::quantity::duration as parse_duration;
 use serde_json::{Map, Value};
 
 use crate::run::flags::Override;
@@ -137,31 +138,5 @@ fn remove(keys: &mut Map<String, Value>, path: &str) -> Option<Value> {
     match path.split_once('.') {
         Some((first, rest)) => remove(keys.get_mut(first)?.as_object_mut()?, rest),
         None => keys.remove(path),
-    }
-}
-
-/// Go's syntax, as in `1h2m0.5s`.
-pub(super) fn parse_duration(text: &str) -> Option<Duration> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = Duration::ZERO;
-    let mut rest = if text == "0" { "0s" } else { text };
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let seconds = match unit {
-            "h" => 3600.0,
-            "m" => 60.0,
-            "s" => 1.0,
-            "ms" => 1e-3,
-            "us" | "µs" => 1e-6,
-            "ns" => 1e-9,
-            _ => return None,
-        };
-        let part = Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()?;
-        total = total.checked_add(part)?;
-        rest = tail;
-        if rest.is_empty() {
-            return Some(total);
-        }
     }
 }

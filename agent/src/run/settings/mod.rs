@@ -5,6 +5,7 @@ mod file;
 mod housekeeping;
 mod identity;
 mod keys;
+mod providers;
 mod reserved;
 mod resources;
 mod server;
@@ -55,6 +56,8 @@ pub(super) struct Settings {
     pub(super) shutdown_periods: BTreeMap<i32, Duration>,
     pub(super) max_open_files: u64,
     pub(super) oom_score_adj: i64,
+    /// One line for each bad value. The agent does not start with any.
+    pub(super) problems: Vec<String>,
     /// One line for each key that is not honoured.
     pub(super) warnings: Vec<String>,
 }
@@ -62,21 +65,32 @@ pub(super) struct Settings {
 impl Settings {
     /// Changes nothing on the machine. Every bad value is reported at once.
     pub(super) fn load(flags: &Flags) -> Result<Self> {
-        let config = flags.config.as_deref().map(path::absolute).transpose()?;
-        let mut file = file::read_all(config.as_deref(), flags.config_dir.as_deref())?;
-        let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
-        let root_dir = crate::root_dir::resolve(flags.root_dir.as_deref())?;
-        if flags.runtime == RuntimeKind::Process {
-            process::add_defaults(&mut file, &root_dir);
+        let problems = match Self::read(flags) {
+            Ok(settings) if settings.problems.is_empty() => return Ok(settings),
+            Ok(Self { problems, .. }) | Err(problems) => problems,
+        };
+        if let [only] = &problems[..] {
+            bail!("{only}");
         }
-        let keys = Keys::new(file, folder.into(), flags.overrides());
-        Self::new(keys, flags, &Machine::read(&root_dir)?, root_dir).or_else(|problems| {
-            if let [only] = &problems[..] {
-                bail!("{only}");
+        problems.iter().for_each(|problem| error!("{}", printable(problem)));
+        bail!("{} settings are wrong; the lines above name them", problems.len())
+    }
+
+    /// Puts the default in place of a bad value, where there is one that makes sense.
+    pub(super) fn read(flags: &Flags) -> Result<Self, Vec<String>> {
+        let gather = || -> Result<_> {
+            let config = flags.config.as_deref().map(path::absolute).transpose()?;
+            let mut file = file::read_all(config.as_deref(), flags.config_dir.as_deref())?;
+            let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+            let root_dir = crate::root_dir::resolve(flags.root_dir.as_deref())?;
+            if flags.runtime == RuntimeKind::Process {
+                process::add_defaults(&mut file, &root_dir);
             }
-            problems.iter().for_each(|problem| error!("{}", printable(problem)));
-            bail!("{} settings are wrong; the lines above name them", problems.len())
-        })
+            let keys = Keys::new(file, folder.into(), flags.overrides());
+            Ok((keys, Machine::read(&root_dir)?, root_dir))
+        };
+        let (keys, machine, root_dir) = gather().map_err(|error| vec![format!("{error:#}")])?;
+        Self::new(keys, flags, &machine, root_dir)
     }
 
     fn new(
@@ -98,6 +112,7 @@ impl Settings {
         let mut runtime = runtime(keys, machine, &root_dir);
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, allocatable, root_dir);
+        pods.credential_providers = providers::read(keys, flags);
         pods.eviction = eviction;
         let manifests = manifests(keys, &pods);
         let housekeeping = housekeeping::read(keys);
@@ -122,7 +137,7 @@ impl Settings {
         unsupported::account_for_the_rest(keys);
 
         match runtime {
-            Some(runtime) if keys.problems.is_empty() => Ok(Self {
+            Some(runtime) => Ok(Self {
                 pods,
                 manifests,
                 housekeeping,
@@ -135,9 +150,10 @@ impl Settings {
                 shutdown_periods,
                 max_open_files: max_open_files.unsigned_abs(),
                 oom_score_adj,
+                problems: std::mem::take(&mut keys.problems),
                 warnings: std::mem::take(&mut keys.warnings),
             }),
-            _ => Err(std::mem::take(&mut keys.problems)),
+            None => Err(std::mem::take(&mut keys.problems)),
         }
     }
 }

@@ -57,7 +57,8 @@ fn load(file: &str, args: &str) -> Result<Settings, Vec<String>> {
     };
     let file = file::parse(format!("{HEADER}{file}").as_bytes()).unwrap();
     let keys = Keys::new(file, "/etc/node".into(), flags.overrides());
-    Settings::new(keys, &flags, &machine, "/data".into())
+    let settings = Settings::new(keys, &flags, &machine, "/data".into())?;
+    if settings.problems.is_empty() { Ok(settings) } else { Err(settings.problems) }
 }
 
 fn good(file: &str, args: &str) -> Settings {

@@ -10,7 +10,10 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::*;
-use crate::support::{NODE_IP, output_of, stdout_of};
+use crate::{
+    join::check::Report,
+    support::{NODE_IP, output_of, stdout_of},
+};
 
 const ROOT: &str = "/var/lib/kubelet";
 
@@ -68,6 +71,9 @@ async fn the_first_run_names_what_it_cannot_take_over_and_changes_nothing() {
     }
     let said = failed_run(&lab).await;
     assert!(said.contains("a kubelet is using /var/lib/kubelet; stop it first"), "{said}");
+    Report::of_node(&lab, &[])
+        .await
+        .assert_problems(&["/claimed is running", "/inline is running"]);
 
     lab.stop("node").await;
     let found = root_folder().await;

@@ -14,7 +14,10 @@ use std::{
 use k8s_openapi::{
     api::{
         authentication::v1::TokenRequestSpec,
-        core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+        core::v1::{
+            ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service,
+            ServiceAccount,
+        },
         node::v1::RuntimeClass,
     },
     jiff::Timestamp,
@@ -131,6 +134,14 @@ impl Cluster for ApiCluster {
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError> {
         self.get(path("/api/v1/persistentvolumes/{}", &[name])).await
+    }
+
+    async fn service_account(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<ServiceAccount, ClusterError> {
+        self.get(path("/api/v1/namespaces/{}/serviceaccounts/{}", &[namespace, name])).await
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {

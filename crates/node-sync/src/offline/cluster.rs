@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::api::{
     authentication::v1::TokenRequestSpec,
-    core::v1::{ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service},
+    core::v1::{
+        ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service, ServiceAccount,
+    },
     node::v1::RuntimeClass,
 };
 use pod_manager::{Cluster, ClusterError, Lookup, Subscription, Token, async_trait};
@@ -99,6 +101,14 @@ impl Cluster for Fallback {
             Some(volume) => Ok(volume),
             None => self.real.volume(name).await,
         }
+    }
+
+    async fn service_account(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<ServiceAccount, ClusterError> {
+        self.real.service_account(namespace, name).await
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {

@@ -27,6 +27,11 @@ impl Keyring {
             Format::Config => &file["auths"],
             Format::Legacy => &file,
         };
+        self.add_entries(entries)
+    }
+
+    /// Adds a map from locations to logins.
+    pub(super) fn add_entries(&mut self, entries: &Value) -> Result<(), String> {
         for (server, entry) in entries.as_object().into_iter().flatten() {
             let login = login(entry).ok_or("an auth field is not base64 of user:password")?;
             // A credential helper leaves empty entries behind.
@@ -62,7 +67,7 @@ fn login(entry: &Value) -> Option<Credentials> {
 }
 
 /// A server's address without its scheme and API version.
-fn location(server: &str) -> String {
+pub(super) fn location(server: &str) -> String {
     let server = server.split_once("://").map_or(server, |(_, rest)| rest);
     let (host, path) = server.split_once('/').unwrap_or((server, ""));
     match ["v1/", "v2/"].iter().find_map(|version| path.strip_prefix(version)).unwrap_or(path) {
@@ -71,7 +76,7 @@ fn location(server: &str) -> String {
     }
 }
 
-fn covers(location: &str, image: &ImageName) -> bool {
+pub(super) fn covers(location: &str, image: &ImageName) -> bool {
     let (registry, path) = location.split_once('/').unwrap_or((location, ""));
     let ((pattern, pattern_port), (host, port)) =
         (split_port(registry), split_port(&image.registry));

@@ -2,12 +2,14 @@
 
 mod keyring;
 mod name;
+mod plugins;
 
 use std::{env, io::ErrorKind, path::PathBuf};
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use keyring::{Format, Keyring};
 pub(crate) use name::ImageName;
+pub use plugins::{CredentialProvider, TokenAttributes};
 
 use crate::{
     Config,
@@ -35,6 +37,10 @@ pub(crate) async fn credentials(
     }
     let mut logins = keyring.lookup(image);
     logins.extend(node_keyring(&docker_configs(config)).await.lookup(image));
+    for provider in &config.credential_providers {
+        // Boxed, so that the pulls of a node without plugins do not carry its state.
+        logins.extend(Box::pin(provider.logins(image, pod, &**references.cluster())).await);
+    }
     (logins, unreadable)
 }
 

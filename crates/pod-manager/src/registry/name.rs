@@ -35,6 +35,11 @@ impl ImageName {
         &self.text
     }
 
+    /// In full, with neither tag nor digest.
+    pub(super) fn repository(&self) -> String {
+        format!("{}/{}", self.registry, self.path)
+    }
+
     fn check(text: &str) -> Result<Self, String> {
         if text.len() == 64 && is_lower_hex(text) {
             return Err(format!(

@@ -33,6 +33,7 @@ use std::{
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Volume};
 
+pub(crate) use self::token::token_request;
 pub(crate) use self::{
     cleanup::{release, remove_pod_dir, unsupported_on_disk},
     disk::in_turn,

@@ -83,19 +83,14 @@ impl Tokens {
     }
 }
 
-async fn fetch(
-    cluster: &dyn Cluster,
-    pod: &Pod,
-    projection: &ServiceAccountTokenProjection,
-    seconds: i64,
-) -> Result<Token, String> {
-    let audiences = Vec::from_iter(projection.audience.clone().filter(|name| !name.is_empty()));
-    #[allow(
-        clippy::useless_conversion,
-        clippy::needless_update,
-        reason = "varies with the API version"
-    )]
-    let request = TokenRequestSpec {
+/// A request for a token that is good only while the pod exists.
+#[allow(
+    clippy::useless_conversion,
+    clippy::needless_update,
+    reason = "varies with the API version"
+)]
+pub(crate) fn token_request(pod: &Pod, audiences: Vec<String>, seconds: i64) -> TokenRequestSpec {
+    TokenRequestSpec {
         audiences: audiences.into(),
         expiration_seconds: Some(seconds),
         bound_object_ref: Some(BoundObjectReference {
@@ -105,7 +100,17 @@ async fn fetch(
             uid: pod.metadata.uid.clone(),
         }),
         ..TokenRequestSpec::default()
-    };
+    }
+}
+
+async fn fetch(
+    cluster: &dyn Cluster,
+    pod: &Pod,
+    projection: &ServiceAccountTokenProjection,
+    seconds: i64,
+) -> Result<Token, String> {
+    let audiences = Vec::from_iter(projection.audience.clone().filter(|name| !name.is_empty()));
+    let request = token_request(pod, audiences, seconds);
     let account = text(&pod.spec().service_account_name);
     let token = cluster.token(pod.namespace(), account, request).await;
     token.map_err(|error| format!("failed to fetch token: {error}"))

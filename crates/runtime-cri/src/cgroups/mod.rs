@@ -1,6 +1,7 @@
 //! The cgroups above the containers, in the kubelet's layout: `kubepods`, one for each of the two
 //! lower QoS classes, and one for each pod.
 
+mod check;
 mod files;
 mod limits;
 mod names;
@@ -13,7 +14,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 use pod_manager::{compute, runtime::SandboxSpec};
 use tokio::sync::Mutex;
 
-pub(crate) use self::names::pod_path;
+pub(crate) use self::{check::problems, names::pod_path};
 use self::{files::Hierarchy, limits::Limits, systemd::Systemd};
 use crate::{Budget, CgroupDriver, Config, features::Features};
 

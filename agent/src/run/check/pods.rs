@@ -1,0 +1,111 @@
+//! The runtime, its cgroups, the manifests and the pods that run already.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use kube::Client;
+use pod_manager::{runtime::Runtime, takeover::refusal};
+use pod_source::PodSource;
+use runtime_cri::CriRuntime;
+use runtime_process::ProcessRuntime;
+use tokio::time::timeout;
+
+use super::report::Section;
+use crate::run::{Flags, RuntimeKind, process, settings::Settings, takeover};
+
+const TIME_LIMIT: Duration = Duration::from_secs(15);
+const SURVEY_LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) async fn check(
+    flags: &Flags,
+    settings: &Settings,
+    client: Option<&Client>,
+) -> Vec<Section> {
+    if flags.runtime == RuntimeKind::Process {
+        // A folder that cannot be used is among the findings about files.
+        let Ok(folder) = process::state_dir(&settings.pods.root_dir) else { return Vec::new() };
+        let runtime = ProcessRuntime::new(runtime_process::Config::new(folder));
+        return vec![manifests(settings, &runtime).await];
+    }
+    let mut config = settings.runtime.clone();
+    config.request_timeout = config.request_timeout.min(TIME_LIMIT);
+    let runtime = CriRuntime::new(config);
+    let mut section = Section::new("runtime");
+    let status = check_status(&mut section, &runtime).await;
+    let answers = status.is_ok();
+    section.unless_ok(status);
+
+    let mut cgroups = Section::new("cgroups");
+    runtime.cgroup_problems().await.iter().for_each(|line| cgroups.problem(line));
+    cgroups.fine("the controllers are there, and the driver can be used");
+    let mut running = Section::new("pods");
+    if answers {
+        let outcome = check_running(&mut running, settings, client).await;
+        running.unless_ok(outcome);
+    } else {
+        running.warn("those that run cannot be checked until the runtime answers");
+    }
+    vec![section, cgroups, manifests(settings, &runtime).await, running]
+}
+
+/// Fails if the runtime does not answer.
+async fn check_status(section: &mut Section, runtime: &CriRuntime) -> Result<()> {
+    let status = runtime.status().await?;
+    if let Some(fault) = &status.fault {
+        section.problem(&format!("{fault}; the log of {} gives the cause", status.name));
+    }
+    // Usual on a new node: the plugin's own pod, on the host's network, brings the configuration.
+    if let Some(fault) = &status.network_fault {
+        section.warn(&format!("{fault}; the Node is NotReady until a CNI plugin is set up"));
+    }
+    if let Err(error) = runtime.image_store().await {
+        section.problem(&format!("the image service (see imageServiceEndpoint): {error}"));
+    }
+    section.fine(&format!("{} {} answers", status.name, status.version));
+    Ok(())
+}
+
+async fn manifests(settings: &Settings, runtime: &dyn Runtime) -> Section {
+    let mut section = Section::new("manifests");
+    let Some(manifests) = settings.manifests.clone() else { return section };
+    let outcome = async {
+        let source = PodSource::builder().files(manifests.dry_run()).build()?;
+        let (mut updates, handle) = (source.subscribe(), source.handle());
+        let task = tokio::spawn(source.run());
+        let update = timeout(TIME_LIMIT, updates.recv()).await.ok().flatten();
+        let problems = handle.health().manifests;
+        task.abort();
+        for problem in problems.iter() {
+            if problem.is_rejection {
+                section.problem(&format!("{problem}; correct it, or take it away"));
+            } else {
+                section.warn(&problem.to_string());
+            }
+        }
+        let update = update.ok_or_else(|| anyhow!("they cannot be read; check staticPodPath"))?;
+        for pod in update.pods.iter() {
+            if let Some(why) = refusal(pod, update.source, &settings.pods, runtime) {
+                let (namespace, name) = pod.full_name();
+                section.problem(&format!("{namespace}/{name} would not start: {why}"));
+            }
+        }
+        section.fine(&format!("static pods that can run: {}", update.pods.len()));
+        Ok(())
+    };
+    let outcome = outcome.await;
+    section.unless_ok(outcome);
+    section
+}
+
+async fn check_running(
+    section: &mut Section,
+    settings: &Settings,
+    client: Option<&Client>,
+) -> Result<()> {
+    let survey = timeout(SURVEY_LIMIT, takeover::survey(settings, client)).await;
+    let survey = survey.map_err(|_| anyhow!("the runtime does not list them; see its log"))??;
+    survey.obstacles.iter().for_each(|line| section.problem(line));
+    survey.warnings.iter().for_each(|line| section.warn(line));
+    section.fine("none that runs stands in the way of a takeover");
+    Ok(())
+}
