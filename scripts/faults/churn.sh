@@ -16,7 +16,7 @@ mounts() { wc -l </proc/mounts; }
 reading() { echo "$(memory) kB of anonymous memory, $(descriptors) descriptors, $(mounts) mounts"; }
 
 not_started() {
-  api GET $PODS | jq -r '.items[] | select(.status.phase // "Pending" == "Pending") | .metadata.name + " has not started"'
+  api GET $PODS | jq -r '.items[] | select(.status.phase == "Pending") | .metadata.name + " has not started"'
 }
 
 # come FIRST COUNT: one pod in four ends by itself.

@@ -14,7 +14,11 @@ pub(crate) struct Now {
 
 impl Now {
     pub(crate) fn read() -> Self {
-        Self { instant: Instant::now(), wall: Timestamp::now() }
+        #[cfg(not(test))]
+        let wall = Timestamp::now();
+        #[cfg(test)]
+        let wall = crate::simulation::clock::wall();
+        Self { instant: Instant::now(), wall }
     }
 
     /// Moves a past wall time to the monotonic clock. Do it once, so that a later jump of the wall
@@ -22,6 +26,12 @@ impl Now {
     pub(crate) fn instant_of(self, past: Option<Timestamp>) -> Instant {
         let age = past.and_then(|past| Duration::try_from(self.wall.duration_since(past)).ok());
         self.instant.checked_sub(age.unwrap_or_default()).unwrap_or(self.instant)
+    }
+
+    /// Whether the wall clock was set between `earlier` and now.
+    pub(crate) fn has_jumped_since(self, earlier: Self) -> bool {
+        let by_wall = self.wall.duration_since(earlier.wall).as_secs_f64();
+        (by_wall - (self.instant - earlier.instant).as_secs_f64()).abs() > 1.0
     }
 }
 

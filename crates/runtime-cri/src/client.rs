@@ -1,6 +1,10 @@
 //! Unary gRPC calls over a Unix socket, each with a deadline.
 
-use std::{error::Error, sync::OnceLock, time::Duration};
+use std::{
+    error::Error,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use hyper_util::rt::TokioIo;
 use pod_manager::runtime::RuntimeError;
@@ -17,7 +21,10 @@ use tonic::{
     transport::{self, Channel},
 };
 
-use crate::{Config, Endpoint, operations::Operations};
+use crate::{Config, Endpoint, holder::Holder, operations::Operations};
+
+/// containerd's answers while it loads its state, and while it finishes an earlier agent's start.
+const NOT_YET: [&str; 2] = ["server is not initialized yet", "already in starting state"];
 
 pub(crate) struct Client {
     endpoint: Endpoint,
@@ -94,15 +101,41 @@ impl Client {
         extra: Option<Duration>,
     ) -> Result<R, CallError> {
         let limit = extra.map_or(Duration::MAX, |extra| self.timeout.saturating_add(extra));
-        let reply = Box::pin(self.exchange(method, request.encode_to_vec(), limit)).await?;
+        let channel = self.channel.get_or_init(|| self.connect(None)).clone();
+        let reply =
+            Box::pin(self.exchange(channel, method, request.encode_to_vec(), limit)).await?;
         R::decode(reply).map_err(|error| CallError {
             code: Code::Internal,
             message: format!("{method}: {error}"),
         })
     }
 
+    /// A call that the runtime sees through even if this future is dropped or the agent is killed.
+    pub(crate) async fn call_to_the_end(
+        self: Arc<Self>,
+        method: &'static str,
+        request: impl Message,
+    ) -> Result<(), CallError> {
+        let request = request.encode_to_vec();
+        let call = tokio::spawn(async move {
+            // If this fails, so does the call, which says why.
+            let socket = UnixStream::connect(&self.endpoint.0).await.ok();
+            let mut holder = None;
+            if let Some(socket) = &socket {
+                let unheld = |error: &_| tracing::debug!(%error, "cannot run `sleep` for {method}");
+                holder = Holder::of(socket, self.timeout).await.inspect_err(unheld).ok();
+            }
+            let reply = self.exchange(self.connect(socket), method, request, self.timeout).await;
+            holder.into_iter().for_each(Holder::release);
+            reply.map(drop)
+        });
+        call.await
+            .map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
+    }
+
     async fn exchange(
         &self,
+        channel: Channel,
         method: &str,
         request: Vec<u8>,
         limit: Duration,
@@ -110,8 +143,7 @@ impl Client {
         let call = async {
             let path = PathAndQuery::try_from(format!("/runtime.v1.{}/{method}", self.service));
             let path = path.map_err(|error| Status::internal(error.to_string()))?;
-            let mut grpc =
-                Grpc::new(self.channel().clone()).max_decoding_message_size(self.max_reply_bytes);
+            let mut grpc = Grpc::new(channel).max_decoding_message_size(self.max_reply_bytes);
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(Request::new(request), path, Raw).await
         };
@@ -130,16 +162,20 @@ impl Client {
         }
     }
 
-    fn channel(&self) -> &Channel {
-        self.channel.get_or_init(|| {
-            let path = self.endpoint.0.clone();
-            let connect = move |_| {
-                let path = path.clone();
-                async move { UnixStream::connect(path).await.map(TokioIo::new) }
-            };
-            transport::Endpoint::from_static("http://localhost")
-                .connect_with_connector_lazy(tower::service_fn(connect))
-        })
+    /// A channel that connects whenever it has to, after it has used up `first`.
+    fn connect(&self, mut first: Option<UnixStream>) -> Channel {
+        let path = self.endpoint.0.clone();
+        let connect = move |_| {
+            let (path, first) = (path.clone(), first.take());
+            async move {
+                match first {
+                    Some(socket) => Ok(TokioIo::new(socket)),
+                    None => UnixStream::connect(path).await.map(TokioIo::new),
+                }
+            }
+        };
+        transport::Endpoint::from_static("http://localhost")
+            .connect_with_connector_lazy(tower::service_fn(connect))
     }
 
     /// A status with a source was made on this side, by a connection that failed or broke.
@@ -159,8 +195,7 @@ impl Client {
                     message: format!("{endpoint}: {}; {cure}", status.message()),
                 }
             }
-            // containerd's answer while it is still loading its state.
-            None if status.message().contains("server is not initialized yet") => CallError {
+            None if NOT_YET.iter().any(|words| status.message().contains(words)) => CallError {
                 code: Code::Unavailable,
                 message: format!("{endpoint}: {}", status.message()),
             },

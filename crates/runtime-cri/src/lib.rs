@@ -14,6 +14,7 @@ mod client;
 mod config;
 mod exits;
 mod features;
+mod holder;
 mod images;
 mod labels;
 mod observe;

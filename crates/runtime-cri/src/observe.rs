@@ -174,9 +174,8 @@ fn state(status: &cri::ContainerStatus) -> RunState {
         ContainerState::ContainerCreated => RunState::Created,
         ContainerState::ContainerRunning => RunState::Running,
         ContainerState::ContainerUnknown => RunState::Unknown,
-        // containerd gives up on a start when its caller's connection closes.
         ContainerState::ContainerExited
-            if status.started_at <= 0 && status.message.contains("context canceled") =>
+            if status.started_at <= 0 && was_aborted(&status.message) =>
         {
             RunState::Aborted
         }
@@ -187,6 +186,14 @@ fn state(status: &cri::ContainerStatus) -> RunState {
             RunState::Exited(exit)
         }
     }
+}
+
+/// containerd gives up on a start when its caller's connection closes. Once it was starting the task,
+/// the program may have run, and must not run again uncounted.
+fn was_aborted(message: &str) -> bool {
+    let is_cut_short = message.contains("context canceled")
+        || (message.contains("failed to start shim") && message.contains("signal: killed"));
+    is_cut_short && !message.contains("failed to start containerd task")
 }
 
 fn time(unix_nanos: i64) -> Option<Timestamp> {
@@ -207,4 +214,22 @@ pub(crate) async fn container_status(
     verbose: bool,
 ) -> Result<Option<cri::ContainerStatusResponse>, CallError> {
     found(client.call("ContainerStatus", cri::StatusQuery { id: id.to_owned(), verbose }).await)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_start_is_aborted_only_if_its_program_cannot_have_run() {
+        let create = "failed to create containerd task";
+        for (message, is_aborted) in [
+            (format!("{create}: failed to create shim task: context canceled: unknown"), true),
+            (format!("{create}: failed to start shim: start failed: : signal: killed"), true),
+            (format!("{create}: failed to create shim task: executable file not found"), false),
+            ("failed to start containerd task \"e9\": context canceled: unknown".into(), false),
+        ] {
+            assert_eq!(was_aborted(&message), is_aborted, "{message}");
+        }
+    }
 }

@@ -36,7 +36,7 @@ const MAX_PULL_TIME: Duration = Duration::from_secs(3600);
 /// containerd, CRI-O or any other runtime that serves CRI v1 on a Unix socket.
 pub struct CriRuntime {
     config: Config,
-    client: Client,
+    client: Arc<Client>,
     images: Client,
     exits: Exits,
     cgroups: Cgroups,
@@ -54,7 +54,7 @@ impl CriRuntime {
     pub fn new(config: Config) -> Self {
         let image_endpoint = config.image_endpoint.as_ref().unwrap_or(&config.endpoint);
         Self {
-            client: Client::new(config.endpoint.clone(), "RuntimeService", &config),
+            client: Arc::new(Client::new(config.endpoint.clone(), "RuntimeService", &config)),
             images: Client::new(image_endpoint.clone(), "ImageService", &config),
             exits: Exits::default(),
             cgroups: Cgroups::default(),
@@ -242,8 +242,7 @@ impl Runtime for CriRuntime {
     }
 
     async fn start_container(&self, id: &str) -> Result<(), RuntimeError> {
-        let Empty {} = self.client.call("StartContainer", cri::Id { id: id.to_owned() }).await?;
-        Ok(())
+        Ok(self.client.clone().call_to_the_end("StartContainer", cri::Id { id: id.into() }).await?)
     }
 
     async fn stop_container(&self, id: &str, grace: Duration) -> Result<(), RuntimeError> {

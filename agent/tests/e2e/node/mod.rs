@@ -1,6 +1,7 @@
 //! `podwright run` as a node: what it tells the API server, and how it comes through faults.
 
 mod faults;
+mod field;
 mod references;
 mod registration;
 mod start;

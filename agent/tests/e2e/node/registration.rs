@@ -70,6 +70,7 @@ async fn a_deleted_node_comes_back_only_with_the_next_start() {
     lab.kubectl(&["delete", "node", NODE]).await;
     wait_until("the log gives the cure", async || log().contains("restart podwright to register"))
         .await;
+    assert!(log().contains(&format!("the Node {NODE} has been deleted")), "{}", log());
     lab.stop("node").await;
     assert!(node(&lab).await.is_null());
 

@@ -6,6 +6,7 @@ mod accessor;
 mod cli;
 mod contract;
 mod faults;
+mod heartbeat;
 mod owners;
 mod plane;
 mod proxy;

@@ -51,10 +51,8 @@ pub(crate) async fn resolve(
     references: &References,
 ) -> Result<Environment, String> {
     // Starts all first reads together; the reads below then answer at once.
-    let whole = items(&container.env_from).iter().filter_map(Reference::to_whole);
-    let keys = items(&container.env).iter().filter_map(|var| var.value_from.as_ref());
-    let all = whole.chain(keys.filter_map(|source| Some(Reference::to_key(source)?.0)));
-    let reads: Vec<_> = all.map(|to| references.data(to.kind, to.name)).collect();
+    let reads: Vec<_> =
+        Reference::all(container).map(|to| references.data(to.kind, to.name)).collect();
     let (vars, _) = tokio::join!(service_variables(pod, references), join_all(reads));
     let mut builder = Builder { vars: vars?, room: MAX_BYTES };
 
@@ -93,6 +91,20 @@ pub(crate) async fn resolve(
         builder.room -= builder.measure(word)?;
     }
     Ok(Environment { vars: builder.vars.into_iter().collect() })
+}
+
+/// Subscribes to what the containers of an adopted pod were started with, and waits for nothing.
+/// Their next start may come when the API server is away.
+pub(crate) fn subscribe(pod: &Pod, references: &References) {
+    let read = |kind, name: &str| drop(unconstrained(references.data(kind, name)).now_or_never());
+    drop(unconstrained(references.services()).now_or_never());
+    for container in pod.init_containers().iter().chain(&pod.spec().containers) {
+        Reference::all(container).for_each(|to| read(to.kind, to.name));
+        if text(&container.image_pull_policy) == "Always" {
+            let logins = items(&pod.spec().image_pull_secrets).iter();
+            logins.filter(|to| !to.name.is_empty()).for_each(|to| read(Kind::Secret, &to.name));
+        }
+    }
 }
 
 async fn service_variables(
@@ -158,6 +170,12 @@ struct Reference<'a> {
 impl<'a> Reference<'a> {
     fn new(kind: Kind, name: &'a str, optional: Option<bool>) -> Self {
         Self { kind, name, optional: optional == Some(true) }
+    }
+
+    fn all(container: &'a Container) -> impl Iterator<Item = Self> {
+        let whole = items(&container.env_from).iter().filter_map(Self::to_whole);
+        let keys = items(&container.env).iter().filter_map(|var| var.value_from.as_ref());
+        whole.chain(keys.filter_map(|source| Some(Self::to_key(source)?.0)))
     }
 
     fn to_whole(source: &'a EnvFromSource) -> Option<Self> {

@@ -24,6 +24,7 @@ pub(crate) struct History {
     /// The pod has left its source.
     pub(crate) removed: bool,
     pub(super) started: Instant,
+    pub(super) last_look: Now,
     pub(super) verdict: Option<Verdict>,
     /// Set by the node, which may not be able to wait as long as the pod asks.
     pub(super) max_grace: Option<Duration>,
@@ -94,6 +95,7 @@ impl History {
         let ouster = Ouster::shown_in(&status);
         Self {
             started: now.instant_of(status.start_time.as_ref().map(|time| time.0)),
+            last_look: now,
             status: Arc::new(status),
             busy: Vec::new(),
             admitted: false,

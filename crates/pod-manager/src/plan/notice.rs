@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
+use tokio::time::Instant;
 
 use super::{
     Action, Verdict,
@@ -39,6 +40,9 @@ impl History {
             Arc::make_mut(&mut self.status).start_time = Some(api_time(began));
             self.started = now.instant_of(Some(began));
         }
+        // What is new may be dated from either side of a jump, so it is taken to have happened now.
+        let has_jumped = now.has_jumped_since(std::mem::replace(&mut self.last_look, now));
+        let date = |time: Option<_>| now.instant_of(time.filter(|_| !has_jumped));
         self.runs.retain(|id, _| observed.run(id).is_some());
         self.done.retain(|done| match done {
             Action::StopSandbox(id) => observed.sandboxes.iter().any(|sandbox| sandbox.id == *id),
@@ -46,10 +50,10 @@ impl History {
         });
         for run in observed.runs.iter().filter(|run| run.state != RunState::Created) {
             if !self.runs.contains_key(&run.id) {
-                self.runs.insert(run.id.clone(), self.first_sight(pod, run, now));
+                self.runs.insert(run.id.clone(), self.first_sight(pod, run, date(run.started_at)));
             }
             if let Some((known, exit)) = self.runs.get_mut(&run.id).zip(run.exit()) {
-                known.exited_at.get_or_insert_with(|| now.instant_of(exit.finished_at));
+                known.exited_at.get_or_insert_with(|| date(exit.finished_at));
             }
         }
         for id in std::mem::take(&mut self.failed_post_starts) {
@@ -58,14 +62,14 @@ impl History {
     }
 
     /// A run that an earlier agent probed keeps its results.
-    fn first_sight(&self, pod: &Pod, run: &Run, now: Now) -> RunHistory {
+    fn first_sight(&self, pod: &Pod, run: &Run, started_at: Instant) -> RunHistory {
         let reported = status::find(&self.status, &run.name)
             .filter(|it| status::bare_id(&it.container_id) == run.id);
         let present_image =
             || containers::find(pod, &run.name).map(|(_, spec)| text(&spec.image).to_owned());
         RunHistory {
             spec_image: run.spec_image.clone().or_else(present_image).unwrap_or_default(),
-            started_at: now.instant_of(run.started_at),
+            started_at,
             exited_at: None,
             startup_passed: reported.is_some_and(|status| status.started == Some(true)),
             readiness_passing: reported.is_some_and(|status| status.ready),
@@ -123,7 +127,7 @@ impl History {
         notices
     }
 
-    pub(super) fn active_deadline(&self, pod: &Pod) -> Option<tokio::time::Instant> {
+    pub(super) fn active_deadline(&self, pod: &Pod) -> Option<Instant> {
         pod.spec().active_deadline_seconds.map(|limit| self.started + seconds(limit))
     }
 }

@@ -24,10 +24,11 @@ async fn a_restart_changes_no_status_and_keeps_probe_results() {
 #[tokio::test(start_paused = true)]
 async fn a_back_off_carries_on() {
     let mut sim = Sim::running(json!({"containers": [exits("app", 1, 0)]})).await;
-    wait(30).await;
+    wait(45).await;
     sim.restart_agent().await;
-    wait(30).await;
-    assert_eq!(sim.times("start web/app"), [0, 0, 10, 30], "the wait of 40 s is not over");
+    wait(130).await;
+    assert_eq!(sim.times("start web/app"), [0, 0, 10, 30, 70, 150]);
+    assert_eq!(sim.container("web", "app").restart_count, 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -89,16 +89,6 @@ async fn a_failed_pull_backs_off_and_holds_up_no_other_container() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_runtime_that_hangs_for_one_pod_stalls_no_other() {
-    let sim = Sim::running(json!({"containers": [app()]})).await;
-    sim.runtime.state().hanging.insert("uid-web".into());
-    sim.crash("web/app");
-    sim.create("other", json!({"containers": [app()]}));
-    wait(1).await;
-    assert!(sim.is_ready("other"));
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_exit_while_the_runtime_is_away_is_counted() {
     let sim = Sim::running(json!({"containers": [app()]})).await;
     sim.runtime.state().is_away = true;

@@ -1,13 +1,18 @@
 //! The whole manager on a fake clock, between a fake API server and a faulty runtime.
 
 mod adoption;
+mod api;
+pub(crate) mod clock;
+mod invariants;
 mod lifecycle;
 mod ousting;
+mod outages;
 mod random;
 mod runtime;
 mod static_pods;
 mod static_restarts;
 mod stopping;
+mod turnover;
 
 use std::{
     collections::BTreeMap,
@@ -15,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+use api::Api;
 use k8s_openapi::{
     api::core::v1::{ContainerStatus, Pod, PodStatus},
     jiff::Timestamp,
@@ -39,65 +45,12 @@ use crate::{
 struct Sim {
     runtime: Arc<SimRuntime>,
     api: Arc<Mutex<Api>>,
+    cluster: Arc<TestCluster>,
     config: Config,
     began: Instant,
     agent: Option<JoinHandle<()>>,
     shutdown: Option<crate::Shutdown>,
     _folder: TempDir,
-}
-
-/// Pods by name.
-#[derive(Default)]
-struct Api {
-    pods: BTreeMap<String, Pod>,
-    watcher: Option<mpsc::Sender<PodUpdate>>,
-    writes: Vec<Arc<PodStatus>>,
-    /// `POD REASON`.
-    events: Vec<String>,
-}
-
-impl Api {
-    fn announce(&self, op: Op, pods: Vec<Pod>) {
-        if let Some(watcher) = &self.watcher {
-            watcher.try_send(PodUpdate::new(op, Source::Api, pods)).unwrap();
-        }
-    }
-
-    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
-        let Some(pod) = self.pods.get_mut(name) else { return };
-        edit(pod);
-        let pod = pod.clone();
-        self.announce(Op::Update, vec![pod]);
-    }
-
-    fn remove(&mut self, name: &str) {
-        if let Some(pod) = self.pods.remove(name) {
-            self.announce(Op::Remove, vec![pod]);
-        }
-    }
-
-    fn write(&mut self, report: Report) {
-        match report {
-            Report::Status { pod, status } => {
-                self.writes.push(status.clone());
-                self.edit(pod.name(), |pod| {
-                    let before =
-                        pod.status.replace(PodStatus::clone(&status)).and_then(|it| it.phase);
-                    let was_final = matches!(text(&before), "Succeeded" | "Failed");
-                    assert!(
-                        !was_final || before == status.phase,
-                        "{before:?} became {:?}",
-                        status.phase
-                    );
-                });
-            }
-            Report::Terminated(pod) => self.remove(pod.name()),
-            Report::Event(event) => {
-                self.events.push(format!("{} {}", event.pod.name(), event.reason))
-            }
-            _ => {}
-        }
-    }
 }
 
 impl Sim {
@@ -109,10 +62,14 @@ impl Sim {
         config.cluster_dns = vec![[10, 96, 0, 10].into()];
         [config.root_dir, config.pod_logs_dir, config.container_logs_dir] =
             ["root", "logs", "links"].map(|name| folder.path().join(name));
-        let runtime = Arc::new(SimRuntime::new(seed));
+        let (runtime, cluster) = (Arc::new(SimRuntime::new(seed)), TestCluster::default());
+        cluster.node.put("", json!({}));
+        cluster.services.put("", json!([]));
+        clock::start();
         let mut sim = Self {
             runtime,
             api: Arc::default(),
+            cluster: Arc::new(cluster),
             config,
             began: Instant::now(),
             agent: None,
@@ -137,10 +94,8 @@ impl Sim {
     }
 
     fn start_unsynced_agent(&mut self) {
-        let cluster = TestCluster::default();
-        cluster.node.put("", json!({}));
-        cluster.services.put("", json!([]));
-        let manager = PodManager::new(self.config.clone(), self.runtime.clone(), Arc::new(cluster));
+        let manager =
+            PodManager::new(self.config.clone(), self.runtime.clone(), self.cluster.clone());
         let ((watcher, updates), (reports, mut reported)) =
             (mpsc::channel(10_000), mpsc::channel(16));
         self.api().watcher = Some(watcher);
@@ -157,15 +112,14 @@ impl Sim {
     }
 
     fn sync(&self) {
-        let api = self.api();
-        api.announce(Op::Add, api.pods.values().cloned().collect());
+        self.api().sync();
     }
 
     async fn kill_agent(&mut self) {
         let agent = self.agent.take().unwrap();
         agent.abort();
         assert!(agent.await.unwrap_err().is_cancelled(), "the agent panicked");
-        self.api().watcher = None;
+        self.api().disconnect();
     }
 
     async fn restart_agent(&mut self) {
@@ -177,9 +131,10 @@ impl Sim {
         self.api.lock().unwrap()
     }
 
-    fn create(&self, name: &str, spec: Value) {
-        let mut pod = test_pod(spec);
-        (pod.metadata.name, pod.metadata.uid) = (Some(name.into()), Some(format!("uid-{name}")));
+    /// The labels `web` and `web#2` give pods of one name, which the runtime's journal tells apart.
+    fn create(&self, label: &str, spec: Value) {
+        let (mut pod, name) = (test_pod(spec), label.split('#').next().unwrap());
+        (pod.metadata.name, pod.metadata.uid) = (Some(name.into()), Some(format!("uid-{label}")));
         let mut api = self.api();
         api.pods.insert(name.into(), pod.clone());
         api.announce(Op::Add, vec![pod]);
@@ -187,7 +142,7 @@ impl Sim {
 
     fn delete(&self, name: &str, grace: i64) {
         self.api().edit(name, |pod| {
-            pod.metadata.deletion_timestamp = Some(api_time(Timestamp::now()));
+            pod.metadata.deletion_timestamp = Some(api_time(clock::wall()));
             pod.metadata.deletion_grace_period_seconds = Some(grace);
         });
     }
@@ -248,15 +203,13 @@ impl Sim {
             .collect()
     }
 
+    fn instants(&self, entry: &str) -> Vec<Instant> {
+        self.runtime.state().journal.iter().filter(|it| it.1 == entry).map(|it| it.0).collect()
+    }
+
     /// The whole seconds since the beginning at which `entry` was noted.
     fn times(&self, entry: &str) -> Vec<u64> {
-        let state = self.runtime.state();
-        state
-            .journal
-            .iter()
-            .filter(|it| it.1 == entry)
-            .map(|it| (it.0 - self.began).as_secs())
-            .collect()
+        self.instants(entry).into_iter().map(|time| (time - self.began).as_secs()).collect()
     }
 
     fn assert_nothing_left(&self) {
@@ -265,6 +218,7 @@ impl Sim {
             (state.sandboxes.len(), state.processes.len(), self.api().pods.len()),
             (0, 0, 0)
         );
+        assert!(state.cgroups.is_empty(), "{:?}", state.cgroups);
         for folder in [
             self.config.pods_dir(),
             self.config.pod_logs_dir.clone(),

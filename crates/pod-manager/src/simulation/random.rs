@@ -1,88 +1,164 @@
-//! Seeded histories of pods, crashes, failing calls and agents killed at any instant.
+//! Seeded histories: pods come, crash and go, while the agent is killed at any instant, the runtime
+//! fails and hangs, the API server goes away and the wall clock jumps.
 //!
-//! The runtime itself checks that nothing runs twice at once, and the API server that a terminal
-//! phase is final.
+//! `SEEDS=FIRST..END` plays others than the usual ones.
 
-use super::*;
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::atomic::{AtomicU64, Ordering},
+};
 
-const HISTORIES: u64 = 200;
+use super::{
+    invariants::{Life, Story},
+    *,
+};
+use crate::runtime::RunState;
+
+const SEEDS: Range<u64> = 0..2000;
 const STEPS: usize = 20;
+const NAMES: usize = 2;
+pub(super) const GRACE: i64 = 3;
 
-/// The containers that are called `once` exit with 0, and so must never run again.
+/// The containers that are called `once` exit with 0, and so must never run again. The probes pass.
 fn random_spec(rng: &mut fastrand::Rng) -> Value {
-    let init = [exits("once-init", 0, rng.u32(..2)), sidecar("side", json!({}))];
+    let mut probe = exec("up");
+    probe["periodSeconds"] = 100.into();
+    let side = sidecar("side", if rng.bool() { json!({"startupProbe": probe}) } else { json!({}) });
+    let init = [exits("once-init", 0, rng.u32(..2)), side];
     let init: Vec<_> = init.into_iter().filter(|_| rng.bool()).collect();
-    let (policy, main) = match rng.u8(..4) {
+    let (policy, main) = match rng.u8(..6) {
         0 => ("Never", exits("once", 0, rng.u32(..3))),
         1 => ("OnFailure", exits("once", 0, rng.u32(..3))),
         2 => ("Always", container("app", json!({"command": ["ignore-term"], "image": "remote"}))),
+        3 => ("Always", container("app", json!({"readinessProbe": probe}))),
+        4 => ("Always", exits("crasher", 1, 0)),
         _ => ("Always", app()),
     };
-    json!({"restartPolicy": policy, "terminationGracePeriodSeconds": 3, "initContainers": init, "containers": [main]})
+    json!({"restartPolicy": policy, "terminationGracePeriodSeconds": GRACE, "initContainers": init, "containers": [main]})
+}
+
+struct Player {
+    sim: Sim,
+    rng: fastrand::Rng,
+    story: Story,
+    has_jumped_ahead: bool,
+}
+
+impl Player {
+    async fn step(&mut self) {
+        let name = format!("p{}", self.rng.usize(..NAMES));
+        let is_api_away = self.sim.api().is_away();
+        match self.rng.u8(..20) {
+            0..6 if is_api_away => self.sim.api().come_back(),
+            0..6 => self.change_pod(&name),
+            6..9 => self.crash(&name),
+            9 => self.sim.runtime.edit(|state| state.is_away = !state.is_away),
+            10 => self.sim.runtime.edit(|state| state.is_frozen = !state.is_frozen),
+            11 => self.sim.runtime.edit(|state| (state.is_away, state.is_frozen) = (false, false)),
+            12 => self.sim.api().go_away(),
+            13 => {
+                let hours = self.rng.choice([-9000, -1, 1, 9000]).unwrap();
+                self.has_jumped_ahead |= hours > 0;
+                clock::jump(hours);
+            }
+            _ => self.kill_agent().await,
+        }
+        self.pause().await;
+    }
+
+    /// Mostly short, so that the next fault lands in the middle of something.
+    async fn pause(&mut self) {
+        let longest = self.rng.choice([30, 30, 30, 200, 200, 3000, 3000, 15_000]).unwrap();
+        wait_millis(self.rng.u64(..longest)).await;
+    }
+
+    fn change_pod(&mut self, name: &str) {
+        if self.sim.api().pods.contains_key(name) {
+            self.story.newest(name).unwrap().deleted_at.get_or_insert(Instant::now());
+            match self.rng.u8(..4) {
+                0 | 1 => return self.sim.delete(name, GRACE),
+                2 => return self.sim.api().remove(name),
+                _ => self.sim.api().remove(name),
+            }
+        }
+        let label = format!("{name}#{}", self.story.lives.len());
+        self.sim.create(&label, random_spec(&mut self.rng));
+        self.story.lives.push(Life { name: name.into(), label, ..Life::default() });
+    }
+
+    fn crash(&mut self, name: &str) {
+        let Some(life) = self.story.newest(name) else { return };
+        let label = format!("{}/{}", life.label, self.rng.choice(["app", "side"]).unwrap());
+        if self
+            .sim
+            .runtime
+            .state()
+            .processes
+            .iter()
+            .any(|it| it.label == label && it.run.is_alive())
+        {
+            self.sim.crash(&label);
+            life.crashes.push(label);
+        }
+    }
+
+    async fn kill_agent(&mut self) {
+        self.sim.kill_agent().await;
+        // As containerd does with a start whose caller has gone.
+        for process in &mut self.sim.runtime.state().processes {
+            if process.run.state == RunState::Created && self.rng.bool() {
+                process.run.state = RunState::Aborted;
+            }
+        }
+        if self.rng.bool() {
+            self.pause().await;
+        }
+        self.story.may_shorten_a_back_off |= self.has_jumped_ahead;
+        self.sim.start_agent();
+    }
 }
 
 async fn play(seed: u64) {
-    let (mut sim, mut rng) = (Sim::new(seed), fastrand::Rng::with_seed(seed));
+    let (sim, mut rng) = (Sim::new(seed), fastrand::Rng::with_seed(seed));
+    sim.set_passing(&["up"]);
     sim.runtime.state().failure_rate = rng.u8(..15);
-    let (mut created, mut deleted) = (0, Vec::new());
+    let mut player = Player { sim, rng, story: Story::default(), has_jumped_ahead: false };
     for _ in 0..STEPS {
-        let name = format!("p{}", rng.usize(..=created));
-        match rng.u8(..10) {
-            0..3 => {
-                sim.create(&format!("p{created}"), random_spec(&mut rng));
-                created += 1;
-            }
-            3 => sim.crash(&format!("{name}/{}", rng.choice(["app", "side"]).unwrap())),
-            4 => sim.runtime.edit(|state| state.is_away = !state.is_away),
-            5 if rng.bool() => sim.delete(&name, 3),
-            5 => sim.api().remove(&name),
-            _ => sim.restart_agent().await,
-        }
-        let api_has = |name: &String| {
-            sim.api().pods.get(name).is_some_and(|pod| pod.metadata.deletion_timestamp.is_none())
-        };
-        deleted =
-            (0..created).map(|index| format!("p{index}")).filter(|name| !api_has(name)).collect();
-        let longest = rng.choice([30, 200, 3000]).unwrap();
-        wait_millis(rng.u64(..longest)).await;
+        player.step().await;
     }
 
-    sim.runtime.edit(|state| (state.is_away, state.failure_rate) = (false, 0));
+    let Player { mut sim, story, .. } = player;
+    sim.runtime.edit(|it| (it.is_away, it.is_frozen, it.failure_rate) = (false, false, 0));
+    sim.api().come_back();
     wait(400).await;
-    let pods = sim.api().pods.clone();
-    for (name, pod) in &pods {
-        assert!(!deleted.contains(name), "{name} is still terminating");
-        let is_service = text(&pod.spec().restart_policy) == "Always";
-        let has_settled =
-            if is_service { sim.is_ready(name) } else { sim.phase(name) == "Succeeded" };
-        assert!(has_settled, "{name}: {:#}", json!(pod));
-        assert_eq!(
-            sim.journal(&format!("term {name}/app")),
-            [""; 0],
-            "a running container was stopped"
-        );
-        assert_eq!(sim.times(&format!("sandbox {name}")).len(), 1);
-    }
-    for start in sim.journal("start").iter().filter(|start| start.contains("/once")) {
-        assert_eq!(sim.times(start).len(), 1, "{start} happened again");
-    }
+    story.check(&sim);
 
-    pods.keys().for_each(|name| sim.delete(name, 3));
+    (0..NAMES).for_each(|index| sim.delete(&format!("p{index}"), GRACE));
     wait(10).await;
     sim.assert_nothing_left();
     sim.kill_agent().await;
 }
 
 #[test]
-fn every_history_converges_and_leaks_nothing() {
-    for seed in 0..HISTORIES {
-        let tokio = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .start_paused(true)
-            .build()
-            .unwrap();
-        let result =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| tokio.block_on(play(seed))));
-        assert!(result.is_ok(), "in the history of seed {seed}");
-    }
+fn every_history_keeps_the_invariants_and_leaks_nothing() {
+    let seeds = std::env::var("SEEDS").map_or(SEEDS, |text| {
+        let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let next = AtomicU64::new(seeds.start);
+    let work = || {
+        let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for seed in mine.take_while(|seed| *seed < seeds.end) {
+            let mut tokio = tokio::runtime::Builder::new_current_thread();
+            let tokio = tokio.enable_time().start_paused(true).build().unwrap();
+            let result = catch_unwind(AssertUnwindSafe(|| tokio.block_on(play(seed))));
+            assert!(result.is_ok(), "in the history of seed {seed}");
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(work);
+        }
+    });
 }

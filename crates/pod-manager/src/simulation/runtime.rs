@@ -12,12 +12,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
+use super::clock;
 use crate::{
     pod::PodExt,
     runtime::*,
@@ -25,6 +26,7 @@ use crate::{
 };
 
 const CALL_TIME: Duration = Duration::from_millis(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct SimRuntime {
     state: Mutex<State>,
@@ -34,6 +36,8 @@ pub(super) struct SimRuntime {
 pub(super) struct State {
     pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
     pub(super) processes: Vec<Process>,
+    /// By UID.
+    pub(super) cgroups: BTreeSet<String>,
     /// Such as `start web/app` and `term web/app`.
     pub(super) journal: Vec<(Instant, String)>,
     pub(super) passing: BTreeSet<String>,
@@ -42,6 +46,8 @@ pub(super) struct State {
     /// What the manager must never have asked for. A panic here would only restart a worker.
     pub(super) violations: Vec<String>,
     pub(super) is_away: bool,
+    /// Calls wait for the thaw, or time out.
+    pub(super) is_frozen: bool,
     /// How many calls in a hundred fail, before or after they take effect.
     pub(super) failure_rate: u8,
     rng: fastrand::Rng,
@@ -104,7 +110,7 @@ impl Process {
             self.run.state = RunState::Exited(Exit {
                 code,
                 reason,
-                finished_at: Some(Timestamp::now()),
+                finished_at: Some(clock::wall()),
                 ..Exit::default()
             });
         }
@@ -116,11 +122,13 @@ impl SimRuntime {
         let state = State {
             sandboxes: Vec::new(),
             processes: Vec::new(),
+            cgroups: BTreeSet::new(),
             journal: Vec::new(),
             passing: BTreeSet::new(),
             hanging: BTreeSet::new(),
             violations: Vec::new(),
             is_away: false,
+            is_frozen: false,
             failure_rate: 0,
             rng: fastrand::Rng::with_seed(seed),
             next_id: 0,
@@ -150,14 +158,24 @@ impl SimRuntime {
         &self,
         effect: impl FnOnce(&mut State) -> Result<T, String>,
     ) -> Result<T, RuntimeError> {
-        sleep(CALL_TIME).await;
-        if self.state().is_away {
-            return Err(RuntimeError::Unavailable("away".into()));
-        }
-        self.state().maybe_fail(RuntimeError::Failed)?;
+        self.reach().await?;
         let result = self.edit(effect).map_err(RuntimeError::Failed)?;
         sleep(CALL_TIME).await;
         self.state().maybe_fail(RuntimeError::TimedOut).map(|()| result)
+    }
+
+    async fn reach(&self) -> Result<(), RuntimeError> {
+        sleep(CALL_TIME).await;
+        let thaw = async {
+            while self.state().is_frozen {
+                self.changed.notified().await;
+            }
+        };
+        timeout(CALL_TIMEOUT, thaw).await.map_err(|_| RuntimeError::TimedOut("frozen".into()))?;
+        if self.state().is_away {
+            return Err(RuntimeError::Unavailable("away".into()));
+        }
+        self.state().maybe_fail(RuntimeError::Failed)
     }
 
     async fn hang_if_asked(&self, key: &str) {
@@ -165,6 +183,12 @@ impl SimRuntime {
             pending::<()>().await;
         }
     }
+}
+
+/// A pod's name, and what follows a `#` in its UID.
+fn label(pod: &Pod) -> String {
+    let serial = pod.uid().find('#').map_or("", |index| &pod.uid()[index..]);
+    format!("{}{serial}", pod.name())
 }
 
 #[async_trait]
@@ -220,6 +244,7 @@ impl Runtime for SimRuntime {
             grace: spec.pod.spec().termination_grace_period_seconds.map(seconds),
             ..FoundPod::default()
         };
+        self.state().cgroups.insert(pod.uid.clone());
         self.call(|state| {
             state.forbid(
                 state.observed(&pod.uid).sandboxes.iter().any(|it| it.ready),
@@ -230,11 +255,11 @@ impl Runtime for SimRuntime {
                 id,
                 attempt: spec.attempt,
                 ready: true,
-                created_at: Timestamp::now(),
+                created_at: clock::wall(),
                 ips,
                 handler: String::new(),
             };
-            state.note(format!("sandbox {}", pod.name));
+            state.note(format!("sandbox {}", label(&spec.pod)));
             state.sandboxes.push((pod, sandbox));
             Ok(())
         })
@@ -262,6 +287,11 @@ impl Runtime for SimRuntime {
             Ok(())
         })
         .await
+    }
+
+    async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
+        self.state().cgroups.remove(uid);
+        Ok(())
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
@@ -308,7 +338,7 @@ impl Runtime for SimRuntime {
                 state: RunState::Created,
                 ..Run::default()
             };
-            let (id, label) = (run.id.clone(), format!("{}/{name}", sandbox.pod.name()));
+            let (id, label) = (run.id.clone(), format!("{}/{name}", label(&sandbox.pod)));
             state.processes.push(Process {
                 uid: uid.into(),
                 label,
@@ -327,8 +357,7 @@ impl Runtime for SimRuntime {
                 .process(id)
                 .filter(|it| it.run.state == RunState::Created)
                 .ok_or("not created")?;
-            (process.run.state, process.run.started_at) =
-                (RunState::Running, Some(Timestamp::now()));
+            (process.run.state, process.run.started_at) = (RunState::Running, Some(clock::wall()));
             if let [_exit, code, after] = &process.command[..] {
                 process.ends = Some((
                     Instant::now() + seconds(after.parse::<i64>().unwrap()),
@@ -390,12 +419,9 @@ impl Runtime for SimRuntime {
             until(timeout.map(|timeout| Instant::now() + timeout)).await;
             return Err(RuntimeError::TimedOut("timed out".into()));
         }
-        self.call(|state| {
-            Ok(ExecOutput {
-                exit_code: (!state.passing.contains(&command[0])).into(),
-                output: Vec::new(),
-            })
-        })
-        .await
+        // No time-out is injected after this, since that would be a failure of the probe itself.
+        self.reach().await?;
+        let exit_code = (!self.state().passing.contains(&command[0])).into();
+        Ok(ExecOutput { exit_code, output: Vec::new() })
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     admission::Reservation,
     containers,
     context::PodContext,
-    files,
+    env, files,
     layout::is_file_name,
     oversight::Tenancy,
     plan::{self, Action, History, Host, Notice, Outcome, Stage},
@@ -121,6 +121,9 @@ impl Worker {
     /// Ends when the pod has left its source and nothing of it is left on the node.
     pub(crate) async fn run(mut self) {
         Box::pin(self.check_support()).await;
+        if self.reservation.is_some() {
+            env::subscribe(&self.assignment.entry, &self.context.references);
+        }
         loop {
             // The steps are boxed, so that an idle pod does not hold their memory.
             if self.look_at.is_some_and(|time| time <= Instant::now()) {
