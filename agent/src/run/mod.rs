@@ -19,15 +19,9 @@ mod standalone;
 mod takeover;
 mod vitals;
 
-use std::{
-    fs::{DirBuilder, File, TryLockError},
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use node_sync::{ApiCluster, NodeSync};
 use pod_manager::{Cluster, LocalCluster, PodManager, runtime::Runtime};
 use pod_source::{PodFilter, PodSource};
@@ -65,7 +59,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     // Only an API server calls it, and only an API server could say who may.
     settings.server.enabled &= client.is_some();
     let root_dir = settings.pods.root_dir.clone();
-    let _lock = lock(&root_dir)?;
+    let _lock = crate::root_dir::lock(&root_dir)?;
     if flags.runtime == RuntimeKind::Cri {
         takeover::begin(&settings, client.as_ref()).await?;
     }
@@ -169,21 +163,4 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         process::say_how_to_stop(&*runtime, &flags, &root_dir).await;
     }
     Ok(())
-}
-
-/// Keeps a second agent out of the root folder for as long as the file is open.
-fn lock(root_dir: &Path) -> Result<File> {
-    let path = root_dir.display();
-    let created = DirBuilder::new().recursive(true).mode(0o750).create(root_dir);
-    let folder = created.and_then(|()| File::open(root_dir)).map_err(|error| {
-        anyhow!("cannot open the root folder {path}: {error}; run as root, or change --root-dir")
-    })?;
-    match folder.try_lock() {
-        Ok(()) => {}
-        Err(TryLockError::WouldBlock) => {
-            bail!("another podwright is using {path}; stop it, or change --root-dir")
-        }
-        Err(TryLockError::Error(error)) => warn!("cannot lock {path}: {error}"),
-    }
-    Ok(folder)
 }

@@ -24,6 +24,9 @@ pub struct Config {
     pub denied_ttl: Duration,
     /// Whether TLS 1.2 is refused.
     pub tls13_only: bool,
+    /// If set, only those of the provider's TLS 1.2 cipher suites that have one of these IANA names
+    /// are offered.
+    pub tls12_cipher_suites: Option<Vec<String>>,
     /// Whether `/configz`, logs and sessions are served.
     pub debugging_handlers: bool,
     /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
@@ -42,6 +45,7 @@ impl Config {
             allowed_ttl: Duration::from_secs(300),
             denied_ttl: Duration::from_secs(30),
             tls13_only: false,
+            tls12_cipher_suites: None,
             debugging_handlers: true,
             shown_settings: serde_json::Map::new().into(),
         }

@@ -55,6 +55,7 @@ impl NodeApi {
         config.allowed_ttl = server.allowed_cache_ttl;
         config.denied_ttl = server.denied_cache_ttl;
         config.tls13_only = server.tls13_only;
+        config.tls12_cipher_suites.clone_from(&server.cipher_suites);
         config.debugging_handlers = server.debugging_handlers;
         config.shown_settings = shown::kubelet_configuration(settings);
 

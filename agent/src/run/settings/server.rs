@@ -15,6 +15,7 @@ pub(crate) struct ServerSettings {
     /// The certificate and its key. Without them, a self-signed pair is kept in `--cert-dir`.
     pub(crate) tls_files: Option<(PathBuf, PathBuf)>,
     pub(crate) tls13_only: bool,
+    pub(crate) cipher_suites: Option<Vec<String>>,
     pub(crate) client_ca_file: Option<PathBuf>,
     /// Whether bearer tokens are checked with a TokenReview.
     pub(crate) token_review: bool,
@@ -54,6 +55,7 @@ impl ServerSettings {
             tls_files: certificate.zip(key),
             tls13_only: keys.choice("tlsMinVersion", &["VersionTLS12", "VersionTLS13"])
                 == Some("VersionTLS13"),
+            cipher_suites: cipher_suites(keys),
             client_ca_file: keys.path("authentication.x509.clientCAFile"),
             token_review: keys.boolean("authentication.webhook.enabled").unwrap_or(true),
             access_review: keys.choice("authorization.mode", &["Webhook", "AlwaysAllow"])
@@ -61,4 +63,17 @@ impl ServerSettings {
             debugging_handlers: keys.boolean("enableDebuggingHandlers").unwrap_or(true),
         }
     }
+}
+
+/// A name that is not on offer, such as that of a weak suite, only makes the choice smaller.
+fn cipher_suites(keys: &mut Keys) -> Option<Vec<String>> {
+    const KEY: &str = "tlsCipherSuites";
+    let items = keys.list(KEY);
+    let names = items.iter().filter_map(|item| {
+        let name = item.as_str().filter(|name| name.starts_with("TLS_"));
+        let name = keys.expect(KEY, item, "the name of a cipher suite", name)?;
+        // Go also knows these two by shorter names.
+        Some(if name.ends_with("_POLY1305") { format!("{name}_SHA256") } else { name.into() })
+    });
+    (!items.is_empty()).then(|| names.collect())
 }

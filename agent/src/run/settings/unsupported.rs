@@ -19,7 +19,6 @@ pub(super) const REFUSED: &[Group] = &[
         "imagePullCredentialsVerificationPolicy=NeverVerify preloadedImagesVerificationAllowlist",
         "any pod may use an image that is on the node",
     ),
-    ("tlsCipherSuites", "the HTTPS API offers a fixed set of modern cipher suites"),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
 ];

@@ -192,7 +192,14 @@ fn tls_config(
             .map_err(|error| error.to_string())?
     };
     let versions = if config.tls13_only { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
-    let mut tls = ServerConfig::builder_with_provider(provider.clone())
+    let mut provider = CryptoProvider::clone(provider);
+    if let Some(names) = &config.tls12_cipher_suites {
+        provider.cipher_suites.retain(|suite| {
+            suite.tls13().is_some()
+                || names.iter().any(|name| Some(&**name) == suite.suite().as_str())
+        });
+    }
+    let mut tls = ServerConfig::builder_with_provider(provider.into())
         .with_protocol_versions(versions)
         .map_err(|error| error.to_string())?
         .with_client_cert_verifier(verifier)

@@ -10,7 +10,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::support::{PODWRIGHT, stdout_of, wait_for, wait_until};
+use crate::support::{PODWRIGHT, output_of, stdout_of, wait_for, wait_until};
 
 /// An agent whose API server never answers and whose runtime is not there.
 struct Service {
@@ -33,7 +33,7 @@ impl Service {
         });
         let config = format!(
             "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n\
-             enableServer: false\nfailSwapOn: false\npodLogsDir: logs\n\
+             evictionHard: {{}}\nfailSwapOn: false\npodLogsDir: logs\n\
              containerRuntimeEndpoint: unix://{}\n{keys}",
             path("absent.sock").display()
         );
@@ -44,7 +44,7 @@ impl Service {
         let agent = Command::new("sh")
             .args(["-c", "WATCHDOG_PID=$$ exec \"$@\"", "sh", PODWRIGHT])
             .args(["run", "--config=config", "--kubeconfig=kubeconfig", "--root-dir=root"])
-            .args(["--hostname-override=n", "--node-ip=127.0.0.1"])
+            .args(["--hostname-override=n", "--node-ip=127.0.0.1", "--cert-dir=pki"])
             .current_dir(&folder)
             .env("NOTIFY_SOCKET", path("notify"))
             .env("WATCHDOG_USEC", "300000")
@@ -71,7 +71,7 @@ impl Service {
 
 #[tokio::test]
 async fn the_watchdog_is_fed_with_no_api_server_and_no_runtime() {
-    let mut service = Service::start("healthzPort: 0");
+    let mut service = Service::start("enableServer: false\nhealthzPort: 0");
     assert_eq!(service.message().await, "READY=1\n", "{}", service.log());
     for _ in 0..5 {
         assert_eq!(
@@ -91,8 +91,10 @@ async fn the_watchdog_is_fed_with_no_api_server_and_no_runtime() {
 async fn the_health_port_is_taken_once_it_is_free_and_the_log_is_json() {
     let squatter = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = squatter.local_addr().unwrap();
-    let service =
-        Service::start(&format!("healthzPort: {}\nlogging: {{format: json}}", address.port()));
+    let service = Service::start(&format!(
+        "enableServer: false\nhealthzPort: {}\nlogging: {{format: json}}",
+        address.port()
+    ));
     let complaint = format!("cannot listen on {address}");
     wait_until("the log names the port", async || service.log().contains(&complaint)).await;
     drop(squatter);
@@ -109,4 +111,25 @@ async fn the_health_port_is_taken_once_it_is_free_and_the_log_is_json() {
     let line = line.unwrap();
     assert_eq!((&line["level"], &line["v"]), (&json!("warn"), &json!(0)));
     assert!(line["ts"].as_f64().unwrap() > 1.7e12, "{line}");
+}
+
+#[tokio::test]
+#[ignore = "needs openssl: run scripts/test"]
+async fn only_the_listed_cipher_suites_are_offered() {
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let service = Service::start(&format!(
+        "healthzPort: 0\naddress: 127.0.0.1\nport: {}\n\
+         tlsCipherSuites: [TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305, TLS_RSA_WITH_AES_128_GCM_SHA256]",
+        address.port()
+    ));
+    assert_eq!(service.message().await, "READY=1\n", "{}", service.log());
+    for (choice, is_offered) in [
+        ("-tls1_2 -cipher ECDHE-ECDSA-CHACHA20-POLY1305", true),
+        ("-tls1_2 -cipher ECDHE-ECDSA-AES128-GCM-SHA256", false),
+        ("-tls1_3", true),
+    ] {
+        let mut client = Command::new("openssl");
+        client.args(["s_client", "-connect", &address.to_string()]).args(choice.split(' '));
+        assert_eq!(output_of(&mut client, b"").await.status.success(), is_offered, "{choice}");
+    }
 }
