@@ -67,7 +67,7 @@ impl<'a> Gauge<'a> {
 
     fn image_disk(&self) -> Option<Disk> {
         // A folder that this process cannot see says nothing of the file system above it.
-        Disk::holding(self.image_dir.as_ref()?.as_ref().filter(|dir| dir.exists())?)
+        Disk::at(self.image_dir.as_ref()?.as_ref()?)
     }
 }
 

@@ -1,9 +1,15 @@
-use std::sync::Arc;
+use std::{fs, path::Path, sync::Arc};
 
 use serde_json::json;
 
 use super::*;
-use crate::{pod::test_pod, usage::Supply};
+use crate::{
+    housekeeping::tests::{Fake, snapshot},
+    pod::test_pod,
+    test_cluster,
+    usage::Supply,
+    volumes,
+};
 
 /// Gives a judge `free` of 1,000 for every threshold, at each second in turn.
 fn play(thresholds: &[Threshold], steps: &[(u64, i64)]) -> Vec<Finding> {
@@ -107,6 +113,52 @@ fn pods_go_in_the_kubelets_order() {
     };
     assert_eq!(order(Signal::Memory), "unknown excessive large important within");
     assert_eq!(order(Signal::Pids), "within large excessive important unknown");
+}
+
+/// Which goes for disk space, of the pods `0` and `1`, just adopted, whose emptyDirs hold so much.
+async fn first_for_disk(root: &Path, sizes: [usize; 2]) -> Option<usize> {
+    let mut config = test_cluster::config();
+    (config.root_dir, config.pod_logs_dir) = (root.into(), root.join("logs"));
+    let pods = Vec::from_iter(["0", "1"].into_iter().zip(sizes).map(|(uid, size)| {
+        let folder = volumes::empty_dir_path(&config.pod_dir(uid), "scratch");
+        fs::create_dir_all(&folder).unwrap();
+        let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(size));
+        fs::write(folder.join("file"), noise).unwrap();
+        let mut pod = snapshot(uid, "image");
+        Arc::make_mut(&mut pod.pod).spec.as_mut().unwrap().volumes =
+            serde_json::from_value(json!([{"name": "scratch", "emptyDir": {}}])).unwrap();
+        pod
+    }));
+    let meter = Meter::new(config.into(), Arc::new(Fake::default()));
+    let usages = meter.measure(pods, Scope::All).await.unwrap();
+    let suspects = Vec::from_iter(usages.iter().map(|it| Suspect::new(it, Signal::NodeFs, false)));
+    victim::choose(&suspects, Signal::NodeFs)
+}
+
+#[tokio::test]
+async fn an_empty_dir_counts_before_a_new_agent_has_set_it_up_again() {
+    let root = tempfile::tempdir().unwrap();
+    assert_eq!(first_for_disk(root.path(), [1 << 12, 1 << 18]).await, Some(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_whose_files_are_too_many_to_count_goes_first() {
+    let root = tempfile::tempdir().unwrap();
+    let (_end, ended) = std::sync::mpsc::channel::<()>();
+    let walk = volumes::in_turn(root.path().join("pods/0/usage"), move |_| Ok(ended.recv()));
+    tokio::spawn(walk);
+    tokio::task::yield_now().await;
+    // The clock does not run by itself while a thread is busy.
+    let hurry = async {
+        loop {
+            std::thread::sleep(Duration::from_millis(1));
+            tokio::time::advance(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::select! {
+        first = first_for_disk(root.path(), [0, 1 << 12]) => assert_eq!(first, Some(0)),
+        () = hurry => {}
+    }
 }
 
 #[test]

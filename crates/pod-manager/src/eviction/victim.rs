@@ -24,14 +24,16 @@ pub(super) struct Suspect {
 impl Suspect {
     pub(super) fn new(usage: &PodUsage, signal: Signal, has_image_disk: bool) -> Self {
         let files = match (has_image_disk, signal.is_of_images()) {
-            (false, _) => usage.ephemeral_storage(),
-            (true, false) => usage.local_volumes() + usage.logs,
-            (true, true) => usage.layers(),
+            (true, true) => Some(usage.layers()),
+            // Its files were too many to count, which must not make the others look larger.
+            _ if !usage.is_walked => None,
+            (false, _) => Some(usage.ephemeral_storage()),
+            (true, false) => Some(usage.local_volumes() + usage.logs),
         };
         let used = match signal {
             Signal::Memory | Signal::PodsMemory => usage.memory.map(|it| it.working_set),
-            Signal::NodeFs | Signal::ImageFs => Some(files.bytes),
-            Signal::NodeFsInodes | Signal::ImageFsInodes => Some(files.inodes),
+            Signal::NodeFs | Signal::ImageFs => files.map(|it| it.bytes),
+            Signal::NodeFsInodes | Signal::ImageFsInodes => files.map(|it| it.inodes),
             Signal::Pids => usage.processes,
         };
         let containers = usage.containers.iter().filter_map(|run| {

@@ -3,6 +3,7 @@
 use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -61,6 +62,8 @@ pub(super) enum Failure {
          but only found {freed} bytes eligible to free."
     )]
     NotEnough { wanted: u64, freed: u64 },
+    #[error("cannot measure {0:?}, where the runtime keeps its images")]
+    Unmeasured(PathBuf),
 }
 
 impl House {
@@ -103,10 +106,11 @@ impl House {
         let Some(store) = self.runtime.image_store().await? else { return Ok(()) };
         let space = async || {
             let path = store.path.clone();
-            let disk = files::blocking(move || Ok(Disk::holding(&path))).await;
-            disk.ok().flatten().unwrap_or_default().bytes
+            // A folder that this process cannot see says nothing of the file system above it.
+            let disk = files::blocking(move || Ok(Disk::at(&path))).await.ok().flatten();
+            disk.map(|it| it.bytes).ok_or_else(|| Failure::Unmeasured(store.path.clone()))
         };
-        let before = space().await;
+        let before = space().await?;
         let (wanted, mut freed) = (self.settings.bytes_to_free(before), 0_u64);
         // Layers are shared and unpacked, and some file systems free space late, so neither the
         // images' sizes nor the disk's figure alone can tell when to stop.
@@ -114,7 +118,7 @@ impl House {
         for (image, _) in unused {
             if freed < wanted && pass.remove(&image, &self.removed_images.space).await? {
                 sizes = sizes.saturating_add(image.size);
-                freed = sizes.max((space().await.free - before.free).try_into().unwrap_or(0));
+                freed = sizes.max((space().await?.free - before.free).try_into().unwrap_or(0));
             }
         }
         if freed < wanted { Err(Failure::NotEnough { wanted, freed }) } else { Ok(()) }

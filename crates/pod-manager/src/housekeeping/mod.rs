@@ -9,20 +9,26 @@ mod quiet;
 mod rotation;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod unlisted;
 
-use std::{collections::HashSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::ContainerImage;
 pub use settings::Housekeeping;
 use tokio::{
     sync::{Mutex, mpsc, watch},
-    time::{Interval, MissedTickBehavior, interval, sleep},
+    time::{Instant, Interval, MissedTickBehavior, interval, sleep, timeout_at},
 };
 
 use crate::{
     Config, ManagedPod, PodSnapshot, Pods, Report, Severity,
-    runtime::{Runtime, RuntimeError},
+    runtime::{Observed, Runtime, RuntimeError},
 };
 
 /// How often the pods in memory are looked over. The runtime is called only if they have changed.
@@ -30,6 +36,8 @@ const LOOK_PERIOD: Duration = Duration::from_secs(10);
 const COLLECTION_PERIOD: Duration = Duration::from_secs(300);
 /// Lets the manager take in the pods that its sources have just listed.
 const PAUSE_AFTER_SYNC: Duration = Duration::from_secs(5);
+/// How long after the start the sources are waited for by what keeps a disk from filling.
+const SYNC_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The housekeeping of one node. Cheap to clone.
 #[derive(Clone)]
@@ -40,6 +48,11 @@ struct House {
     config: Arc<Config>,
     runtime: Arc<dyn Runtime>,
     pods: Pods,
+    /// Whether `pods` has those of all sources.
+    has_synced: watch::Sender<bool>,
+    sync_due_at: Instant,
+    /// By UID, the runtime's other pods, while a source is overdue.
+    unlisted: Mutex<HashMap<String, Arc<Observed>>>,
     images: Mutex<images::Records>,
     listed_images: watch::Sender<Arc<[ContainerImage]>>,
     removed_images: images::Counts,
@@ -60,6 +73,9 @@ impl Housekeeper {
             config,
             runtime,
             pods,
+            has_synced: watch::Sender::default(),
+            sync_due_at: Instant::now() + SYNC_PATIENCE,
+            unlisted: Mutex::default(),
             images: Mutex::default(),
             listed_images: watch::Sender::default(),
             removed_images: images::Counts::default(),
@@ -73,12 +89,16 @@ impl Housekeeper {
     }
 
     /// Removes the containers and logs of the pods that have finished. Their statuses stay.
-    pub async fn reclaim_containers(&self) -> Result<(), RuntimeError> {
+    pub(crate) async fn reclaim_containers(&self) -> Result<(), RuntimeError> {
         self.0.remove_containers(containers::Of::Finished).await
     }
 
     /// Removes each image that no container uses and no pod names, unless it is pinned or new.
-    pub async fn reclaim_images(&self) -> Result<(), RuntimeError> {
+    pub(crate) async fn reclaim_images(&self) -> Result<(), RuntimeError> {
+        // Until then, the images that pods name are not known.
+        let mut has_synced = self.0.has_synced.subscribe();
+        let _is_in_time =
+            timeout_at(self.0.sync_due_at, has_synced.wait_for(|it| *it)).await.is_ok();
         self.0.remove_unused_images().await
     }
 
@@ -100,6 +120,7 @@ impl Housekeeper {
         let collect = async {
             synced.await;
             sleep(PAUSE_AFTER_SYNC).await;
+            self.0.has_synced.send_replace(true);
             self.0.collect_for_ever(&reports).await
         };
         // Side by side, so that a slow removal holds up no rotation.

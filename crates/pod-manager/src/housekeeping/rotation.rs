@@ -45,8 +45,9 @@ impl House {
 
     /// Checks the logs that are not quiet.
     async fn due_logs(&self, quiet: &mut QuietLogs) -> Vec<Due> {
-        let pods = self.snapshots();
-        let runs = pods.iter().flat_map(|pod| &pod.observed.runs);
+        let mut pods = self.unlisted_pods().await;
+        pods.extend(self.snapshots().into_iter().map(|pod| pod.observed));
+        let runs = pods.iter().flat_map(|pod| &pod.runs);
         let runs = runs.filter(|run| run.state == RunState::Running);
         let running: HashSet<_> = runs.clone().map(|run| run.id.as_str()).collect();
         quiet.refresh(|id| running.contains(id));

@@ -80,7 +80,7 @@ impl Cgroup {
     }
 
     /// How many process IDs it holds. Each thread takes one.
-    pub fn processes(&self) -> Option<u64> {
+    pub(crate) fn processes(&self) -> Option<u64> {
         self.number("pids.current")
     }
 

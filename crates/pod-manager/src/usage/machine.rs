@@ -39,7 +39,7 @@ impl Disk {
         Footprint { bytes: self.used_bytes, inodes: inodes.try_into().unwrap_or(0) }
     }
 
-    pub(super) fn at(path: &Path) -> Option<Self> {
+    pub(crate) fn at(path: &Path) -> Option<Self> {
         let stats = rustix::fs::statvfs(path).ok()?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
         let supply = |total: u64, free: u64| Supply {

@@ -20,7 +20,7 @@ use crate::{
     layout::is_file_name,
     pod::{PodExt, items, text},
     runtime::{ContainerUsage, RunState, Runtime, RuntimeError},
-    volumes::{disk_usage, in_turn},
+    volumes::{disk_usage, empty_dir_path, in_turn},
 };
 
 /// A file server that is down costs only the figures of its volumes.
@@ -123,12 +123,14 @@ impl Meter {
             containers,
             volumes: Vec::new(),
             logs: Footprint::default(),
+            is_walked: false,
             snapshot,
         }
     }
 
     /// Blocks.
     fn walk(&self, mut usage: PodUsage) -> PodUsage {
+        usage.is_walked = true;
         let pod = &usage.snapshot.pod;
         if ![pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name) {
             return usage;
@@ -170,18 +172,30 @@ impl Meter {
     fn volumes(&self, snapshot: &PodSnapshot) -> Vec<(VolumeUsage, PathBuf)> {
         let pod = &snapshot.pod;
         let pod_dir = self.config.pod_dir(pod.uid());
-        let own = snapshot.volume_paths.iter().filter(|(_, path)| path.starts_with(&pod_dir));
-        own.filter_map(|(name, path)| {
-            let mut volumes = items(&pod.spec().volumes).iter();
-            let volume = volumes.find(|it| it.name == *name && it.nfs.is_none())?;
-            let claim = (volume.persistent_volume_claim.as_ref().map(|it| it.claim_name.clone()))
+        let volumes = items(&pod.spec().volumes).iter().filter(|it| it.nfs.is_none());
+        volumes
+            .filter_map(|volume| {
+                let name = &volume.name;
+                let set_up = snapshot.volume_paths.iter().find(|(it, _)| it == name);
+                // After a restart, an emptyDir holds its files before it has been set up again.
+                let adopted = || {
+                    (volume.empty_dir.is_some() && is_file_name(name))
+                        .then(|| empty_dir_path(&pod_dir, name))
+                };
+                let path = set_up.map(|(_, path)| path.clone()).or_else(adopted);
+                let path = path.filter(|path| path.starts_with(&pod_dir))?;
+                let claim = (volume
+                    .persistent_volume_claim
+                    .as_ref()
+                    .map(|it| it.claim_name.clone()))
                 .or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{name}", pod.name())));
-            let is_ephemeral = volume.config_map.is_some()
-                || volume.empty_dir.as_ref().is_some_and(|it| text(&it.medium).is_empty());
-            let (used, disk, time) = (Footprint::default(), Disk::default(), Timestamp::now());
-            let volume = VolumeUsage { name: name.clone(), claim, used, disk, is_ephemeral, time };
-            Some((volume, path.clone()))
-        })
-        .collect()
+                let is_ephemeral = volume.config_map.is_some()
+                    || volume.empty_dir.as_ref().is_some_and(|it| text(&it.medium).is_empty());
+                let (used, disk, time) = (Footprint::default(), Disk::default(), Timestamp::now());
+                let volume =
+                    VolumeUsage { name: name.clone(), claim, used, disk, is_ephemeral, time };
+                Some((volume, path))
+            })
+            .collect()
     }
 }

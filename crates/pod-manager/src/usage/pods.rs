@@ -27,16 +27,18 @@ pub struct PodUsage {
     pub volumes: Vec<VolumeUsage>,
     /// The logs of all its containers.
     pub logs: Footprint,
+    /// Whether `volumes` and `logs` were measured. A walk over very many files is given up.
+    pub(crate) is_walked: bool,
 }
 
 impl PodUsage {
     /// The writable layers of its running containers.
-    pub fn layers(&self) -> Footprint {
+    pub(crate) fn layers(&self) -> Footprint {
         self.containers.iter().filter_map(|container| container.usage.layer).sum()
     }
 
     /// The volumes that count as ephemeral storage.
-    pub fn local_volumes(&self) -> Footprint {
+    pub(crate) fn local_volumes(&self) -> Footprint {
         self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
     }
 

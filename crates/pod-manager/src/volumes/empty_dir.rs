@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -97,6 +97,10 @@ fn mount_tmpfs(dir: &Path, size: i64) -> Result<(), Errno> {
         Err(Errno::INVAL) => with(size.trim_end_matches(',')),
         result => result,
     }
+}
+
+pub(crate) fn empty_dir_path(pod_dir: &Path, name: &str) -> PathBuf {
+    Plugin::EmptyDir.volume_dir(pod_dir, name)
 }
 
 /// Whether the pod has an emptyDir whose size must be polled. A tmpfs bounds itself.

@@ -37,7 +37,7 @@ pub(crate) use self::token::token_request;
 pub(crate) use self::{
     cleanup::{release, remove_pod_dir, unsupported_on_disk},
     disk::in_turn,
-    empty_dir::has_size_limits,
+    empty_dir::{empty_dir_path, has_size_limits},
     refusal::refusal,
     tree::disk_usage,
 };

@@ -95,6 +95,39 @@ async fn old_images_go_once_the_sources_have_synced_and_the_node_hears_of_it() {
     assert_eq!(node.keeper.removed_images(), [("age", 2), ("space", 0)]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_shortage_at_the_start_waits_for_the_sources_but_not_for_ever() {
+    for (sync_after, removed) in [(MINUTE / 6, &["idle"][..]), (60 * MINUTE, &["wanted", "idle"])] {
+        let node = Node::new(Housekeeping::default());
+        node.pull(&["idle", "wanted"]);
+        let pods = node.keeper.0.pods.clone();
+        let synced = async move {
+            sleep(sync_after).await;
+            pods.insert("a".into(), watch::channel(snapshot("a", "wanted")).1);
+        };
+        tokio::spawn(node.keeper.clone().run(synced, mpsc::channel(1).0));
+        node.keeper.reclaim_images().await.unwrap();
+        assert_eq!(node.runtime.state().removed, removed);
+    }
+}
+
+#[tokio::test]
+async fn images_do_not_go_for_the_fullness_of_a_disk_that_may_not_be_theirs() {
+    let settings =
+        Housekeeping { image_high_percent: 0, image_low_percent: 0, ..Housekeeping::default() };
+    let node = Node::new(settings);
+    node.pull(&["idle"]);
+    node.write("filler", &"x".repeat(1 << 16));
+    node.runtime.state().image_dir = Some(node.path("images"));
+    let failure = node.keeper.0.collect_images().await.unwrap_err().to_string();
+    assert!(failure.starts_with("cannot measure"), "{failure}");
+    assert!(node.runtime.state().removed.is_empty());
+
+    node.write("images/layer", "");
+    node.keeper.0.collect_images().await.unwrap_err();
+    assert_eq!(node.runtime.state().removed, ["idle"]);
+}
+
 #[test]
 fn past_the_high_threshold_enough_is_freed_to_reach_the_low_one() {
     let to_free = [(1000, 160), (1000, 159), (1000, 0), (1000, 2000), (0, 0), (i64::MAX, i64::MAX)]

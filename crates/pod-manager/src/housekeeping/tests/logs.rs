@@ -4,7 +4,10 @@ use flate2::read::GzDecoder;
 use serde_json::json;
 
 use super::{Housekeeping, Node};
-use crate::{housekeeping::quiet::QuietLogs, runtime::RunState};
+use crate::{
+    housekeeping::{SYNC_PATIENCE, quiet::QuietLogs},
+    runtime::RunState,
+};
 
 const FOLDER: &str = "logs/default_web_a/main";
 const LOG: &str = "logs/default_web_a/main/0.log";
@@ -99,6 +102,21 @@ async fn a_quiet_log_is_left_alone_until_it_is_written_moved_or_deleted() {
         node.keeper.0.pods.remove("a");
         node.keeper.0.rotate_logs(&mut quiet).await;
         assert!(!quiet.contains("a"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_log_is_rotated_while_the_source_of_its_pod_is_away() {
+    let node = running(5);
+    node.runtime.state().observed = (*node.keeper.0.snapshots()[0].observed).clone();
+    node.runtime.state().pods = vec!["a".into()];
+    node.keeper.0.pods.remove("a");
+    tokio::time::advance(SYNC_PATIENCE).await;
+    for (has_synced, expected) in [(false, ["", "1111"]), (true, ["1111", "1111"])] {
+        node.keeper.0.has_synced.send_replace(has_synced);
+        node.write(LOG, "1111");
+        assert!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.is_empty());
+        assert_eq!(contents(&node), expected);
     }
 }
 

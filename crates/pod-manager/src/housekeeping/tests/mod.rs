@@ -7,7 +7,7 @@ mod runtime;
 use std::{fs, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::PodStatus;
-use runtime::Fake;
+pub(crate) use runtime::Fake;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -66,7 +66,7 @@ impl Node {
 }
 
 /// A pod that has not started.
-fn snapshot(uid: &str, image: &str) -> PodSnapshot {
+pub(crate) fn snapshot(uid: &str, image: &str) -> PodSnapshot {
     let mut pod = test_pod(json!({"containers": [{"name": "main", "image": image}]}));
     pod.metadata.uid = Some(uid.into());
     PodSnapshot {

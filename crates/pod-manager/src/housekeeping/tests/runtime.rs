@@ -10,15 +10,15 @@ use std::{
 use crate::{
     async_trait,
     runtime::{
-        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, Observed, Part, Runtime,
-        RuntimeError, RuntimeStatus, SandboxSpec,
+        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, ImageStore, Observed, Part,
+        Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
     },
 };
 
 type Result<T> = std::result::Result<T, RuntimeError>;
 
 #[derive(Default)]
-pub(super) struct Fake(Mutex<State>);
+pub(crate) struct Fake(Mutex<State>);
 
 #[derive(Default)]
 pub(super) struct State {
@@ -30,6 +30,9 @@ pub(super) struct State {
     /// Calls that fail: a method's name, or the ID that it is about.
     pub(super) failing: Vec<&'static str>,
     pub(super) log: PathBuf,
+    pub(super) image_dir: Option<PathBuf>,
+    /// What any pod is seen to have.
+    pub(super) observed: Observed,
     pub(super) after_removal: Option<Box<dyn FnOnce() + Send>>,
 }
 
@@ -49,6 +52,14 @@ impl Runtime for Fake {
     async fn inventory(&self) -> Result<Vec<FoundPod>> {
         let found = |uid: &String| FoundPod { uid: uid.clone(), ..FoundPod::default() };
         Ok(self.call("inventory")?.pods.iter().map(found).collect())
+    }
+
+    async fn observe(&self, uid: &str, _: &Observed) -> Result<Observed> {
+        Ok(self.call(uid)?.observed.clone())
+    }
+
+    async fn image_store(&self) -> Result<Option<ImageStore>> {
+        Ok(self.state().image_dir.clone().map(|path| ImageStore { path, ..ImageStore::default() }))
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>> {
@@ -82,9 +93,6 @@ impl Runtime for Fake {
     }
 
     async fn status(&self) -> Result<RuntimeStatus> {
-        unreachable!()
-    }
-    async fn observe(&self, _: &str, _: &Observed) -> Result<Observed> {
         unreachable!()
     }
     async fn exited(&self, _: Part<'_>) {
