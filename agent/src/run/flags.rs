@@ -5,6 +5,8 @@ mod tabled;
 
 use std::path::PathBuf;
 
+use clap::ArgAction::Set;
+
 pub(super) use self::tabled::Override;
 use self::tabled::Tabled;
 
@@ -27,13 +29,13 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "NAME")]
     pub(super) hostname_override: Option<String>,
     /// The node's address, or one of each family [default: that of the host name, or else of the default route]
-    #[arg(long, value_name = "IP[,IP]", value_delimiter = ',')]
+    #[arg(long, value_name = "IP[,IP]", value_delimiter = ',', action = Set)]
     pub(super) node_ip: Vec<String>,
     /// Labels for the Node when it is registered
     #[arg(long, value_name = "KEY=VALUE,...", value_delimiter = ',')]
     pub(super) node_labels: Vec<String>,
     /// Taints for the Node when it is registered
-    #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...", value_delimiter = ',')]
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...", value_delimiter = ',', action = Set)]
     pub(super) register_with_taints: Vec<String>,
     /// Start the last known pods if the API server is away. Stores their Secrets on disk, and may run a pod that has moved
     #[arg(long, requires = "kubeconfig")]

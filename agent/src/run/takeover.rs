@@ -1,6 +1,8 @@
 //! Taking a node over from a kubelet.
 
 mod survey;
+#[cfg(test)]
+mod tests;
 
 use std::{
     fs,
@@ -34,21 +36,20 @@ const RUNTIME_POLL: Duration = Duration::from_millis(250);
 /// looked after. Nothing is changed before that is known.
 pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Result<()> {
     let root_dir = &settings.pods.root_dir;
+    require_no_kubelet(root_dir)?;
     let Some(record) = record_of_last_kubelet(root_dir) else { return Ok(()) };
     let private_dir = socket::private_dir(root_dir);
     let path = private_dir.join(RECORD);
     if fs::read(&path).is_ok_and(|saved| saved == record.as_bytes()) {
         return Ok(());
     }
-    ensure!(
-        !kubelet_runs(root_dir),
-        "a kubelet is using {}; stop it first, which leaves its pods running",
-        root_dir.display()
-    );
 
     let deadline = Instant::now() + RUNTIME_WAIT;
     let survey = loop {
-        match survey(settings, client).await {
+        let outcome = survey(settings, client).await;
+        // One that was killed, and not stopped, is started again by its service manager.
+        require_no_kubelet(root_dir)?;
+        match outcome {
             Err(_) if Instant::now() < deadline => sleep(RUNTIME_POLL).await,
             outcome => break outcome?,
         }
@@ -77,6 +78,15 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
     Ok(())
 }
 
+fn require_no_kubelet(root_dir: &Path) -> Result<()> {
+    ensure!(
+        !kubelet_runs(root_dir),
+        "a kubelet is using {}; stop it first, which leaves its pods running",
+        root_dir.display()
+    );
+    Ok(())
+}
+
 pub(super) fn kubelet_runs(root_dir: &Path) -> bool {
     UnixStream::connect(root_dir.join(KUBELET_FOLDER).join("kubelet.sock")).is_ok()
 }
@@ -88,11 +98,19 @@ fn record_of_last_kubelet(root_dir: &Path) -> Option<String> {
 
 /// The static pods that the runtime has, once it answers. The manager logs the wait.
 pub(super) async fn static_pods(runtime: Arc<dyn Runtime>) -> Vec<ExistingPod> {
+    let mut has_warned = false;
     loop {
-        match async { dated(&*runtime, &runtime.inventory().await?).await }.await {
-            Ok(pods) => return pods,
-            Err(_) => sleep(RUNTIME_POLL).await,
+        if let Ok(found) = runtime.inventory().await {
+            match dated(&*runtime, &found).await {
+                Ok(pods) => return pods,
+                Err(_) if std::mem::replace(&mut has_warned, true) => {}
+                Err(error) => warn!(
+                    "static pods wait until the runtime can describe those that it has: {}",
+                    printable(&error.to_string())
+                ),
+            }
         }
+        sleep(RUNTIME_POLL).await;
     }
 }
 

@@ -171,7 +171,10 @@ async fn call(client: &Client, request: Request<Vec<u8>>) -> Result<Value> {
     match timeout(TIME_LIMIT, client.request_text(request)).await {
         Ok(Ok(reply)) => Ok(serde_json::from_str(&reply).unwrap_or_default()),
         Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
-            bail!("the API server does not accept the credentials; {HOW_TO_REJOIN}")
+            bail!(
+                "the API server does not accept the credentials; {HOW_TO_REJOIN}; for the token to \
+                 replace a certificate that has not expired, remove the kubeconfig"
+            )
         }
         Ok(Err(kube::Error::Api(status))) => {
             bail!("the API server answered {}: {:.300}", status.code, status.message)

@@ -14,7 +14,6 @@ use super::report::Section;
 use crate::run::{Flags, RuntimeKind, process, settings::Settings, takeover};
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
-const SURVEY_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) async fn check(
     flags: &Flags,
@@ -102,8 +101,7 @@ async fn check_running(
     settings: &Settings,
     client: Option<&Client>,
 ) -> Result<()> {
-    let survey = timeout(SURVEY_LIMIT, takeover::survey(settings, client)).await;
-    let survey = survey.map_err(|_| anyhow!("the runtime does not list them; see its log"))??;
+    let survey = takeover::survey(settings, client).await?;
     survey.obstacles.iter().for_each(|line| section.problem(line));
     survey.warnings.iter().for_each(|line| section.warn(line));
     section.fine("none that runs stands in the way of a takeover");

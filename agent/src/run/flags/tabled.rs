@@ -153,6 +153,18 @@ mod tests {
         assert_eq!(parse("--root-dir=/a --root-dir=/b").root_dir, Some("/b".into()));
     }
 
+    /// As when KUBELET_EXTRA_ARGS repeats what kubeadm has written.
+    #[test]
+    fn the_last_addresses_and_taints_win_but_labels_add_up() {
+        let flags = parse(
+            "--node-ip=192.0.2.1 --register-with-taints=a:NoSchedule --node-labels=a=1 \
+             --node-ip=192.0.2.2,::2 --register-with-taints=a:NoSchedule --node-labels=b=2",
+        );
+        assert_eq!(flags.node_ip, ["192.0.2.2", "::2"]);
+        assert_eq!(flags.register_with_taints, ["a:NoSchedule"]);
+        assert_eq!(flags.node_labels, ["a=1", "b=2"]);
+    }
+
     #[test]
     fn a_flag_that_is_not_honoured_counts_only_if_it_asks_for_something() {
         let Tabled { refused, ignored, .. } = parse(

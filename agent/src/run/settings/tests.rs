@@ -239,7 +239,7 @@ fn reservations_become_the_limits_of_cgroups() {
 fn the_node_has_its_name_addresses_labels_and_taints() {
     let plain = node(
         "",
-        "--node-ip=2001:db8::7 --node-labels=a.test/disk=ssd --register-with-taints=db:NoExecute",
+        "--node-ip=192.0.2.7,2001:db8::7 --node-labels=a.test/disk=ssd --register-with-taints=db:NoExecute",
     );
     assert_eq!(plain["metadata"]["name"], "worker-1");
     assert_eq!(plain["metadata"]["labels"]["a.test/disk"], "ssd");

@@ -11,8 +11,9 @@ use pod_manager::{
 };
 use pod_source::{Builder, PodFilter, PodSource, PodUpdate};
 use runtime_cri::CriRuntime;
+use tokio::time::timeout;
 
-use super::{dated, is_from};
+use super::{RUNTIME_WAIT, dated, is_from};
 use crate::run::settings::Settings;
 
 const LIST_WAIT: Duration = Duration::from_secs(10);
@@ -28,9 +29,9 @@ pub(in crate::run) struct Survey {
 }
 
 /// A source's first list.
-struct Listed {
-    update: PodUpdate,
-    has_rejected_files: bool,
+pub(super) struct Listed {
+    pub(super) update: PodUpdate,
+    pub(super) has_rejected_files: bool,
 }
 
 /// Changes nothing, and may run beside a kubelet. Fails if the runtime does not answer.
@@ -42,7 +43,11 @@ pub(in crate::run) async fn survey(settings: &Settings, client: Option<&Client>)
         let found = runtime.inventory().await?;
         dated(&runtime, &found).await.map(|existing| (found, existing))
     };
-    let (mut running, existing) = read.await.map_err(|error| {
+    // A call's own limit is longer than systemd waits for a start.
+    let read = timeout(RUNTIME_WAIT, read).await.map_err(|_| {
+        anyhow!("cannot tell which pods are running: the container runtime hangs; restart it")
+    })?;
+    let (mut running, existing) = read.map_err(|error| {
         anyhow!("cannot tell which pods are running: {error}; start the container runtime")
     })?;
     running.retain(|pod| !pod.live.is_empty());
@@ -84,8 +89,7 @@ impl Survey {
         runtime: &dyn Runtime,
     ) {
         let name = format!("{}/{}", pod.namespace, pod.name);
-        let pods = || listed.into_iter().flat_map(|listed| &listed.update.pods);
-        let spec = pods().find(|it| it.uid() == pod.uid);
+        let spec = listed.and_then(|all| all.update.pods.iter().find(|it| it.uid() == pod.uid));
         let refused = spec.zip(listed).and_then(|(spec, listed)| {
             refusal(spec, listed.update.source, &settings.pods, runtime)
         });
@@ -100,21 +104,32 @@ impl Survey {
         if let Some(why) = why {
             return self.obstacles.push(format!("the pod {name} is running, and {why}; {CURE}"));
         }
+        if let Some(listed) = listed.filter(|_| spec.is_none()) {
+            self.judge_unlisted(pod, listed);
+        }
+    }
 
-        let Some(listed) = listed.filter(|_| spec.is_none()) else { return };
+    /// A running pod whose UID its source does not have.
+    pub(super) fn judge_unlisted(&mut self, pod: &FoundPod, listed: &Listed) {
+        let name = format!("{}/{}", pod.namespace, pod.name);
+        let mut pods = listed.update.pods.iter();
         if listed.update.unreadable.iter().any(|it| it.uid == pod.uid) {
             self.obstacles
                 .push(format!("the pod {name} is running, and cannot be decoded; {CURE}"));
         } else if !is_from(pod, Source::File) {
-            // It has been deleted, and a kubelet would stop it too.
-        } else if pods().any(|it| it.full_name() == (&*pod.namespace, &*pod.name)) {
+            // It may just have been deleted, or the kubeconfig may be that of another cluster.
             self.warnings.push(format!(
-                "the static pod {name} will be restarted, since its manifest is newer than it"
+                "the pod {name} will be stopped, since the API server does not list it on this node"
             ));
         } else if listed.has_rejected_files {
+            // A pod of its name may be the last good version of a rejected file, and long outdated.
             self.obstacles.push(format!(
                 "the static pod {name} is running, and would be stopped, since no valid manifest \
-                 describes it; correct the rejected files, or take them away"
+                 describes it as it runs; correct the rejected files, or take them away"
+            ));
+        } else if pods.any(|it| it.full_name() == (&*pod.namespace, &*pod.name)) {
+            self.warnings.push(format!(
+                "the static pod {name} will be restarted, since its manifest is newer than it"
             ));
         } else {
             self.warnings.push(format!(
@@ -130,7 +145,7 @@ async fn list(source: Option<Builder>) -> Option<Listed> {
     let (mut updates, handle) = (source.subscribe(), source.handle());
     // On a task, where the run's own source is too, so that the binary has its code once.
     let task = tokio::spawn(source.run());
-    let update = tokio::time::timeout(LIST_WAIT, updates.recv()).await;
+    let update = timeout(LIST_WAIT, updates.recv()).await;
     let has_rejected_files = handle.health().manifests.iter().any(|it| it.is_rejection);
     task.abort();
     Some(Listed { update: update.ok()??, has_rejected_files })

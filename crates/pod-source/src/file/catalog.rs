@@ -55,7 +55,12 @@ impl Catalog {
     }
 
     pub(super) fn adopt(&mut self, existing: &[ExistingPod]) {
-        self.running.values().for_each(|(file, pod)| self.aliases.adopt(pod, file, existing));
+        for (file, pod) in self.running.values() {
+            // Another agent may run what the file says now, of which the last good pod knows nothing.
+            if !self.files.get(file).is_some_and(Record::is_rejected) {
+                self.aliases.adopt(pod, file, existing);
+            }
+        }
     }
 
     pub(super) fn saved(&self) -> Vec<SavedPod> {
@@ -169,6 +174,10 @@ impl Record {
             }
             Err(flaw) => self.reject(path, flaw),
         }
+    }
+
+    fn is_rejected(&self) -> bool {
+        self.problems.iter().any(|problem| problem.is_rejection)
     }
 
     fn reject(&mut self, path: &Path, mut flaw: Flaw) {

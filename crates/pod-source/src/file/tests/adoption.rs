@@ -80,6 +80,14 @@ async fn an_earlier_version_of_our_own_is_not_adopted() {
 }
 
 #[tokio::test]
+async fn the_last_good_version_of_a_rejected_file_does_not_adopt() {
+    let disk = with_web();
+    let ours = disk.uid_beside(Vec::new()).await;
+    disk.write("pods/web.yaml", "{");
+    assert_eq!(disk.uid_beside(vec![web("theirs", later())]).await, ours);
+}
+
+#[tokio::test]
 async fn a_second_swap_takes_the_new_uid() {
     let disk = with_web();
     for uid in ["first", "second"] {

@@ -1,0 +1,76 @@
+use std::os::unix::net::UnixListener;
+
+use clap::Parser;
+use pod_source::{Op, PodEntry, PodUpdate};
+use tempfile::TempDir;
+
+use super::{
+    survey::{Listed, Survey},
+    *,
+};
+use crate::run::Flags;
+
+#[derive(Parser)]
+struct Run {
+    #[command(flatten)]
+    flags: Flags,
+}
+
+/// A root folder that a kubelet has used. The runtime's socket would be `cri.sock` in it.
+fn node() -> (TempDir, Settings) {
+    let root = tempfile::tempdir().unwrap();
+    fs::create_dir(root.path().join(KUBELET_FOLDER)).unwrap();
+    let path = root.path().display();
+    let run = Run::parse_from([
+        "run",
+        "--hostname-override=n",
+        "--node-ip=127.0.0.1",
+        &format!("--root-dir={path}"),
+        &format!("--container-runtime-endpoint={path}/cri.sock"),
+    ]);
+    (root, Settings::read(&run.flags).unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_runtime_that_hangs_ends_the_start_before_systemd_would() {
+    let (root, settings) = node();
+    let _silent = UnixListener::bind(root.path().join("cri.sock")).unwrap();
+    let start = Instant::now();
+    let error = begin(&settings, None).await.unwrap_err().to_string();
+    assert!(error.starts_with("cannot tell which pods are running"), "{error}");
+    assert!(start.elapsed() < Duration::from_secs(90), "{:?}", start.elapsed());
+    assert!(!socket::private_dir(root.path()).exists());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelet_that_starts_during_the_survey_is_noticed() {
+    let (root, settings) = node();
+    let kubelet = async {
+        sleep(Duration::from_secs(10)).await;
+        UnixListener::bind(root.path().join(KUBELET_FOLDER).join("kubelet.sock")).unwrap()
+    };
+    let (outcome, _listening) = tokio::join!(begin(&settings, None), kubelet);
+    let error = outcome.unwrap_err().to_string();
+    assert!(error.starts_with("a kubelet is using"), "{error}");
+}
+
+#[test]
+fn no_running_pod_is_stopped_in_silence_or_for_an_outdated_manifest() {
+    let namesake = json!({
+        "metadata": {"namespace": "ns", "name": "web", "uid": "other"},
+        "spec": {"containers": []},
+    });
+    let namesake = PodEntry::from_json(&namesake.to_string()).unwrap();
+    // The numbers of obstacles and of warnings.
+    for (source, has_rejected_files, expected) in
+        [(Source::Api, false, (0, 1)), (Source::File, false, (0, 1)), (Source::File, true, (1, 0))]
+    {
+        let mut pod = FoundPod::default();
+        (pod.namespace, pod.name, pod.uid) = ("ns".into(), "web".into(), "runs".into());
+        pod.source = Some(source.as_str().into());
+        let update = PodUpdate::new(Op::Add, source, [namesake.clone()]);
+        let mut survey = Survey::default();
+        survey.judge_unlisted(&pod, &Listed { update, has_rejected_files });
+        assert_eq!((survey.obstacles.len(), survey.warnings.len()), expected, "{source:?}");
+    }
+}
