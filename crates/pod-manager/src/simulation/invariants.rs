@@ -10,7 +10,7 @@ use crate::time::Backoff;
 #[derive(Default)]
 pub(super) struct Story {
     pub(super) lives: Vec<Life>,
-    /// An agent began after the wall clock had jumped ahead, and so took earlier exits for old.
+    /// The wall clock jumped ahead before an agent adopted the pods, so it took their exits for old.
     pub(super) may_shorten_a_back_off: bool,
 }
 

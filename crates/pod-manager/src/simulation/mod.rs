@@ -49,6 +49,8 @@ struct Sim {
     config: Config,
     began: Instant,
     agent: Option<JoinHandle<()>>,
+    /// Those that the newest agent has taken on.
+    managed: crate::Pods,
     shutdown: Option<crate::Shutdown>,
     _folder: TempDir,
 }
@@ -73,6 +75,7 @@ impl Sim {
             config,
             began: Instant::now(),
             agent: None,
+            managed: crate::Pods::default(),
             shutdown: None,
             _folder: folder,
         };
@@ -99,6 +102,7 @@ impl Sim {
         let ((watcher, updates), (reports, mut reported)) =
             (mpsc::channel(10_000), mpsc::channel(16));
         self.api().watcher = Some(watcher);
+        self.managed = manager.pods();
         self.shutdown = Some(manager.shutdown());
         let api = self.api.clone();
         let write = async move {

@@ -58,8 +58,11 @@ impl Player {
             11 => self.sim.runtime.edit(|state| (state.is_away, state.is_frozen) = (false, false)),
             12 => self.sim.api().go_away(),
             13 => {
-                let hours = self.rng.choice([-9000, -1, 1, 9000]).unwrap();
+                // No jumps add up to none, which no agent could notice.
+                let hours = self.rng.choice([-9000, -1, 50, 20_000]).unwrap();
                 self.has_jumped_ahead |= hours > 0;
+                self.story.may_shorten_a_back_off |=
+                    hours > 0 && self.sim.managed.list().is_empty();
                 clock::jump(hours);
             }
             _ => self.kill_agent().await,
