@@ -12,5 +12,7 @@ kubernetes:
     executeHookOnSynchronization: false
 YAML
 else
-  jq -r '.[] | "\(.watchEvent) \(.object.metadata.namespace)/\(.object.metadata.name)"' "$BINDING_CONTEXT_PATH"
+  # A queue that overflows gives a Synchronization all the same.
+  jq -r '.[] | select(.type == "Event")
+    | "\(.watchEvent) \(.object.metadata.namespace)/\(.object.metadata.name)"' "$BINDING_CONTEXT_PATH"
 fi

@@ -27,7 +27,6 @@ mod observer;
 mod settings;
 mod status;
 
-pub use k8s_openapi;
 pub use kube;
 pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};

@@ -10,6 +10,7 @@ use crate::{
     Blocker, BoxError, Context, Settings, Status, invalid,
     node_config::{self, NodeConfigs, SetLogLevel},
     settings,
+    status::Alive,
 };
 
 /// A part at work. It ends early only with an error.
@@ -135,7 +136,7 @@ impl Builder {
             };
             running.push((name, Box::pin(configured)));
         }
-        Ok(Observer { status, running })
+        Ok(Observer { alive: Alive(status), running })
     }
 }
 
@@ -148,7 +149,7 @@ impl fmt::Debug for Builder {
 /// The watch on one node's pods, and the parts that act on them.
 #[must_use = "an observer does nothing unless it is run"]
 pub struct Observer {
-    status: Status,
+    alive: Alive,
     running: Vec<(&'static str, Running)>,
 }
 
@@ -168,7 +169,7 @@ impl Observer {
 
     /// Its readiness and metrics.
     pub fn status(&self) -> Status {
-        self.status.clone()
+        self.alive.0.clone()
     }
 
     /// Works until it is dropped. Failures of the API server are retried for ever.

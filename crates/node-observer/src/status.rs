@@ -33,6 +33,7 @@ impl Status {
     }
 
     /// The names of what keeps the observer from being ready. It is ready if there are none.
+    /// Once it has failed or been dropped, `stopped` is among them for good.
     pub fn blockers(&self) -> Vec<&'static str> {
         self.blockers.borrow().clone()
     }
@@ -88,6 +89,15 @@ impl Drop for Blocker {
     }
 }
 
+/// Parts drop their blockers when they end, which must not pass for readiness.
+pub(crate) struct Alive(pub(crate) Status);
+
+impl Drop for Alive {
+    fn drop(&mut self) {
+        self.0.blockers.send_modify(|names| names.push("stopped"));
+    }
+}
+
 /// The pod source's counters, read at each scrape.
 #[derive(Debug)]
 struct PodWatch(pod_source::Handle);
@@ -132,5 +142,17 @@ mod tests {
         assert!(status.ready().now_or_never().is_none());
         drop(third);
         assert!(status.ready().now_or_never().is_some());
+    }
+
+    #[tokio::test]
+    async fn an_observer_that_has_failed_is_not_ready() {
+        let silent = tower::service_fn(|_: http::Request<kube::client::Body>| {
+            std::future::pending::<Result<http::Response<kube::client::Body>, crate::BoxError>>()
+        });
+        let builder = crate::Observer::builder(kube::Client::new(silent, ""), "node");
+        let observer = builder.hooks("/dev/null/hooks").build().unwrap();
+        let status = observer.status();
+        assert!(observer.run().await.to_string().starts_with("hooks: cannot read"));
+        assert_eq!(status.blockers(), ["stopped"]);
     }
 }

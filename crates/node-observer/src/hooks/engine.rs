@@ -50,7 +50,10 @@ impl Engine {
     pub(super) async fn start(&self) {
         let listed = self.until(|queues, _| queues.is_listed().then_some(()));
         if timeout(PATIENCE_FOR_LISTS, listed).await.is_err() {
-            warn!("some bindings of hooks cannot be listed yet; the others start without them");
+            for (hook, binding) in lock(&self.queues).unlisted() {
+                let hook = &self.hooks[hook].program.name;
+                warn!("the binding {binding:?} of {hook} cannot be listed yet; others start first");
+            }
         }
         self.edit(Queues::open);
         self.until(|queues, paused| {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-/// About what a pod with one container takes in memory.
+/// About what a pod with one container takes in memory, beside its text.
 const POD_BYTES: usize = 8 << 10;
 
 /// In the order of a snapshot.
@@ -20,14 +20,22 @@ pub(super) struct Id {
 /// A pod is shared with the pod source, and becomes JSON only while a hook or a filter needs it.
 #[derive(Clone)]
 pub(super) enum Object {
-    Pod(Arc<Pod>),
+    Pod { pod: Arc<Pod>, bytes: usize },
     Json(Arc<RawValue>),
+}
+
+impl Object {
+    pub(super) fn pod(pod: Arc<Pod>) -> Self {
+        // Any of its fields may hold a megabyte.
+        let text = serde_json::to_vec(&*pod).map_or(0, |json| json.len());
+        Self::Pod { pod, bytes: POD_BYTES + text }
+    }
 }
 
 impl Serialize for Object {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Pod(pod) => pod.serialize(serializer),
+            Self::Pod { pod, .. } => pod.serialize(serializer),
             Self::Json(json) => json.serialize(serializer),
         }
     }
@@ -57,10 +65,7 @@ impl Item {
         let object = match &self.object {
             None => 0,
             Some(Object::Json(json)) => json.get().len(),
-            Some(Object::Pod(pod)) => {
-                let annotations = pod.metadata.annotations.iter().flatten();
-                POD_BYTES + annotations.map(|(_, value)| value.len()).sum::<usize>()
-            }
+            Some(Object::Pod { bytes, .. }) => *bytes,
         };
         object + self.result().map_or(0, str::len)
     }

@@ -107,6 +107,31 @@ async fn a_hook_gets_each_context_alone_and_in_order() {
 }
 
 #[tokio::test]
+async fn a_snapshot_of_pods_is_never_older_than_the_event() {
+    let config = "kubernetes: [{kind: Pod, includeSnapshotsFrom: [names]}, {name: names, kind: Pod, \
+        jqFilter: \"last(range(5000)) as $slow | .metadata.name\", keepFullObjectsInMemory: false, \
+        executeHookOnEvent: [], executeHookOnSynchronization: false}]";
+    let bench = Bench::start(&[("hook", config, RECORD)]);
+    bench.status.ready().await;
+    bench.pods.apply(pod("new", "1"));
+    let names = json!([{"filterResult": "new"}, {"filterResult": "old"}]);
+    assert_eq!(bench.contexts(2).await[1]["snapshots"]["names"], names);
+}
+
+#[tokio::test]
+async fn a_large_spec_counts_against_the_queue() {
+    let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod}]", "")]);
+    bench.status.ready().await;
+    bench.settings.send_modify(|settings| settings.hooks_paused = true);
+    let spec = json!({"containers": [{"name": "a", "args": ["x".repeat(1 << 20)]}]});
+    for version in 0..16 {
+        let spec = serde_json::from_value(spec.clone()).unwrap();
+        bench.pods.apply(Pod { spec, ..pod("large", &version.to_string()) });
+    }
+    bench.wait_for_metric(r#"queue_overflows_total{queue="main"} 1"#).await;
+}
+
+#[tokio::test]
 async fn a_failure_holds_up_its_own_queue_unless_it_is_allowed() {
     let binding =
         |more| format!("kubernetes: [{{kind: Pod, executeHookOnSynchronization: false, {more}}}]");
@@ -130,9 +155,10 @@ async fn a_shortened_time_out_kills_a_running_hook_with_its_children() {
     let script = "sleep 600 & echo $! >> .pids
         (sleep 600 & echo $! >> .pids)
         setsid sh -c 'echo $$ >> .pids; exec sleep 600' &
+        (setsid sh -c 'echo $$ >> .pids; exec sleep 600' &)
         trap '' TERM; echo $$ >> .pids; wait";
     let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod, allowFailure: true}]", script)]);
-    let pids = bench.lines(".pids", 4).await;
+    let pids = bench.lines(".pids", 5).await;
     assert!(pids.iter().all(|pid| is_running(pid)));
     bench.settings.send_modify(|settings| settings.hook_timeout = Duration::from_millis(100));
     bench.wait_for_metric(r#"runs_total{hook="hook",outcome="timed_out"} 1"#).await;

@@ -76,20 +76,46 @@ async fn pods(listeners: Vec<Listener<'_>>, context: &Context) {
         for entry in &update.pods {
             let (namespace, name) = entry.full_name();
             let id = Id { namespace: namespace.into(), name: name.into(), uid: entry.uid().into() };
-            let (id, object) = (Arc::new(id), Object::Pod(entry.pod.clone()));
-            for listener in &listeners {
-                match (listener.binding.selection.has_pod(entry), update.op) {
-                    (true, Op::Add | Op::Update) => listener.put(&id, &object).await,
-                    (true, Op::Remove) => listener.remove(&id, Some(&object)).await,
-                    // As from the API server: it leaves with the last state that matched.
-                    (false, _) => listener.remove(&id, None).await,
-                }
-            }
+            let object = Object::pod(entry.pod.clone());
+            announce(&listeners, &Arc::new(id), Some(&object), update.op == Op::Remove).await;
         }
         if std::mem::take(&mut is_first) {
             listeners.iter().for_each(Listener::listed);
         }
     }
+}
+
+/// Tells all of them at once, when every filter is done: a hook that one binding starts must not
+/// find the old state in another's snapshot.
+async fn announce(
+    listeners: &[Listener<'_>],
+    id: &Arc<Id>,
+    object: Option<&Object>,
+    is_gone: bool,
+) {
+    let mut outcomes = Vec::new();
+    for listener in listeners {
+        // As from the API server, a pod that ceases to match leaves with the last state that did.
+        let matching = object.filter(|object| match object {
+            Object::Pod { pod, .. } => listener.binding.selection.has_pod(pod),
+            Object::Json(_) => true,
+        });
+        let item = match matching {
+            Some(object) => listener.item(id, object).await,
+            None => None,
+        };
+        outcomes.push((listener.index, is_gone || matching.is_none(), item));
+    }
+    let Some(Listener { engine, .. }) = listeners.first() else { return };
+    engine.edit(|queues| {
+        for (binding, has_left, item) in outcomes {
+            if has_left {
+                queues.remove(binding, id, item);
+            } else if let Some(item) = item {
+                queues.put(binding, item);
+            }
+        }
+    });
 }
 
 async fn namespaces(selector: Selector, listeners: Vec<Listener<'_>>, context: &Context) {
@@ -115,20 +141,6 @@ async fn namespaces(selector: Selector, listeners: Vec<Listener<'_>>, context: &
 impl Listener<'_> {
     fn listed(&self) {
         self.engine.edit(|queues| queues.listed(self.index));
-    }
-
-    async fn put(&self, id: &Arc<Id>, object: &Object) {
-        if let Some(item) = self.item(id, object).await {
-            self.engine.edit(|queues| queues.put(self.index, item));
-        }
-    }
-
-    async fn remove(&self, id: &Arc<Id>, last: Option<&Object>) {
-        let last = match last {
-            Some(object) => self.item(id, object).await,
-            None => None,
-        };
-        self.engine.edit(|queues| queues.remove(self.index, id, last));
     }
 
     /// `None` if the filter fails. As in shell-operator, the hook does not see that state.

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::mpsc;
 
-use super::{Listener, kinds::Found};
+use super::{Listener, announce, kinds::Found};
 use crate::{
     hooks::{
         object::{Id, Object},
@@ -72,15 +72,10 @@ pub(super) async fn run(
         match next {
             News::Present(cached) => {
                 let Some(object) = cached.take() else { continue };
-                for listener in listeners {
-                    listener.put(&cached.id, &object).await;
-                }
+                announce(listeners, &cached.id, Some(&object), false).await;
             }
             News::Gone(cached) => {
-                let last = cached.take();
-                for listener in listeners {
-                    listener.remove(&cached.id, last.as_ref()).await;
-                }
+                announce(listeners, &cached.id, cached.take().as_ref(), true).await;
             }
             News::Listed => {
                 lists_left -= 1;

@@ -7,8 +7,9 @@ mod tests;
 use std::{io, sync::Arc, thread};
 
 use jaq_core::{
-    Compiler, Ctx, Vars,
+    Compiler, Ctx, Native, Vars,
     load::{self, Arena, File, Loader},
+    native,
 };
 use jaq_json::Val;
 use serde::de::IgnoredAny;
@@ -84,7 +85,7 @@ fn deep_thread() -> thread::Builder {
 
 fn compile(code: &str) -> Result<Filter, String> {
     let ours = |text| load::parse(text, |parser| parser.defs()).expect("the prelude parses");
-    let definitions = ours(budget::METERED_RANGE)
+    let definitions = ours(budget::GUARDED)
         .into_iter()
         .chain(jaq_core::defs())
         .chain(jaq_std::defs())
@@ -95,7 +96,12 @@ fn compile(code: &str) -> Result<Filter, String> {
         .chain(jaq_std::funs())
         .chain(jaq_json::funs())
         .filter(|(name, ..)| !WITHHELD.contains(name))
-        .map(|(name, args, run)| (if name == "range" { "_range" } else { name }, args, run));
+        .map(|(name, args, run)| match name {
+            "range" => ("_range", args, run),
+            "fromjson" => ("_fromjson", args, run),
+            _ => (name, args, run),
+        })
+        .chain([("_shallow", native::v(0), Native::<Metered>::new(budget::shallow))]);
 
     let arena = Arena::default();
     let modules = Loader::new(definitions).load(&arena, File { code, path: () });
@@ -127,7 +133,8 @@ fn describe(errors: load::Errors<&str, ()>) -> String {
 fn without_values(mut message: &str) -> String {
     // An error that a builtin or the filter raises is one string, with any values inside it.
     if let Some(text) = message.strip_prefix('"') {
-        let known = ["invalid regex flag", "invalid regex", "cannot parse as number"];
+        let known =
+            ["invalid regex flag", "invalid regex", "cannot parse as number", budget::TOO_DEEP];
         let known = known.into_iter().find(|start| text.starts_with(start));
         return known.unwrap_or("it raised an error, whose text may quote the object").into();
     }

@@ -81,6 +81,23 @@ async fn a_runaway_filter_ends() {
 }
 
 #[tokio::test]
+async fn text_in_an_object_cannot_overflow_the_stack() {
+    let read = async |code: &str, text: String| {
+        let object = Object::Json(serde_json::value::to_raw_value(&text).unwrap().into());
+        Filter::compile(code)?.apply(&object).await.map(|result| result.get().to_owned())
+    };
+    // As much as a ConfigMap holds.
+    let flood = || "[".repeat(1 << 20);
+    for code in ["fromjson", "tonumber"] {
+        assert_eq!(read(code, flood()).await.unwrap_err(), "invalid or too deeply nested JSON");
+    }
+    assert_eq!(read("try fromjson catch 0", flood()).await.unwrap(), "0");
+    let wide = format!("[{}0]", "{},".repeat(500));
+    assert_eq!(read("fromjson | length", wide).await.unwrap(), "501");
+    assert_eq!(read("tonumber", "007".into()).await.unwrap(), "7");
+}
+
+#[tokio::test]
 async fn an_error_quotes_nothing_of_the_object() {
     let secret = ".spec.containers[0].env[0]";
     let error = run(&format!("{secret} + {secret}.value")).await.unwrap_err();

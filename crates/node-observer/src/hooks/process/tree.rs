@@ -1,6 +1,6 @@
 //! A hook's process, and those that it starts.
 
-use std::{fs, io, process::ExitStatus, sync::Mutex};
+use std::{fs, io, os::fd::AsRawFd, path::PathBuf, process::ExitStatus, sync::Mutex};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::process::{Child, Command};
@@ -15,6 +15,8 @@ pub(super) struct Tree {
     pub(super) child: Child,
     /// Also the ID of its process group.
     pid: Pid,
+    /// The pipes of its output, as `/proc` names them.
+    pipes: Vec<PathBuf>,
 }
 
 impl Tree {
@@ -24,7 +26,10 @@ impl Tree {
         let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         let pid = pid.ok_or_else(|| io::Error::other("it has no process ID"))?;
         running.push(pid);
-        Ok(Self { child, pid })
+        let stdout = child.stdout.as_ref().map(AsRawFd::as_raw_fd);
+        let ends = stdout.into_iter().chain(child.stderr.as_ref().map(AsRawFd::as_raw_fd));
+        let pipes = ends.flat_map(|end| fs::read_link(format!("/proc/self/fd/{end}"))).collect();
+        Ok(Self { child, pid, pipes })
     }
 
     pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
@@ -32,6 +37,7 @@ impl Tree {
     }
 
     /// Kills the process group, and the descendants that have left it, as `timeout` does.
+    /// One that has lost its parent too is known by the output that it holds open.
     pub(super) fn kill(&self) {
         // Once it has been waited for, its ID may be another's.
         if self.child.id().is_none() {
@@ -39,8 +45,9 @@ impl Tree {
         }
         // Stopped, it neither forks nor exits, so the tree holds still while it is read.
         let _ = process::kill_process_group(self.pid, Signal::STOP);
-        let (mut ours, mut others): (Vec<_>, Vec<_>) =
-            Process::all().partition(|it| it.pid == self.pid || it.group == Some(self.pid));
+        let (mut ours, mut others): (Vec<_>, Vec<_>) = Process::all().partition(|it| {
+            it.pid == self.pid || it.group == Some(self.pid) || it.writes_to(&self.pipes)
+        });
         while let Some(Process { pid, .. }) = ours.pop() {
             ours.extend(others.extract_if(.., |other| other.parent == Some(pid)));
             let _ = process::kill_process(pid, Signal::KILL);
@@ -89,6 +96,11 @@ impl Process {
         // The name before it may hold any character.
         let mut ids = text.rsplit_once(')')?.1.split_whitespace().skip(1).map(parse_pid);
         Some(Self { pid, parent: ids.next()?, group: ids.next()? })
+    }
+
+    fn writes_to(&self, pipes: &[PathBuf]) -> bool {
+        let target = |fd| fs::read_link(format!("/proc/{}/fd/{fd}", self.pid.as_raw_nonzero()));
+        [1, 2].into_iter().flat_map(target).any(|file| pipes.contains(&file))
     }
 }
 

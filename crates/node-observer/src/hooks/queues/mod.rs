@@ -106,7 +106,13 @@ impl Queues {
     }
 
     pub(super) fn is_listed(&self) -> bool {
-        self.bindings.iter().all(|binding| binding.lists_left == 0)
+        self.unlisted().next().is_none()
+    }
+
+    /// The name of each binding that is not listed, after the index of its hook.
+    pub(super) fn unlisted(&self) -> impl Iterator<Item = (usize, &str)> {
+        let unlisted = self.bindings.iter().filter(|binding| binding.lists_left > 0);
+        unlisted.map(|binding| (binding.hook, &*binding.config.name))
     }
 
     pub(super) fn starts_left(&self) -> usize {
