@@ -122,6 +122,12 @@ async fn sandbox(
     Ok(Some(sandbox))
 }
 
+/// containerd may hear that the kernel's OOM killer was the cause only just after the exit.
+fn is_final(exit: &Exit) -> bool {
+    let is_recent = |at| Timestamp::now().duration_since(at).as_secs().abs() < 10;
+    exit.code != 137 || exit.reason != "Error" || !exit.finished_at.is_some_and(is_recent)
+}
+
 async fn run(
     client: &Client,
     listed: cri::Container,
@@ -129,11 +135,11 @@ async fn run(
 ) -> Result<Option<Run>, CallError> {
     let is_unchanged = |known: &&Run| {
         known.id == listed.id
-            && matches!(
-                (&known.state, listed.state()),
-                (RunState::Running, ContainerState::ContainerRunning)
-                    | (RunState::Exited(_), ContainerState::ContainerExited)
-            )
+            && match (&known.state, listed.state()) {
+                (RunState::Running, ContainerState::ContainerRunning) => true,
+                (RunState::Exited(exit), ContainerState::ContainerExited) => is_final(exit),
+                _ => false,
+            }
     };
     if let Some(known) = known.runs.iter().find(is_unchanged) {
         return Ok(Some(known.clone()));

@@ -27,7 +27,7 @@ async fn bad_input_gets_one_line_and_changes_nothing() {
     let root_dir = folder.path().join("root");
     for (args, expected) in [
         (&[][..], "--kubeconfig is missing"),
-        (&["--kubeconfig=nowhere"], "cannot read kubeconfig nowhere"),
+        (&["--kubeconfig=nowhere"], "/nowhere: No such file"),
         (&["--config=nowhere"], "cannot read the config file"),
         (&["--max-pods=-1"], "--max-pods: -1 is not a whole number"),
     ] {
