@@ -9,6 +9,7 @@ mod plain_http;
 mod root_dir;
 mod run;
 mod socket;
+mod start_up_code;
 mod stop;
 mod systemd;
 mod watch;

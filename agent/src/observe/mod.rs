@@ -71,6 +71,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         info!("ready");
         // The first lists are the most that it ever holds at once.
         heap::trim();
+        crate::start_up_code::release();
         std::future::pending().await
     };
     let outcome = tokio::select! {

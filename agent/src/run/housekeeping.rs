@@ -48,6 +48,9 @@ pub(super) async fn run(
         if source.synced().await.is_err() {
             future::pending().await
         }
+        // The start is over, so what only it needed is garbage too.
+        crate::heap::trim();
+        crate::start_up_code::release();
     };
     housekeeper.run(synced, reports).await
 }
