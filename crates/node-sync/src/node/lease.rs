@@ -31,13 +31,16 @@ pub(crate) async fn renew_for_ever(
     let log = FailureLog::new("renew the node's Lease");
     let mut backoff = Backoff::new();
     let mut renewed: Option<Instant> = None;
+    // The UID of the Node that the Lease is known to belong to.
+    let mut owner: Option<String> = None;
     loop {
         let Some(uid) = current(&mut node).and_then(|node| node.metadata.uid.clone()) else {
             changed(&mut node).await;
             continue;
         };
-        match renew(api, config, &uid).await {
+        match renew(api, config, &uid, owner.take().as_ref() == Some(&uid)).await {
             Ok(_) => {
+                owner = Some(uid);
                 log.succeeded();
                 let previous = renewed.replace(Instant::now());
                 if previous.is_some_and(|at| at.elapsed() >= config.lease_duration) {
@@ -54,7 +57,12 @@ pub(crate) async fn renew_for_ever(
     }
 }
 
-async fn renew(api: &Api, config: &Config, node_uid: &str) -> Result<String, ApiError> {
+async fn renew(
+    api: &Api,
+    config: &Config,
+    node_uid: &str,
+    is_owned: bool,
+) -> Result<String, ApiError> {
     let name = config.node_name();
     let lease = json!({
         "metadata": {
@@ -67,8 +75,13 @@ async fn renew(api: &Api, config: &Config, node_uid: &str) -> Result<String, Api
             "renewTime": MicroTime(Timestamp::now()),
         },
     });
-    let mut patch = lease.clone();
-    replace_list(patch["metadata"].get_mut("ownerReferences"));
+    let patch = if is_owned {
+        json!({"spec": {"renewTime": lease["spec"]["renewTime"]}})
+    } else {
+        let mut patch = lease.clone();
+        replace_list(patch["metadata"].get_mut("ownerReferences"));
+        patch
+    };
     match api.patch(&(LEASES.to_owned() + &api::path("/{}", &[name])), &patch).await {
         Err(error) if error.is_not_found() => api.create(LEASES, &lease).await,
         outcome => outcome,

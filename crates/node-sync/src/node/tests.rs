@@ -126,6 +126,23 @@ async fn registration_is_retried_but_a_deleted_node_stays_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_renewal_sends_the_whole_lease_only_at_first_and_after_a_failure() {
+    let rig = start(present(stored()), Readiness::Ready);
+    let (api, node, lapsed) = (rig.server.api(), rig.node.subscribe(), rig.lease_lapsed.clone());
+    tokio::spawn(async move { lease::renew_for_ever(&api, &config(), node, &lapsed).await });
+    let whole = |seen: Vec<Seen>| {
+        let renewals = seen.into_iter().filter(|one| one.body["spec"]["renewTime"].is_string());
+        Vec::from_iter(renewals.map(|one| one.body["metadata"]["ownerReferences"].is_array()))
+    };
+
+    assert_eq!(whole(rig.server.seen().await)[..3], [true, false, false]);
+    rig.server.answer(|_| refused(503, "ServiceUnavailable", "away"));
+    rig.server.seen().await;
+    rig.server.answer(|_| accepted());
+    assert_eq!(whole(rig.server.seen().await)[..2], [true, false]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_the_lease_has_run_out_the_status_does_not_wait_for_the_watch() {
     let rig = start(present(stored()), Readiness::Ready);
     let (api, node, lapsed) = (rig.server.api(), rig.node.subscribe(), rig.lease_lapsed.clone());

@@ -7,7 +7,7 @@ mod writer;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -44,8 +44,11 @@ struct Wanted {
     deleted: bool,
 }
 
+/// Emptied once it is written, or each pod would be held twice: as it is, and as it was then.
+type Unwritten = Mutex<Option<Wanted>>;
+
 struct Handle {
-    wanted: watch::Sender<Wanted>,
+    wanted: watch::Sender<Unwritten>,
     task: Task,
 }
 
@@ -98,13 +101,15 @@ impl Statuses {
         // Without a UID, nothing would keep a write off another pod of the same name.
         let Some(uid) = new.pod.metadata.uid.clone().filter(|uid| !uid.is_empty()) else { return };
         if let Some(handle) = self.writers.get(&uid) {
-            handle.wanted.send_modify(|wanted| {
-                wanted.pod = new.pod;
-                wanted.status = new.status.or(wanted.status.take());
-                wanted.deleted |= new.deleted;
+            handle.wanted.send_modify(|unwritten| {
+                let mut unwritten = lock(unwritten);
+                let (status, deleted) =
+                    unwritten.take().map(|old| (old.status, old.deleted)).unwrap_or_default();
+                let (status, deleted) = (new.status.or(status), new.deleted || deleted);
+                *unwritten = Some(Wanted { pod: new.pod, status, deleted });
             });
         } else {
-            let (wanted, changes) = watch::channel(new);
+            let (wanted, changes) = watch::channel(Mutex::new(Some(new)));
             let task = Task(tokio::spawn(writer::run(self.shared(), changes)));
             self.writers.insert(uid, Handle { wanted, task });
         }
@@ -114,12 +119,16 @@ impl Statuses {
 impl Shared {
     /// Whether a write is under way, or one ended within `period`.
     pub(crate) fn busy_within(&self, period: Duration) -> bool {
-        let last_write = *self.last_write.lock().unwrap_or_else(PoisonError::into_inner);
+        let last_write = *lock(&self.last_write);
         self.slots.available_permits() < CONCURRENT_WRITES
             || last_write.is_some_and(|at| at.elapsed() < period)
     }
 
     fn note_write(&self) {
-        *self.last_write.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        *lock(&self.last_write) = Some(Instant::now());
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

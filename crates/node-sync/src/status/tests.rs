@@ -39,6 +39,18 @@ async fn a_status_is_one_patch_at_once_and_the_delete_follows_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_is_let_go_once_its_newest_status_is_written() {
+    let (server, mut statuses) = start();
+    let pod = pod("u1", 1, json!({}));
+    statuses.set(pod.clone(), status(saying("first")));
+    let mut seen = server.seen_after(LATENCY / 2).await;
+    statuses.set(pod.clone(), status(saying("second")));
+    seen.extend(server.seen().await);
+    assert_eq!(messages(&seen), ["first", "second"]);
+    assert_eq!(Arc::strong_count(&pod), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_the_server_holds_is_not_written_again() {
     let (server, mut statuses) = start();
     let ready = json!({"type": "Ready", "status": "True"});

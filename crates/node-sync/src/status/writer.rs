@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 use tracing::warn;
 
-use super::{Shared, Wanted, patch::StatusPatch};
+use super::{Shared, Unwritten, Wanted, lock, patch::StatusPatch};
 use crate::{
     api::{self, ApiError},
     retry::{Backoff, REMINDER_PERIOD},
@@ -51,13 +51,13 @@ impl Written {
 }
 
 /// Keeps the server at the newest of `changes`, until the pod is gone.
-pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted>) {
+pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwritten>) {
     let mut written = Written::Nothing;
     let mut backoff = Backoff::new();
     let mut refusal_logged: Option<Instant> = None;
     loop {
         let Ok(slot) = shared.slots.acquire().await else { return };
-        let wanted = changes.borrow_and_update().clone();
+        let Some(wanted) = lock(&changes.borrow_and_update()).clone() else { return };
         let deleted = wanted.deleted;
         // Boxed, so that an idle pod does not keep room for a request.
         let outcome = Box::pin(write(&shared, wanted, &mut written)).await;
@@ -66,6 +66,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted
             Ok(()) if deleted => return,
             Ok(()) => {
                 backoff = Backoff::new();
+                forget_unless_newer(&changes.borrow());
                 if changes.changed().await.is_err() {
                     return;
                 }
@@ -76,7 +77,9 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted
             Err(error) if error.is_invalid() && !deleted => {
                 if refusal_logged.is_none_or(|at| at.elapsed() >= REMINDER_PERIOD) {
                     refusal_logged = Some(Instant::now());
-                    log_refusal(&changes.borrow().pod, &error);
+                    if let Some(wanted) = &*lock(&changes.borrow()) {
+                        log_refusal(&wanted.pod, &error);
+                    }
                 }
                 tokio::select! {
                     () = backoff.pause() => {}
@@ -88,6 +91,12 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Wanted
                 backoff.pause().await;
             }
         }
+    }
+}
+
+fn forget_unless_newer(unwritten: &watch::Ref<'_, Unwritten>) {
+    if !unwritten.has_changed() {
+        *lock(unwritten) = None;
     }
 }
 
