@@ -2,7 +2,7 @@
 
 use std::{
     error::Error,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -12,7 +12,7 @@ use prost::{
     Message,
     bytes::{Buf, BufMut, Bytes},
 };
-use tokio::net::UnixStream;
+use tokio::{net::UnixStream, sync::Mutex, time::Instant};
 use tonic::{
     Code, Request, Status,
     client::Grpc,
@@ -26,6 +26,8 @@ use crate::{Config, Endpoint, holder::Holder, operations::Operations};
 /// containerd's answers while it loads its state, and while it finishes an earlier agent's start.
 const NOT_YET: [&str; 2] = ["server is not initialized yet", "already in starting state"];
 
+const SHARING_TIME: Duration = Duration::from_secs(10);
+
 pub(crate) struct Client {
     endpoint: Endpoint,
     service: &'static str,
@@ -33,7 +35,24 @@ pub(crate) struct Client {
     max_reply_bytes: usize,
     /// Made on first use, since that takes a tokio runtime.
     channel: OnceLock<Channel>,
+    /// Shared by the calls that overlap, since a burst would otherwise run a holder for each.
+    held: Mutex<Weak<HeldChannel>>,
     pub(crate) operations: Operations,
+}
+
+/// A connection that outlives the agent.
+struct HeldChannel {
+    channel: Channel,
+    holder: Option<Holder>,
+    /// A call that begins later could outlast the holder.
+    takes_calls_until: Instant,
+}
+
+impl HeldChannel {
+    /// Not on drop, which also happens when the agent exits in the middle of a call.
+    fn let_go(self: Arc<Self>) {
+        Arc::into_inner(self).and_then(|last| last.holder).into_iter().for_each(Holder::release);
+    }
 }
 
 /// A failed call. Callers that care tell "not found" from the rest.
@@ -81,6 +100,7 @@ impl Client {
             timeout: config.request_timeout,
             max_reply_bytes: config.max_reply_bytes,
             channel: OnceLock::new(),
+            held: Mutex::default(),
             operations: Operations::default(),
         }
     }
@@ -118,19 +138,41 @@ impl Client {
     ) -> Result<(), CallError> {
         let request = request.encode_to_vec();
         let call = tokio::spawn(async move {
-            // If this fails, so does the call, which says why.
-            let socket = UnixStream::connect(&self.endpoint.0).await.ok();
-            let mut holder = None;
-            if let Some(socket) = &socket {
-                let unheld = |error: &_| tracing::debug!(%error, "cannot run `sleep` for {method}");
-                holder = Holder::of(socket, self.timeout).await.inspect_err(unheld).ok();
+            let held = self.held_channel().await;
+            let reply = self.exchange(held.channel.clone(), method, request, self.timeout).await;
+            if reply.is_err() {
+                // It may have broken, and would connect again with no holder.
+                *self.held.lock().await = Weak::new();
             }
-            let reply = self.exchange(self.connect(socket), method, request, self.timeout).await;
-            holder.into_iter().for_each(Holder::release);
+            held.let_go();
             reply.map(drop)
         });
         call.await
             .map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
+    }
+
+    async fn held_channel(&self) -> Arc<HeldChannel> {
+        let mut shared = self.held.lock().await;
+        let is_usable = |it: &Arc<HeldChannel>| Instant::now() < it.takes_calls_until;
+        if let Some(held) = shared.upgrade() {
+            if is_usable(&held) {
+                return held;
+            }
+            held.let_go();
+        }
+        // If this fails, so does the call, which says why.
+        let socket = UnixStream::connect(&self.endpoint.0).await.ok();
+        let mut holder = None;
+        if let Some(socket) = &socket {
+            let unheld = |error: &_| tracing::debug!(%error, "cannot run `sleep`");
+            let longest = self.timeout.saturating_add(SHARING_TIME);
+            holder = Holder::of(socket, longest).await.inspect_err(unheld).ok();
+        }
+        let takes_calls_until = Instant::now() + SHARING_TIME;
+        let held =
+            Arc::new(HeldChannel { channel: self.connect(socket), holder, takes_calls_until });
+        *shared = Arc::downgrade(&held);
+        held
     }
 
     async fn exchange(
@@ -147,7 +189,7 @@ impl Client {
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
             grpc.unary(Request::new(request), path, Raw).await
         };
-        let began = tokio::time::Instant::now();
+        let began = Instant::now();
         let reply = tokio::time::timeout(limit, call).await;
         self.operations.record(method, began.elapsed(), !matches!(reply, Ok(Ok(_))));
         match reply {

@@ -24,7 +24,7 @@ use crate::{
 const POLL_PERIOD: Duration = Duration::from_secs(1);
 
 /// The runtime reports an exit some tens of milliseconds after the kernel does.
-const FIRST_RECHECK: Duration = Duration::from_millis(5);
+const FIRST_RECHECK: Duration = Duration::from_millis(15);
 
 #[derive(Default)]
 pub(crate) struct Exits {
@@ -80,15 +80,12 @@ impl Exits {
     }
 }
 
-/// Waits for the runtime to learn of an exit.
+/// Waits for the runtime to learn of an exit, and is late by no more than a tenth.
 async fn confirm(client: &Client, part: Part<'_>) {
-    let mut pause = FIRST_RECHECK;
-    loop {
-        sleep(pause).await;
-        if matches!(look(client, part, false).await, Ok(Sighting::Gone)) {
-            return;
-        }
-        pause = (pause + pause / 4).min(POLL_PERIOD);
+    let began = Instant::now();
+    sleep(FIRST_RECHECK).await;
+    while !matches!(look(client, part, false).await, Ok(Sighting::Gone)) {
+        sleep((began.elapsed() / 10).min(POLL_PERIOD)).await;
     }
 }
 

@@ -96,14 +96,16 @@ impl Hierarchy {
         pods.filter_map(shares).collect()
     }
 
-    pub(super) fn remove(&self, path: &str) -> io::Result<()> {
+    pub(super) fn remove(&self, paths: &[String]) -> io::Result<()> {
         let trees = if self.is_v2 {
             vec![self.mount.clone()]
         } else {
             let entries = fs::read_dir(&self.mount).map_err(at(&self.mount))?;
             entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?
         };
-        let mut cgroups = trees.iter().map(|tree| tree.join(path.trim_start_matches('/')));
+        let mut cgroups = paths
+            .iter()
+            .flat_map(|path| trees.iter().map(|tree| tree.join(path.trim_start_matches('/'))));
         cgroups.try_for_each(|cgroup| remove_tree(&cgroup).map_err(at(&cgroup)))
     }
 }

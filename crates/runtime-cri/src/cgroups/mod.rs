@@ -93,18 +93,16 @@ impl Session<'_> {
 
     /// The kernel refuses to remove a cgroup that still holds a process.
     pub(crate) async fn remove_pod(&mut self, uid: &str) -> io::Result<()> {
-        for class in QOS_CLASSES {
-            let path = pod_path(&self.config.cgroup_root, self.driver, class, uid);
-            if self.driver == CgroupDriver::Systemd && self.hierarchy.has(&path) {
-                self.stop_slice(&path).await?;
-            }
-            // On version 1, runc makes folders in hierarchies that systemd does not manage.
-            self.on_files(&path, |it, path| it.remove(path)).await?;
-            if class == "Burstable" {
-                self.weigh_burstable(path, None).await?;
+        let paths = QOS_CLASSES.map(|it| pod_path(&self.config.cgroup_root, self.driver, it, uid));
+        for path in &paths {
+            if self.driver == CgroupDriver::Systemd && self.hierarchy.has(path) {
+                self.stop_slice(path).await?;
             }
         }
-        Ok(())
+        // On version 1, runc makes folders in hierarchies that systemd does not manage.
+        let (hierarchy, [_, burstable, _]) = (self.hierarchy.clone(), paths.clone());
+        tokio::task::spawn_blocking(move || hierarchy.remove(&paths)).await??;
+        self.weigh_burstable(burstable, None).await
     }
 
     /// systemd must see a scope's cgroup empty before it goes, or it waits out the scope's time-out.
