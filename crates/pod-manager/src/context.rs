@@ -27,8 +27,8 @@ pub(crate) struct NodeContext {
     pub(crate) ledger: Ledger,
     pub(crate) oversight: Oversight,
     pub(crate) pulls: Pulls,
-    /// Bounds the sandboxes that start at once, so that in a burst the first pods are ready early.
-    pub(crate) sandbox_starts: Semaphore,
+    /// One for each pod that may set up its volumes and sandbox at once.
+    pub(crate) start_slots: Arc<Semaphore>,
 }
 
 impl NodeContext {

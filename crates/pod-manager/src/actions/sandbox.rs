@@ -1,7 +1,5 @@
 //! Starts a pod's sandbox.
 
-use std::{pin::pin, time::Duration};
-
 use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, admit::await_predecessors, unless_away};
@@ -14,9 +12,6 @@ use crate::{
     runtime::{Part, SandboxSpec},
 };
 
-/// A start that takes longer than this is stuck rather than busy, and gives its slot to the next.
-const MAX_SLOT_TIME: Duration = Duration::from_secs(2);
-
 pub(super) async fn start(
     context: &PodContext,
     abandoned: &CancellationToken,
@@ -25,21 +20,15 @@ pub(super) async fn start(
         // An adopted pod has not been through admission.
         await_predecessors(context).await;
         await_network(context).await;
-        let spec = new_spec(context).await;
-        (spec, context.node.sandbox_starts.acquire().await)
+        new_spec(context).await
     };
     let why = match abandoned.run_until_cancelled(prepare).await {
         None => return Ok(Outcome::Abandoned),
-        Some((Err(why), _)) => why,
-        Some((Ok(spec), slot)) => {
-            let mut start = pin!(context.node.runtime.start_sandbox(&spec));
-            let in_time = tokio::time::timeout(MAX_SLOT_TIME, &mut start).await;
-            drop(slot);
-            match if let Ok(result) = in_time { result } else { start.await } {
-                Ok(()) => return Ok(Outcome::Done),
-                Err(error) => unless_away(error)?.to_string(),
-            }
-        }
+        Some(Err(why)) => why,
+        Some(Ok(spec)) => match context.node.runtime.start_sandbox(&spec).await {
+            Ok(()) => return Ok(Outcome::Done),
+            Err(error) => unless_away(error)?.to_string(),
+        },
     };
     context
         .warn(None, "FailedCreatePodSandBox", format!("Failed to create pod sandbox: {why}"))

@@ -23,7 +23,7 @@ use crate::{
     runtime::{Runtime, RuntimeStatus},
 };
 
-const SANDBOX_STARTS_PER_CORE: usize = 4;
+const STARTS_PER_CORE: usize = 4;
 
 /// Runs the pods of one node.
 pub struct PodManager {
@@ -82,7 +82,6 @@ impl PodManager {
         sources: &[Source],
         reports: mpsc::Sender<Report>,
     ) {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let node = Arc::new(NodeContext {
             pulls: Pulls::new(self.runtime.clone(), self.config.max_parallel_image_pulls),
             config: Arc::new(Config { can_mount: self.runtime.can_mount(), ..self.config }),
@@ -92,7 +91,7 @@ impl PodManager {
             reports,
             ledger: Ledger::default(),
             oversight: self.oversight,
-            sandbox_starts: Semaphore::new(cores * SANDBOX_STARTS_PER_CORE),
+            start_slots: Arc::new(Semaphore::new(start_slots())),
         });
         let (_, mut asked) = self.pulse;
         let mut first = pin!(relist::first(&node));
@@ -123,6 +122,10 @@ impl PodManager {
             }
         }
     }
+}
+
+pub(crate) fn start_slots() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from) * STARTS_PER_CORE
 }
 
 fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {

@@ -181,6 +181,10 @@ impl History {
         }
     }
 
+    pub(crate) fn has_mounted(&self) -> bool {
+        self.volumes.mounted
+    }
+
     /// Something that volumes or environments are made from has changed.
     pub(crate) fn inputs_changed(&mut self, now: Instant) {
         self.volumes.sync_at = Some(now);

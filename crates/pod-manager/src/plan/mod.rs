@@ -85,7 +85,12 @@ pub(crate) fn plan(
         start::probes(container, &mut agenda);
     }
     for run in view.settled_alive_runs().filter(|run| run.state == RunState::Running) {
-        agenda.want(Action::AwaitContainerExit(run.id.clone()));
+        // A stop ends with the exit. In a burst, asking after it as well would cost many calls.
+        let stops_it =
+            |it: &Action| matches!(it, Action::StopContainer { id, .. } if *id == run.id);
+        if !agenda.actions.iter().any(stops_it) {
+            agenda.want(Action::AwaitContainerExit(run.id.clone()));
+        }
     }
 
     let status = status::of(&view, host, now, &mut agenda);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use tokio::time::Instant;
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
 use crate::{
     containers::Role,
     eviction,
+    pod::{PodExt, items},
     runtime::{Run, RunState},
     time::Backoff,
 };
@@ -45,7 +47,9 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
         return agenda.want(Action::StartSandbox);
     }
     collect_garbage(view, agenda);
-    if !history.volumes.mounted || history.refusal.is_some() {
+    let may_go_on = history.volumes.mounted
+        || (view.sandbox.is_none() && history.setbacks.is_empty() && has_only_its_token(view.pod));
+    if !may_go_on || history.refusal.is_some() {
         return;
     }
     if host.config.eviction.enforces_storage_limits && eviction::has_storage_limits(view.pod) {
@@ -60,6 +64,12 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
     {
         agenda.want(Action::StartSandbox);
     }
+}
+
+/// The volume that the API server adds to each pod hardly ever fails, so no sandbox waits for it.
+fn has_only_its_token(pod: &Pod) -> bool {
+    matches!(items(&pod.spec().volumes), [only]
+        if only.projected.is_some() && only.name.starts_with("kube-api-access-"))
 }
 
 /// Containers start one after the other, each after the postStart hook of the one before. One

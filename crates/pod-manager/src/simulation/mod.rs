@@ -2,6 +2,7 @@
 
 mod adoption;
 mod api;
+mod bursts;
 pub(crate) mod clock;
 mod invariants;
 mod lifecycle;

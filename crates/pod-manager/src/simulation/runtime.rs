@@ -50,6 +50,8 @@ pub(super) struct State {
     pub(super) is_frozen: bool,
     /// How many calls in a hundred fail, before or after they take effect.
     pub(super) failure_rate: u8,
+    /// Beyond the time of any call.
+    pub(super) sandbox_time: Duration,
     rng: fastrand::Rng,
     next_id: u32,
 }
@@ -130,6 +132,7 @@ impl SimRuntime {
             is_away: false,
             is_frozen: false,
             failure_rate: 0,
+            sandbox_time: Duration::ZERO,
             rng: fastrand::Rng::with_seed(seed),
             next_id: 0,
         };
@@ -245,6 +248,8 @@ impl Runtime for SimRuntime {
             ..FoundPod::default()
         };
         self.state().cgroups.insert(pod.uid.clone());
+        let sandbox_time = self.state().sandbox_time;
+        sleep(sandbox_time).await;
         self.call(|state| {
             state.forbid(
                 state.observed(&pod.uid).sandboxes.iter().any(|it| it.ready),

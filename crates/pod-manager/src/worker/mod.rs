@@ -3,14 +3,16 @@
 mod ouster_file;
 mod reporter;
 pub(crate) mod status_file;
+mod turn;
 
 use std::{panic, path::PathBuf, sync::Arc};
 
 use pod_source::{PodEntry, Source};
-use reporter::Reporter;
+use reporter::{Progress, Reporter};
 use status_file::StatusFile;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
+use turn::Turn;
 
 use crate::{
     PodSnapshot,
@@ -71,6 +73,7 @@ pub(crate) struct Worker {
     /// From the pod's admission until it is released.
     tenancy: Option<Tenancy>,
     is_ouster_saved: bool,
+    turn: Turn,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
 }
@@ -105,6 +108,7 @@ impl Worker {
             is_resuming: look_at.is_some(),
             tenancy: reservation.is_some().then(|| Tenancy::begin(&context)),
             is_ouster_saved: false,
+            turn: Turn::default(),
             context,
             assignments,
             assignment,
@@ -142,6 +146,7 @@ impl Worker {
                 () = self.context.references.changed() => self.inputs_changed(),
                 Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
                 Some(ouster) = Tenancy::ousted(self.tenancy.as_mut()) => self.history.oust(ouster),
+                () = self.turn.changed() => {}
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -243,17 +248,42 @@ impl Worker {
         };
         self.context.snapshots.send_replace(snapshot.clone());
 
-        self.carry_out(plan.actions);
+        let actions = self.in_turn(plan.actions);
+        self.carry_out(actions);
         for Notice { container, severity, reason, message } in notices {
             self.context.event(container.as_deref(), severity, reason, message).await;
         }
-        let report_at = self
-            .reporter
-            .report(&self.context.node, snapshot, &self.history, plan.stage, now.instant)
-            .await;
+        let progress = Progress {
+            history: &self.history,
+            stage: plan.stage,
+            is_queued: self.turn.is_queued(),
+            was_queued: self.turn.was_queued(),
+        };
+        let report_at =
+            self.reporter.report(&self.context.node, snapshot, progress, now.instant).await;
         // After the report, so that a shutdown does not go on before the last status is on its way.
         self.tenancy.take_if(|_| plan.stage >= Stage::Released);
         (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
+    }
+
+    /// Leaves out what must wait for the pod's turn.
+    fn in_turn(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
+        let is_first_sync = !self.history.has_mounted() && self.observed.ready_sandbox().is_none();
+        let takes_turn = |action: &Action| {
+            *action == Action::StartSandbox || (*action == Action::SyncVolumes && is_first_sync)
+        };
+        let awaits_turn =
+            |action: &Action| takes_turn(action) && !self.history.busy.contains(action);
+        // A critical pod may be what all others wait for.
+        if !wanted.iter().any(takes_turn) || self.context.is_critical() {
+            self.turn.give_up();
+        } else if wanted.iter().any(awaits_turn) {
+            self.turn.ask(&self.context.node.start_slots);
+        }
+        if self.turn.is_queued() {
+            wanted.retain(|action| !awaits_turn(action));
+        }
+        wanted
     }
 
     fn carry_out(&mut self, wanted: Vec<Action>) {

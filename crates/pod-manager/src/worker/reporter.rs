@@ -14,12 +14,25 @@ use crate::{
 
 /// How long a status that is about to be outdated may be held back. A quick start or stop thus
 /// costs the API server one write.
-const MAX_HOLD: Duration = Duration::from_secs(1);
+const HOLD: Duration = Duration::from_secs(1);
+/// A start that shares the machine with many others takes longer.
+const HOLD_IN_A_BURST: Duration = Duration::from_secs(3);
+/// For a status that says no more than that the node has seen the pod, or its deletion.
+const HOLD_WITHOUT_NEWS: Duration = Duration::from_secs(30);
+
+/// What the pod is doing.
+pub(super) struct Progress<'a> {
+    pub(super) history: &'a History,
+    pub(super) stage: Stage,
+    /// It waits for its turn to start.
+    pub(super) is_queued: bool,
+    pub(super) was_queued: bool,
+}
 
 pub(super) struct Reporter {
     /// What the source has, or will have. `None` if it was seen to have something else.
     reported: Option<Arc<PodStatus>>,
-    held_since: Option<Instant>,
+    held_until: Option<Instant>,
     said_terminated: bool,
     said_removed: bool,
 }
@@ -28,7 +41,7 @@ impl Reporter {
     pub(super) fn new(shown: Arc<PodStatus>) -> Self {
         Self {
             reported: Some(shown),
-            held_since: None,
+            held_until: None,
             said_terminated: false,
             said_removed: false,
         }
@@ -44,11 +57,10 @@ impl Reporter {
         &mut self,
         node: &NodeContext,
         PodSnapshot { pod, status, .. }: PodSnapshot,
-        history: &History,
-        stage: Stage,
+        progress: Progress<'_>,
         now: Instant,
     ) -> Option<Instant> {
-        if history.removed {
+        if progress.history.removed {
             if !std::mem::replace(&mut self.said_removed, true) {
                 node.report(Report::Removed(pod.uid().to_owned())).await;
             }
@@ -56,26 +68,48 @@ impl Reporter {
         }
         let is_deleted = pod.metadata.deletion_timestamp.is_some();
         if self.reported.as_ref() != Some(&status) {
-            let is_passing = history.busy.iter().any(|action| match action {
-                Action::SyncVolumes | Action::StartSandbox | Action::StartContainer(_) => {
-                    text(&status.phase) == "Pending"
-                }
-                Action::StopSandbox(_) => is_deleted,
-                _ => false,
-            });
-            let due = *self.held_since.get_or_insert(now) + MAX_HOLD;
-            if is_passing && now < due {
+            let latest = now + self.hold(&status, &progress, is_deleted);
+            let due = *self.held_until.insert(self.held_until.map_or(latest, |it| it.min(latest)));
+            if now < due {
                 return Some(due);
             }
             node.report(Report::Status { pod: pod.clone(), status: status.clone() }).await;
         }
-        (self.reported, self.held_since) = (Some(status), None);
+        (self.reported, self.held_until) = (Some(status), None);
         if is_deleted
-            && stage >= Stage::Released
+            && progress.stage >= Stage::Released
             && !std::mem::replace(&mut self.said_terminated, true)
         {
             node.report(Report::Terminated(pod)).await;
         }
         None
     }
+
+    fn hold(&self, status: &PodStatus, progress: &Progress<'_>, is_deleted: bool) -> Duration {
+        let is_pending = text(&status.phase) == "Pending";
+        if is_pending && progress.is_queued {
+            return HOLD_WITHOUT_NEWS;
+        }
+        let hold = |action: &Action| match action {
+            Action::SyncVolumes | Action::StartSandbox | Action::StartContainer(_)
+                if is_pending =>
+            {
+                Some(if progress.was_queued { HOLD_IN_A_BURST } else { HOLD })
+            }
+            Action::PreStop(_) | Action::StopContainer { .. } if is_deleted => {
+                let is_same = |reported| without_generation(reported) == without_generation(status);
+                self.reported.as_deref().is_some_and(is_same).then_some(HOLD_WITHOUT_NEWS)
+            }
+            Action::StopSandbox(_) if is_deleted => Some(HOLD),
+            _ => None,
+        };
+        progress.history.busy.iter().filter_map(hold).min().unwrap_or_default()
+    }
+}
+
+/// A deletion raises the pod's generation, which its status echoes.
+fn without_generation(status: &PodStatus) -> PodStatus {
+    let mut status = PodStatus { observed_generation: None, ..status.clone() };
+    status.conditions.iter_mut().flatten().for_each(|it| it.observed_generation = None);
+    status
 }
