@@ -108,7 +108,7 @@ pub(crate) struct Scale {
     pub(crate) least_samples: usize,
     pub(crate) most_samples: usize,
     pub(crate) row_time: Duration,
-    /// How often a restart, or a flood of events, is measured.
+    /// How often a restart, a first list or a flood of events, is measured.
     pub(crate) rounds: usize,
     /// The rest before a reading of memory, or before a window opens.
     pub(crate) settle: Duration,

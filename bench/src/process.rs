@@ -53,6 +53,10 @@ impl Process {
         Ok(self.number("status", "VmRSS")? * 1024.0)
     }
 
+    pub(crate) fn peak_rss(self) -> Result<f64> {
+        Ok(self.number("status", "VmHWM")? * 1024.0)
+    }
+
     /// Resident bytes that are data and not code.
     pub(crate) fn anonymous_rss(self) -> Result<f64> {
         Ok(self.number("status", "RssAnon")? * 1024.0)

@@ -43,6 +43,7 @@ pub(crate) struct Failure {
 pub(crate) enum Measure {
     EmptyRss,
     FullRss,
+    PeakRss,
     IdleCpu,
     IdleRuntimeCpu,
     IdleWrites,

@@ -70,6 +70,7 @@ const CHURN: f64 = 150_000.0 / HOUR;
 pub(super) const AGENTS: &[Line] = &[
     line(EmptyRss, "RSS, no pods", Bytes, &[AtMost(1.0 / 7.0, KUBELET)]),
     line(FullRss, "RSS, {n} pods", Bytes, &[AtMost(1.0 / 8.0, KUBELET)]),
+    line(PeakRss, "RSS at its peak until then", Bytes, &[]),
     line(IdleCpu, "CPU, {n} idle pods", Cores, &[AtMost(0.01, KUBELET)]),
     line(IdleRuntimeCpu, "CPU of containerd and its shims meanwhile", Cores, BEAT),
     line(IdleWrites, "Disk writes when idle", Bytes, &[Zero]),

@@ -51,8 +51,13 @@ fn measure_consumer(
     drop(alone);
 
     for &pods in scale.source_pods {
-        let mut replay = Replay::start(column, template, pods)?;
-        out.add(Measure::SourceList, pods, replay.list_time.as_secs_f64() / pods as f64);
+        let mut start = || {
+            let replay = Replay::start(column, template, pods)?;
+            out.add(Measure::SourceList, pods, replay.list_time.as_secs_f64() / pods as f64);
+            anyhow::Ok(replay)
+        };
+        (1..scale.rounds).try_for_each(|_| start().map(drop))?;
+        let mut replay = start()?;
         for _ in 0..scale.rounds {
             let taken = replay.flood(scale.flood_events)?;
             out.add(Measure::SourceRate, pods, scale.flood_events as f64 / taken.as_secs_f64());
