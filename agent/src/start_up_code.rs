@@ -8,6 +8,7 @@ use std::{fs, ops::Range};
 use nix::libc;
 
 /// Unmaps the program's code. What is still in use comes back from the page cache, page by page.
+#[inline(never)] // scripts/order-code looks for it.
 pub(crate) fn release() {
     let maps = fs::read_to_string("/proc/self/maps").unwrap_or_default();
     for range in unwritten(&maps, release as fn() as usize) {

@@ -13,7 +13,7 @@ install_build_tools() {
 
 # build TARGET CARGO-ARG...: print the path of the program that cargo builds for TARGET.
 build() {
-  "$CARGO" "${@:2}" --message-format json-render-diagnostics |
+  "$CARGO" "$2" --message-format json-render-diagnostics "${@:3}" |
     jq -r --arg target "$1" 'select(.target.name == $target).executable // empty'
 }
 
