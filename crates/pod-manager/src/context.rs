@@ -12,6 +12,7 @@ use crate::{
     admission::Ledger,
     containers,
     oversight::Oversight,
+    pod::PodExt,
     pulls::Pulls,
     references::References,
     runtime::{Runtime, RuntimeStatus},
@@ -61,6 +62,12 @@ impl PodContext {
 
     pub(crate) fn pod(&self) -> Arc<Pod> {
         self.snapshots.borrow().pod.clone()
+    }
+
+    /// Why the pod cannot have its network yet.
+    pub(crate) fn network_fault(&self) -> Option<String> {
+        let fault = self.node.runtime_status.borrow().network_fault.clone();
+        fault.filter(|_| !self.pod().uses_host_network())
     }
 
     pub(crate) async fn event(

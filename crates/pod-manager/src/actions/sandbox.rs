@@ -16,10 +16,14 @@ pub(super) async fn start(
     context: &PodContext,
     abandoned: &CancellationToken,
 ) -> Result<Outcome, Failure> {
+    if let Some(fault) = context.network_fault() {
+        abandoned.run_until_cancelled(await_network(context, fault)).await;
+        // All pods see the network come at once, so each begins again and takes its turn.
+        return Ok(Outcome::Abandoned);
+    }
     let prepare = async {
         // An adopted pod has not been through admission.
         await_predecessors(context).await;
-        await_network(context).await;
         new_spec(context).await
     };
     let why = match abandoned.run_until_cancelled(prepare).await {
@@ -41,14 +45,10 @@ pub(super) async fn await_exit(context: &PodContext, id: &str) -> Outcome {
     Outcome::Done
 }
 
-async fn await_network(context: &PodContext) {
+async fn await_network(context: &PodContext, fault: String) {
+    context.warn(None, "NetworkNotReady", format!("network is not ready: {fault}")).await;
     let mut status = context.node.runtime_status.subscribe();
-    let fault =
-        status.borrow().network_fault.clone().filter(|_| !context.pod().uses_host_network());
-    if let Some(fault) = fault {
-        context.warn(None, "NetworkNotReady", format!("network is not ready: {fault}")).await;
-        let _ready = status.wait_for(|status| status.network_fault.is_none()).await;
-    }
+    let _ready = status.wait_for(|status| status.network_fault.is_none()).await;
 }
 
 async fn new_spec(context: &PodContext) -> Result<SandboxSpec, String> {

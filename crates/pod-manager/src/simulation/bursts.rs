@@ -32,6 +32,40 @@ async fn pods_of_a_burst_take_turns_and_each_costs_one_write() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn pods_that_wait_for_the_network_take_their_turns_when_it_comes() {
+    let (mut sim, count) = (roomy().await, start_slots() * 4);
+    sim.runtime.edit(|it| (it.lacks_network, it.sandbox_time) = (true, Duration::from_secs(1)));
+    sim.restart_agent().await;
+    (0..count).for_each(|index| sim.create(&format!("p{index}"), json!({"containers": [app()]})));
+    sim.create("host", json!({"containers": [app()], "hostNetwork": true}));
+    wait(30).await;
+    assert_eq!(sim.times("start host/app"), [1]);
+
+    sim.runtime.state().lacks_network = false;
+    wait_millis(1900).await;
+    assert_eq!(sim.journal("sandbox p").len(), start_slots());
+    wait(10).await;
+    assert_eq!(sim.journal("start p").len(), count);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_reboot_a_pod_that_queues_is_not_shown_as_ready() {
+    let (mut sim, count) = (roomy().await, start_slots() * 4);
+    let spec = json!({"initContainers": [exits("init", 0, 0)], "containers": [app()]});
+    let names = Vec::from_iter((0..count).map(|index| format!("p{index}")));
+    names.iter().for_each(|name| sim.create(name, spec.clone()));
+    wait(10).await;
+    assert!(names.iter().all(|name| sim.is_ready(name)));
+
+    sim.kill_agent().await;
+    sim.end_all_processes();
+    sim.runtime.state().sandbox_time = Duration::from_secs(5);
+    sim.start_agent();
+    wait_millis(1500).await;
+    assert!(!names.iter().any(|name| sim.is_ready(name)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn stuck_pods_make_way_and_a_critical_pod_does_not_queue() {
     let sim = roomy().await;
     sim.cluster.config_maps.set("map", Lookup::Pending);

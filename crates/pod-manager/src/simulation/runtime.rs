@@ -46,6 +46,7 @@ pub(super) struct State {
     /// What the manager must never have asked for. A panic here would only restart a worker.
     pub(super) violations: Vec<String>,
     pub(super) is_away: bool,
+    pub(super) lacks_network: bool,
     /// Calls wait for the thaw, or time out.
     pub(super) is_frozen: bool,
     /// How many calls in a hundred fail, before or after they take effect.
@@ -130,6 +131,7 @@ impl SimRuntime {
             hanging: BTreeSet::new(),
             violations: Vec::new(),
             is_away: false,
+            lacks_network: false,
             is_frozen: false,
             failure_rate: 0,
             sandbox_time: Duration::ZERO,
@@ -197,7 +199,9 @@ fn label(pod: &Pod) -> String {
 #[async_trait]
 impl Runtime for SimRuntime {
     async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
-        self.call(|_| Ok(RuntimeStatus { name: "sim".into(), ..RuntimeStatus::default() })).await
+        let network_fault = self.state().lacks_network.then(|| "no plugin".into());
+        let status = RuntimeStatus { name: "sim".into(), network_fault, ..Default::default() };
+        self.call(|_| Ok(status)).await
     }
 
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {

@@ -1,6 +1,7 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
 mod ouster_file;
+mod refusal;
 mod reporter;
 pub(crate) mod status_file;
 mod turn;
@@ -8,6 +9,7 @@ mod turn;
 use std::{panic, path::PathBuf, sync::Arc};
 
 use pod_source::{PodEntry, Source};
+pub(crate) use refusal::{refusal, without_ephemeral_containers};
 use reporter::{Progress, Reporter};
 use status_file::StatusFile;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
@@ -25,10 +27,8 @@ use crate::{
     oversight::Tenancy,
     plan::{self, Action, History, Host, Notice, Outcome, Stage},
     pod::{PodExt, text},
-    runtime::{Observed, Refusal, Run, Runtime},
-    support,
+    runtime::{Observed, Run},
     time::{Backoff, Now, until},
-    volumes,
 };
 
 /// What the manager tells a worker.
@@ -156,6 +156,8 @@ impl Worker {
     }
 
     async fn look(&mut self) {
+        // A look that hangs must keep no other pod from starting.
+        self.turn.give_up();
         let pod = self.assignment.entry.pod.clone();
         let observed = match self.context.node.runtime.observe(pod.uid(), &self.observed).await {
             Ok(observed) => observed,
@@ -266,26 +268,6 @@ impl Worker {
         (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
     }
 
-    /// Leaves out what must wait for the pod's turn.
-    fn in_turn(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
-        let is_first_sync = !self.history.has_mounted() && self.observed.ready_sandbox().is_none();
-        let takes_turn = |action: &Action| {
-            *action == Action::StartSandbox || (*action == Action::SyncVolumes && is_first_sync)
-        };
-        let awaits_turn =
-            |action: &Action| takes_turn(action) && !self.history.busy.contains(action);
-        // A critical pod may be what all others wait for.
-        if !wanted.iter().any(takes_turn) || self.context.is_critical() {
-            self.turn.give_up();
-        } else if wanted.iter().any(awaits_turn) {
-            self.turn.ask(&self.context.node.start_slots);
-        }
-        if self.turn.is_queued() {
-            wanted.retain(|action| !awaits_turn(action));
-        }
-        wanted
-    }
-
     fn carry_out(&mut self, wanted: Vec<Action>) {
         for unwanted in self.under_way.iter().filter(|it| !wanted.contains(&it.action)) {
             unwanted.abandon.cancel();
@@ -362,34 +344,4 @@ impl Worker {
         self.history.inputs_changed(Instant::now());
         self.under_way.iter_mut().for_each(|it| it.is_outdated = true);
     }
-
-    async fn check_support(&mut self) {
-        let entry = &self.assignment.entry;
-        let is_over =
-            self.assignment.removed || plan::final_phase(entry, &self.history.status).is_some();
-        let refusal_of =
-            |entry: &PodEntry| refusal(entry, self.context.source, &*self.context.node.runtime);
-        let any = refusal_of(entry).filter(|_| !is_over);
-        let of_pod = any.as_ref().and_then(|_| refusal_of(&without_ephemeral_containers(entry)));
-        let before = self.history.refusal.as_ref().or(self.history.ephemeral_refusal.as_ref());
-        if let Some(new) = of_pod.as_ref().or(any.as_ref()).filter(|&new| Some(new) != before) {
-            self.context.warn(None, Refusal::REASON, new.to_string()).await;
-        }
-        (self.history.refusal, self.history.ephemeral_refusal) = (of_pod, any);
-    }
-}
-
-pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -> Option<Refusal> {
-    support::refusal(entry)
-        .or_else(|| volumes::refusal(entry))
-        .or_else(|| runtime.refusal(entry, source))
-}
-
-pub(crate) fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {
-    let mut entry = entry.clone();
-    entry.unknown_fields.retain(|path| !path.starts_with("spec.ephemeralContainers"));
-    if let Some(spec) = &mut Arc::make_mut(&mut entry.pod).spec {
-        spec.ephemeral_containers = None;
-    }
-    entry
 }

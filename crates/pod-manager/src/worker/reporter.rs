@@ -87,14 +87,16 @@ impl Reporter {
 
     fn hold(&self, status: &PodStatus, progress: &Progress<'_>, is_deleted: bool) -> Duration {
         let is_pending = text(&status.phase) == "Pending";
-        if is_pending && progress.is_queued {
+        // A pod that has run may be Pending again, and then it is news that it is not ready.
+        let is_first = self.reported.as_ref().is_some_and(|it| it.container_statuses.is_none());
+        if is_pending && is_first && progress.is_queued {
             return HOLD_WITHOUT_NEWS;
         }
         let hold = |action: &Action| match action {
             Action::SyncVolumes | Action::StartSandbox | Action::StartContainer(_)
                 if is_pending =>
             {
-                Some(if progress.was_queued { HOLD_IN_A_BURST } else { HOLD })
+                Some(if is_first && progress.was_queued { HOLD_IN_A_BURST } else { HOLD })
             }
             Action::PreStop(_) | Action::StopContainer { .. } if is_deleted => {
                 let is_same = |reported| without_generation(reported) == without_generation(status);

@@ -11,8 +11,36 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::Worker;
+use crate::plan::Action;
+
 /// A start that takes longer than this is stuck rather than busy, and makes way for the next.
 const LONGEST: Duration = Duration::from_secs(2);
+
+impl Worker {
+    /// Leaves out what must wait for the pod's turn.
+    pub(super) fn in_turn(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
+        let Self { context, history, observed, turn, .. } = self;
+        let is_first_sync = !history.has_mounted() && observed.ready_sandbox().is_none();
+        let takes_turn = |action: &Action| {
+            *action == Action::StartSandbox || (*action == Action::SyncVolumes && is_first_sync)
+        };
+        let awaits_turn = |action: &Action| takes_turn(action) && !history.busy.contains(action);
+        // A critical pod may be what all others wait for. One without its network would waste a turn.
+        if !wanted.iter().any(takes_turn)
+            || context.is_critical()
+            || context.network_fault().is_some()
+        {
+            turn.give_up();
+        } else if wanted.iter().any(awaits_turn) {
+            turn.ask(&context.node.start_slots);
+        }
+        if turn.is_queued() {
+            wanted.retain(|action| !awaits_turn(action));
+        }
+        wanted
+    }
+}
 
 /// One pod's place in the queue.
 #[derive(Default)]
@@ -35,7 +63,7 @@ enum State {
 
 impl Turn {
     /// Takes a slot or joins the queue for a step that is about to begin, unless it has done so.
-    pub(super) fn ask(&mut self, slots: &Arc<Semaphore>) {
+    fn ask(&mut self, slots: &Arc<Semaphore>) {
         if let State::None = self.state {
             let slot = slots.clone().try_acquire_owned().ok();
             self.was_queued = slot.is_none();
