@@ -99,6 +99,5 @@ fn set_log_level(level: Option<Level>) {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    let time = text.parse::<kube::core::Duration>().ok().filter(|time| !time.is_negative());
-    time.map(Into::into).ok_or("write a duration, such as 90s or 5m")
+    pod_manager::quantity::duration(text).ok_or("write a duration, such as 90s or 5m")
 }

@@ -20,6 +20,7 @@ pub use auth::{ReviewError, Reviewer};
 pub use config::{Authorization, Config};
 pub use k8s_openapi;
 pub use local::LocalServer;
+pub use pod_manager;
 pub use rustls;
 pub use server::{Server, SetupError};
 pub use stats::{Exposition, Kind, Stats};

@@ -30,8 +30,10 @@ mod status;
 pub use kube;
 pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};
+pub use pod_manager;
 pub use pod_source;
 pub use status::Status;
+pub use tracing::Level;
 
 use self::{context::Context, settings::Settings, status::Blocker};
 

@@ -26,5 +26,6 @@ pub use config::Config;
 pub use k8s_openapi;
 pub use kube;
 pub use offline::OfflineCopy;
+pub use pod_manager;
 pub use reviews::Reviews;
 pub use sync::NodeSync;

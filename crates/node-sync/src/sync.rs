@@ -94,7 +94,7 @@ impl NodeSync {
                         events.forget(&uid);
                     }
                     Report::Event(event) => events.about_pod(event),
-                    Report::NodeEvent { severity, reason, message } => {
+                    Report::NodeEvent { severity, reason, message, .. } => {
                         events.about_node(config.node_name(), severity, &reason, message)
                     }
                     Report::Pressure(now) => machine.send_modify(|it| it.pressure = Some(now)),

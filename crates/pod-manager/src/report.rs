@@ -33,6 +33,7 @@ pub enum Report {
     /// Something happened that `kubectl describe` should show.
     Event(Event),
     /// The same, about the Node.
+    #[non_exhaustive]
     NodeEvent {
         /// Whether it is a warning.
         severity: Severity,

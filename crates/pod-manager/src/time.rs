@@ -76,9 +76,10 @@ pub(crate) fn go_format(duration: Duration) -> String {
     let (minutes, millis) = (duration.as_secs() / 60, duration.as_millis() % 60_000);
     let seconds = millis as f64 / 1000.0;
     match minutes {
-        0 if millis < 1000 => format!("{millis}ms"),
+        0 if (1..1000).contains(&millis) => format!("{millis}ms"),
         0 => format!("{seconds}s"),
-        _ => format!("{minutes}m{seconds}s"),
+        1..60 => format!("{minutes}m{seconds}s"),
+        _ => format!("{}h{}m{seconds}s", minutes / 60, minutes % 60),
     }
 }
 

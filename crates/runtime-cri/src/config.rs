@@ -73,6 +73,7 @@ impl Config {
 
 /// Who creates cgroups, and so how they are named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CgroupDriver {
     /// The runtime makes folders.
     Cgroupfs,

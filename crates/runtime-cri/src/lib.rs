@@ -30,4 +30,5 @@ mod cri {
 
 pub use config::{Budget, CgroupDriver, Config, Endpoint, InvalidEndpoint};
 pub use k8s_openapi;
+pub use pod_manager;
 pub use runtime::CriRuntime;

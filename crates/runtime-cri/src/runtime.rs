@@ -284,6 +284,7 @@ impl Runtime for CriRuntime {
                 container,
                 command,
                 streams: Streams { stdin, stdout, stderr, tty },
+                ..
             } => {
                 let request = cri::ExecRequest {
                     container_id: container,
@@ -298,6 +299,7 @@ impl Runtime for CriRuntime {
             StreamRequest::Attach {
                 container,
                 streams: Streams { stdin, stdout, stderr, tty },
+                ..
             } => {
                 self.client
                     .call(
@@ -306,7 +308,7 @@ impl Runtime for CriRuntime {
                     )
                     .await?
             }
-            StreamRequest::PortForward { sandbox, ports } => {
+            StreamRequest::PortForward { sandbox, ports, .. } => {
                 let request = cri::PortForwardRequest {
                     pod_sandbox_id: sandbox,
                     port: ports.into_iter().map(i32::from).collect(),

@@ -37,6 +37,7 @@ mod usage;
 
 pub use config::Config;
 pub use k8s_openapi;
+pub use pod_manager;
 pub use refusal::TAINT_KEY;
 pub use runtime::ProcessRuntime;
 pub use supervisor::{SUPERVISE, supervise};

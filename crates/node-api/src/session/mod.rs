@@ -27,20 +27,19 @@ pub(crate) fn describe(
         run.map(|run| run.id.clone()).ok_or_else(missing)
     };
     Ok(match session {
-        Session::Exec(name) => StreamRequest::Exec {
-            streams: streams(query, is_set(query, "tty"))?,
-            command: values(query, "command").collect(),
-            container: running(name)?,
-        },
+        Session::Exec(name) => {
+            let streams = streams(query, is_set(query, "tty"))?;
+            StreamRequest::exec(running(name)?, values(query, "command").collect(), streams)
+        }
         // The terminal was made, or not, when the container started: the client has no say.
-        Session::Attach(name) => StreamRequest::Attach {
-            streams: streams(query, containers(&pod.pod).any(|c| c.name == name && c.tty))?,
-            container: running(name)?,
-        },
+        Session::Attach(name) => {
+            let streams = streams(query, containers(&pod.pod).any(|c| c.name == name && c.tty))?;
+            StreamRequest::attach(running(name)?, streams)
+        }
         Session::PortForward => {
             let sandbox = pod.observed.ready_sandbox();
             let sandbox = sandbox.ok_or_else(|| Problem::internal("the pod is not running"))?;
-            StreamRequest::PortForward { sandbox: sandbox.id.clone(), ports: ports(query)? }
+            StreamRequest::port_forward(sandbox.id.clone(), ports(query)?)
         }
     })
 }

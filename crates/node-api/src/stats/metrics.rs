@@ -60,7 +60,7 @@ fn pods(page: &mut Exposition, pods: &[PodSnapshot]) {
         RunState::Created => "created",
         RunState::Running => "running",
         RunState::Exited(_) | RunState::Aborted => "exited",
-        RunState::Unknown => "unknown",
+        _ => "unknown",
     });
     for state in ["created", "exited", "running", "unknown"] {
         let containers = states.clone().filter(|it| *it == state).count();
@@ -84,7 +84,7 @@ fn operations(page: &mut Exposition, operations: &[Operation]) {
         "How long those calls took",
     );
     for operation in operations {
-        let buckets = Operation::bounds().map(|bound| bound.to_string()).zip(operation.within);
+        let buckets = operation.buckets().map(|(bound, count)| (bound.to_string(), count));
         for (bound, count) in buckets.chain([("+Inf".into(), operation.count)]) {
             page.line("_bucket", &[label(operation), ("le", &bound)], count as f64, None);
         }

@@ -53,6 +53,7 @@ pub(super) fn check_sysctls(pod: &Pod, allowed_unsafe: &[String]) -> Result<(), 
 }
 
 /// A sysctl's name with dots between its parts. Where slashes part them, a dot is a literal one.
+/// runtime-cri must send the name that is admitted here.
 fn dotted(name: &str) -> String {
     if name.chars().find(|c| matches!(c, '.' | '/')) != Some('/') {
         return name.to_owned();

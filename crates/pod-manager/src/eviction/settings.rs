@@ -70,6 +70,7 @@ pub enum Signal {
 
 /// Bytes, inodes or process IDs.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Amount {
     /// So many.
     Fixed(i64),

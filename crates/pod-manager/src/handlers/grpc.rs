@@ -12,8 +12,9 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, go_duration};
+use super::{MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address};
 use crate::pod::text;
+use crate::time::go_format;
 
 /// A compression flag and a length come before each message.
 const PREFIX_LEN: usize = 5;
@@ -32,7 +33,7 @@ pub(super) async fn probe(
     limit: Duration,
 ) -> Result<Outcome, String> {
     let address = target.address("", &IntOrString::Int(action.port))?;
-    let (deadline, limit) = (Instant::now() + limit, go_duration(limit));
+    let (deadline, limit) = (Instant::now() + limit, go_format(limit));
     let Ok(stream) = timeout_at(deadline, connect(&address)).await else {
         return Ok(Outcome::Failure(format!(
             "timeout: failed to connect service \"{address}\" within {limit}: \

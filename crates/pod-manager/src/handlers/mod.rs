@@ -21,6 +21,7 @@ use crate::{
     env::expand,
     pod::{items, text},
     runtime::{ExecOutput, Runtime, RuntimeError},
+    time::go_format,
 };
 
 /// How much of a command's output or of a reply's body is kept.
@@ -134,7 +135,7 @@ async fn exec_probe(action: &ExecAction, target: &Target<'_>, limit: Duration) -
         Err(RuntimeError::TimedOut(_)) => Outcome::Failure(format!(
             "command timed out: {:?} timed out after {}",
             command.join(" "),
-            go_duration(limit)
+            go_format(limit)
         )),
         Err(error) => Outcome::Error(error.to_string()),
     }
@@ -187,13 +188,4 @@ impl<'a> Target<'a> {
 
 fn excerpt(output: &[u8]) -> String {
     String::from_utf8_lossy(&output[..output.len().min(MAX_OUTPUT)]).into_owned()
-}
-
-/// Whole seconds as Go prints them, such as `1m30s`.
-fn go_duration(duration: Duration) -> String {
-    match (duration.as_secs() / 3600, duration.as_secs() / 60 % 60, duration.as_secs() % 60) {
-        (0, 0, seconds) => format!("{seconds}s"),
-        (0, minutes, seconds) => format!("{minutes}m{seconds}s"),
-        (hours, minutes, seconds) => format!("{hours}h{minutes}m{seconds}s"),
-    }
 }

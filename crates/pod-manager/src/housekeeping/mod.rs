@@ -84,8 +84,8 @@ impl Housekeeper {
     }
 
     /// How many images have been removed for each reason: `age` and `space`.
-    pub fn removed_images(&self) -> [(&'static str, u64); 2] {
-        self.0.removed_images.read()
+    pub fn removed_images(&self) -> Vec<(&'static str, u64)> {
+        self.0.removed_images.read().into()
     }
 
     /// Removes the containers and logs of the pods that have finished. Their statuses stay.

@@ -228,6 +228,7 @@ pub struct ExecOutput {
 #[non_exhaustive]
 pub enum StreamRequest {
     /// A new process in a container.
+    #[non_exhaustive]
     Exec {
         /// The container's ID.
         container: String,
@@ -237,6 +238,7 @@ pub enum StreamRequest {
         streams: Streams,
     },
     /// A container's first process.
+    #[non_exhaustive]
     Attach {
         /// The container's ID.
         container: String,
@@ -244,12 +246,30 @@ pub enum StreamRequest {
         streams: Streams,
     },
     /// Ports in a sandbox.
+    #[non_exhaustive]
     PortForward {
         /// The sandbox's ID.
         sandbox: String,
         /// The ports, where the client names them in advance.
         ports: Vec<u16>,
     },
+}
+
+impl StreamRequest {
+    /// An [`Exec`](Self::Exec).
+    pub fn exec(container: String, command: Vec<String>, streams: Streams) -> Self {
+        Self::Exec { container, command, streams }
+    }
+
+    /// An [`Attach`](Self::Attach).
+    pub fn attach(container: String, streams: Streams) -> Self {
+        Self::Attach { container, streams }
+    }
+
+    /// A [`PortForward`](Self::PortForward).
+    pub fn port_forward(sandbox: String, ports: Vec<u16>) -> Self {
+        Self::PortForward { sandbox, ports }
+    }
 }
 
 /// The standard streams of a session.

@@ -145,6 +145,7 @@ impl Run {
 
 /// How far a [`Run`] has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RunState {
     /// It was created but not started.
     Created,

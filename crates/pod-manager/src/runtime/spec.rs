@@ -31,6 +31,7 @@ pub struct SandboxSpec {
 
 /// The contents of a `resolv.conf`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Dns {
     /// Name servers.
     pub servers: Vec<String>,

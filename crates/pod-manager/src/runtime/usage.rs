@@ -44,14 +44,18 @@ pub struct Operation {
     pub errors: u64,
     /// How long they took together.
     pub time: Duration,
-    /// How many took no longer than each of [`bounds`](Self::bounds).
-    pub within: [u64; 14],
+    /// How many took no longer than each bound.
+    within: [u64; 14],
 }
 
 impl Operation {
-    /// The bounds of the kubelet's histogram, in seconds.
-    pub fn bounds() -> impl Iterator<Item = f64> {
-        std::iter::successors(Some(0.005), |bound| Some(bound * 2.5)).take(14)
+    /// The kubelet's histogram: each bound in seconds, and how many calls took no longer.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        Self::bounds().zip(self.within)
+    }
+
+    fn bounds() -> impl Iterator<Item = f64> {
+        std::iter::successors(Some(0.005), |bound| Some(bound * 2.5))
     }
 
     /// Counts a call that has ended.

@@ -6,6 +6,7 @@ use super::{Cgroup, Footprint, Memory};
 
 /// How much there is of something, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Supply {
     /// All of it.
     pub total: i64,
@@ -24,7 +25,7 @@ pub struct Disk {
     /// The space that files take.
     pub used_bytes: u64,
     /// Equal for two paths on one file system.
-    pub device: u64,
+    pub(crate) device: u64,
 }
 
 impl Disk {

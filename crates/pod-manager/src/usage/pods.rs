@@ -75,7 +75,7 @@ pub struct VolumeUsage {
     /// The file system that it is on.
     pub disk: Disk,
     /// Whether it counts as ephemeral storage: an emptyDir on disk, or a ConfigMap.
-    pub is_ephemeral: bool,
+    pub(crate) is_ephemeral: bool,
     /// When it was measured.
     pub time: Timestamp,
 }
