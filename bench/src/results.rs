@@ -131,6 +131,10 @@ impl Recorder<'_> {
         }
     }
 
+    pub(crate) fn floor(&mut self) -> Recorder<'_> {
+        self.results.column(FLOOR)
+    }
+
     pub(crate) fn announce(&self, row: &str) {
         eprintln!("bench: {}: {row}", self.column);
     }

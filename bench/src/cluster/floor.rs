@@ -58,39 +58,40 @@ impl<'a> Floor<'a> {
         Ok(floor)
     }
 
-    pub(super) async fn measure(&self, out: &mut Recorder<'_>) -> Result<()> {
+    /// For a run without podwright, whose samples these otherwise alternate with.
+    pub(super) async fn measure_alone(&self, out: &mut Recorder<'_>) -> Result<()> {
         if self.lab.options.wants(Row::Latency) {
             out.announce("one pod at a time");
-            self.one_at_a_time(out).await?;
+            let mut pace = Pace::new(self.lab.scale);
+            while pace.wants_more() {
+                self.one_pod(&mut pace, out).await?;
+            }
         }
         if self.lab.options.wants(Row::Burst) {
             for _ in 0..self.lab.options.bursts.get() {
-                out.announce("filling and emptying the node");
                 self.burst(out).await?;
             }
         }
         Ok(())
     }
 
-    async fn one_at_a_time(&self, out: &mut Recorder<'_>) -> Result<()> {
-        let mut pace = Pace::new(self.lab.scale);
-        while pace.wants_more() {
-            let begun = Instant::now();
-            let pod = self.start(&self.lab.names(1)[0]).await?;
-            pace.record(out, Measure::Create, begun.elapsed().as_secs_f64()).await;
+    pub(super) async fn one_pod(&self, pace: &mut Pace<'_>, out: &mut Recorder<'_>) -> Result<()> {
+        let begun = Instant::now();
+        let pod = self.start(&self.lab.names(1)[0]).await?;
+        pace.record(out, Measure::Create, begun.elapsed().as_secs_f64()).await;
 
-            let begun = Instant::now();
-            self.stop(&pod).await?;
-            let stopped = begun.elapsed().as_secs_f64();
-            self.remove(&pod).await?;
-            out.add(Measure::DeleteAndRemove, 1, begun.elapsed().as_secs_f64());
-            pod.remove_cgroup()?;
-            pace.record(out, Measure::Delete, stopped).await;
-        }
+        let begun = Instant::now();
+        self.stop(&pod).await?;
+        let stopped = begun.elapsed().as_secs_f64();
+        self.remove(&pod).await?;
+        out.add(Measure::DeleteAndRemove, 1, begun.elapsed().as_secs_f64());
+        pod.remove_cgroup()?;
+        pace.record(out, Measure::Delete, stopped).await;
         Ok(())
     }
 
-    async fn burst(&self, out: &mut Recorder<'_>) -> Result<()> {
+    pub(super) async fn burst(&self, out: &mut Recorder<'_>) -> Result<()> {
+        out.announce("filling and emptying the node");
         let count = self.lab.scale.pods;
         let parallel = self.lab.options.floor_parallel.map_or(4 * cores(), usize::from);
         let (names, begun) = (self.lab.names(count), Instant::now());

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Lab, PATIENCE, agent::Agent, api, each, manifests, traffic::Traffic};
+use super::{Floor, Lab, PATIENCE, agent::Agent, api, each, manifests, traffic::Traffic};
 use crate::{
     options::Row,
     process::Process,
@@ -16,10 +16,14 @@ use crate::{
 pub(super) async fn plain(
     lab: &Lab<'_>,
     agent: &mut Agent<'_>,
+    floor: Option<&Floor<'_>>,
     out: &mut Recorder<'_>,
 ) -> Result<()> {
     let (count, wants) = (lab.scale.pods, |row| lab.options.wants(row));
     for burst in 0..lab.options.bursts.get() {
+        if let Some(floor) = floor.filter(|_| wants(Row::Burst)) {
+            floor.burst(&mut out.floor()).await?;
+        }
         out.announce("filling the node");
         let names = lab.names(count);
         let start = cost(lab, agent, lab.start_pods(&names, manifests::plain_pod)).await?;

@@ -13,13 +13,17 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Lab, PATIENCE, api, manifests};
+use super::{Floor, Lab, PATIENCE, api, manifests};
 use crate::{
     options::{Row, Scale},
     results::{Measure, Recorder},
 };
 
-pub(super) async fn measure(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()> {
+pub(super) async fn measure(
+    lab: &Lab<'_>,
+    floor: Option<&Floor<'_>>,
+    out: &mut Recorder<'_>,
+) -> Result<()> {
     let wants = |row| lab.options.wants(row);
     // The kubelet takes over a minute for an edit, and the next rows run meanwhile.
     let configured = lab.names(if wants(Row::ConfigMap) { lab.scale.least_samples } else { 0 });
@@ -30,7 +34,7 @@ pub(super) async fn measure(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()>
     }
     if wants(Row::Latency) {
         out.announce("one pod at a time");
-        create_and_delete(lab, out).await?;
+        create_and_delete(lab, floor, out).await?;
     }
     if wants(Row::Kill) {
         out.announce("killing containers");
@@ -48,9 +52,16 @@ pub(super) async fn measure(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()>
     lab.delete_pods(&configured).await.map(drop)
 }
 
-async fn create_and_delete(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()> {
+async fn create_and_delete(
+    lab: &Lab<'_>,
+    floor: Option<&Floor<'_>>,
+    out: &mut Recorder<'_>,
+) -> Result<()> {
     let mut pace = Pace::new(lab.scale);
     while pace.wants_more() {
+        if let Some(floor) = floor {
+            floor.one_pod(&mut pace, &mut out.floor()).await?;
+        }
         let pod = lab.names(1);
         pace.record(out, Measure::Create, lab.start_pods(&pod, manifests::plain_pod).await?).await;
         pace.record(out, Measure::Delete, lab.delete_pods(&pod).await?).await;

@@ -20,6 +20,7 @@ use agent::Agent;
 use anyhow::{Context, Result};
 use api::Api;
 use cri::Cri;
+use floor::Floor;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use pods::Pods;
 use tokio::time::sleep;
@@ -70,16 +71,18 @@ pub(crate) async fn measure(options: &Options, scale: &Scale, results: &mut Resu
         results.setup.push(format!("An idle window of {} s", scale.idle.as_secs()));
     }
 
-    let floor = floor::Floor::prepare(&lab).await.context("cannot run a first pod")?;
-    if options.shows(Column::Floor) {
+    let floor = Floor::prepare(&lab).await.context("cannot run a first pod")?;
+    if options.shows(Column::Floor) && !options.shows(Column::Podwright) {
         let mut out = results.column(FLOOR);
-        let outcome = floor.measure(&mut out).await;
+        let outcome = floor.measure_alone(&mut out).await;
         out.check("CRI calls", outcome);
     }
     for command in commands(options) {
         lab.reset().await.context("cannot clear the node for the next agent")?;
         let mut out = results.column(&command.name);
-        let outcome = lab.measure_agent(&command, &mut out).await;
+        // A machine's speed drifts by more than these two differ, so their samples alternate.
+        let beside = (command.name == PODWRIGHT && options.shows(Column::Floor)).then_some(&floor);
+        let outcome = lab.measure_agent(&command, beside, &mut out).await;
         out.check("the agent", outcome);
     }
     Ok(())
@@ -102,7 +105,12 @@ fn commands(options: &Options) -> Vec<AgentCommand> {
 }
 
 impl Lab<'_> {
-    async fn measure_agent(&self, command: &AgentCommand, out: &mut Recorder<'_>) -> Result<()> {
+    async fn measure_agent(
+        &self,
+        command: &AgentCommand,
+        floor: Option<&Floor<'_>>,
+        out: &mut Recorder<'_>,
+    ) -> Result<()> {
         let wants = |row| self.options.wants(row);
         out.announce("starting");
         let mut agent = Agent::start(self, command).await?;
@@ -112,10 +120,10 @@ impl Lab<'_> {
             out.add(Measure::EmptyRss, 0, agent.process().rss()?);
         }
 
-        let outcome = latency::measure(self, out).await;
+        let outcome = latency::measure(self, floor, out).await;
         self.conclude("latencies", outcome, &mut agent, out).await?;
         if wants(Row::Burst) || wants(Row::Idle) || wants(Row::Restart) {
-            let outcome = full_node::plain(self, &mut agent, out).await;
+            let outcome = full_node::plain(self, &mut agent, floor, out).await;
             self.conclude("a full node", outcome, &mut agent, out).await?;
         }
         if wants(Row::Load) {
