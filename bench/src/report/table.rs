@@ -86,7 +86,8 @@ fn judge(results: &Results, own: &Series, target: &Target) -> Option<[String; 3]
     let found = own.median() / other;
     let is_met = match *target {
         Target::AtMost(most, _) => found <= most,
-        Target::Below(_) => found < 1.0,
+        // Equal counts in windows of nearly equal length are a tie.
+        Target::Below(_) => found < 0.99,
         Target::AtLeast(_) => found >= 1.0,
         Target::Flat | Target::Zero => found <= NOISE,
     };
