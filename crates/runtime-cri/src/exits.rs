@@ -18,6 +18,7 @@ use crate::{
     client::{CallError, Client},
     cri::{ContainerState, PodSandboxState},
     observe,
+    processes::is_in_container,
 };
 
 /// Where no pidfd can be had, all such waits share one list this often.
@@ -122,8 +123,7 @@ async fn look(client: &Client, part: Part<'_>, verbose: bool) -> Result<Sighting
 /// right one only if, once it is held, its cgroup carries the container's ID.
 fn open(pid: Pid, id: &str) -> Option<AsyncFd<OwnedFd>> {
     let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
-    let cgroups = std::fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_nonzero())).ok()?;
-    if !cgroups.contains(id) {
+    if !is_in_container(pid.as_raw_nonzero().get(), id) {
         return None;
     }
     #[expect(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]

@@ -19,8 +19,10 @@ mod images;
 mod labels;
 mod observe;
 mod operations;
+mod processes;
 mod request;
 mod runtime;
+mod stragglers;
 mod usage;
 
 #[allow(unreachable_pub, clippy::enum_variant_names, reason = "generated code")]

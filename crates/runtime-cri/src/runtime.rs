@@ -26,8 +26,9 @@ use crate::{
     exits::Exits,
     features::Features,
     images, observe,
+    processes::Census,
     request::Translator,
-    usage,
+    stragglers, usage,
 };
 
 /// Old runtimes wait for ever on a registry that has gone silent.
@@ -39,6 +40,7 @@ pub struct CriRuntime {
     client: Arc<Client>,
     images: Client,
     exits: Exits,
+    census: Census,
     cgroups: Cgroups,
     /// Forgotten when the runtime goes away, since it may come back as another version.
     identity: Mutex<Option<Arc<Identity>>>,
@@ -57,6 +59,7 @@ impl CriRuntime {
             client: Arc::new(Client::new(config.endpoint.clone(), "RuntimeService", &config)),
             images: Client::new(image_endpoint.clone(), "ImageService", &config),
             exits: Exits::default(),
+            census: Census::default(),
             cgroups: Cgroups::default(),
             identity: Mutex::default(),
             config,
@@ -270,8 +273,13 @@ impl Runtime for CriRuntime {
             cmd: command.to_vec(),
             timeout: seconds,
         };
-        let reply: cri::ExecSyncResponse =
-            self.client.call_with("ExecSync", request, timeout).await?;
+        let call = self.client.call_with::<cri::ExecSyncResponse>("ExecSync", request, timeout);
+        let reply = match seconds.unsigned_abs() {
+            0 => call.await,
+            limit => {
+                stragglers::kill_after(Duration::from_secs(limit), id, &self.census, call).await
+            }
+        }?;
         let mut result = ExecOutput::default();
         (result.exit_code, result.output) =
             (reply.exit_code, [reply.stdout, reply.stderr].concat());

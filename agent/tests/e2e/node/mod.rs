@@ -2,6 +2,7 @@
 
 mod faults;
 mod field;
+mod hangs;
 mod references;
 mod registration;
 mod start;
@@ -67,6 +68,13 @@ async fn wait_for_renewal(lab: &Lab) {
 async fn patch_status(lab: &Lab, object: &[&str], status: Value) {
     let patch = json!({"status": status}).to_string();
     lab.kubectl(&[&["patch", "--subresource=status", "-p", &patch], object].concat()).await;
+}
+
+/// The number that follows `name` in a file of /proc.
+fn figure(file: &str, name: &str) -> u64 {
+    let text = std::fs::read_to_string(file).expect("a file of /proc");
+    let rest = text.lines().find_map(|line| line.strip_prefix(name)).expect("the figure");
+    rest.split_whitespace().next().and_then(|word| word.parse().ok()).expect("a number")
 }
 
 /// What the agent logs from now on.

@@ -1,0 +1,132 @@
+//! A probe that hangs, and a runtime that hangs for one pod.
+
+use std::fs;
+
+use super::*;
+use crate::support::Namespace;
+
+/// Runs a pod whose readiness probe passes once, and from then on waits for `child`.
+async fn run_with_hanging_probe(namespace: &Namespace, first_process: &str, child: &str) {
+    let script = format!("echo >>/tmp/tries; mkdir /tmp/passed && exit; {child}; true");
+    let mut probed = pod("probed", first_process);
+    probed["spec"]["containers"][0]["readinessProbe"] =
+        json!({"exec": {"command": ["sh", "-c", script]}, "periodSeconds": 1, "timeoutSeconds": 1});
+    namespace.apply(&probed.to_string()).await;
+    namespace.wait_for_phase("probed", "Running").await;
+}
+
+async fn lines_printed(namespace: &Namespace, script: &str) -> usize {
+    let script = format!("{script}; true");
+    namespace.kubectl(&["exec", "probed", "--", "sh", "-c", &script]).await.lines().count()
+}
+
+/// kubernetes/kubernetes#110070
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_probe_script_that_hangs_fails_and_does_not_pile_up() {
+    // A starved agent can miss a try, which then takes two minutes.
+    let lab = Lab::exclusive().await;
+    let play = async |child| {
+        let namespace = lab.namespace("hung-probe").await;
+        run_with_hanging_probe(&namespace, "sleep 8888 & wait", child).await;
+        wait_until("six tries have hung", async || {
+            lines_printed(&namespace, "cat /tmp/tries").await > 6
+        })
+        .await;
+        let stuck = lines_printed(&namespace, "ps | grep 'sleep 777[7]$'").await;
+        assert!(stuck <= 2, "{stuck} of `{child}` are stuck");
+        assert_eq!(lines_printed(&namespace, "ps | grep 'sleep 888[8]$'").await, 1);
+        namespace
+            .wait_for_pod("probed", |pod| condition(&json!(pod), "Ready")["status"] == "False")
+            .await;
+    };
+    tokio::join!(play("sleep 7777"), play("sleep 7777 >/dev/null 2>&1"));
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_users_job_that_begins_while_a_probe_hangs_is_spared() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("bystander").await;
+    // A child out of reach keeps the agent searching for as long as it ever does.
+    run_with_hanging_probe(&namespace, "sleep 3600 & wait", "setsid sleep 7777").await;
+    wait_until("a try hangs", async || lines_printed(&namespace, "cat /tmp/tries").await > 1).await;
+
+    lines_printed(&namespace, "sleep 8888 >/dev/null 2>&1 & sleep 1.5").await;
+    wait_for_renewal(&lab).await;
+    wait_for_renewal(&lab).await;
+    assert_eq!(lines_printed(&namespace, "ps | grep 'sleep 888[8]$'").await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_hanging_probe_does_not_fill_a_container_that_reaps_nothing_with_zombies() {
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("zombies").await;
+    run_with_hanging_probe(&namespace, "exec sleep 3600", "sleep 7777").await;
+    let orphans = async |state: &str| {
+        lines_printed(&namespace, &format!("grep -s '(sleep) {state} 1 ' /proc/[0-9]*/stat")).await
+    };
+
+    wait_until("the bound is reached", async || orphans("Z").await >= 16).await;
+    wait_until("a child is left alive", async || orphans("S").await == 1).await;
+    wait_for_renewal(&lab).await;
+    assert_eq!((orphans("Z").await, orphans("S").await), (16, 1));
+}
+
+/// A process that is stopped for as long as this lives.
+struct Frozen(String);
+
+impl Frozen {
+    /// The runtime's shim for a pod, through which each call about that pod goes.
+    fn shim_of(pod: &Value) -> Self {
+        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().expect("an ID");
+        let task =
+            id.replace("containerd://", "/run/containerd/io.containerd.runtime.v2.task/k8s.io/");
+        let first = fs::read_to_string(format!("{task}/init.pid")).expect("the container's PID");
+        let shim = Self(figure(&format!("/proc/{first}/status"), "PPid:").to_string());
+        assert!(shim.signal("STOP"));
+        shim
+    }
+
+    fn signal(&self, name: &str) -> bool {
+        let kill = ["-c", r#"kill -s "$0" "$1""#, name, &self.0];
+        std::process::Command::new("sh").args(kill).status().is_ok_and(|status| status.success())
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.signal("CONT");
+    }
+}
+
+/// kubernetes/kubernetes#94829
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn the_node_stays_ready_and_runs_other_pods_while_the_runtime_hangs_for_one() {
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("hung-pod").await;
+    namespace.apply(&pod("hung", "sleep 3600").to_string()).await;
+    let frozen = Frozen::shim_of(&json!(namespace.wait_for_ready("hung").await));
+    let ready = async || condition(&wait_for_readiness(&lab, "True").await, "Ready").clone();
+    let before = ready().await;
+
+    namespace.kubectl(&["delete", "pod", "hung", "--wait=false"]).await;
+    // Longer than the runtime as a whole may be silent.
+    for round in 0..4 {
+        let name = format!("other-{round}");
+        namespace.apply(&pod(&name, "true").to_string()).await;
+        namespace.wait_for_phase(&name, "Succeeded").await;
+        wait_for_renewal(&lab).await;
+    }
+    assert_eq!(ready().await["lastTransitionTime"], before["lastTransitionTime"]);
+    let phase = namespace.kubectl(&["get", "pod", "hung", "-o=jsonpath={.status.phase}"]).await;
+    assert_eq!(phase, "Running");
+
+    drop(frozen);
+    wait_until("the pod is gone", async || {
+        namespace.kubectl(&["get", "pod", "hung", "--ignore-not-found"]).await.is_empty()
+    })
+    .await;
+}
