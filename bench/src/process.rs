@@ -21,6 +21,12 @@ impl Process {
         Ok(Self(Pid::from_raw(text.trim().parse()?)))
     }
 
+    /// The first process of one of containerd's containers.
+    pub(crate) fn of_container(id: &str) -> Result<Self> {
+        let tasks = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
+        Self::from_pid_file(&format!("{tasks}/{id}/init.pid"))
+    }
+
     /// The processes whose name begins with `prefix`.
     pub(crate) fn named(prefix: &str) -> Result<Vec<Self>> {
         let ids =

@@ -54,6 +54,12 @@ impl Cri {
         Ok(format!("{} {}", reply.runtime_name, reply.runtime_version))
     }
 
+    pub(super) async fn has_exited(&self, container: &str) -> Result<bool> {
+        let query = v1::StatusQuery { id: container.into(), verbose: false };
+        let reply: v1::ContainerStatusResponse = self.call("ContainerStatus", query).await?;
+        Ok(reply.status.is_some_and(|it| it.state() == v1::ContainerState::ContainerExited))
+    }
+
     pub(super) async fn sandboxes(&self) -> Result<Vec<String>> {
         let reply: v1::ListPodSandboxResponse = self.call("ListPodSandbox", v1::Empty {}).await?;
         Ok(reply.items.into_iter().map(|sandbox| sandbox.id).collect())

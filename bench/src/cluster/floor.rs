@@ -1,12 +1,16 @@
 //! The floor: the CRI calls that no agent can do without, and nothing else.
 
-use std::{env, fs, time::Instant};
+use std::{
+    env, fs,
+    time::{Duration, Instant},
+};
 
-use anyhow::Result;
-use tokio::sync::Semaphore;
+use anyhow::{Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use tokio::{sync::Semaphore, time::sleep};
 
 use super::{
-    Lab,
+    Lab, PATIENCE,
     cri::v1,
     each,
     latency::Pace,
@@ -14,7 +18,7 @@ use super::{
 };
 use crate::{
     options::Row,
-    process::cores,
+    process::{Process, cores},
     results::{Measure, Recorder},
 };
 
@@ -67,6 +71,13 @@ impl<'a> Floor<'a> {
                 self.one_pod(&mut pace, out).await?;
             }
         }
+        if self.lab.options.wants(Row::Kill) {
+            out.announce("killing containers");
+            let mut pace = Pace::new(self.lab.scale);
+            for _ in 0..self.lab.scale.least_samples {
+                self.kill(&mut pace, out).await?;
+            }
+        }
         if self.lab.options.wants(Row::Burst) {
             for _ in 0..self.lab.options.bursts.get() {
                 self.burst(out).await?;
@@ -87,6 +98,24 @@ impl<'a> Floor<'a> {
         out.add(Measure::DeleteAndRemove, 1, begun.elapsed().as_secs_f64());
         pod.remove_cgroup()?;
         pace.record(out, Measure::Delete, stopped).await;
+        Ok(())
+    }
+
+    /// Until the runtime has the exit code, which an agent's status must carry.
+    pub(super) async fn kill(&self, pace: &mut Pace<'_>, out: &mut Recorder<'_>) -> Result<()> {
+        let pod = self.start(&self.lab.names(1)[0]).await?;
+        self.lab.quiet().await?;
+        let (process, begun) = (Process::of_container(&pod.container)?, Instant::now());
+        kill(process.id(), Signal::SIGKILL)?;
+        while !self.lab.cri.has_exited(&pod.container).await? {
+            ensure!(begun.elapsed() < PATIENCE, "the runtime missed an exit");
+            sleep(Duration::from_millis(2)).await;
+        }
+        let noticed = begun.elapsed().as_secs_f64();
+        self.stop(&pod).await?;
+        self.remove(&pod).await?;
+        pod.remove_cgroup()?;
+        pace.record(out, Measure::Kill, noticed).await;
         Ok(())
     }
 

@@ -40,7 +40,7 @@ pub(super) async fn measure(
         out.announce("killing containers");
         let names = lab.names(lab.scale.least_samples);
         lab.start_pods(&names, manifests::plain_pod).await?;
-        let outcome = kill_containers(lab, &names, out).await;
+        let outcome = kill_containers(lab, floor, &names, out).await;
         out.check("a killed container", outcome);
         lab.delete_pods(&names).await?;
     }
@@ -70,10 +70,19 @@ async fn create_and_delete(
 }
 
 /// Each pod is killed once, so none is in back-off.
-async fn kill_containers(lab: &Lab<'_>, names: &[String], out: &mut Recorder<'_>) -> Result<()> {
+async fn kill_containers(
+    lab: &Lab<'_>,
+    floor: Option<&Floor<'_>>,
+    names: &[String],
+    out: &mut Recorder<'_>,
+) -> Result<()> {
     let mut pace = Pace::new(lab.scale);
     lab.quiet().await?;
     for name in names {
+        if let Some(floor) = floor {
+            floor.kill(&mut pace, &mut out.floor()).await?;
+            lab.quiet().await?;
+        }
         let (process, begun) = (lab.pods.process(name)?, Instant::now());
         kill(process.id(), Signal::SIGKILL)?;
         let patience = Duration::from_secs(30);

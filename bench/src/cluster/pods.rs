@@ -81,9 +81,7 @@ impl Pods {
     /// The first process of the pod's container.
     pub(super) fn process(&self, name: &str) -> Result<Process> {
         let with_scheme = self.container_id(name);
-        let id = with_scheme.rsplit('/').next().unwrap_or_default();
-        let tasks = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
-        Process::from_pid_file(&format!("{tasks}/{id}/init.pid"))
+        Process::of_container(with_scheme.rsplit('/').next().unwrap_or_default())
     }
 }
 
