@@ -1,8 +1,10 @@
 //! A root folder that is full, and files in it that are cut short.
 
+use std::{io::Write, time::Duration};
+
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
 use crate::{support::NODE, swap::static_pod};
@@ -19,11 +21,22 @@ impl SmallDisk {
         disk
     }
 
-    fn fill(&self) -> PathBuf {
-        let filler = self.0.path().join("filler");
-        let error = fs::write(&filler, vec![0; 2 << 20]).expect_err("it has room");
-        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
-        filler
+    /// Keeps it full throughout `work`, since the agent frees room as earlier tests' pods go.
+    async fn while_full(&self, work: impl Future<Output = ()>) {
+        let mut filler = NamedTempFile::new_in(self.0.path()).expect("a file");
+        let page = [0; 4096];
+        let mut fill = || while filler.write_all(&page).is_ok() {};
+        fill();
+        let refill = async {
+            loop {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+                fill();
+            }
+        };
+        tokio::select! {
+            () = work => {}
+            () = refill => {}
+        }
     }
 }
 
@@ -78,21 +91,23 @@ async fn a_full_disk_and_damaged_files_harm_no_running_pod() {
         settings.clone(),
     ];
     wait_until("all is stored", async || stored.iter().all(|file| is_whole(file))).await;
+    wait_until("it is stored as ready", async || holds(&stored[1], r#""ready":true"#)).await;
 
     // Each of the three kinds of file gets something new to say.
     lab.kill("node").await;
-    let filler = disk.fill();
-    lab.again("node").await;
-    set_settings(namespace, "new").await;
-    shell(namespace, plane, "touch /unready").await;
-    for file in [&stored[0], &stored[1], &copy] {
-        await_log(&[file.to_str().unwrap(), "No space left on device"]).await;
-    }
-    assert!(stored.iter().all(|file| is_whole(file)) && holds(&settings, r#""old""#));
-    assert_eq!(shell(namespace, "web", "cat /config/a").await, "old");
-    shell(namespace, plane, "rm /unready").await;
-    assert_unharmed().await;
-    fs::remove_file(filler).unwrap();
+    disk.while_full(async {
+        lab.again("node").await;
+        set_settings(namespace, "new").await;
+        shell(namespace, plane, "touch /unready").await;
+        for file in [&stored[0], &stored[1], &copy] {
+            await_log(&[file.to_str().unwrap(), "No space left on device"]).await;
+        }
+        assert!(stored.iter().all(|file| is_whole(file)) && holds(&settings, r#""old""#));
+        assert_eq!(shell(namespace, "web", "cat /config/a").await, "old");
+        shell(namespace, plane, "rm /unready").await;
+        assert_unharmed().await;
+    })
+    .await;
     wait_until("the copy and the volume catch up", async || {
         holds(&settings, r#""new""#) && shell(namespace, "web", "cat /config/a").await == "new"
     })

@@ -16,7 +16,15 @@ pub(crate) async fn try_output_of(command: &mut Command, input: &[u8]) -> io::Re
     // A program may exit without reading its input.
     let feed = async move { stdin.write_all(input).await.ok() };
     let (_, output) = tokio::join!(feed, tokio::time::timeout(DEADLINE, child.wait_with_output()));
-    output.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the program hangs"))?
+    let output = output.map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the program hangs"));
+    output?.map(without_kubectls_race)
+}
+
+/// kubectl complains if a session's first, empty message comes before it has made its streams.
+fn without_kubectls_race(output: Output) -> Output {
+    let lines = output.stderr.split_inclusive(|byte| *byte == b'\n');
+    let kept = lines.filter(|line| !line.ends_with(b"] Unknown stream id 1, discarding message\n"));
+    Output { stderr: kept.flatten().copied().collect(), ..output }
 }
 
 /// Like [`try_output_of`], and fails the test on an error.
