@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::support::Namespace;
+use crate::support::{Namespace, kill};
 
 /// Runs a pod whose readiness probe passes once, and from then on waits for `child`.
 async fn run_with_hanging_probe(namespace: &Namespace, first_process: &str, child: &str) {
@@ -40,7 +40,7 @@ async fn a_probe_script_that_hangs_fails_and_does_not_pile_up() {
             .wait_for_pod("probed", |pod| condition(&json!(pod), "Ready")["status"] == "False")
             .await;
     };
-    tokio::join!(play("sleep 7777"), play("sleep 7777 >/dev/null 2>&1"));
+    tokio::join!(play("exec sleep 7777"), play("sleep 7777"), play("sleep 7777 >/dev/null 2>&1"));
 }
 
 #[tokio::test]
@@ -85,19 +85,14 @@ impl Frozen {
             id.replace("containerd://", "/run/containerd/io.containerd.runtime.v2.task/k8s.io/");
         let first = fs::read_to_string(format!("{task}/init.pid")).expect("the container's PID");
         let shim = Self(figure(&format!("/proc/{first}/status"), "PPid:").to_string());
-        assert!(shim.signal("STOP"));
+        kill("STOP", &shim.0);
         shim
-    }
-
-    fn signal(&self, name: &str) -> bool {
-        let kill = ["-c", r#"kill -s "$0" "$1""#, name, &self.0];
-        std::process::Command::new("sh").args(kill).status().is_ok_and(|status| status.success())
     }
 }
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        self.signal("CONT");
+        kill("CONT", &self.0);
     }
 }
 

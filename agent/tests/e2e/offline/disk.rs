@@ -25,7 +25,11 @@ impl SmallDisk {
     async fn while_full(&self, work: impl Future<Output = ()>) {
         let mut filler = NamedTempFile::new_in(self.0.path()).expect("a file");
         let page = [0; 4096];
-        let mut fill = || while filler.write_all(&page).is_ok() {};
+        let mut fill = || {
+            let error =
+                (0..=512).try_for_each(|_| filler.write_all(&page)).expect_err("it has room");
+            assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+        };
         fill();
         let refill = async {
             loop {

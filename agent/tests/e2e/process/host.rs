@@ -10,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{PODWRIGHT, wait_for};
+use crate::support::{PODWRIGHT, kill, wait_for};
 
 const NOBODY: u32 = 65534;
 
@@ -175,11 +175,6 @@ impl Drop for Host {
             eprintln!("{}", self.read("agent.log"));
         }
     }
-}
-
-pub(super) fn kill(signal: &str, target: &str) {
-    let kill = Command::new("sh").args(["-c", r#"kill -s "$0" -- "$1""#, signal, target]).status();
-    assert!(kill.expect("sh runs").success());
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {

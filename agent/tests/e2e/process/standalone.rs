@@ -4,8 +4,8 @@ use std::{fs, path::Path};
 
 use serde_json::json;
 
-use super::host::{Host, kill};
-use crate::support::{DEADLINE, wait_until};
+use super::host::Host;
+use crate::support::{DEADLINE, kill, wait_until};
 
 const NONE: [&str; 0] = [];
 

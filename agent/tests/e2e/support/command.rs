@@ -40,3 +40,11 @@ pub(crate) async fn stdout_of(command: &mut Command, input: &[u8]) -> String {
     assert!(output.status.success(), "{:?}: {}\n{stderr}", command.as_std(), output.status);
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
+
+/// Sends a signal to a process or a group, and fails the test if it cannot.
+pub(crate) fn kill(signal: &str, target: &str) {
+    let kill = std::process::Command::new("sh")
+        .args(["-c", r#"kill -s "$0" -- "$1""#, signal, target])
+        .status();
+    assert!(kill.expect("sh runs").success());
+}
