@@ -28,12 +28,14 @@ async fn pods_behave_as_on_the_kubelet() {
     let (alone, together): (Vec<_>, Vec<_>) =
         corpus::selected().into_iter().partition(|entry| entry.scenario.alone);
     let mut verdicts = judge_all(&Lab::shared().await, &together, AT_ONCE).await;
-    verdicts.extend(judge_all(&*Lab::exclusive().await, &alone, 1).await);
+    if !alone.is_empty() {
+        verdicts.extend(judge_all(&*Lab::exclusive().await, &alone, 1).await);
+    }
 
     let mut differing = Vec::new();
     for (name, verdict) in &verdicts {
-        if let Verdict::Differs(report) = verdict {
-            println!("\n==== {name} (- recorded, + seen)\n{report}");
+        if let Verdict::Differs(diff) = verdict {
+            report(&format!("==== {name} (- recorded, + seen)\n{diff}"));
             differing.push(*name);
         }
     }
@@ -122,7 +124,7 @@ async fn pull_the_common_image(lab: &Lab) {
     namespace.wait_for_phase("pull", "Succeeded").await;
 }
 
-/// Goes past libtest's capture, so that progress and skips show in a run that passes.
+/// Goes past libtest's capture, so that progress, skips and differences show at once.
 fn report(line: &str) {
     use std::io::Write;
     writeln!(std::io::stderr(), "{line}").expect("stderr is open");

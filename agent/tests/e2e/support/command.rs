@@ -21,10 +21,14 @@ pub(crate) async fn try_output_of(command: &mut Command, input: &[u8]) -> io::Re
 }
 
 /// kubectl complains if a session's first, empty message comes before it has made its streams.
+/// The line is on stdout where a script has merged the two.
 fn without_kubectls_race(output: Output) -> Output {
-    let lines = output.stderr.split_inclusive(|byte| *byte == b'\n');
-    let kept = lines.filter(|line| !line.ends_with(b"] Unknown stream id 1, discarding message\n"));
-    Output { stderr: kept.flatten().copied().collect(), ..output }
+    let is_complaint = |line: &[u8]| line.ends_with(b"] Unknown stream id 1, discarding message\n");
+    let clean = |stream: &[u8]| {
+        let lines = stream.split_inclusive(|byte| *byte == b'\n');
+        lines.filter(|line| !is_complaint(line)).flatten().copied().collect()
+    };
+    Output { stdout: clean(&output.stdout), stderr: clean(&output.stderr), ..output }
 }
 
 /// Like [`try_output_of`], and fails the test on an error.
@@ -47,4 +51,12 @@ pub(crate) fn kill(signal: &str, target: &str) {
         .args(["-c", r#"kill -s "$0" -- "$1""#, signal, target])
         .status();
     assert!(kill.expect("sh runs").success());
+}
+
+#[tokio::test]
+async fn kubectls_complaint_is_left_out_of_either_stream() {
+    let line = "E0102 03:04:05.678901 17 websocket.go:296] Unknown stream id 1, discarding message";
+    let script = r#"printf '%s\nout' "$0"; printf '%s\nerr\n' "$0" >&2"#;
+    let output = output_of(Command::new("sh").args(["-c", script, line]), b"").await;
+    assert_eq!((&output.stdout[..], &output.stderr[..]), (&b"out"[..], &b"err\n"[..]));
 }
