@@ -26,7 +26,13 @@ temporary_lab() {
   LAB=$(mktemp -d "/var/tmp/$1-XXXXXX")
   export LAB
   chmod 755 "$LAB"
-  trap '[ $? = 0 ] || show_node_log; scripts/lab down; [ ! -d "$LAB" ] || rmdir "$LAB"' EXIT
+  trap '[ $? = 0 ] || show_node_log; end_temporary_lab' EXIT
   trap 'exit 130' INT TERM HUP
   scripts/lab up
+}
+
+end_temporary_lab() {
+  trap - EXIT
+  scripts/lab down
+  [ ! -d "$LAB" ] || rmdir "$LAB"
 }
