@@ -7,7 +7,7 @@ use kube::{ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::support::{BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, stdout_of, wait_until};
+use crate::support::{BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, kill, stdout_of, wait_until};
 
 fn manifest(name: &str, spec: Value) -> String {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string()
@@ -202,8 +202,7 @@ async fn an_exit_while_containerd_is_down_is_counted() {
         .find_map(|line| line.strip_prefix(container_id(&killed))?.split_whitespace().next());
 
     lab.kill("containerd").await;
-    stdout_of(Command::new("sh").args(["-c", r#"kill -KILL "$0""#, pid.expect("a task")]), b"")
-        .await;
+    kill("KILL", pid.expect("a task"));
     lab.again("containerd").await;
     namespace
         .wait_for_pod("killed", |pod| main_status(pod).restart_count == 1 && main_status(pod).ready)

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::support::{Namespace, kill};
+use crate::support::{Namespace, kill, try_kill};
 
 /// Runs a pod whose readiness probe passes once, and from then on waits for `child`.
 async fn run_with_hanging_probe(namespace: &Namespace, first_process: &str, child: &str) {
@@ -92,7 +92,9 @@ impl Frozen {
 
 impl Drop for Frozen {
     fn drop(&mut self) {
-        kill("CONT", &self.0);
+        let has_thawed = try_kill("CONT", &self.0);
+        // A second panic would abort all the tests.
+        assert!(has_thawed || std::thread::panicking(), "the shim has gone");
     }
 }
 

@@ -19,7 +19,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{DEADLINE, Lab, NODE, PODWRIGHT, stdout_of, wait_for, wait_until};
+use crate::support::{DEADLINE, Lab, NODE, PODWRIGHT, kill, wait_for, wait_until};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
@@ -113,7 +113,7 @@ impl Observer {
 
     /// Sends SIGTERM, and expects a clean exit.
     async fn stop(&mut self) {
-        stdout_of(Command::new("kill").arg(self.pid().to_string()), b"").await;
+        kill("TERM", &self.pid().to_string());
         let status = self.exit().await;
         assert!(status.success(), "{status}");
     }

@@ -45,12 +45,15 @@ pub(crate) async fn stdout_of(command: &mut Command, input: &[u8]) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-/// Sends a signal to a process or a group, and fails the test if it cannot.
+/// Sends a signal to a process or a group, and returns whether it could.
+pub(crate) fn try_kill(signal: &str, target: &str) -> bool {
+    let args = ["-c", r#"kill -s "$0" -- "$1""#, signal, target];
+    std::process::Command::new("sh").args(args).status().is_ok_and(|status| status.success())
+}
+
+/// Like [`try_kill`], and fails the test if it cannot.
 pub(crate) fn kill(signal: &str, target: &str) {
-    let kill = std::process::Command::new("sh")
-        .args(["-c", r#"kill -s "$0" -- "$1""#, signal, target])
-        .status();
-    assert!(kill.expect("sh runs").success());
+    assert!(try_kill(signal, target), "cannot send {signal} to {target}");
 }
 
 #[tokio::test]

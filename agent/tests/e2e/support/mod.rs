@@ -5,7 +5,7 @@ mod lab;
 mod namespace;
 mod wait;
 
-pub(crate) use command::{kill, output_of, stdout_of, try_output_of};
+pub(crate) use command::{kill, output_of, stdout_of, try_kill, try_output_of};
 pub(crate) use lab::{ExclusiveLab, Lab};
 pub(crate) use namespace::Namespace;
 pub(crate) use wait::{DEADLINE, wait_for, wait_until, wait_within};
