@@ -12,6 +12,7 @@ pub mod eviction;
 mod files;
 mod handlers;
 mod housekeeping;
+mod kubelet_sizes;
 mod layout;
 mod local_cluster;
 mod manager;

@@ -33,6 +33,8 @@ fn with_every_volume(name: &str, host: &Path) -> String {
     let part = json!({"name": "scratch", "mountPath": "/part", "subPath": "part"});
     main["volumeMounts"].as_array_mut().expect("a list").push(part);
     main["resources"] = json!({"requests": {"cpu": "10m"}, "limits": {"memory": "64Mi"}});
+    // A kubelet restarts such a container unless it knows its size.
+    main["resizePolicy"] = json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]);
     main["readinessProbe"] = json!({"exec": {"command": ["true"]}, "timeoutSeconds": 60});
     pod["spec"]["securityContext"] = json!({"fsGroup": 2000});
     pod.to_string()

@@ -11,7 +11,7 @@ use crate::{
     context::PodContext,
     env, files,
     handlers::{self, Target},
-    network,
+    kubelet_sizes, network,
     plan::{Failure, Outcome, Reason, Start},
     pod::{PodExt, items},
     runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
@@ -162,7 +162,7 @@ async fn spec(
         target: target(snapshot, &container.name)?,
     };
 
-    let pod = pod.clone();
+    let (pod, source) = (pod.clone(), context.source);
     let add_files = move || {
         let name = &spec.container.name;
         files::create_dir(&config.pod_log_dir(&pod).join(name), 0o755)?;
@@ -184,6 +184,7 @@ async fn spec(
                 ..Mount::default()
             });
         }
+        kubelet_sizes::record(&pod, source, &spec.container, &config);
         Ok(spec)
     };
     files::blocking(add_files).await.map_err(|error| error.to_string())
