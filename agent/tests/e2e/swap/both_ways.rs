@@ -13,7 +13,7 @@ const WRITE: &str = "for dir in scratch memory host disk part; do echo $dir >/$d
 const READ: &str = "cat /scratch/$HOSTNAME /memory/$HOSTNAME /host/$HOSTNAME /disk/$HOSTNAME \
                     /part/$HOSTNAME /scratch/part/$HOSTNAME /key /facts/name";
 
-fn with_every_volume(name: &str, host: &Path) -> String {
+fn with_every_volume(name: &str, host: &Path, on_resize: &str) -> String {
     let facts = json!({"items": [{"path": "name", "fieldRef": {"fieldPath": "metadata.name"}}]});
     let mut pod = pod(
         name,
@@ -33,15 +33,14 @@ fn with_every_volume(name: &str, host: &Path) -> String {
     let part = json!({"name": "scratch", "mountPath": "/part", "subPath": "part"});
     main["volumeMounts"].as_array_mut().expect("a list").push(part);
     main["resources"] = json!({"requests": {"cpu": "10m"}, "limits": {"memory": "64Mi"}});
-    // A kubelet restarts such a container unless it knows its size.
-    main["resizePolicy"] = json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]);
+    main["resizePolicy"] = json!([{"resourceName": "memory", "restartPolicy": on_resize}]);
     main["readinessProbe"] = json!({"exec": {"command": ["true"]}, "timeoutSeconds": 60});
     pod["spec"]["securityContext"] = json!({"fsGroup": 2000});
     pod.to_string()
 }
 
-async fn start(namespace: &Namespace, name: &str, host: &Path) -> Pod {
-    namespace.apply(&with_every_volume(name, host)).await;
+async fn start(namespace: &Namespace, name: &str, host: &Path, on_resize: &str) -> Pod {
+    namespace.apply(&with_every_volume(name, host, on_resize)).await;
     let pod = namespace.wait_for_ready(name).await;
     assert_eq!(shell(namespace, name, WRITE).await, "");
     pod
@@ -115,7 +114,7 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     namespace.kubectl(&["create", "configmap", "fixed", "--from-literal=a=fixed"]).await;
     set_settings(namespace, "one").await;
     claim_disk(namespace, json!({"local": {"path": disk.path()}})).await;
-    let theirs = start(namespace, "theirs", host.path()).await;
+    let theirs = start(namespace, "theirs", host.path(), "RestartContainer").await;
     let plane = namespace.wait_for_ready(&format!("plane-{NODE}")).await;
     shell(namespace, &plane.name_any(), "echo kept >/scratch/note").await;
 
@@ -137,12 +136,14 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     fs::write(&manifest, fs::read(&manifest).unwrap()).unwrap();
     lab.kill("node").await;
     lab.again("node").await;
-    let ours = start(namespace, "ours", host.path()).await;
+    let ours = start(namespace, "ours", host.path(), "NotRequired").await;
+    // A kubelet restarts this one unless it knows its size.
+    let rigid = start(namespace, "rigid", host.path(), "RestartContainer").await;
     assert_static_adopted(namespace, &plane).await;
 
     set_settings(namespace, "three").await;
     turns.kubelet().await;
-    for pod in [&theirs, &ours] {
+    for pod in [&theirs, &ours, &rigid] {
         assert_adopted(namespace, pod, "three").await;
     }
     assert_static_adopted(namespace, &plane).await;
@@ -154,9 +155,9 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     namespace.wait_for_pod("theirs", has_restarted).await;
     assert_has_its_data(namespace, "theirs").await;
     drop(manifest);
-    namespace.kubectl(&["delete", "pod", "theirs", "ours"]).await;
+    namespace.kubectl(&["delete", "pod", "theirs", "ours", "rigid"]).await;
     let static_uid = plane.annotations()["kubernetes.io/config.mirror"].clone();
-    for uid in [theirs.uid().unwrap(), ours.uid().unwrap(), static_uid] {
+    for uid in [theirs.uid().unwrap(), ours.uid().unwrap(), rigid.uid().unwrap(), static_uid] {
         let folder = Path::new("/var/lib/kubelet/pods").join(&uid);
         wait_until("the pod's folder has gone", async || !folder.exists()).await;
         assert!(!stdout_of(&mut Command::new("mount"), b"").await.contains(&uid));

@@ -15,7 +15,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use pod_source::{Source, disk};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value, json, map::Entry};
 
 use crate::{
     Config,
@@ -58,8 +58,13 @@ fn amend(path: &Path, uid: &str, container: &Container, config: &Config) -> io::
     pods.retain(|uid, _| config.pod_dir(uid).try_exists().unwrap_or(true));
     let sizes = object_at(pods, uid).and_then(|pod| object_at(pod, "ContainerResources"));
     let size = json!(container.resources.clone().unwrap_or_default());
-    if sizes.ok_or_else(unknown)?.insert(container.name.clone(), size.clone()) == Some(size) {
-        return Ok(());
+    match sizes.ok_or_else(unknown)?.entry(&container.name) {
+        Entry::Vacant(missing) => drop(missing.insert(size)),
+        Entry::Occupied(known) if *known.get() == size || *known.get() == json!({}) => {
+            return Ok(());
+        }
+        // The pod's cgroup has kept its first size, which the kubelet mends only in a resize.
+        Entry::Occupied(mut outdated) => drop(outdated.insert(json!({}))),
     }
     disk::replace(path, seal(&Value::Object(data).to_string()).to_string().as_bytes(), 0o600)
 }

@@ -63,9 +63,22 @@ fn a_size_joins_those_of_the_kubelets_pods_that_are_still_there() {
     fs::create_dir_all(root.config.pod_dir(THEIR_UID)).unwrap();
     root.start("ours", "1Gi");
     assert_eq!(root.entries(), json!({THEIR_UID: theirs, "ours": entry("1Gi")}));
+}
 
-    root.start("ours", "2Gi");
-    assert_eq!(root.entries(), json!({THEIR_UID: theirs, "ours": entry("2Gi")}));
+#[test]
+fn a_container_that_has_had_two_sizes_is_left_for_the_kubelet_to_resize() {
+    let root = Root::with(Some(THEIRS));
+    let zero = json!({"ContainerResources": {"main": {}}});
+    for (memory, noted) in [
+        ("1Gi", &entry("1Gi")),
+        ("1Gi", &entry("1Gi")),
+        ("2Gi", &zero),
+        ("2Gi", &zero),
+        ("1Gi", &zero),
+    ] {
+        root.start("ours", memory);
+        assert_eq!(&root.entries()["ours"], noted);
+    }
 }
 
 #[test]
