@@ -10,7 +10,7 @@ use pod_manager::{Allocatable, Config, PodManager, Report};
 use pod_source::{Op, PodUpdate, Source};
 use simulated::{EmptyCluster, InstantRuntime};
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{sleep, timeout},
 };
 
@@ -42,7 +42,7 @@ async fn measure_with(pods: usize, events: usize, out: &mut Recorder<'_>) -> Res
     config.root_dir = folder.path().join("root");
     config.pod_logs_dir = folder.path().join("pods");
     config.container_logs_dir = folder.path().join("containers");
-    (config.node_ips, config.resolv_conf) = (vec![[10, 0, 0, 1].into()], None);
+    (config.node_ips, config.resolv_conf) = (watch::channel(vec![[10, 0, 0, 1].into()]).1, None);
 
     let runtime = Arc::new(InstantRuntime::default());
     let ((updates, receiver), (sender, mut reports)) = (mpsc::channel(1), mpsc::channel(1024));

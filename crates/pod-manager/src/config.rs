@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
+use tokio::sync::watch;
 
-use crate::eviction::Eviction;
+use crate::{ImageVerification, eviction::Eviction};
 
 /// The node's identity and the settings that shape its pods. The defaults are the kubelet's.
 #[derive(Clone, Debug)]
@@ -14,8 +15,9 @@ pub struct Config {
     pub node_name: String,
     /// The labels by which static pods are admitted until the Node has been read.
     pub node_labels: BTreeMap<String, String>,
-    /// The node's addresses: the primary one, then at most one of the other family.
-    pub node_ips: Vec<IpAddr>,
+    /// The node's addresses: the primary one, then at most one of the other family. They may
+    /// come late, as with DHCP or a cloud controller.
+    pub node_ips: watch::Receiver<Vec<IpAddr>>,
     /// What the node's pods may ask for together.
     pub allocatable: Allocatable,
     /// Holds the pods' volumes, under `pods/UID`.
@@ -32,10 +34,16 @@ pub struct Config {
     pub resolv_conf: Option<PathBuf>,
     /// Sysctls that pods may set besides the safe ones. A name may end in `*`.
     pub allowed_unsafe_sysctls: Vec<String>,
+    /// Whether an exec probe fails once its `timeoutSeconds` have passed.
+    pub enforces_exec_probe_timeout: bool,
+    /// The first wait before a crashing container starts again. Each later one is twice as long.
+    pub first_restart_delay: Duration,
     /// The longest wait before a crashing container starts again.
     pub max_restart_delay: Duration,
     /// How many different images may be pulled at once. `None` sets no bound.
     pub max_parallel_image_pulls: Option<usize>,
+    /// When a pod must prove its right to an image that is already on the node.
+    pub image_verification: ImageVerification,
     /// The plugins that are asked for logins to registries, in order.
     pub credential_providers: Vec<crate::CredentialProvider>,
     /// When pods are evicted. Unlike the kubelet's, the default has no thresholds.
@@ -50,7 +58,7 @@ impl Config {
         Self {
             node_name: node_name.into(),
             node_labels: BTreeMap::new(),
-            node_ips: Vec::new(),
+            node_ips: watch::channel(Vec::new()).1,
             allocatable,
             root_dir: "/var/lib/kubelet".into(),
             pod_logs_dir: "/var/log/pods".into(),
@@ -59,8 +67,11 @@ impl Config {
             cluster_domain: String::new(),
             resolv_conf: Some("/etc/resolv.conf".into()),
             allowed_unsafe_sysctls: Vec::new(),
+            enforces_exec_probe_timeout: true,
+            first_restart_delay: Duration::from_secs(10),
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,
+            image_verification: ImageVerification::default(),
             credential_providers: Vec::new(),
             eviction: Eviction::default(),
             can_mount: true,

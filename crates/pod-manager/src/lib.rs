@@ -39,6 +39,7 @@ mod text_file;
 mod time;
 pub mod usage;
 mod volumes;
+pub mod wall_clock;
 mod worker;
 
 pub use async_trait::async_trait;
@@ -51,5 +52,5 @@ pub use manager::{PodManager, Pulse};
 pub use oversight::Shutdown;
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
-pub use registry::{CredentialProvider, TokenAttributes};
+pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};

@@ -141,5 +141,8 @@ pub(crate) fn jwt(age: Duration, serial: usize) -> String {
 pub(crate) fn config() -> Config {
     let allocatable = Allocatable { cpu_millis: 2000, memory: 1 << 30, ..Allocatable::default() };
     let node_ips = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into();
-    Config { node_ips, ..Config::new("node-1", allocatable) }
+    Config {
+        node_ips: tokio::sync::watch::channel(node_ips).1,
+        ..Config::new("node-1", allocatable)
+    }
 }

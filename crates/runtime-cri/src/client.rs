@@ -92,6 +92,11 @@ pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallEr
         .or_else(|error| if error.code == Code::NotFound { Ok(None) } else { Err(error) })
 }
 
+/// Rounded up, so that no container gets less than it is due.
+pub(crate) fn whole_seconds(duration: Duration) -> i64 {
+    duration.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX)
+}
+
 impl Client {
     pub(crate) fn new(endpoint: Endpoint, service: &'static str, config: &Config) -> Self {
         Self {

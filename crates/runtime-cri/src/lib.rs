@@ -12,6 +12,7 @@
 mod cgroups;
 mod client;
 mod config;
+mod exec;
 mod exits;
 mod features;
 mod holder;

@@ -21,14 +21,14 @@ use tonic::Code;
 use crate::{
     CgroupDriver, Config,
     cgroups::Cgroups,
-    client::{CallError, Client, found},
+    client::{CallError, Client, found, whole_seconds},
     cri::{self, Empty},
+    exec::Execs,
     exits::Exits,
     features::Features,
     images, observe,
-    processes::Census,
     request::Translator,
-    stragglers, usage,
+    usage,
 };
 
 /// Old runtimes wait for ever on a registry that has gone silent.
@@ -40,7 +40,7 @@ pub struct CriRuntime {
     client: Arc<Client>,
     images: Client,
     exits: Exits,
-    census: Census,
+    execs: Execs,
     cgroups: Cgroups,
     /// Forgotten when the runtime goes away, since it may come back as another version.
     identity: Mutex<Option<Arc<Identity>>>,
@@ -59,7 +59,7 @@ impl CriRuntime {
             client: Arc::new(Client::new(config.endpoint.clone(), "RuntimeService", &config)),
             images: Client::new(image_endpoint.clone(), "ImageService", &config),
             exits: Exits::default(),
-            census: Census::default(),
+            execs: Execs::default(),
             cgroups: Cgroups::default(),
             identity: Mutex::default(),
             config,
@@ -267,23 +267,7 @@ impl Runtime for CriRuntime {
         command: &[String],
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError> {
-        let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).max(1));
-        let request = cri::ExecSyncRequest {
-            container_id: id.to_owned(),
-            cmd: command.to_vec(),
-            timeout: seconds,
-        };
-        let call = self.client.call_with::<cri::ExecSyncResponse>("ExecSync", request, timeout);
-        let reply = match seconds.unsigned_abs() {
-            0 => call.await,
-            limit => {
-                stragglers::kill_after(Duration::from_secs(limit), id, &self.census, call).await
-            }
-        }?;
-        let mut result = ExecOutput::default();
-        (result.exit_code, result.output) =
-            (reply.exit_code, [reply.stdout, reply.stderr].concat());
-        Ok(result)
+        self.execs.run(&self.client, id, command, timeout).await
     }
 
     async fn stream_url(&self, request: &StreamRequest) -> Result<String, RuntimeError> {
@@ -375,9 +359,4 @@ impl Runtime for CriRuntime {
 
 fn failed(error: io::Error) -> RuntimeError {
     RuntimeError::Failed(error.to_string())
-}
-
-/// Rounded up, so that no container gets less than it is due.
-fn whole_seconds(duration: Duration) -> i64 {
-    duration.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX)
 }

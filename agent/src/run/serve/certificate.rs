@@ -95,7 +95,7 @@ pub(super) fn self_signed(folder: &Path, node: &pod_manager::Config) -> Result<(
     let (chain, key) = (folder.join("kubelet.crt"), folder.join("kubelet.key"));
     if !(chain.exists() && key.exists()) {
         let mut names = vec![node.node_name.clone()];
-        names.extend(node.node_ips.iter().map(ToString::to_string));
+        names.extend(node.node_ips.borrow().iter().map(ToString::to_string));
         let mut params = CertificateParams::new(names)?;
         params.distinguished_name.push(DnType::CommonName, &node.node_name);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];

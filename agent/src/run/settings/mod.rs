@@ -223,7 +223,7 @@ fn pods(
     root_dir: PathBuf,
 ) -> pod_manager::Config {
     let mut config = pod_manager::Config::new(&identity.name, allocatable);
-    config.node_ips.clone_from(&identity.ips);
+    config.node_ips = tokio::sync::watch::channel(identity.ips.clone()).1;
     config.root_dir = root_dir;
     config.pod_logs_dir = keys.path("podLogsDir").unwrap_or(config.pod_logs_dir);
     let servers = keys.list("clusterDNS");

@@ -30,7 +30,7 @@ pub(crate) fn field(
         return Ok(map.as_ref().and_then(|map| map.get(key)).cloned().unwrap_or_default());
     }
 
-    let host_ips = &config.node_ips;
+    let host_ips = &config.node_ips.borrow().clone();
     let mut pod_ips = if pod.uses_host_network() { host_ips.clone() } else { pod_ips.to_vec() };
     // The node's primary family comes first, as in the pod's status.
     if let Some(primary) = host_ips.first()

@@ -21,6 +21,7 @@ use crate::{
     pod::PodExt,
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
+    wall_clock,
 };
 
 const STARTS_PER_CORE: usize = 4;
@@ -104,8 +105,15 @@ impl PodManager {
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
         let mut oversight = pin!(oversight::run(&node, self.housekeeper));
+        let mut node_ips = node.config.node_ips.clone();
+        let mut clock_jump = pin!(wall_clock::jumped());
         loop {
             tokio::select! {
+                Ok(()) = node_ips.changed() => workers.node_changed(),
+                () = &mut clock_jump => {
+                    clock_jump.set(wall_clock::jumped());
+                    workers.node_changed();
+                }
                 never = &mut oversight => match never {},
                 update = updates.recv() => match update {
                     Some(update) => apply(update, &mut workers, &mut orphans),

@@ -56,7 +56,7 @@ impl Workers {
                 handle.successor = Some((entry, source))
             }
             Some(handle) => handle.assignment.send_modify(|assignment| assignment.entry = entry),
-            None => self.spawn(Assignment { entry, removed: false, doubts: 0 }, source, was_here),
+            None => self.spawn(Assignment::new(entry, false), source, was_here),
         }
     }
 
@@ -71,7 +71,7 @@ impl Workers {
     }
 
     pub(super) fn remove_orphan(&mut self, entry: PodEntry, source: Source) {
-        self.spawn(Assignment { entry, removed: true, doubts: 0 }, source, true);
+        self.spawn(Assignment::new(entry, true), source, true);
     }
 
     /// Waits for a worker to finish, and starts its successor.
@@ -100,6 +100,13 @@ impl Workers {
                     assignment.doubts = assignment.doubts.wrapping_add(1)
                 });
             }
+        }
+    }
+
+    /// The node's addresses or its wall clock have changed, on which variables and tokens depend.
+    pub(super) fn node_changed(&self) {
+        for handle in self.handles.values() {
+            handle.assignment.send_modify(|it| it.node_changes = it.node_changes.wrapping_add(1));
         }
     }
 

@@ -78,7 +78,7 @@ fn inherited(config: &Config, host: Dns) -> Dns {
     }
     // With no settings at all, the runtime would give the pod the host's file after all.
     let loopback = |ip: &IpAddr| if ip.is_ipv6() { "::1" } else { "127.0.0.1" }.to_owned();
-    let mut servers: Vec<_> = config.node_ips.iter().map(loopback).collect();
+    let mut servers: Vec<_> = config.node_ips.borrow().iter().map(loopback).collect();
     if servers.is_empty() {
         servers.push("127.0.0.1".into());
     }

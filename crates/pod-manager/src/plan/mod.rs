@@ -13,6 +13,8 @@ mod status;
 mod stop;
 mod view;
 
+use std::net::IpAddr;
+
 pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Reason, Start, Verdict};
 pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -54,6 +56,8 @@ pub(crate) enum Stage {
 /// What a plan needs to know of the node.
 pub(crate) struct Host<'a> {
     pub(crate) config: &'a Config,
+    /// The node's addresses, the primary one first.
+    pub(crate) ips: &'a [IpAddr],
     /// The scheme of container IDs.
     pub(crate) runtime_name: &'a str,
 }

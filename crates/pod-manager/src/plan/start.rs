@@ -17,8 +17,6 @@ use crate::{
     time::Backoff,
 };
 
-const FIRST_RESTART_DELAY: Duration = Duration::from_secs(10);
-
 /// The newest run and the one before, for `kubectl logs --previous`.
 const KEPT_RUNS: usize = 2;
 
@@ -148,7 +146,8 @@ pub(super) struct RestartWait {
 
 /// The first restart comes at once; later ones wait 10 s, 20 s, 40 s and so on from the exit.
 pub(super) fn restart_wait(container: &ContainerView<'_>, host: &Host<'_>) -> Option<RestartWait> {
-    let backoff = Backoff { first: FIRST_RESTART_DELAY, max: host.config.max_restart_delay };
+    let backoff =
+        Backoff { first: host.config.first_restart_delay, max: host.config.max_restart_delay };
     let delay = backoff.after(crash_streak(container, host));
     Some(RestartWait { delay, until: container.run_history?.exited_at? + delay })
 }

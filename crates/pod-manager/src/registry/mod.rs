@@ -3,6 +3,7 @@
 mod keyring;
 mod name;
 mod plugins;
+mod verification;
 
 use std::{env, io::ErrorKind, path::PathBuf};
 
@@ -10,6 +11,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use keyring::{Format, Keyring};
 pub(crate) use name::ImageName;
 pub use plugins::{CredentialProvider, TokenAttributes};
+pub use verification::ImageVerification;
 
 use crate::{
     Config,

@@ -154,7 +154,7 @@ fn every_history_keeps_the_invariants_and_leaks_nothing() {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in mine.take_while(|seed| *seed < seeds.end) {
             let mut tokio = tokio::runtime::Builder::new_current_thread();
-            let tokio = tokio.enable_time().start_paused(true).build().unwrap();
+            let tokio = tokio.enable_all().start_paused(true).build().unwrap();
             let result = catch_unwind(AssertUnwindSafe(|| tokio.block_on(play(seed))));
             assert!(result.is_ok(), "in the history of seed {seed}");
         }

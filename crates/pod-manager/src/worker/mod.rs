@@ -39,6 +39,14 @@ pub(crate) struct Assignment {
     pub(crate) removed: bool,
     /// Counts the times that a relist disagreed with what the worker had observed.
     pub(crate) doubts: u32,
+    /// Counts the changes of the node that its volumes or environments depend on.
+    pub(crate) node_changes: u32,
+}
+
+impl Assignment {
+    pub(crate) fn new(entry: PodEntry, removed: bool) -> Self {
+        Self { entry, removed, doubts: 0, node_changes: 0 }
+    }
 }
 
 /// How a pod comes to a worker.
@@ -222,7 +230,8 @@ impl Worker {
         let (pod, now, node) = (self.assignment.entry.pod.clone(), Now::read(), &self.context.node);
         let mut notices = self.history.advance(&pod, &self.observed, now);
         let runtime_name = node.runtime_status.borrow().name.clone();
-        let host = Host { config: &node.config, runtime_name: &runtime_name };
+        let ips = node.config.node_ips.borrow().clone();
+        let host = Host { config: &node.config, ips: &ips, runtime_name: &runtime_name };
         let plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
         self.history.follow(&plan);
 
@@ -326,7 +335,10 @@ impl Worker {
             self.look_at.get_or_insert_with(Instant::now);
         }
         let (before, after) = (&old.entry.metadata, &new.entry.metadata);
-        if before.labels != after.labels || before.annotations != after.annotations {
+        if old.node_changes != new.node_changes
+            || before.labels != after.labels
+            || before.annotations != after.annotations
+        {
             self.inputs_changed();
         }
         if old.entry.spec != new.entry.spec || old.entry.unknown_fields != new.entry.unknown_fields

@@ -58,7 +58,7 @@ pub(super) fn of(
         return status;
     }
 
-    let node_ips = &host.config.node_ips;
+    let node_ips = host.ips;
     status.host_ip = node_ips.first().map(IpAddr::to_string);
     status.host_ips = non_empty(node_ips.iter().map(|ip| HostIP { ip: ip.to_string() }));
     status.pod_ips = non_empty(pod_ips(view, node_ips).map(|ip| PodIP { ip: ip.to_string() }))
