@@ -4,6 +4,7 @@
 
 KINDS=(web web layered layered job job retried failing)
 NAMES=6
+BURST=24
 OUTAGES=(containerd/KILL apiserver/STOP containerd/STOP apiserver/KILL containerd/TERM)
 
 # note VERB [POD [NAME]]: in the containers' own ledger, so that all has one order.
@@ -107,4 +108,40 @@ change_pods() {
     fi
     pause 500 4000
   done
+}
+
+# containerd dies while pods start. Each of them must still run, once, and then go.
+break_bursts() {
+  local index requests before
+  while :; do
+    requests=() before=$(count create)
+    for ((index = 0; index < BURST; index++)); do
+      note create "once-$((before + index))"
+      manifest once $((before + index)) "burst-$index" >"$LAB/run/burst-$index.json"
+    done
+    before=$(count 'start once-\S+')
+    for ((index = 0; index < BURST; index++)); do
+      api POST "$PODS" -d "@$LAB/run/burst-$index.json" >/dev/null &
+      requests+=($!)
+    done
+    await_starts $((before + RANDOM % (BURST / 2)))
+    kill -KILL "$(<"$LAB/run/containerd.pid")"
+    note outage containerd KILL
+    note burst
+    wait "${requests[@]}" || violation "a pod of a burst was not created"
+    scripts/lab stop containerd KILL
+    pause 0 3000
+    scripts/lab again containerd
+    eventually unsettled
+    api GET "$PODS?labelSelector=kind=once" | jq -r '.items[].metadata.labels.id' | while read -r id; do note delete "$id"; done
+    api DELETE "$PODS?labelSelector=kind=once" >/dev/null
+    eventually unsettled
+    [ $SECONDS -lt "$end" ] || return 0
+  done
+}
+
+# await_starts COUNT: by the ledger, so that the kill lands among starts on a machine of any speed.
+await_starts() {
+  local deadline=$((SECONDS + PATIENCE))
+  while [ "$(count 'start once-\S+')" -le "$1" ] && [ $SECONDS -lt $deadline ]; do sleep 0.02; done
 }

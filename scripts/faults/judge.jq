@@ -25,7 +25,7 @@ def lives: to_entries | map(.value + {index: .key} | select(.verb | IN("start", 
 
 # containerd's own end can catch a start half-way. It then kills the container, and reports that it could not start.
 def is_cut_short($ledger):
-  . as $entry | (.pod | test("^(half|job|failing)-") | not) and any($ledger[];
+  . as $entry | (.pod | test("^(half|job|once|failing)-") | not) and any($ledger[];
     .verb == "outage" and .pod == "containerd" and .name != "STOP" and (.time - $entry.time | . > -3 and . < 1));
 
 def run_violations:
@@ -45,7 +45,7 @@ def run_violations:
   );
 
 def status_violations:
-  (.ledger | deleted) as $deleted | .pods | (
+  (.ledger | deleted) as $deleted | any(.ledger[]; .verb == "outage" and .pod == "containerd") as $had_outage | .pods | (
     (map(select(.deleted) | .pod) - $deleted | unique[] | "\(.) was deleted, though nobody asked"),
     ([.[] | {pod, id: (.containers[].id | values)}] | unique | group_by(.id)[] | select(length > 1)
       | "one container shows in the status of \(map(.pod) | join(" and "))"),
@@ -54,13 +54,22 @@ def status_violations:
         | "\($old.pod) was \($old.phase) and became \($new.phase)"),
       ($old.containers[] as $before | $new.containers[] | select(.name == $before.name) | (
         (select(.restartCount < $before.restartCount) | "the restart count of \($old.pod)/\(.name) fell"),
+        # containerd may come back unable to tell the state of a job that had just ended.
         (select($before.ready and (.ready | not) and .id == $before.id and .state.running)
+          | select(.name != "job" or ($had_outage | not))
           | "the readiness of \($old.pod)/\(.name) flapped")
       ))
     ))
   );
 
-def violations: (.ledger | run_violations), status_violations;
+# By the ledger, not by the status: a container that has ended must have begun.
+def never_ran:
+  (.ledger | deleted) as $deleted | [.ledger[] | select(.verb == "start") | {pod, name}] as $started
+  | [.pods[] | select((.deleted | not) and (.pod | IN($deleted[]) | not) or (.pod | startswith("once-"))) | .pod as $pod
+    | .containers[] | select(.state.terminated) | {$pod, name}] | unique - $started
+  | .[] | "\(.pod)/\(.name) ended without having run";
+
+def violations: (.ledger | run_violations), status_violations, never_ran;
 
 def is_ready: any(.conditions[]; .type == "Ready" and .status == "True");
 def since_ready: .[(map(is_ready) | index(true)):];
@@ -87,6 +96,7 @@ def blind_spots:
     "one container": add_version(.pod = "web-x"),
     "became": (add_version(.phase = "Failed") | add_version(.phase = "Running")),
     "fell": add_version(.containers[0].restartCount = -1),
+    "without having run": add_version(.pod = "once-x" | .containers[0].state = {terminated: {}}),
     "flapped": add_version(.containers[].ready = false),
     "status of steady-0 changed": add_version(.version = "0"),
     "Node changed": (.nodes += [.nodes[-1] | .conditions[0].lastTransitionTime = "later"])
@@ -101,11 +111,12 @@ def unsettled($ledger; $pods; $processes):
     ($pods[] | .metadata.labels.id as $pod | ($ledger | map(select(.pod == $pod))) as $own
       # A start that containerd's own end cuts short counts as a run, as on the kubelet.
       | ($ledger | map(select(.time >= $own[0].time and .verb == "outage" and .pod == "containerd")) | length) as $slack
-      | (containers | any(.state.terminated.reason == "StartError")) as $could_not_start
+      # If it ends just as a container does, containerd loses the exit code, and nobody else has it.
+      | (containers | any(.state.terminated | .reason == "Unknown" and .startedAt != null)) as $exit_is_lost
       | (containers | any(.state.waiting.reason == "CrashLoopBackOff")) as $backs_off
       | (if .metadata.deletionTimestamp then "\($pod) is still terminating"
-        elif $backs_off or (.status.phase == "Failed" and $could_not_start) then empty
-        elif $pod | test("^(job|retried)-") then select(.status.phase != "Succeeded") | "\($pod) has not succeeded"
+        elif $backs_off or (.status.phase == "Failed" and $exit_is_lost and $slack > 0) then empty
+        elif $pod | test("^(job|once|retried)-") then select(.status.phase != "Succeeded") | "\($pod) has not succeeded"
         elif $pod | test("^failing-") then select(.status.phase != "Failed") | "\($pod) has not failed"
         else select(containers | any(.name == "app" and .ready) | not) | "\($pod) is not ready" end),
         (containers[] | .name as $name | ($own | map(select(.name == $name and .verb == "start")) | length) as $starts

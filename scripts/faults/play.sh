@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# play.sh SECONDS SEED: the faults of scripts/chaos, in two acts. In the first, only the agent and containers are
-# killed, so the checks are at their strictest. In the second, containerd and the API server go away too.
+# play.sh SECONDS SEED: the faults of scripts/chaos, in three acts. In the first, only the agent and containers are
+# killed, so the checks are at their strictest. In the second, containerd and the API server go away too. In the
+# third, containerd is killed in the middle of bursts of pods.
 set -euo pipefail
 # shellcheck source=common.sh
 source scripts/faults/common.sh
@@ -58,21 +59,25 @@ for kind in steady half crasher; do create $kind $kind; done
 eventually unsettled
 check_holdings_show
 
-say "seed $seed: killing the agent and containers for $((seconds / 2)) s"
-act $((seconds / 2)) kill_agents change_pods
+say "seed $seed: killing the agent and containers for $((seconds / 3)) s"
+act $((seconds / 3)) kill_agents change_pods
 violation "$(with_history 'violations, disturbances')"
 violation "$(with_history blind_spots)"
 
-say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds - seconds / 2)) s"
-act $((seconds - seconds / 2)) kill_agents change_pods break_services
+say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds / 3)) s"
+act $((seconds / 3)) kill_agents change_pods break_services
+
+say "killing containerd in bursts of $BURST pods for $((seconds / 3)) s"
+RANDOM=$seed end=$((SECONDS + seconds / 3))
+break_bursts
 
 api GET $PODS | jq -r '.items[].metadata.labels.id' | while read -r id; do note delete "$id"; done
 api DELETE $PODS >/dev/null
 eventually leftovers
 violation "$(with_history violations)"
 violation "$(grep -a panicked "$LAB/log/node.log" || true)"
-[ "$(count kill-agent)" -ge $((seconds / 6)) ] || violation "fewer than ten kills a minute: the machine is too slow"
+[ "$(count kill-agent)" -ge $((seconds / 9)) ] || violation "fewer than ten kills a minute: the machine is too slow"
 
 conclude "seed $seed: $(count kill-agent) kills of the agent, $(count kill) of containers, \
-$(count 'outage containerd') outages of containerd, $(count 'outage apiserver') of the API server; \
+$(count 'outage containerd') outages of containerd ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
 $(count create) pods, $(count force-delete) deleted by force, $(count start) container starts"

@@ -25,12 +25,13 @@ def init: container("init"; [0, 0]);
   layered: {initContainers: [init, sidecar], containers: [app]},
   job: {restartPolicy: "Never", initContainers: [init], containers: [container("job"; [1, 0])]},
   retried: {restartPolicy: "OnFailure", initContainers: [sidecar], containers: [container("job"; [2, 0])]},
+  once: {restartPolicy: "Never", containers: [container("job"; [1, 0])]},
   failing: {restartPolicy: "Never", containers: [container("job"; [0, 3])]}
 }[$kind] as $spec
 | {
   apiVersion: "v1",
   kind: "Pod",
-  metadata: {$name, labels: {$id}},
+  metadata: {$name, labels: {$id, $kind}},
   spec: ($spec + {
     nodeName: "lab-node",
     terminationGracePeriodSeconds: 20,

@@ -1,7 +1,8 @@
 //! Holds back the machine's shutdown until the pods have stopped, by a lock of systemd-logind's.
 
 use std::{
-    collections::BTreeMap, convert::Infallible, fs, future::pending, path::Path, time::Duration,
+    collections::BTreeMap, convert::Infallible, fs, future::pending, path::Path, pin::pin,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, anyhow};
@@ -66,10 +67,19 @@ async fn follow(
             logind.await_state(true).await?;
         }
         info!("the machine is shutting down; stopping the pods");
-        pods.stop_pods(periods).await;
-        sleep(REPORT_TIME).await;
-        *lock = None;
-        logind.await_state(false).await?;
+        let mut stop = pin!(async {
+            pods.stop_pods(periods).await;
+            sleep(REPORT_TIME).await;
+            *lock = None;
+        });
+        tokio::select! {
+            () = &mut stop => logind.await_state(false).await?,
+            // A bus that goes down with the machine cancels nothing.
+            cancelled = logind.await_state(false) => if let Err(error) = cancelled {
+                stop.await;
+                return Err(error);
+            },
+        }
         info!("the shutdown has been cancelled");
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     containers,
     oversight::Oversight,
     pod::PodExt,
+    pod_log::RecentTroubles,
     pulls::Pulls,
     references::References,
     runtime::{Runtime, RuntimeStatus},
@@ -49,6 +50,7 @@ pub(crate) struct PodContext {
     pub(crate) snapshots: watch::Sender<PodSnapshot>,
     pub(crate) references: Arc<References>,
     pub(crate) volumes: Volumes,
+    pub(crate) recent_troubles: RecentTroubles,
     /// Fires once the pod has left its source and nothing of it runs.
     pub(crate) retired: CancellationToken,
     /// For a static pod, the same of each older pod of its name.
@@ -70,6 +72,11 @@ impl PodContext {
         fault.filter(|_| !self.pod().uses_host_network())
     }
 
+    /// Says what the pod is at, to whoever lists the node's pods.
+    pub(crate) fn note(&self, line: &str) {
+        self.snapshots.send_modify(|snapshot| snapshot.last_event = Some(line.into()));
+    }
+
     pub(crate) async fn event(
         &self,
         container: Option<&str>,
@@ -77,8 +84,10 @@ impl PodContext {
         reason: &str,
         message: String,
     ) {
-        let line = format!("{reason}: {message:.300}");
-        self.snapshots.send_modify(|snapshot| snapshot.last_event = Some(line.into()));
+        self.note(&format!("{reason}: {message:.300}"));
+        if severity == Severity::Warning {
+            self.log_warning_event(container, reason, &message);
+        }
         let mut event = Event::new(self.pod(), severity, reason, message);
         event.field_path = container.map(|name| containers::field_path(&event.pod, name));
         self.node.report(Report::Event(event)).await;

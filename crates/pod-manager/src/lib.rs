@@ -20,6 +20,7 @@ mod network;
 mod oversight;
 mod plan;
 mod pod;
+mod pod_log;
 mod pods;
 pub mod prober;
 mod pulls;

@@ -2,6 +2,7 @@
 
 use std::{
     error::Error,
+    path::Path,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
@@ -108,6 +109,10 @@ impl Client {
             held: Mutex::default(),
             operations: Operations::default(),
         }
+    }
+
+    pub(crate) fn socket(&self) -> &Path {
+        &self.endpoint.0
     }
 
     pub(crate) async fn call<R: Message + Default>(

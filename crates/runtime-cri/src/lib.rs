@@ -9,6 +9,7 @@
 //! # Ok::<(), runtime_cri::InvalidEndpoint>(())
 //! ```
 
+mod aborted;
 mod cgroups;
 mod client;
 mod config;

@@ -7,6 +7,7 @@ use k8s_openapi::{api::core::v1::LinuxContainerUser, jiff::Timestamp};
 use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
+    aborted,
     client::{CallError, Client, found},
     cri::{self, ContainerState, NamespaceMode, PodSandboxState},
     labels::{self, Labels},
@@ -145,7 +146,13 @@ async fn run(
         return Ok(Some(known.clone()));
     }
     let status = container_status(client, &listed.id, false).await?.and_then(|reply| reply.status);
-    Ok(status.map(|status| to_run(listed, status)))
+    let Some(status) = status else { return Ok(None) };
+    let is_aborted = aborted::is_aborted(&status, client.socket()).await;
+    let mut run = to_run(listed, status);
+    if is_aborted {
+        run.state = RunState::Aborted;
+    }
+    Ok(Some(run))
 }
 
 fn to_run(listed: cri::Container, status: cri::ContainerStatus) -> Run {
@@ -160,6 +167,8 @@ fn to_run(listed: cri::Container, status: cri::ContainerStatus) -> Run {
     run.spec_image = annotation(labels::SPEC_IMAGE).cloned();
     run.termination_log =
         status.mounts.iter().rfind(message_mount).map(|mount| mount.host_path.clone().into());
+    let recursive = status.mounts.into_iter().filter(|mount| mount.recursive_read_only);
+    run.recursive_read_only_mounts = recursive.map(|mount| mount.container_path).collect();
     run.started_at = time(status.started_at);
     run.image = status.image.map(|image| image.image).unwrap_or_default();
     run.image_id = status.image_ref;
@@ -180,11 +189,6 @@ fn state(status: &cri::ContainerStatus) -> RunState {
         ContainerState::ContainerCreated => RunState::Created,
         ContainerState::ContainerRunning => RunState::Running,
         ContainerState::ContainerUnknown => RunState::Unknown,
-        ContainerState::ContainerExited
-            if status.started_at <= 0 && was_aborted(&status.message) =>
-        {
-            RunState::Aborted
-        }
         ContainerState::ContainerExited => {
             let mut exit = Exit::default();
             (exit.code, exit.finished_at) = (status.exit_code, time(status.finished_at));
@@ -192,14 +196,6 @@ fn state(status: &cri::ContainerStatus) -> RunState {
             RunState::Exited(exit)
         }
     }
-}
-
-/// containerd gives up on a start when its caller's connection closes. Once it was starting the task,
-/// the program may have run, and must not run again uncounted.
-fn was_aborted(message: &str) -> bool {
-    let is_cut_short = message.contains("context canceled")
-        || (message.contains("failed to start shim") && message.contains("signal: killed"));
-    is_cut_short && !message.contains("failed to start containerd task")
 }
 
 fn time(unix_nanos: i64) -> Option<Timestamp> {
@@ -220,22 +216,4 @@ pub(crate) async fn container_status(
     verbose: bool,
 ) -> Result<Option<cri::ContainerStatusResponse>, CallError> {
     found(client.call("ContainerStatus", cri::StatusQuery { id: id.to_owned(), verbose }).await)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_start_is_aborted_only_if_its_program_cannot_have_run() {
-        let create = "failed to create containerd task";
-        for (message, is_aborted) in [
-            (format!("{create}: failed to create shim task: context canceled: unknown"), true),
-            (format!("{create}: failed to start shim: start failed: : signal: killed"), true),
-            (format!("{create}: failed to create shim task: executable file not found"), false),
-            ("failed to start containerd task \"e9\": context canceled: unknown".into(), false),
-        ] {
-            assert_eq!(was_aborted(&message), is_aborted, "{message}");
-        }
-    }
 }

@@ -1,4 +1,7 @@
-use std::path::Path;
+use std::{
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+};
 
 use pod_manager::compute;
 
@@ -52,4 +55,29 @@ async fn reservations_and_limits_reach_the_kernel() {
     namespace.kubectl(&["delete", "pod", "forker"]).await;
     wait_until("the class is empty", async || weighs("kubepods/burstable", 0)).await;
     assert_eq!(setting(&pod, MEMORY), None);
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_process_that_the_runtime_has_forgotten_ends_with_its_pod() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("forgotten").await;
+    create(&namespace, "host", "", json!({}), json!({})).await;
+    let uid = namespace.wait_for_phase("host", "Running").await.metadata.uid.unwrap();
+    let mut stray =
+        tokio::process::Command::new("sleep").arg("600").kill_on_drop(true).spawn().unwrap();
+    let root = std::env::var("LAB_CGROUP").unwrap();
+    let trees: &[_] = if is_v2() { &[""] } else { &["cpu", "freezer"] };
+    for tree in trees {
+        let cgroup = PathBuf::from(format!(
+            "/sys/fs/cgroup/{tree}{root}/kubepods/besteffort/pod{uid}/stray"
+        ));
+        fs::create_dir(&cgroup).unwrap();
+        fs::write(cgroup.join("cgroup.procs"), stray.id().unwrap().to_string()).unwrap();
+        if *tree == "freezer" {
+            fs::write(cgroup.join("freezer.state"), "FROZEN").unwrap();
+        }
+    }
+    namespace.kubectl(&["delete", "pod", "host", "--timeout=100s"]).await;
+    assert_eq!(stray.wait().await.unwrap().signal(), Some(9));
 }

@@ -11,15 +11,15 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     // It stops when the test lets it.
     let script =
         "trap 'until [ -e /scratch/go ]; do sleep 0.2; done; exit 1' TERM; sleep 600 & wait";
-    create(&namespace, "slow", script, json!({}), json!({"terminationGracePeriodSeconds": 600}))
-        .await;
+    let long_grace = json!({"terminationGracePeriodSeconds": 600});
+    create(&namespace, "spared", script, json!({}), long_grace.clone()).await;
     create(&namespace, "needed", "", json!({}), critical()).await;
     let (manifest, mirror) = (lab.path("manifests/shutdown.json"), format!("static-{NODE}"));
     let spec = json!({"containers": [{"name": "main", "image": PAUSE}]});
     let metadata = json!({"name": "static", "namespace": namespace.name()});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
     fs::write(&manifest, pod.to_string()).unwrap();
-    for name in ["slow", "needed", &mirror] {
+    for name in ["spared", "needed", &mirror] {
         namespace.wait_for_ready(name).await;
     }
     // The bus may come after the agent.
@@ -30,7 +30,24 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     let questions = logind.state().questions;
     logind.signal(true).await;
     wait_until("a signal is checked", async || logind.state().questions > questions).await;
-    assert_untouched(&namespace, "slow").await;
+    assert_untouched(&namespace, "spared").await;
+
+    // Cancelled while the first group stops, which spares the second.
+    logind.prepare_for_shutdown(true).await;
+    let is_disrupted = |pod: &Pod| !condition(&json!(pod.status), "DisruptionTarget").is_null();
+    namespace.wait_for_pod("spared", is_disrupted).await;
+    logind.prepare_for_shutdown(false).await;
+    namespace.wait_for_pod("spared", |pod| !is_disrupted(pod)).await;
+    namespace.try_kubectl(&["exec", "spared", "--", "touch", "/scratch/go"]).await;
+    namespace
+        .wait_for_pod("spared", |pod| {
+            json!(pod.status)["containerStatuses"][0]["restartCount"] == 1
+        })
+        .await;
+    assert_untouched(&namespace, "needed").await;
+    wait_for_condition(&lab, "Ready", "True").await;
+    create(&namespace, "slow", script, json!({}), long_grace).await;
+    namespace.wait_for_ready("slow").await;
 
     logind.prepare_for_shutdown(true).await;
     wait_for_condition(&lab, "Ready", "False").await;
@@ -54,8 +71,11 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     wait_for_condition(&lab, "Ready", "True").await;
     wait_for_event(&lab, NODE, "Shutdown", "detected shutdown cancellation").await;
 
-    // As after the reboot: only the static pod comes back.
+    // Of the pods that have failed, only the static one comes back: now, and as after a reboot.
+    namespace.wait_for_ready(&mirror).await;
+    logind.prepare_for_shutdown(true).await;
     failed(&namespace, &mirror, "Terminated").await;
+    drop(logind);
     lab.kill("node").await;
     lab.again("node").await;
     namespace.wait_for_ready(&mirror).await;

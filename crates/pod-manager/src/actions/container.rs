@@ -9,9 +9,7 @@ use super::{RETRY_BACKOFF, image, pod_ips, sandbox, unless_away};
 use crate::{
     PodSnapshot, Severity, containers,
     context::PodContext,
-    env, files,
-    handlers::{self, Target},
-    kubelet_sizes, network,
+    env, files, kubelet_sizes, network,
     plan::{Failure, Outcome, Reason, Start},
     pod::{PodExt, items},
     runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
@@ -63,17 +61,6 @@ pub(super) async fn start(
     context
         .event(Some(name), Severity::Normal, "Started", format!("Started container {name}"))
         .await;
-
-    let Some(hook) = container.lifecycle.as_ref().and_then(|it| it.post_start.as_ref()) else {
-        return Ok(Outcome::Done);
-    };
-    let pod_ip = pod_ips(&snapshot).first().copied();
-    let target = Target { runtime, container_id: &id, container: &container, pod_ip };
-    if let Some(Err(_)) = abandoned.run_until_cancelled(handlers::hook(hook, &target)).await {
-        // The hook's command and output may hold secrets, so they go to no event.
-        context.warn(Some(name), "FailedPostStartHook", "PostStartHook failed".into()).await;
-        return Ok(Outcome::PostStartFailed { id });
-    }
     Ok(Outcome::Done)
 }
 

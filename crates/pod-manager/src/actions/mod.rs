@@ -2,6 +2,7 @@
 
 mod admit;
 mod container;
+mod hooks;
 mod image;
 mod preempt;
 mod probe;
@@ -13,6 +14,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::hooks::has_post_started;
 use crate::{
     PodSnapshot,
     admission::Reservation,
@@ -26,6 +28,7 @@ use crate::{
 
 const VOLUME_BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(500), max: Duration::from_secs(120) };
+const STUCK_AFTER: Duration = Duration::from_secs(60);
 const RETRY_BACKOFF: Backoff = Backoff::from_secs(1, 10);
 
 /// Runs an action until it ends or is abandoned. An admitted pod gets its share of the node.
@@ -47,7 +50,8 @@ pub(crate) async fn perform(
         Action::AwaitContainerExit(id) => {
             context.node.runtime.exited(Part::Container(id)).map(|()| Ok(Outcome::Done)).boxed()
         }
-        Action::PreStop(id) => teardown::pre_stop(context, id).map(Ok).boxed(),
+        Action::PostStart(id) => hooks::post_start(context, id).boxed(),
+        Action::PreStop(id) => hooks::pre_stop(context, id).boxed(),
         Action::StopContainer { id, deadline } => {
             teardown::stop_container(context, id, *deadline).boxed()
         }
@@ -56,6 +60,10 @@ pub(crate) async fn perform(
         Action::RemoveContainer(id) => teardown::remove_container(context, id).boxed(),
         Action::RemoveFolders => teardown::remove_folders(context).boxed(),
         Action::RemoveSandbox(id) => teardown::remove_sandbox(context, id).boxed(),
+    };
+    let work = match action.should_end_soon() {
+        Some(what) => with_notice_if_stuck(context, what, work).boxed(),
+        None => work,
     };
     let result = if can_be_dropped(action) {
         abandoned.run_until_cancelled(work).await
@@ -66,6 +74,23 @@ pub(crate) async fn perform(
         result.map_or(Outcome::Abandoned, |result| result.unwrap_or_else(Outcome::Failed)),
         reservation,
     )
+}
+
+/// What hangs has no error to report.
+async fn with_notice_if_stuck<T>(
+    context: &PodContext,
+    what: &str,
+    mut work: BoxFuture<'_, T>,
+) -> T {
+    if let Ok(result) = tokio::time::timeout(STUCK_AFTER, &mut work).await {
+        return result;
+    }
+    let last_event = context.snapshot().last_event.unwrap_or_default();
+    // Another event may be a probe's, with the container's output.
+    let pull = last_event.strip_prefix("Pulling").unwrap_or_default();
+    let message = format!("{what} has taken {STUCK_AFTER:?} so far{pull}");
+    context.log_trouble(None, "Stuck", &message);
+    work.await
 }
 
 /// The others change the runtime in ways that must not be cut short. A start gives up by itself,

@@ -56,6 +56,7 @@ async fn new_spec(context: &PodContext) -> Result<SandboxSpec, String> {
     let earlier = snapshot.observed.newest_sandbox();
     if earlier.is_some() && !snapshot.observed.runs.is_empty() {
         let message = "Pod sandbox changed, it will be killed and re-created.".to_owned();
+        context.log_trouble(None, "SandboxChanged", &message);
         context.event(None, Severity::Normal, "SandboxChanged", message).await;
     }
     let handler = match (earlier, &snapshot.pod.spec().runtime_class_name) {

@@ -4,12 +4,10 @@ use std::{fmt::Display, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{RETRY_BACKOFF, pod_ips, unless_away};
+use super::{RETRY_BACKOFF, unless_away};
 use crate::{
-    containers,
     context::PodContext,
     files,
-    handlers::{self, Target},
     layout::is_file_name,
     plan::{Failure, Outcome},
     pod::PodExt,
@@ -22,28 +20,6 @@ use crate::{
 const MIN_GRACE: Duration = Duration::from_secs(2);
 
 const CLEANUP_BACKOFF: Backoff = Backoff::from_secs(1, 120);
-
-pub(super) async fn pre_stop(context: &PodContext, id: &str) -> Outcome {
-    let snapshot = context.snapshot();
-    if let Some((_, container)) =
-        snapshot.observed.run(id).and_then(|run| containers::find(&snapshot.pod, &run.name))
-        && let Some(hook) = containers::pre_stop(&container)
-    {
-        let pod_ip = pod_ips(&snapshot).first().copied();
-        let target = Target {
-            runtime: &context.node.runtime,
-            container_id: id,
-            container: &container,
-            pod_ip,
-        };
-        if handlers::hook(hook, &target).await.is_err() {
-            context
-                .warn(Some(&container.name), "FailedPreStopHook", "PreStopHook failed".into())
-                .await;
-        }
-    }
-    Outcome::Done
-}
 
 pub(super) async fn stop_container(
     context: &PodContext,
@@ -137,7 +113,11 @@ fn cleaned(
     result: Result<(), impl Display>,
 ) -> Result<Outcome, Failure> {
     result.map(|()| Outcome::Done).map_err(|error| {
-        tracing::warn!(pod = ?context.pod().describe(), %error, "cannot remove a pod's {what}; will try again");
+        context.log_trouble(
+            None,
+            "FailedCleanup",
+            &format!("cannot remove a pod's {what}; will try again: {error}"),
+        );
         Failure::quiet(CLEANUP_BACKOFF)
     })
 }

@@ -106,10 +106,14 @@ impl PodManager {
         let mut relist = pin!(relist::next(&node));
         let mut oversight = pin!(oversight::run(&node, self.housekeeper));
         let mut node_ips = node.config.node_ips.clone();
+        let mut shutting_down = node.oversight.shutting_down.subscribe();
         let mut clock_jump = pin!(wall_clock::jumped());
         loop {
             tokio::select! {
                 Ok(()) = node_ips.changed() => workers.node_changed(),
+                Ok(()) = shutting_down.changed() => if !*shutting_down.borrow_and_update() {
+                    workers.shutdown_cancelled();
+                },
                 () = &mut clock_jump => {
                     clock_jump.set(wall_clock::jumped());
                     workers.node_changed();

@@ -20,7 +20,7 @@ use crate::{
     references::References,
     runtime::FoundPod,
     volumes::Volumes,
-    worker::{Arrival, Assignment, Worker},
+    worker::{Arrival, Assignment, End, Worker},
 };
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(10);
@@ -110,6 +110,14 @@ impl Workers {
         }
     }
 
+    pub(super) fn shutdown_cancelled(&self) {
+        for handle in self.handles.values() {
+            handle
+                .assignment
+                .send_modify(|it| it.cancelled_shutdowns = it.cancelled_shutdowns.wrapping_add(1));
+        }
+    }
+
     /// Two static pods of one name would fight over the host's ports and files. For the API
     /// server's pods, keeping them apart is the job of whoever creates them.
     fn predecessors(&self, pod: &PodEntry, source: Source) -> Vec<CancellationToken> {
@@ -143,6 +151,7 @@ impl Workers {
             snapshots: publisher,
             volumes: Volumes::new(node.config.clone(), references.clone()),
             references,
+            recent_troubles: Default::default(),
             retired: retired.clone(),
             predecessors,
         });
@@ -170,11 +179,15 @@ async fn supervise(
 ) {
     loop {
         let work = Box::pin(Worker::new(context.clone(), assignments.clone(), arrival).run());
-        if AssertUnwindSafe(work).catch_unwind().await.is_ok() {
-            return;
+        match AssertUnwindSafe(work).catch_unwind().await {
+            Ok(End::Gone) => return,
+            Ok(End::StartAgain) => {}
+            Err(_) => {
+                let pod = context.pod().describe();
+                tracing::error!(?pod, "a pod's worker panicked; a new one will adopt the pod");
+                tokio::time::sleep(PAUSE_AFTER_PANIC).await;
+            }
         }
-        tracing::error!(pod = ?context.pod().describe(), "a pod's worker panicked; a new one will adopt the pod");
-        tokio::time::sleep(PAUSE_AFTER_PANIC).await;
         arrival = adopt(&context, &assignments.borrow());
     }
 }

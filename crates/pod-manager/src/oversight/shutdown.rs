@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::time::timeout;
 
 use super::{Oversight, priority};
@@ -19,6 +20,15 @@ impl Shutdown {
     /// manager; the others have failed for good.
     pub async fn stop_pods(&self, periods: &BTreeMap<i32, Duration>) {
         self.0.shutting_down.send_replace(true);
+        let mut state = self.0.shutting_down.subscribe();
+        tokio::select! {
+            biased;
+            _ = state.wait_for(|is_on| !is_on).map(drop) => {}
+            () = self.stop_groups(periods) => {}
+        }
+    }
+
+    async fn stop_groups(&self, periods: &BTreeMap<i32, Duration>) {
         let ceilings = periods.keys().skip(1).map(Some).chain([None]);
         for (period, ceiling) in periods.values().zip(ceilings) {
             // Those of earlier groups too, in case one was admitted at the last moment.
@@ -38,7 +48,8 @@ impl Shutdown {
         }
     }
 
-    /// Admits pods again.
+    /// Ends [`stop_pods`](Self::stop_pods), and admits pods again. Those that it had begun to stop
+    /// run again, unless they have failed already or may never restart. Static pods always do.
     pub fn cancel(&self) {
         self.0.shutting_down.send_if_modified(std::mem::take);
     }

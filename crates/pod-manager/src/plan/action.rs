@@ -17,6 +17,7 @@ pub(crate) enum Action {
     WatchStorage,
     StartSandbox,
     StartContainer(Start),
+    PostStart(String),
     /// Ends when the probe's result has changed.
     Probe(ProbeWatch),
     AwaitSandboxExit(String),
@@ -54,17 +55,44 @@ impl Action {
         )
     }
 
+    /// What to call it, unless it may take as long as the pod lives or its grace period lasts.
+    pub(crate) fn should_end_soon(&self) -> Option<&'static str> {
+        use Action::*;
+        Some(match self {
+            Admit => "admission",
+            SyncVolumes => "setting up the volumes",
+            StartSandbox => "starting the sandbox",
+            StartContainer(_) => "starting a container",
+            PostStart(_) => "a postStart hook",
+            StopSandbox(_) => "stopping the sandbox",
+            Release | RemoveContainer(_) | RemoveFolders | RemoveSandbox(_) => "cleaning up",
+            WatchStorage
+            | Probe(_)
+            | AwaitSandboxExit(_)
+            | AwaitContainerExit(_)
+            | PreStop(_)
+            | StopContainer { .. } => return None,
+        })
+    }
+
     /// Whether the runtime must be read again once it has ended.
     pub(crate) fn concerns_runtime(&self) -> bool {
         use Action::*;
         !matches!(
             self,
-            Admit | SyncVolumes | WatchStorage | Probe(_) | PreStop(_) | Release | RemoveFolders
+            Admit
+                | SyncVolumes
+                | WatchStorage
+                | Probe(_)
+                | PostStart(_)
+                | PreStop(_)
+                | Release
+                | RemoveFolders
         )
     }
 }
 
-/// Pull, create and start a container, and run its postStart hook.
+/// Pull, create and start a container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Start {
     pub(crate) name: String,
@@ -92,6 +120,8 @@ pub(crate) enum ProbeKind {
 }
 
 impl ProbeKind {
+    pub(crate) const ALL: [Self; 3] = [Self::Startup, Self::Liveness, Self::Readiness];
+
     pub(crate) fn of(self, container: &Container) -> Option<&Probe> {
         match self {
             Self::Startup => container.startup_probe.as_ref(),
@@ -126,9 +156,7 @@ pub(crate) enum Outcome {
     Probed {
         passing: bool,
     },
-    PostStartFailed {
-        id: String,
-    },
+    PostStartFailed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -31,8 +31,6 @@ pub(crate) struct History {
     /// Set once the pod is over: when its grace period runs out.
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
-    /// A run's hook ends before the run is first observed, so its failure waits here until then.
-    pub(super) failed_post_starts: Vec<String>,
     pub(super) setbacks: Vec<Setback>,
     pub(super) volumes: Volumes,
     /// Keeps a sandbox that dies at once from being re-created in a hot loop.
@@ -62,6 +60,8 @@ pub(super) struct RunHistory {
     pub(super) spec_image: String,
     pub(super) started_at: Instant,
     pub(super) exited_at: Option<Instant>,
+    /// Its postStart hook is not known to have succeeded.
+    pub(super) awaits_post_start: bool,
     pub(super) startup_passed: bool,
     pub(super) readiness_passing: bool,
     pub(super) readiness_changed_at: Option<Instant>,
@@ -83,6 +83,8 @@ pub(super) struct Doom {
 pub(super) enum Cause {
     PodOver,
     SandboxDied,
+    /// It was told to stop for a shutdown that has been cancelled since.
+    ShutdownCancelled,
     ImageChanged,
     ProbeFailed(ProbeKind),
     PostStartFailed,
@@ -106,7 +108,6 @@ impl History {
             verdict: ouster.map(|it| Verdict::Ousted(Box::new(it))),
             stop_by: None,
             runs: BTreeMap::new(),
-            failed_post_starts: Vec::new(),
             setbacks: Vec::new(),
             volumes: Volumes { mounted: false, sync_at: Some(now.instant) },
             next_sandbox_at: now.instant,
@@ -165,7 +166,10 @@ impl History {
             (Outcome::Probed { passing }, Action::Probe(probe)) => {
                 self.edit_run(&probe.id, |run| run.probed(probe.kind, passing, now));
             }
-            (Outcome::PostStartFailed { id }, _) => self.failed_post_starts.push(id),
+            (Outcome::PostStartFailed, Action::PostStart(id)) => {
+                self.edit_run(&id, |run| run.fault = Some(Cause::PostStartFailed));
+            }
+            (Outcome::Done, Action::PostStart(id)) => self.post_start_succeeded(&id),
             (Outcome::Done, Action::Admit) => self.admitted = true,
             (Outcome::Done, Action::StartSandbox) => self.next_sandbox_at = now + seconds(1),
             (Outcome::Done, Action::PreStop(id)) => {
@@ -199,6 +203,19 @@ impl History {
                 setback.retry_at = now;
             }
         }
+    }
+
+    pub(crate) fn awaits_post_start(&self, id: &str) -> bool {
+        self.runs.get(id).is_some_and(|run| run.awaits_post_start)
+    }
+
+    pub(crate) fn post_start_succeeded(&mut self, id: &str) {
+        self.edit_run(id, |run| run.awaits_post_start = false);
+    }
+
+    /// Whether the node has asked this run to stop.
+    pub(crate) fn is_stopping(&self, id: &str) -> bool {
+        self.runs.get(id).is_some_and(|run| run.doom.is_some())
     }
 
     pub(crate) fn lacks_termination_message(&self, id: &str) -> bool {

@@ -8,6 +8,7 @@ mod action;
 mod history;
 mod notice;
 mod ouster;
+mod reprieve;
 mod start;
 mod status;
 mod stop;
@@ -79,6 +80,10 @@ pub(crate) fn plan(
     };
 
     let stage = if history.stop_by.is_some() {
+        // A grace period may outlast a token. A pod that has left its source can get no other.
+        if !history.removed && view.settled_alive_runs().next().is_some() {
+            start::serve_volumes(&view, host, &mut agenda);
+        }
         stop::wind_down(&view, &mut agenda)
     } else {
         start::keep_running(&view, host, &mut agenda);
@@ -86,6 +91,7 @@ pub(crate) fn plan(
     };
     stop::doomed_runs(&view, &mut agenda);
     for container in &view.containers {
+        start::post_start(container, &mut agenda);
         start::probes(container, &mut agenda);
     }
     for run in view.settled_alive_runs().filter(|run| run.state == RunState::Running) {

@@ -28,6 +28,8 @@ pub(crate) struct Notice {
     pub(crate) severity: Severity,
     pub(crate) reason: &'static str,
     pub(crate) message: String,
+    /// It is no warning, but the node's operator should hear of it.
+    pub(crate) is_trouble: bool,
 }
 
 impl History {
@@ -56,21 +58,25 @@ impl History {
                 known.exited_at.get_or_insert_with(|| date(exit.finished_at));
             }
         }
-        for id in std::mem::take(&mut self.failed_post_starts) {
-            self.edit_run(&id, |run| run.fault = Some(Cause::PostStartFailed));
-        }
     }
 
     /// A run that an earlier agent probed keeps its results.
     fn first_sight(&self, pod: &Pod, run: &Run, started_at: Instant) -> RunHistory {
-        let reported = status::find(&self.status, &run.name)
-            .filter(|it| status::bare_id(&it.container_id) == run.id);
-        let present_image =
-            || containers::find(pod, &run.name).map(|(_, spec)| text(&spec.image).to_owned());
+        let last = status::find(&self.status, &run.name);
+        let reported = last.filter(|it| status::bare_id(&it.container_id) == run.id);
+        let spec = containers::find(pod, &run.name).map(|(_, spec)| spec);
+        let present_image = || spec.as_ref().map(|spec| text(&spec.image).to_owned());
+        let is_past_post_start = match run.spec_image {
+            Some(_) => reported.is_some_and(|status| status.started == Some(true)),
+            // A kubelet's run, which shows in its status as soon as the hook has ended.
+            None => reported.is_some() || last.is_none(),
+        };
         RunHistory {
             spec_image: run.spec_image.clone().or_else(present_image).unwrap_or_default(),
             started_at,
             exited_at: None,
+            awaits_post_start: !is_past_post_start
+                && spec.as_deref().and_then(containers::post_start).is_some(),
             startup_passed: reported.is_some_and(|status| status.started == Some(true)),
             readiness_passing: reported.is_some_and(|status| status.ready),
             readiness_changed_at: None,
@@ -84,12 +90,13 @@ impl History {
     /// Decides whether the pod is over and which runs must stop, and by when.
     pub(crate) fn advance(&mut self, pod: &Pod, observed: &Observed, now: Now) -> Vec<Notice> {
         let mut notices = Vec::new();
-        let mut notice = |container: Option<&str>, reason, message| {
+        let mut notice = |container: Option<&str>, reason, message, is_trouble| {
             notices.push(Notice {
                 container: container.map(str::to_owned),
                 severity: Severity::Normal,
                 reason,
                 message,
+                is_trouble,
             });
         };
 
@@ -102,7 +109,7 @@ impl History {
         let is_overdue =
             !is_over && self.active_deadline(pod).is_some_and(|deadline| deadline <= now.instant);
         if is_overdue {
-            notice(None, "DeadlineExceeded", Verdict::DeadlineExceeded.reason().message);
+            notice(None, "DeadlineExceeded", Verdict::DeadlineExceeded.reason().message, false);
             self.verdict = Some(Verdict::DeadlineExceeded);
         }
         if is_over || is_overdue {
@@ -119,7 +126,14 @@ impl History {
             match &mut known.doom {
                 Some(earlier) => earlier.deadline = earlier.deadline.min(doom.deadline),
                 None => {
-                    notice(Some(&run.name), "Killing", killing_message(pod, &run.name, doom.cause));
+                    let is_trouble =
+                        matches!(doom.cause, Cause::ProbeFailed(_) | Cause::StateUnknown);
+                    notice(
+                        Some(&run.name),
+                        "Killing",
+                        killing_message(pod, &run.name, doom.cause),
+                        is_trouble,
+                    );
                     known.doom = Some(doom);
                 }
             }
@@ -178,7 +192,9 @@ pub(crate) fn grace(pod: &Pod, max: Option<Duration>) -> Duration {
 
 fn killing_message(pod: &Pod, name: &str, cause: Cause) -> String {
     match cause {
-        Cause::PodOver | Cause::SandboxDied => format!("Stopping container {name}"),
+        Cause::PodOver | Cause::SandboxDied | Cause::ShutdownCancelled => {
+            format!("Stopping container {name}")
+        }
         Cause::ImageChanged => format!("Container {name} definition changed, will be restarted"),
         Cause::ProbeFailed(kind) => {
             let sequel = if text(&pod.spec().restart_policy) == "Never" {

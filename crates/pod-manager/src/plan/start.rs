@@ -36,11 +36,7 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
         return agenda.want(Action::Admit);
     }
 
-    let sync = Action::SyncVolumes;
-    let sync_is_due = history.volumes.sync_at.is_some_and(|time| agenda.has_come(time));
-    if sync_is_due || history.busy.contains(&sync) || history.setback(&sync).is_some() {
-        agenda.want(sync);
-    }
+    serve_volumes(view, host, agenda);
     if history.busy.contains(&Action::StartSandbox) {
         return agenda.want(Action::StartSandbox);
     }
@@ -50,9 +46,6 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
     if !may_go_on || history.refusal.is_some() {
         return;
     }
-    if host.config.eviction.enforces_storage_limits && eviction::has_storage_limits(view.pod) {
-        agenda.want(Action::WatchStorage);
-    }
 
     if view.sandbox.is_some() {
         start_containers(view, host, agenda);
@@ -61,6 +54,28 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Age
         && agenda.has_come(history.next_sandbox_at)
     {
         agenda.want(Action::StartSandbox);
+    }
+}
+
+/// Keeps its tokens and files fresh, and holds it to its limits of disk space.
+pub(super) fn serve_volumes(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+    let (history, sync) = (view.history, Action::SyncVolumes);
+    let sync_is_due = history.volumes.sync_at.is_some_and(|time| agenda.has_come(time));
+    if sync_is_due || history.busy.contains(&sync) || history.setback(&sync).is_some() {
+        agenda.want(sync);
+    }
+    if view.sandbox.is_some()
+        && host.config.eviction.enforces_storage_limits
+        && eviction::has_storage_limits(view.pod)
+    {
+        agenda.want(Action::WatchStorage);
+    }
+}
+
+/// A hook needs nothing but its container, so it waits for nothing else.
+pub(super) fn post_start(container: &ContainerView<'_>, agenda: &mut Agenda<'_>) {
+    if let Some(run) = container.post_starting {
+        agenda.want(Action::PostStart(run.id.clone()));
     }
 }
 
@@ -75,6 +90,10 @@ fn has_only_its_token(pod: &Pod) -> bool {
 fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
     let mut is_turn = true;
     for container in due_containers(view) {
+        if container.post_starting.is_some() {
+            is_turn = false;
+            continue;
+        }
         if restart_wait(container, host).is_some_and(|wait| !agenda.has_come(wait.until)) {
             continue;
         }

@@ -16,7 +16,8 @@ pub(super) fn doomed_runs(view: &PodView<'_>, agenda: &mut Agenda<'_>) {
             .is_some_and(|container| containers::pre_stop(&container.spec).is_some());
         let awaits_hook = has_hook && !known.pre_stop_done && run.state == RunState::Running;
         let awaits_turn =
-            matches!(doom.cause, Cause::PodOver | Cause::SandboxDied) && is_still_needed(view, run);
+            matches!(doom.cause, Cause::PodOver | Cause::SandboxDied | Cause::ShutdownCancelled)
+                && is_still_needed(view, run);
 
         if !(awaits_hook || awaits_turn) || agenda.has_come(doom.deadline) {
             agenda.want(Action::StopContainer { id: run.id.clone(), deadline: doom.deadline });

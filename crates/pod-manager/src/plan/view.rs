@@ -34,6 +34,8 @@ pub(super) struct ContainerView<'a> {
     pub(super) previous_run: Option<&'a Run>,
     pub(super) last_status: Option<&'a ContainerStatus>,
     pub(super) starting: Option<&'a Start>,
+    /// The run that waits for its postStart hook. Until then it does not count either.
+    pub(super) post_starting: Option<&'a Run>,
     /// Whether it has run, or is being started, in the present sandbox.
     pub(super) in_sandbox: bool,
 }
@@ -95,7 +97,15 @@ impl<'a> PodView<'a> {
             (Role::Ephemeral, _) => false,
             (Role::Sidecar, _) | (_, Some(Cause::ImageChanged)) => true,
             _ if policy == "Never" => false,
-            (_, Some(Cause::ProbeFailed(_) | Cause::SandboxDied | Cause::StateUnknown)) => true,
+            (
+                _,
+                Some(
+                    Cause::ProbeFailed(_)
+                    | Cause::SandboxDied
+                    | Cause::ShutdownCancelled
+                    | Cause::StateUnknown,
+                ),
+            ) => true,
             (Role::Regular, _) if policy == "Always" => true,
             _ => !container.succeeded(),
         }
@@ -107,9 +117,9 @@ impl<'a> PodView<'a> {
             |container: &ContainerView<'_>| container.exit().is_some() && !self.restarts(container);
         let is_one_shot = self.pod.spec().restart_policy.as_deref() == Some("Never");
         self.with_role(Role::Regular).all(is_final)
-            || self
-                .with_role(Role::Init)
-                .any(|container| is_final(container) && !container.succeeded())
+            || self.pending_init().map(|index| &self.containers[index]).is_some_and(|container| {
+                container.role == Role::Init && is_final(container) && !container.succeeded()
+            })
             || (is_one_shot
                 && self.sandbox.is_none()
                 && self.containers.iter().any(|it| it.run.is_some()))
@@ -156,10 +166,19 @@ impl<'a> ContainerView<'a> {
             runs.filter(|run| attempt.is_none_or(|attempt| run.attempt < attempt))
                 .max_by_key(|run| run.attempt)
         };
-        let recorded = newest_before(starting.map(|start| start.attempt));
+        let newest = newest_before(starting.map(|start| start.attempt));
+        let post_starting = newest.filter(|run| {
+            let is_due =
+                |it: &RunHistory| it.awaits_post_start && it.fault.is_none() && it.doom.is_none();
+            run.state == RunState::Running && history.runs.get(&run.id).is_some_and(is_due)
+        });
+        let recorded = post_starting.map_or(newest, |run| newest_before(Some(run.attempt)));
         let last_status = status::find(&history.status, &spec.name);
         // The runtime may have lost the newest run, but it still happened.
         let lost = last_status
+            .filter(|it| {
+                post_starting.is_none_or(|run| status::bare_id(&it.container_id) != run.id)
+            })
             .filter(|status| {
                 recorded.is_none_or(|run| {
                     !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()
@@ -172,16 +191,22 @@ impl<'a> ContainerView<'a> {
             run_history: run.as_ref().and_then(|run| history.runs.get(&run.id)),
             previous_run: run.as_ref().and_then(|run| newest_before(Some(run.attempt))),
             in_sandbox: starting.is_some()
+                || post_starting.is_some()
                 || run.as_ref().zip(sandbox).is_some_and(|(run, it)| run.sandbox_id == it.id),
             run,
             spec,
             last_status,
             starting,
+            post_starting,
         }
     }
 
     pub(super) fn image(&self) -> &str {
         text(&self.spec.image)
+    }
+
+    pub(super) fn is_starting(&self) -> bool {
+        self.starting.is_some() || self.post_starting.is_some()
     }
 
     pub(super) fn alive_run(&self) -> Option<&Run> {
@@ -192,8 +217,10 @@ impl<'a> ContainerView<'a> {
         self.run.as_ref()?.exit()
     }
 
+    /// An init container that has lost a process for lack of memory may have left its work half done.
     pub(super) fn succeeded(&self) -> bool {
-        self.exit().is_some_and(|exit| exit.code == 0)
+        self.exit()
+            .is_some_and(|exit| exit.code == 0 && !(self.role == Role::Init && exit.is_oom_kill()))
     }
 
     pub(super) fn doom(&self) -> Option<Doom> {
@@ -206,7 +233,7 @@ impl<'a> ContainerView<'a> {
 
     pub(super) fn is_started(&self) -> bool {
         self.is_running()
-            && self.doom().is_none_or(|doom| doom.cause != Cause::PostStartFailed)
+            && self.run_history.is_none_or(|run| !run.awaits_post_start)
             && (self.spec.startup_probe.is_none()
                 || self.run_history.is_some_and(|run| run.startup_passed))
     }

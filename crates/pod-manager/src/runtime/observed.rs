@@ -125,6 +125,8 @@ pub struct Run {
     pub log_path: PathBuf,
     /// As in its [`ContainerSpec`](super::ContainerSpec).
     pub termination_log: Option<PathBuf>,
+    /// The paths in the container whose mounts are read-only with all below them.
+    pub recursive_read_only_mounts: Vec<String>,
     /// Who its first process runs as, if the runtime tells.
     pub user: Option<LinuxContainerUser>,
 }
@@ -149,7 +151,8 @@ impl Run {
 pub enum RunState {
     /// It was created but not started.
     Created,
-    /// Its start was cut short by the agent's own end, so it does not count as a run.
+    /// The agent's or the runtime's own end cut its start short before its program could begin,
+    /// so it does not count as a run.
     Aborted,
     /// It is running.
     Running,
@@ -172,6 +175,12 @@ pub struct Exit {
     pub message: String,
     /// When it ended.
     pub finished_at: Option<Timestamp>,
+}
+
+impl Exit {
+    pub(crate) fn is_oom_kill(&self) -> bool {
+        self.reason == "OOMKilled"
+    }
 }
 
 /// An image on the node.

@@ -79,14 +79,18 @@ async fn a_jump_during_a_start_moves_no_probe() {
         (probe["initialDelaySeconds"], probe["periodSeconds"]) = (60.into(), 10.into());
         let hook = json!({"postStart": {"sleep": {"seconds": 2}}});
         let slow = container("app", json!({"livenessProbe": probe, "lifecycle": hook}));
-        let sim = Sim::running(json!({"containers": [slow]})).await;
+        let sim = Sim::new(0);
+        sim.create("web", json!({"containers": [slow]}));
+        while sim.journal("start").is_empty() {
+            wait_millis(1).await;
+        }
         jump(hours);
-        wait(58).await;
+        wait(59).await;
         sim.set_passing(&["up"]);
         wait(6).await;
         jump(hours);
         wait(20).await;
-        assert_eq!([sim.times("start web/app"), sim.times("exec up")], [vec![0], vec![62, 72, 82]]);
+        assert_eq!([sim.times("start web/app"), sim.times("exec up")], [vec![0], vec![60, 70, 80]]);
     }
 }
 

@@ -177,3 +177,49 @@ async fn a_refused_ephemeral_container_holds_back_no_other() {
     assert_eq!(sim.journal("start"), ["start web/app"; 2]);
     assert!(sim.api().events.contains(&"web Unsupported".into()));
 }
+
+/// kubernetes/kubernetes#104454
+#[tokio::test(start_paused = true)]
+async fn an_init_container_that_ran_out_of_memory_has_failed_whatever_its_exit_code() {
+    for (policy, phase, starts) in [("Never", "Failed", 1), ("Always", "Pending", 2)] {
+        let init = [container("init", json!({}))];
+        let spec = json!({"restartPolicy": policy, "initContainers": init, "containers": [app()]});
+        let sim = Sim::running(spec).await;
+        sim.run_out_of_memory("web/init", 0);
+        wait(5).await;
+        assert_eq!(sim.journal("start"), vec!["start web/init"; starts]);
+        assert_eq!(sim.phase("web"), phase);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mount_shows_as_recursively_read_only_where_the_runtime_made_it_so() {
+    let mount = |path| json!({"name": "v", "mountPath": path, "readOnly": true, "recursiveReadOnly": "IfPossible"});
+    let app = container("app", json!({"volumeMounts": [mount("made"), mount("/not")]}));
+    let mut sim = Sim::running(json!({"volumes": [{"name": "v"}], "containers": [app]})).await;
+    sim.runtime.state().processes[0].run.recursive_read_only_mounts = vec!["/made".into()];
+    sim.restart_agent().await;
+    wait(1).await;
+    let mounts = sim.container("web", "app").volume_mounts.unwrap().into_iter();
+    assert_eq!(
+        Vec::from_iter(mounts.flat_map(|it| it.recursive_read_only)),
+        ["Enabled", "Disabled"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_follows_the_nodes_address_and_keeps_the_last() {
+    let mut sim = Sim::new(0);
+    let addresses;
+    (addresses, sim.config.node_ips) = tokio::sync::watch::channel(Vec::new());
+    sim.restart_agent().await;
+    sim.create("web", json!({"hostNetwork": true, "containers": [app()]}));
+    for (ips, shown) in
+        [(vec![], ""), (vec![[192, 0, 2, 7].into()], "192.0.2.7"), (vec![], "192.0.2.7")]
+    {
+        addresses.send_replace(ips);
+        wait(1).await;
+        let status = sim.status("web");
+        assert_eq!([text(&status.host_ip), text(&status.pod_ip)], [shown; 2]);
+    }
+}

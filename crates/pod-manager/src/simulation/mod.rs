@@ -4,12 +4,15 @@ mod adoption;
 mod api;
 mod bursts;
 pub(crate) mod clock;
+mod hooks;
 mod invariants;
 mod lifecycle;
+mod log;
 mod ousting;
 mod outages;
 mod random;
 mod runtime;
+mod shutdown;
 mod static_pods;
 mod static_restarts;
 mod stopping;
@@ -39,6 +42,7 @@ use tokio::{
 use crate::{
     Config, PodManager, Report,
     pod::{PodExt, items, test_pod, text},
+    runtime::{Exit, RunState},
     test_cluster::{self, TestCluster},
     time::{api_time, seconds},
 };
@@ -158,6 +162,15 @@ impl Sim {
         });
     }
 
+    /// The kernel has killed one of its processes, and it has ended with `code`.
+    fn run_out_of_memory(&self, label: &str, code: i32) {
+        let exit = Exit { code, reason: "OOMKilled".into(), ..Exit::default() };
+        self.runtime.edit(|state| {
+            let mut all = state.processes.iter_mut();
+            all.rfind(|it| it.label == label).unwrap().run.state = RunState::Exited(exit);
+        });
+    }
+
     /// What a reboot does to a runtime that keeps its records.
     fn end_all_processes(&self) {
         self.runtime.edit(|state| {
@@ -243,7 +256,7 @@ impl Drop for Sim {
     }
 }
 
-/// The warnings that this thread logs.
+/// What this thread logs at the default level.
 struct Log {
     file: tempfile::NamedTempFile,
     _guard: tracing::subscriber::DefaultGuard,
@@ -252,13 +265,17 @@ struct Log {
 impl Log {
     fn capture() -> Self {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
+        let logger = tracing_subscriber::fmt().with_max_level(tracing::Level::INFO);
         let logger = logger.with_writer(file.reopen().unwrap()).finish();
         Self { file, _guard: tracing::subscriber::set_default(logger) }
     }
 
+    fn text(&self) -> String {
+        std::fs::read_to_string(&self.file).unwrap()
+    }
+
     fn count(&self, part: &str) -> usize {
-        std::fs::read_to_string(&self.file).unwrap().matches(part).count()
+        self.text().matches(part).count()
     }
 }
 

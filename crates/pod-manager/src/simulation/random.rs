@@ -13,7 +13,6 @@ use super::{
     invariants::{Life, Story},
     *,
 };
-use crate::runtime::RunState;
 
 const SEEDS: Range<u64> = 0..2000;
 const STEPS: usize = 20;

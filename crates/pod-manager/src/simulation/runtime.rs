@@ -2,7 +2,7 @@
 //!
 //! A container's command is its behaviour: `["exit", CODE, SECONDS]`, `["ignore-term"]`, or none,
 //! to run until it is asked to stop. An exec passes if its command is among the `passing` ones,
-//! and `hang` never ends.
+//! `slow` passes after 20 s, and `hang` never ends.
 
 use std::{
     collections::BTreeSet,
@@ -202,6 +202,10 @@ impl Runtime for SimRuntime {
         let network_fault = self.state().lacks_network.then(|| "no plugin".into());
         let status = RuntimeStatus { name: "sim".into(), network_fault, ..Default::default() };
         self.call(|_| Ok(status)).await
+    }
+
+    fn can_mount(&self) -> bool {
+        false
     }
 
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
@@ -428,9 +432,14 @@ impl Runtime for SimRuntime {
             until(timeout.map(|timeout| Instant::now() + timeout)).await;
             return Err(RuntimeError::TimedOut("timed out".into()));
         }
+        if command[0] == "slow" {
+            sleep(seconds(20)).await;
+            self.state().note("finished slow".into());
+            return Ok(ExecOutput::default());
+        }
         // No time-out is injected after this, since that would be a failure of the probe itself.
         self.reach().await?;
         let exit_code = (!self.state().passing.contains(&command[0])).into();
-        Ok(ExecOutput { exit_code, output: Vec::new() })
+        Ok(ExecOutput { exit_code, output: b"a secret".into() })
     }
 }

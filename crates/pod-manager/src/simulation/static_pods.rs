@@ -8,6 +8,7 @@ impl Sim {
         self.kill_agent().await;
         let cluster = Arc::new(TestCluster::default());
         let manager = PodManager::new(self.config.clone(), self.runtime.clone(), cluster);
+        self.shutdown = Some(manager.shutdown());
         let ((files, updates), (reports, mut reported)) = (mpsc::channel(16), mpsc::channel(16));
         let api = self.api.clone();
         tokio::spawn(async move {

@@ -90,3 +90,18 @@ async fn a_uid_that_returns_starts_again_once_its_old_run_has_stopped() {
     assert_eq!([sim.times("kill web/app"), sim.times("start web/app")], [vec![11], vec![0, 11]]);
     assert!(sim.is_ready("web"));
 }
+
+/// kubernetes/kubernetes#122102
+#[tokio::test(start_paused = true)]
+async fn a_token_is_renewed_for_as_long_as_its_pod_takes_to_stop() {
+    let token = json!({"serviceAccountToken": {"path": "token", "expirationSeconds": 600}});
+    let more =
+        json!({"command": ["ignore-term"], "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    let volumes = json!([{"name": "v", "projected": {"sources": [token]}}]);
+    let sim =
+        Sim::running(json!({"volumes": volumes, "containers": [container("app", more)]})).await;
+    sim.delete("web", 1500);
+    wait(1510).await;
+    assert_eq!(sim.cluster.token_requests.lock().unwrap().len(), 4, "one every 480 s");
+    sim.assert_nothing_left();
+}

@@ -18,7 +18,7 @@ use turn::Turn;
 
 use crate::{
     PodSnapshot,
-    actions::perform,
+    actions::{has_post_started, perform},
     admission::Reservation,
     containers,
     context::PodContext,
@@ -41,11 +41,13 @@ pub(crate) struct Assignment {
     pub(crate) doubts: u32,
     /// Counts the changes of the node that its volumes or environments depend on.
     pub(crate) node_changes: u32,
+    /// Counts the shutdowns that have been cancelled.
+    pub(crate) cancelled_shutdowns: u32,
 }
 
 impl Assignment {
     pub(crate) fn new(entry: PodEntry, removed: bool) -> Self {
-        Self { entry, removed, doubts: 0, node_changes: 0 }
+        Self { entry, removed, doubts: 0, node_changes: 0, cancelled_shutdowns: 0 }
     }
 }
 
@@ -55,6 +57,15 @@ pub(crate) enum Arrival {
     New,
     /// An earlier agent had it. Unless it is over, it keeps its share of the node.
     Adopted(Option<Reservation>),
+}
+
+/// Why a worker has returned.
+#[derive(PartialEq, Eq)]
+pub(crate) enum End {
+    /// The pod has left its source, and nothing of it is left on the node.
+    Gone,
+    /// A static pod was stopped for a shutdown that did not come. Another worker is to adopt it.
+    StartAgain,
 }
 
 struct Finished {
@@ -81,6 +92,7 @@ pub(crate) struct Worker {
     /// From the pod's admission until it is released.
     tenancy: Option<Tenancy>,
     is_ouster_saved: bool,
+    starts_again: bool,
     turn: Turn,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
@@ -116,6 +128,7 @@ impl Worker {
             is_resuming: look_at.is_some(),
             tenancy: reservation.is_some().then(|| Tenancy::begin(&context)),
             is_ouster_saved: false,
+            starts_again: false,
             turn: Turn::default(),
             context,
             assignments,
@@ -130,8 +143,7 @@ impl Worker {
         }
     }
 
-    /// Ends when the pod has left its source and nothing of it is left on the node.
-    pub(crate) async fn run(mut self) {
+    pub(crate) async fn run(mut self) -> End {
         Box::pin(self.check_support()).await;
         if self.reservation.is_some() {
             env::subscribe(&self.assignment.entry, &self.context.references);
@@ -144,7 +156,10 @@ impl Worker {
             let wake_at = match self.look_at {
                 Some(retry_at) => Some(retry_at),
                 None => match Box::pin(self.step()).await {
-                    (Stage::Gone, _) => return,
+                    (Stage::Gone, _) => return End::Gone,
+                    (Stage::Released, _) if self.starts_again && !self.history.removed => {
+                        return End::StartAgain;
+                    }
                     (_, wake_at) => wake_at,
                 },
             };
@@ -170,9 +185,9 @@ impl Worker {
         let observed = match self.context.node.runtime.observe(pod.uid(), &self.observed).await {
             Ok(observed) => observed,
             Err(error) => {
-                if self.failed_looks == 0 {
-                    tracing::warn!(pod = ?pod.describe(), %error, "cannot read a pod from the runtime; will try again");
-                }
+                let message =
+                    format!("cannot read a pod from the runtime; will try again: {error}");
+                self.context.log_trouble(None, "FailedSync", &message);
                 self.failed_looks = self.failed_looks.saturating_add(1);
                 self.look_at = Some(Instant::now() + Backoff::RUNTIME.after(self.failed_looks));
                 return;
@@ -194,6 +209,16 @@ impl Worker {
         }
         self.history.record_observation(&pod, &observed, Now::read());
         for run in &observed.runs {
+            if is_resuming
+                && self.history.awaits_post_start(&run.id)
+                && has_post_started(&self.context, run).await
+            {
+                self.history.post_start_succeeded(&run.id);
+            }
+            let has_changed = self.observed.run(&run.id).is_none_or(|it| it.state != run.state);
+            if has_changed && !is_resuming && !self.history.is_stopping(&run.id) {
+                self.context.log_exit(run);
+            }
             if run.exit().is_some() && self.history.lacks_termination_message(&run.id) {
                 let message = self.termination_message(run).await;
                 self.history.set_termination_message(&run.id, message);
@@ -237,6 +262,10 @@ impl Worker {
 
         if plan.status != *self.history.status {
             notices.extend(plan::back_off_notices(&pod, &self.history.status, &plan.status));
+            let is_final = |status| plan::final_phase(&pod, status).is_some();
+            if is_final(&plan.status) && !is_final(&self.history.status) {
+                self.context.log_end(&pod, &plan.status, self.history.removed);
+            }
             self.history.status = Arc::new(plan.status);
         }
         if let Some(file) = &mut self.status_file {
@@ -261,7 +290,10 @@ impl Worker {
 
         let actions = self.in_turn(plan.actions);
         self.carry_out(actions);
-        for Notice { container, severity, reason, message } in notices {
+        for Notice { container, severity, reason, message, is_trouble } in notices {
+            if is_trouble {
+                self.context.log_trouble(container.as_deref(), reason, &message);
+            }
             self.context.event(container.as_deref(), severity, reason, message).await;
         }
         let progress = Progress {
@@ -318,6 +350,7 @@ impl Worker {
             self.look_at.get_or_insert(now);
         }
         if reservation.is_some() {
+            self.context.log_start();
             self.reservation = reservation;
             self.tenancy.get_or_insert_with(|| Tenancy::begin(&self.context));
         }
@@ -334,6 +367,9 @@ impl Worker {
         if old.doubts != new.doubts {
             self.look_at.get_or_insert_with(Instant::now);
         }
+        if old.cancelled_shutdowns != new.cancelled_shutdowns {
+            self.cancel_shutdown().await;
+        }
         let (before, after) = (&old.entry.metadata, &new.entry.metadata);
         if old.node_changes != new.node_changes
             || before.labels != after.labels
@@ -349,6 +385,24 @@ impl Worker {
         }
         if old.entry.status != new.entry.status {
             self.reporter.source_shows(&plan::owned_part(&new.entry));
+        }
+    }
+
+    async fn cancel_shutdown(&mut self) {
+        if !self.history.cancel_shutdown(&self.assignment.entry) {
+            self.starts_again =
+                self.context.source != Source::Api && self.history.is_lost_to_shutdown();
+            return;
+        }
+        // The old one holds the order to stop, and must go first.
+        self.tenancy = None;
+        self.tenancy = Some(Tenancy::begin(&self.context));
+        self.is_ouster_saved = false;
+        if let Some(pod_dir) = self.ouster_dir()
+            && let Err(error) =
+                files::blocking(move || files::remove_file(&pod_dir.join(ouster_file::NAME))).await
+        {
+            self.context.log_trouble(None, "FailedCleanup", &error.to_string());
         }
     }
 

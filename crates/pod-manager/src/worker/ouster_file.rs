@@ -16,7 +16,7 @@ use crate::{
     plan::{Ouster, Reason},
 };
 
-const NAME: &str = "podwright-verdict.json";
+pub(super) const NAME: &str = "podwright-verdict.json";
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 1 << 20;
 /// A node that is short of memory or disk must not wait long for either.

@@ -93,7 +93,10 @@ impl Reporter {
             return HOLD_WITHOUT_NEWS;
         }
         let hold = |action: &Action| match action {
-            Action::SyncVolumes | Action::StartSandbox | Action::StartContainer(_)
+            Action::SyncVolumes
+            | Action::StartSandbox
+            | Action::StartContainer(_)
+            | Action::PostStart(_)
                 if is_pending =>
             {
                 Some(if is_first && progress.was_queued { HOLD_IN_A_BURST } else { HOLD })

@@ -5,10 +5,16 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
+
+use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Shares, limits::Limits};
 
+/// How many milliseconds killed processes get to go, round by round.
+const KILL_PAUSES: [u64; 4] = [2, 20, 200, 1000];
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
 #[derive(Clone)]
@@ -96,6 +102,7 @@ impl Hierarchy {
         pods.filter_map(shares).collect()
     }
 
+    /// Kills what is left in them, such as a `runc init` that its runtime has forgotten.
     pub(super) fn remove(&self, paths: &[String]) -> io::Result<()> {
         let trees = if self.is_v2 {
             vec![self.mount.clone()]
@@ -103,10 +110,21 @@ impl Hierarchy {
             let entries = fs::read_dir(&self.mount).map_err(at(&self.mount))?;
             entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?
         };
-        let mut cgroups = paths
-            .iter()
-            .flat_map(|path| trees.iter().map(|tree| tree.join(path.trim_start_matches('/'))));
-        cgroups.try_for_each(|cgroup| remove_tree(&cgroup).map_err(at(&cgroup)))
+        let in_trees = |path: &String| {
+            let path = path.trim_start_matches('/').to_owned();
+            trees.iter().map(move |tree| tree.join(&path))
+        };
+        let cgroups = Vec::from_iter(paths.iter().flat_map(in_trees));
+        let remove = || cgroups.iter().try_for_each(|it| remove_tree(it).map_err(at(it)));
+        for pause in KILL_PAUSES {
+            match remove() {
+                Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
+                outcome => return outcome,
+            }
+            cgroups.iter().for_each(|cgroup| kill_tree(cgroup));
+            thread::sleep(Duration::from_millis(pause));
+        }
+        remove()
     }
 }
 
@@ -134,6 +152,23 @@ fn remove_tree(cgroup: &Path) -> io::Result<()> {
     });
     // systemd may be removing it too, and a read-only tree says so even of a path that it lacks.
     result.or_else(|error| if cgroup.exists() { Err(error) } else { Ok(()) })
+}
+
+/// What it misses keeps the cgroup busy, and so shows.
+fn kill_tree(cgroup: &Path) {
+    // On version 1, a frozen process does not die.
+    let _not_a_freezer = write(&cgroup.join("freezer.state"), "THAWED");
+    if write(&cgroup.join("cgroup.kill"), "1").is_ok() {
+        return;
+    }
+    // A process of another PID namespace is listed as 0, which is no `Pid`.
+    let members = read(&cgroup.join("cgroup.procs"));
+    for pid in members.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
+        let _gone = kill_process(pid, Signal::KILL);
+    }
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    children.for_each(|child| kill_tree(&child.path()));
 }
 
 fn make_folder(folder: &Path) -> io::Result<()> {

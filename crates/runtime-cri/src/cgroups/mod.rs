@@ -91,7 +91,6 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// The kernel refuses to remove a cgroup that still holds a process.
     pub(crate) async fn remove_pod(&mut self, uid: &str) -> io::Result<()> {
         let paths = QOS_CLASSES.map(|it| pod_path(&self.config.cgroup_root, self.driver, it, uid));
         for path in &paths {

@@ -3,6 +3,8 @@
 mod resources;
 mod security;
 
+use std::path::Path;
+
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
 use pod_manager::runtime::{ContainerSpec, Mount, Propagation, RuntimeError, SandboxSpec};
 
@@ -119,11 +121,9 @@ impl<'a> Translator<'a> {
     }
 
     fn mount(&self, container: &Container, mount: &Mount) -> Result<cri::Mount, RuntimeError> {
-        let mut asked = container
-            .volume_mounts
-            .iter()
-            .flatten()
-            .filter(|asked| asked.mount_path == mount.container_path);
+        let mut asked = container.volume_mounts.iter().flatten().filter(|asked| {
+            Path::new("/").join(&asked.mount_path) == Path::new(&mount.container_path)
+        });
         let if_possible =
             asked.any(|asked| asked.recursive_read_only.as_deref() == Some("IfPossible"));
         let is_possible = self.features.has_recursive_read_only(&self.sandbox.handler);

@@ -71,7 +71,7 @@ fn disruption(view: &PodView<'_>) -> Option<State> {
 /// Once true it stays true, even while a new sandbox runs the init containers again.
 pub(super) fn is_initialized(view: &PodView<'_>) -> bool {
     view.with_role(Role::Regular)
-        .any(|container| container.run.is_some() || container.starting.is_some())
+        .any(|container| container.run.is_some() || container.is_starting())
         || items(&view.history.status.conditions)
             .iter()
             .any(|it| it.type_ == "Initialized" && it.status == "True")

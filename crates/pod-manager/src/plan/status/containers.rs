@@ -75,7 +75,9 @@ pub(super) fn status(
         state: Some(state),
         last_state: Some(last_state.unwrap_or_default()),
         user: run.and_then(|run| run.user.clone()).map(|user| ContainerUser { linux: Some(user) }),
-        volume_mounts: non_empty(items(&container.spec.volume_mounts).iter().map(mount_status)),
+        volume_mounts: non_empty(
+            items(&container.spec.volume_mounts).iter().map(|it| mount_status(it, run)),
+        ),
         ..ContainerStatus::default()
     }
 }
@@ -173,10 +175,13 @@ fn container_id(host: &Host<'_>, run: &Run) -> Option<String> {
     (!run.id.is_empty()).then(|| format!("{}://{}", host.runtime_name, run.id))
 }
 
-fn mount_status(mount: &VolumeMount) -> VolumeMountStatus {
+fn mount_status(mount: &VolumeMount, run: Option<&Run>) -> VolumeMountStatus {
     let read_only = mount.read_only.filter(|read_only| *read_only);
-    let recursion =
-        if text(&mount.recursive_read_only) == "Enabled" { "Enabled" } else { "Disabled" };
+    let is_it =
+        |path: &String| path.trim_start_matches('/') == mount.mount_path.trim_start_matches('/');
+    let is_recursive = text(&mount.recursive_read_only) == "Enabled"
+        || run.is_some_and(|run| run.recursive_read_only_mounts.iter().any(is_it));
+    let recursion = if is_recursive { "Enabled" } else { "Disabled" };
     VolumeMountStatus {
         name: mount.name.clone(),
         mount_path: mount.mount_path.clone(),
@@ -197,7 +202,13 @@ pub(crate) fn back_off_notices(pod: &Pod, before: &PodStatus, after: &PodStatus)
     {
         let name = &status.name;
         let mut notice = |severity, reason, message| {
-            notices.push(Notice { container: Some(name.clone()), severity, reason, message });
+            notices.push(Notice {
+                container: Some(name.clone()),
+                severity,
+                reason,
+                message,
+                is_trouble: false,
+            });
         };
         match wait(status) {
             Some((CRASH_LOOP, _)) => {

@@ -59,8 +59,9 @@ pub(super) fn of(
     }
 
     let node_ips = host.ips;
-    status.host_ip = node_ips.first().map(IpAddr::to_string);
-    status.host_ips = non_empty(node_ips.iter().map(|ip| HostIP { ip: ip.to_string() }));
+    status.host_ip = node_ips.first().map(IpAddr::to_string).or_else(|| last.host_ip.clone());
+    status.host_ips = non_empty(node_ips.iter().map(|ip| HostIP { ip: ip.to_string() }))
+        .or_else(|| last.host_ips.clone());
     status.pod_ips = non_empty(pod_ips(view, node_ips).map(|ip| PodIP { ip: ip.to_string() }))
         .or(last.pod_ips.clone());
     status.pod_ip = status.pod_ips.iter().flatten().next().map(|first| first.ip.clone());

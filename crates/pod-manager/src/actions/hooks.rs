@@ -1,0 +1,77 @@
+//! Runs a container's lifecycle hooks.
+
+use std::{fs, path::PathBuf};
+
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
+
+use super::pod_ips;
+use crate::{
+    containers,
+    context::PodContext,
+    files,
+    handlers::{self, Target},
+    layout::is_file_name,
+    plan::{Failure, Outcome},
+    pod::PodExt,
+    runtime::Run,
+};
+
+pub(super) async fn post_start(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
+    context.note("Waiting for the postStart hook");
+    if !run(context, id, "PostStart", containers::post_start).await? {
+        return Ok(Outcome::PostStartFailed);
+    }
+    context.note("The postStart hook has ended");
+    let observed = context.snapshot().observed;
+    if let Some(path) = observed.run(id).and_then(|run| record_path(context, run)) {
+        let id = id.to_owned();
+        let write = move || {
+            files::create_dir(path.parent().unwrap_or(&path), 0o750)?;
+            fs::write(path, id)
+        };
+        // The status is the other record. With neither, the next agent runs the hook once more.
+        let _unrecorded = files::blocking(write).await;
+    }
+    Ok(Outcome::Done)
+}
+
+pub(super) async fn pre_stop(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
+    context.note("Waiting for the preStop hook");
+    run(context, id, "PreStop", containers::pre_stop).await.map(|_| Outcome::Done)
+}
+
+/// Whether an earlier agent saw this run's postStart hook succeed.
+pub(crate) async fn has_post_started(context: &PodContext, run: &Run) -> bool {
+    let Some(path) = record_path(context, run) else { return false };
+    files::blocking(|| fs::read(path)).await.is_ok_and(|id| id == run.id.as_bytes())
+}
+
+/// Holds the ID of the container's last run whose postStart hook succeeded.
+fn record_path(context: &PodContext, run: &Run) -> Option<PathBuf> {
+    let pod = context.pod();
+    let folder = || context.node.config.pod_dir(pod.uid()).join("containers").join(&run.name);
+    (is_file_name(pod.uid()) && is_file_name(&run.name)).then(|| folder().join("post-started"))
+}
+
+/// Whether the hook succeeded, if there is one.
+async fn run(
+    context: &PodContext,
+    id: &str,
+    kind: &str,
+    hook_of: fn(&Container) -> Option<&LifecycleHandler>,
+) -> Result<bool, Failure> {
+    let snapshot = context.snapshot();
+    let found =
+        snapshot.observed.run(id).and_then(|run| containers::find(&snapshot.pod, &run.name));
+    let Some((_, container)) = found else { return Ok(true) };
+    let Some(hook) = hook_of(&container) else { return Ok(true) };
+    let pod_ip = pod_ips(&snapshot).first().copied();
+    let target = Target::new(&context.node.runtime, id, &container, pod_ip);
+    if handlers::hook(hook, &target).await.is_ok() {
+        return Ok(true);
+    }
+    // The hook's command and output may hold secrets, so they go to no event.
+    let (reason, message) = (format!("Failed{kind}Hook"), format!("{kind}Hook failed"));
+    context.warn(Some(&container.name), &reason, message).await;
+    Ok(false)
+}

@@ -1,0 +1,38 @@
+//! Takes back a shutdown's order to stop.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{History, final_phase, history::Cause, ouster::is_own_disruption};
+use crate::pod::{PodExt, text};
+
+impl History {
+    /// Whether the pod has been stopped, or turned away, because the node was shutting down.
+    pub(crate) fn is_lost_to_shutdown(&self) -> bool {
+        self.verdict
+            .as_ref()
+            .is_some_and(|it| matches!(&*it.reason().reason, "Terminated" | "NodeShutdown"))
+    }
+
+    /// Lets a pod live on, if its containers may run again and it has not failed yet. A signal
+    /// cannot be taken back, so they finish stopping first.
+    pub(crate) fn cancel_shutdown(&mut self, pod: &Pod) -> bool {
+        let may_live = self.is_lost_to_shutdown()
+            && self.ouster().is_some()
+            && !self.removed
+            && pod.metadata.deletion_timestamp.is_none()
+            && final_phase(pod, &self.status).is_none()
+            && text(&pod.spec().restart_policy) != "Never";
+        if may_live {
+            (self.verdict, self.stop_by, self.max_grace) = (None, None, None);
+            for doom in self.runs.values_mut().filter_map(|run| run.doom.as_mut()) {
+                doom.cause = Cause::ShutdownCancelled;
+            }
+            let status = Arc::make_mut(&mut self.status);
+            (status.reason, status.message) = (None, None);
+            status.conditions.iter_mut().for_each(|all| all.retain(|it| !is_own_disruption(it)));
+        }
+        may_live
+    }
+}
