@@ -10,7 +10,11 @@ use http::{Method, Request, header};
 use serde::Deserialize;
 use serde_json::Value;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+/// Beyond the API server's own limit of a minute, since a request that is cancelled while admission
+/// webhooks work on it would be cancelled at every try. Finding a dead connection is the client's job.
+const TIMEOUT: Duration = Duration::from_secs(70);
+/// A request that takes longer lets the next in its queue go beside it.
+pub(crate) const SLOW: Duration = Duration::from_millis(500);
 const JSON: &str = "application/json";
 const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
 const METADATA_ONLY: &str =
@@ -113,7 +117,7 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
-    fn unanswered(mut error: &dyn Error) -> Self {
+    pub(crate) fn unanswered(mut error: &dyn Error) -> Self {
         while let Some(cause) = error.source() {
             error = cause;
         }
@@ -147,6 +151,24 @@ impl fmt::Display for ApiError {
         // The server quotes what pods hold, and a proxy may send a whole page.
         let mut printable = self.message.chars().map(|c| if c.is_control() { ' ' } else { c });
         printable.by_ref().take(1024).try_for_each(|c| f.write_char(c))
+    }
+}
+
+#[cfg(test)]
+impl Api {
+    /// With an admission webhook that takes 30 s, the most allowed, over each request whose path
+    /// has this text. A request that is cancelled meanwhile has no effect.
+    pub(crate) fn with_slow_webhook(self, matching: &'static str) -> Self {
+        let service = tower::service_fn(move |request: Request<kube::client::Body>| {
+            let client = self.0.clone();
+            async move {
+                if request.uri().path().contains(matching) {
+                    tokio::time::sleep(Duration::from_secs(30)).await;
+                }
+                client.send(request).await
+            }
+        });
+        Self(kube::Client::new(service, "default"))
     }
 }
 

@@ -1,9 +1,13 @@
-//! Sends the queued events one at a time, when statuses leave room for them.
+//! Sends the queued events one at a time, when statuses leave room for them. None waits for a slow one.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::{Mutex, MutexGuard},
+    time::{sleep, timeout},
+};
 use tracing::{debug, warn};
 
 use super::{
@@ -22,6 +26,8 @@ use crate::{
 const SHORTEST_HOLD: Duration = Duration::from_millis(500);
 /// Events go out after this long, however many statuses there are to write.
 pub(super) const LONGEST_HOLD: Duration = Duration::from_secs(10);
+/// How many slow events may be under way beside the next one.
+const MAX_SLOW: usize = 32;
 
 pub(crate) struct Sender<'a> {
     pub(crate) api: &'a Api,
@@ -35,31 +41,44 @@ impl Sender<'_> {
     pub(crate) async fn run(self) {
         let interval = Duration::from_secs(1).checked_div(self.config.events_per_second);
         let rate = Rate { interval: interval.unwrap_or_default(), burst: self.config.event_burst };
-        let mut bucket = Bucket::full();
-        while let Some(event) = self.next().await {
+        // Held from taking an event off the queue until it is sent, or has turned out to be slow.
+        let turn = &Mutex::new(Bucket::full());
+        let this = &self;
+        let queue = stream::unfold((), |()| async move {
+            let mut bucket = turn.lock().await;
+            let event = this.next().await?;
             while let Err(wait) = bucket.take(rate) {
                 sleep(wait).await;
             }
-            let mut backoff = Backoff::new();
-            // The fault may be an outage, or a webhook that fails or hangs on this event alone.
-            let mut second_chances = 0..3;
-            while let Err(error) = self.send(&event).await {
-                if matches!(error.code, Some(401 | 429)) {
-                    backoff.pause().await;
-                    continue;
-                }
-                if may_be_outage(&error) && second_chances.next().is_some() {
-                    self.outlast_outage(&mut backoff).await;
-                    continue;
-                }
-                // A namespace that is being deleted takes no more events.
-                if error.is_not_found() || error.message.contains("being terminated") {
-                    debug!("dropped the event {}: {error}", event.latest.reason);
-                } else {
-                    warn!("dropped the event {}: {error}", event.latest.reason);
-                }
-                break;
+            Some(((event, bucket), ()))
+        });
+        queue.for_each_concurrent(MAX_SLOW + 1, |(event, turn)| this.deliver(event, turn)).await;
+    }
+
+    async fn deliver(&self, event: Queued, turn: MutexGuard<'_, Bucket>) {
+        let mut first = pin!(self.send(&event));
+        let (mut outcome, _turn) = match timeout(api::SLOW, &mut first).await {
+            Ok(outcome) => (outcome, Some(turn)),
+            Err(_) => {
+                drop(turn);
+                (first.await, None)
             }
+        };
+        let mut backoff = Backoff::new();
+        // The fault may be an outage, or a webhook that fails or hangs on this event alone.
+        let mut second_chances = 0..3;
+        while let Err(error) = outcome {
+            if matches!(error.code, Some(401 | 429)) {
+                backoff.pause().await;
+            } else if may_be_outage(&error) && second_chances.next().is_some() {
+                self.outlast_outage(&mut backoff).await;
+            } else if error.is_not_found() || error.message.contains("being terminated") {
+                // A namespace that is being deleted takes no more events.
+                return debug!("dropped the event {}: {error}", event.latest.reason);
+            } else {
+                return warn!("dropped the event {}: {error}", event.latest.reason);
+            }
+            outcome = self.send(&event).await;
         }
     }
 

@@ -14,7 +14,8 @@ const SECOND: Duration = Duration::from_secs(1);
 fn start() -> (Server, Arc<Events>, Statuses) {
     let (server, events) = (Server::new(), Arc::new(Events::default()));
     let statuses = Statuses::new(server.api());
-    let (api, queue, writes) = (server.api(), Arc::clone(&events), statuses.shared());
+    let api = server.api().with_slow_webhook("/guarded/");
+    let (queue, writes) = (Arc::clone(&events), statuses.shared());
     let config = Config::new(serde_json::from_value(json!({"metadata": {"name": "n"}})).unwrap());
     tokio::spawn(async move {
         Sender { api: &api, config: &config, events: &queue, statuses: &writes }.run().await;
@@ -145,5 +146,18 @@ async fn an_event_that_the_server_keeps_failing_on_does_not_block_the_next() {
         let seen = server.seen().await;
         let sent: Vec<_> = seen.iter().filter_map(|one| one.body["message"].as_str()).collect();
         assert_eq!(sent, ["bad", "bad", "bad", "bad", "good"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_behind_a_slow_webhook_arrives_and_holds_up_no_other() {
+    let (server, events, _statuses) = start();
+    let mut guarded = pod("guarded", 1, json!({}));
+    Arc::make_mut(&mut guarded).metadata.namespace = Some("guarded".into());
+    events.about_pod(Event::new(guarded, Severity::Warning, "BackOff", "slow"));
+    events.about_pod(warning("u", "quick"));
+    for (period, message) in [(2 * SECOND, "quick"), (30 * SECOND, "slow")] {
+        let [event] = &server.seen_after(period).await[..] else { panic!("not one request") };
+        assert_eq!(event.body["message"], message);
     }
 }

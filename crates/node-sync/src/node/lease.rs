@@ -1,5 +1,7 @@
 //! The node's heartbeat.
 
+use std::time::Duration;
+
 use k8s_openapi::{
     api::core::v1::Node, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
 };
@@ -7,7 +9,7 @@ use pod_manager::Subscription;
 use serde_json::json;
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::{changed, current};
@@ -19,6 +21,10 @@ use crate::{
 };
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+/// A renewal is given up early, so that one lost on a dead connection leaves time for another.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// After a renewal that took that long. An API server gives admission webhooks up to 34 s.
+const LONG_PATIENCE: Duration = Duration::from_secs(40);
 
 /// Renews the Lease for as long as the Node exists, whatever the state of the runtime.
 /// Notifies `lapsed` on renewing one that had run out.
@@ -33,12 +39,17 @@ pub(crate) async fn renew_for_ever(
     let mut renewed: Option<Instant> = None;
     // The UID of the Node that the Lease is known to belong to.
     let mut owner: Option<String> = None;
+    let mut patience = PATIENCE;
     loop {
         let Some(uid) = current(&mut node).and_then(|node| node.metadata.uid.clone()) else {
             changed(&mut node).await;
             continue;
         };
-        match renew(api, config, &uid, owner.take().as_ref() == Some(&uid)).await {
+        let started = Instant::now();
+        let renewal = renew(api, config, &uid, owner.take().as_ref() == Some(&uid));
+        let outcome = timeout(patience, renewal).await;
+        patience = if started.elapsed() < PATIENCE { PATIENCE } else { LONG_PATIENCE };
+        match outcome.unwrap_or_else(|late| Err(ApiError::unanswered(&late))) {
             Ok(_) => {
                 owner = Some(uid);
                 log.succeeded();
@@ -47,7 +58,8 @@ pub(crate) async fn renew_for_ever(
                     lapsed.notify_one();
                 }
                 backoff = Backoff::new();
-                sleep(config.lease_duration.mul_f32(0.25 + fastrand::f32() / 100.0)).await;
+                let period = config.lease_duration.mul_f32(0.25 + fastrand::f32() / 100.0);
+                sleep_until(started + period).await;
             }
             Err(error) => {
                 log.failed(&error);
@@ -85,5 +97,31 @@ async fn renew(
     match api.patch(&(LEASES.to_owned() + &api::path("/{}", &[name])), &patch).await {
         Err(error) if error.is_not_found() => api.create(LEASES, &lease).await,
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use pod_manager::Lookup;
+    use tokio::sync::watch;
+
+    use super::*;
+    use crate::fake::Server;
+
+    #[tokio::test(start_paused = true)]
+    async fn behind_a_slow_webhook_the_lease_is_still_renewed_in_time() {
+        let server = Server::new();
+        let api = server.api().with_slow_webhook("/leases/");
+        let node: Node =
+            serde_json::from_value(json!({"metadata": {"name": "n", "uid": "u"}})).unwrap();
+        let (_source, nodes) = watch::channel(Lookup::Present(Arc::new(node.clone())));
+        let config = Config::new(node);
+        tokio::spawn(async move { renew_for_ever(&api, &config, nodes, &Notify::new()).await });
+        assert_eq!(server.seen_after(Duration::from_secs(41)).await.len(), 1);
+        for _ in 0..10 {
+            assert!(!server.seen_after(Duration::from_secs(31)).await.is_empty());
+        }
     }
 }

@@ -20,6 +20,7 @@ use tokio::{
 
 use crate::{api::Api, retry::FailureLog};
 
+/// Slow ones are not counted.
 const CONCURRENT_WRITES: usize = 16;
 
 /// One writer for each pod, so that a pod's writes are in order and wait for no other pod's.

@@ -167,3 +167,19 @@ async fn a_drain_ends_when_the_last_status_is_written() {
     tokio::time::timeout(10 * LATENCY, statuses.drain()).await.unwrap();
     assert_eq!(messages(&server.seen().await), ["b"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn pods_behind_a_slow_webhook_are_deleted_and_hold_up_no_other() {
+    let server = Server::new();
+    let mut statuses = Statuses::new(server.api().with_slow_webhook("/guarded/"));
+    for index in 0..50 {
+        let mut pod = pod(&format!("guarded-{index}"), 1, json!({}));
+        Arc::make_mut(&mut pod).metadata.namespace = Some("guarded".into());
+        statuses.set(pod.clone(), status(saying("last")));
+        statuses.delete(pod);
+    }
+    statuses.set(pod("u1", 1, json!({})), status(saying("other")));
+    assert_eq!(messages(&server.seen_after(Duration::from_secs(2)).await), ["other"]);
+    let seen = server.seen().await;
+    assert_eq!(seen.iter().filter(|request| request.line.starts_with("DELETE")).count(), 50);
+}

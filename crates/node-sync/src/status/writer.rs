@@ -1,10 +1,13 @@
 //! The writes for one pod.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use serde_json::json;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{SemaphorePermit, watch},
+    time::{Instant, timeout},
+};
 use tracing::warn;
 
 use super::{Shared, Unwritten, Wanted, lock, patch::StatusPatch};
@@ -60,8 +63,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
         let Some(wanted) = lock(&changes.borrow_and_update()).clone() else { return };
         let deleted = wanted.deleted;
         // Boxed, so that an idle pod does not keep room for a request.
-        let outcome = Box::pin(write(&shared, wanted, &mut written)).await;
-        drop(slot);
+        let outcome = Box::pin(in_slot(slot, write(&shared, wanted, &mut written))).await;
         match outcome {
             Ok(()) if deleted => return,
             Ok(()) => {
@@ -91,6 +93,17 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
                 backoff.pause().await;
             }
         }
+    }
+}
+
+/// A slow write gives up its slot, or a few pods behind a slow webhook would hold up all others.
+async fn in_slot<T>(slot: SemaphorePermit<'_>, write: impl Future<Output = T>) -> T {
+    let mut write = pin!(write);
+    let early = timeout(api::SLOW, &mut write).await;
+    drop(slot);
+    match early {
+        Ok(outcome) => outcome,
+        Err(_) => write.await,
     }
 }
 
