@@ -129,6 +129,6 @@ pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     quote(&error.to_string())
 }
 
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     text.trim().chars().take(MAX_QUOTE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }

@@ -21,7 +21,7 @@
 //! An [`Accessor`] shares one watch among readers and named handlers, each with a [`WorkQueue`] of
 //! its own, and routes the events of owned objects to their owners.
 //!
-//! The crate spawns no task: a watch works while it is polled, and ends when it is dropped. The
+//! A watch spawns no task: it works while it is polled, and ends when it is dropped. The
 //! application chooses the `k8s-openapi` version feature and the TLS provider.
 
 mod accessor;
@@ -42,7 +42,7 @@ mod wire;
 
 pub use accessor::{Accessor, Change, Feed, Handler, HandlerError, Key, ReadError};
 #[cfg(feature = "http2")]
-pub use client::http2_client;
+pub use client::{CredentialError, http2_client};
 pub use error::{Error, ErrorKind};
 pub use health::{Health, Monitor};
 pub use k8s_openapi;

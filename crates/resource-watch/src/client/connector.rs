@@ -2,46 +2,38 @@
 
 use std::time::Duration;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, Uri};
+use http::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
-use hyper_util::{
-    client::legacy::connect::{HttpConnector, proxy::Tunnel},
-    rt::TokioIo,
-};
-use kube::{
-    Config, Error,
-    client::{ConfigExt, RustlsTlsError},
-};
-use percent_encoding::percent_decode_str;
-use tokio::{net::TcpStream, time::timeout};
+use hyper_util::client::legacy::connect::HttpConnector;
+use kube::Config;
+use rustls::ClientConfig;
+use tokio::time::timeout;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
+use super::proxy;
 use crate::error::root_cause;
 
 /// Covers the TLS handshake too. It is short, as every request of a connection waits for it.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) type Connector =
-    BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<proxy::Stream>, BoxError>;
 
-pub(super) fn new(config: &Config) -> Result<Connector, Error> {
+pub(super) fn new(config: &Config, tls: ClientConfig) -> Result<Connector, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     // For HTTP/1.1 connections, which have no PING.
     tcp.set_keepalive(Some(Duration::from_secs(30)));
     let tcp = match &config.proxy_url {
-        Some(proxy) => BoxCloneSyncService::new(tunnel(proxy, tcp)?.map_err(BoxError::from)),
-        None => BoxCloneSyncService::new(tcp.map_err(BoxError::from)),
+        Some(url) => proxy::through(url, tcp, &tls)?,
+        None => BoxCloneSyncService::new(
+            tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from),
+        ),
     };
 
-    let mut tls = HttpsConnectorBuilder::new()
-        .with_tls_config(config.rustls_client_config()?)
-        .https_or_http();
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
-        let name =
-            name.try_into().map_err(|e| Error::RustlsTls(RustlsTlsError::InvalidServerName(e)))?;
+        let name = name.try_into().map_err(|_| "tls-server-name is not a host name or address")?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
     let limit = config.connect_timeout.map_or(CONNECT_TIMEOUT, |own| own.min(CONNECT_TIMEOUT));
@@ -59,21 +51,4 @@ pub(super) fn new(config: &Config) -> Result<Connector, Error> {
         })
         .map_err(move |error: BoxError| format!("{address}: {}", root_cause(&*error)).into());
     Ok(BoxCloneSyncService::new(connector))
-}
-
-fn tunnel(proxy: &Uri, tcp: HttpConnector) -> Result<Tunnel<HttpConnector>, Error> {
-    if proxy.scheme_str() != Some("http") {
-        // The URL may hold a password, so it is not quoted.
-        return Err(Error::Service("only an http:// proxy is supported".into()));
-    }
-    let tunnel = Tunnel::new(proxy.clone(), tcp);
-    let Some((user, _)) =
-        proxy.authority().and_then(|authority| authority.as_str().rsplit_once('@'))
-    else {
-        return Ok(tunnel);
-    };
-    let user = BASE64_STANDARD.encode(percent_decode_str(user).collect::<Vec<_>>());
-    let header =
-        HeaderValue::try_from(format!("Basic {user}")).map_err(|e| Error::HttpError(e.into()))?;
-    Ok(tunnel.with_auth(header))
 }

@@ -1,27 +1,41 @@
 //! A kube client that speaks HTTP/2 and notices dead connections.
 
+mod auth;
 mod connector;
 mod pool;
-mod token;
+mod proxy;
+#[cfg(test)]
+mod tests;
+mod trust;
 
 use std::sync::Arc;
 
 use http::{Request, StatusCode, header::AUTHORIZATION};
 use kube::{
-    Client, Config,
+    Client, Config, Error,
     client::{Body, ConfigExt, retry::RetryPolicy},
 };
+use rustls::{ClientConfig, client::Resumption};
 use tower::{BoxError, ServiceBuilder, retry::RetryLayer, service_fn};
 
-use self::{pool::Pool, token::TokenFile};
+pub use self::auth::CredentialError;
+use self::{
+    auth::{Auth, Identity},
+    pool::Pool,
+};
 
 /// Builds a client whose requests and watches share a few HTTP/2 connections.
 ///
 /// - A connection that goes silent is closed within 25 s, by PINGs. A [`Watch`](crate::Watch)
 ///   on this client knows that, and stays open for minutes at no cost.
 /// - Each 90 open requests get a connection, since an API server allows 100 on one.
-/// - A token file is read again at once after a 401.
-/// - A server that offers only HTTP/1.1 is spoken to in that. `proxy_url` may be an `http://` proxy.
+/// - An `exec` credential plugin runs in the background, from the first request on. It runs again
+///   halfway through its credential's life and after a 401, and so is a token file read again.
+///   A request for which there are no credentials fails with a [`CredentialError`].
+/// - `root_cert_file` is read for each connection. It, or `root_cert`, may hold the server's own
+///   certificate in place of its CA's.
+/// - A server that offers only HTTP/1.1 is spoken to in that. `proxy_url` may be an `http://`,
+///   `https://` or `socks5://` proxy.
 ///
 /// Set `config.default_retry` to false to turn off kube's own retries of 429, 503 and 504, which
 /// can hold a call for minutes. WebSocket calls, such as exec, need kube's own client.
@@ -39,19 +53,33 @@ use self::{pool::Pool, token::TokenFile};
 /// let client = resource_watch::http2_client(config)?;
 /// # Ok(()) }
 /// ```
-pub fn http2_client(config: Config) -> Result<Client, kube::Error> {
-    let pool = Arc::new(Pool::new(connector::new(&config)?));
-    let token = TokenFile::of(&config.auth_info)?.map(Arc::new);
-    let auth = if token.is_some() { None } else { config.auth_layer()? };
+pub fn http2_client(config: Config) -> Result<Client, Error> {
+    #[allow(deprecated, reason = "only this finds the provider that the application has chosen")]
+    let tls = ClientConfig::builder();
+    let provider = tls.crypto_provider().clone();
+    let auth = Arc::new(Auth::of(&config.auth_info, &provider).map_err(Error::Service)?);
+    let identity = Arc::new(Identity::default());
+    let mut tls = tls
+        .dangerous()
+        .with_custom_certificate_verifier(trust::of(&config, provider).map_err(Error::Service)?)
+        .with_client_cert_resolver(identity.clone());
+    // A resumed session would go on with the certificates of an earlier one.
+    tls.resumption = Resumption::disabled();
+    let pool = Arc::new(Pool::new(connector::new(&config, tls).map_err(Error::Service)?));
+
     let send = service_fn(move |mut request: Request<Body>| {
-        let (pool, token) = (pool.clone(), token.clone());
+        let (pool, auth, identity) = (pool.clone(), auth.clone(), identity.clone());
         async move {
-            if let Some(token) = &token {
-                request.headers_mut().insert(AUTHORIZATION, token.header());
+            let credential = auth.credential().await?;
+            if identity.change_to(&credential) {
+                pool.reconnect();
+            }
+            if let Some(header) = &credential.header {
+                request.headers_mut().insert(AUTHORIZATION, header.clone());
             }
             let response = pool.send(request).await?;
-            if let (Some(token), StatusCode::UNAUTHORIZED) = (token, response.status()) {
-                token.expire();
+            if response.status() == StatusCode::UNAUTHORIZED {
+                auth.rejected(&credential);
             }
             Ok::<_, BoxError>(response)
         }
@@ -59,67 +87,7 @@ pub fn http2_client(config: Config) -> Result<Client, kube::Error> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.default_retry.then(|| RetryLayer::new(RetryPolicy::server_retry())))
-        .option_layer(auth)
         .layer(config.extra_headers_layer()?)
         .service(send);
     Ok(Client::new(service, config.default_namespace))
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::{
-        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-        net::TcpListener,
-    };
-
-    use super::*;
-    use crate::error::root_cause;
-
-    #[tokio::test]
-    async fn an_http1_server_is_reached_through_a_proxy_and_retries_can_be_turned_off() {
-        for (retry, status) in [(true, 200), (false, 503)] {
-            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-            let address = listener.local_addr().unwrap();
-            let mut config = Config::new(format!("http://{address}").parse().unwrap());
-            config.proxy_url = Some(format!("http://a:b%40@{address}").parse().unwrap());
-            config.default_retry = retry;
-            let client = http2_client(config).unwrap();
-
-            // The proxy and the server in one.
-            let (heard, mut requests) = tokio::sync::mpsc::unbounded_channel();
-            tokio::spawn(async move {
-                let mut failures = Some(503);
-                loop {
-                    let mut stream = BufReader::new(listener.accept().await.unwrap().0);
-                    for tunnel in [true, false] {
-                        let mut head = String::new();
-                        while stream.read_line(&mut head).await.unwrap() > 2 {}
-                        let status = failures.take_if(|_| !tunnel).unwrap_or(200);
-                        let close = if tunnel { "" } else { "connection: close\r\n" };
-                        let answer = format!("HTTP/1.1 {status} X\r\n{close}\r\n");
-                        stream.write_all(answer.as_bytes()).await.unwrap();
-                        heard.send(head).unwrap();
-                    }
-                }
-            });
-            let response = client.send(Request::get("/x").body(Body::empty()).unwrap()).await;
-            assert_eq!(response.unwrap().status(), status);
-            let connect = requests.recv().await.unwrap();
-            assert!(
-                connect.starts_with("CONNECT") && connect.contains("Basic YTpiQA=="),
-                "{connect}"
-            );
-        }
-    }
-
-    #[tokio::test]
-    async fn a_refused_connection_names_the_address() {
-        // Bound, so that it is nobody else's, but not listening.
-        let socket = tokio::net::TcpSocket::new_v4().unwrap();
-        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let address = socket.local_addr().unwrap();
-        let client = http2_client(Config::new(format!("http://{address}").parse().unwrap()));
-        let cause = root_cause(&client.unwrap().apiserver_version().await.unwrap_err());
-        assert!(cause.starts_with(&format!("{address}: Connection refused")), "{cause}");
-    }
 }

@@ -53,7 +53,11 @@ impl Pool {
         request: Request<Body>,
     ) -> Result<Response<UnsyncBoxBody<Bytes, BoxError>>, BoxError> {
         let lane = self.lane();
-        let mut response = lane.request(request).await.inspect_err(|_| self.failed(&lane))?;
+        let mut unanswered = Unanswered(Some((self, &lane)));
+        let response = lane.request(request).await;
+        unanswered.0 = None;
+        drop(unanswered);
+        let mut response = response.inspect_err(|_| self.failed(&lane))?;
         if response.version() == Version::HTTP_2 {
             lock(&self.state).http2 = true;
             response.extensions_mut().insert(Pinged);
@@ -65,6 +69,11 @@ impl Pool {
             };
             body.map_err(hold_lane).boxed_unsync()
         }))
+    }
+
+    /// Later requests get new connections. Those that are open end in their own time.
+    pub(super) fn reconnect(&self) {
+        *lock(&self.state) = State::default();
     }
 
     fn lane(&self) -> Lane {
@@ -102,6 +111,20 @@ impl Pool {
         state.http2 = false;
         if let Some(index @ 1..) = state.lanes.iter().position(|other| Arc::ptr_eq(other, lane)) {
             state.lanes.remove(index);
+        }
+    }
+}
+
+/// HTTP/1.1 has no PING, so a caller that gives up is the only sign of a dead connection. The idle
+/// ones beside it have most likely died with it, and each would cost a later request its time.
+struct Unanswered<'a>(Option<(&'a Pool, &'a Lane)>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let Some((pool, lane)) = self.0 else { return };
+        let mut state = lock(&pool.state);
+        if !state.http2 {
+            state.lanes.retain(|other| !Arc::ptr_eq(other, lane));
         }
     }
 }
