@@ -23,7 +23,8 @@ use tokio::{
 
 use crate::{Authorization, Config, reply::Problem, route::Right};
 
-const REVIEW_TIMEOUT: Duration = Duration::from_secs(15);
+/// Reviews pass admission webhooks too, to which an API server gives up to 34 s.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(40);
 /// Anyone can cause a token review, so few go to the API server at once.
 const MAX_TOKEN_REVIEWS: usize = 4;
 /// Anyone can cause a review to fail, too.

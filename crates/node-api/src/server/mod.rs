@@ -1,25 +1,22 @@
 //! Accepts connections, and takes each request past the gate to its handler.
 
 mod lobby;
+mod tls;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures_util::future::OptionFuture;
 use hyper::{StatusCode, body::Body};
 use lobby::{Lobby, Ticket};
 use pod_manager::{Pods, runtime::Runtime};
-use rustls::{
-    RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
-    server::{NoServerSessionStorage, ResolvesServerCert, WebPkiClientVerifier},
-    version::{TLS12, TLS13},
-};
+use rustls::{pki_types::CertificateDer, server::ResolvesServerCert};
 use socket2::{SockRef, TcpKeepalive};
+use tls::{Peer, Tls};
 use tokio::{
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 
 use crate::{
     Config, Reviewer, Stats,
@@ -45,7 +42,7 @@ pub struct SetupError(String);
 
 /// The API of one node.
 pub struct Server {
-    tls: TlsAcceptor,
+    tls: Tls,
     gate: Gate,
     pods: Pods,
     runtime: Arc<dyn Runtime>,
@@ -64,10 +61,10 @@ impl Server {
         pods: Pods,
         runtime: Arc<dyn Runtime>,
     ) -> Result<Self, SetupError> {
-        let tls = tls_config(&config, certificate).map_err(SetupError)?;
+        let tls = Tls::new(&config, certificate).map_err(SetupError)?;
         let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
         Ok(Self {
-            tls: Arc::new(tls).into(),
+            tls,
             debugging_handlers: config.debugging_handlers,
             gate: Gate::new(config, reviewer),
             pods,
@@ -82,6 +79,18 @@ impl Server {
     #[must_use]
     pub fn with_stats(self, stats: Stats) -> Self {
         Self { stats: Some(stats), ..self }
+    }
+
+    /// Lets the client CAs change. `read` is asked at each handshake, and at each request that relies
+    /// on a certificate, and its error leaves the last ones in force. A caller whose CA has gone
+    /// gets no further request through, and its sessions and followed logs end within 5 s.
+    #[must_use]
+    pub fn with_client_cas(
+        mut self,
+        read: impl Fn() -> Result<Vec<CertificateDer<'static>>, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.tls.read_cas = Some(Box::new(read));
+        self
     }
 
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.
@@ -109,24 +118,27 @@ impl Server {
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream, ticket: Ticket) {
+        let trust = self.tls.trust();
         let handshake = async {
             let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
             SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
             stream.set_nodelay(true)?;
-            timeout(HANDSHAKE_TIMEOUT, self.tls.accept(stream)).await?
+            timeout(HANDSHAKE_TIMEOUT, trust.acceptor.accept(stream)).await?
         };
         let stream = match handshake.await {
             Ok(stream) => stream,
             Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
         };
-        let chain = stream.get_ref().1.peer_certificates();
-        let holder = chain.and_then(|chain| Holder::of(chain.first()?));
-        let (server, holder, ticket) = (&self, holder.as_ref(), &ticket);
+        let peer = Peer::new(&self.tls, trust, stream.get_ref().1.peer_certificates());
+        let (server, peer, ticket) = (&self, peer.as_ref(), &ticket);
         let answer = |request| async move {
-            let answer = server.answer(request, holder, ticket).await;
+            let answer = server.answer(request, peer.and_then(Peer::holder), ticket).await;
             answer.unwrap_or_else(|problem| (problem.into(), None))
         };
-        connection::serve(stream, answer).await;
+        tokio::select! {
+            () = connection::serve(stream, answer) => {}
+            Some(()) = OptionFuture::from(peer.map(Peer::distrusted)) => {}
+        }
     }
 
     async fn answer(
@@ -170,42 +182,4 @@ impl Server {
         };
         Ok((response, None))
     }
-}
-
-fn tls_config(
-    config: &Config,
-    certificate: Arc<dyn ResolvesServerCert>,
-) -> Result<ServerConfig, String> {
-    let provider =
-        CryptoProvider::get_default().ok_or("no default rustls CryptoProvider is installed")?;
-    let mut roots = RootCertStore::empty();
-    for ca in &config.client_cas {
-        roots.add(ca.clone()).map_err(|error| format!("a client CA is not valid: {error}"))?;
-    }
-    let verifier = if roots.is_empty() {
-        WebPkiClientVerifier::no_client_auth()
-    } else {
-        // A caller without a certificate may still have a token.
-        WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-            .allow_unauthenticated()
-            .build()
-            .map_err(|error| error.to_string())?
-    };
-    let versions = if config.tls13_only { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
-    let mut provider = CryptoProvider::clone(provider);
-    if let Some(names) = &config.tls12_cipher_suites {
-        provider.cipher_suites.retain(|suite| {
-            suite.tls13().is_some()
-                || names.iter().any(|name| Some(&**name) == suite.suite().as_str())
-        });
-    }
-    let mut tls = ServerConfig::builder_with_provider(provider.into())
-        .with_protocol_versions(versions)
-        .map_err(|error| error.to_string())?
-        .with_client_cert_verifier(verifier)
-        .with_cert_resolver(certificate);
-    // With no resumption, every connection proves its certificate anew.
-    tls.session_storage = Arc::new(NoServerSessionStorage {});
-    tls.send_tls13_tickets = 0;
-    Ok(tls)
 }
