@@ -46,7 +46,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let config = client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+    let config = client::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
     // As the kubelet does with a host name.
     let node = args.node.to_ascii_lowercase();
     let mut observer = Observer::builder(client::connect(config)?, &node);

@@ -64,8 +64,7 @@ enum Format {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let (mut source, mut chains) = (PodSource::builder(), None);
     if args.pod_manifest_path.is_none() || args.kubeconfig.is_some() || args.context.is_some() {
-        let config =
-            client::load_config(args.kubeconfig.as_deref(), args.context.as_deref()).await?;
+        let config = client::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
         let filter = PodFilter::node(&args.node)
             .namespace(args.namespace.unwrap_or_default())
             .labels(args.selector.unwrap_or_default())

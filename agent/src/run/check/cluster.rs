@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use hyper::{Request, header::CONTENT_TYPE};
 use kube::Client;
+use resource_watch::CredentialError;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -46,7 +47,7 @@ async fn inspect(section: &mut Section, settings: &Settings, found: Found) -> Re
     let bootstrap = own.bootstrap_kubeconfig.as_ref().filter(|path| path.exists());
     let expired = found.pair.as_ref().filter(|pair| pair.has_expired());
     if let Some(path) = bootstrap.filter(|_| !found.has_joined || expired.is_some()) {
-        let client = client::connect(client::load_config(Some(path), None).await?)?;
+        let client = client::connect(client::load_config(path)?)?;
         check_version(section, &client).await?;
         if !lacking(&client, name, &[("create list watch", REQUESTS)]).await?.is_empty() {
             bail!(
@@ -168,7 +169,17 @@ async fn call(client: &Client, request: Request<Vec<u8>>) -> Result<Value> {
              authority, and the network"
         )
     };
-    match timeout(TIME_LIMIT, client.request_text(request)).await {
+    let outcome = loop {
+        let outcome = timeout(TIME_LIMIT, client.request_text(request.clone())).await;
+        let Ok(Err(kube::Error::Service(cause))) = &outcome else { break outcome };
+        match cause.downcast_ref::<CredentialError>() {
+            // A plugin has a time limit of its own.
+            Some(error) if error.is_pending() => {}
+            Some(error) => bail!("{error}; check the kubeconfig's user"),
+            None => break outcome,
+        }
+    };
+    match outcome {
         Ok(Ok(reply)) => Ok(serde_json::from_str(&reply).unwrap_or_default()),
         Ok(Err(kube::Error::Api(status))) if status.code == 401 => {
             bail!(

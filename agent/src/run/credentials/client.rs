@@ -6,20 +6,21 @@ use anyhow::{Context, Error, Result};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use node_sync::{CertificateError, CertificateUse};
+use pod_manager::wall_clock;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use super::{
     files,
     found::{self, Found},
-    pace::{self, Pace},
+    pace::Pace,
     pair::{Hosts, Pair, node_user},
     store::Store,
-    switch::Switch,
+    switch::{Switch, Trouble},
 };
 use crate::{client, logging::printable, run::settings::CredentialSettings};
 
-/// While the API server rejects the node, its files are read again this often.
+/// While the API server rejects the node or cannot be reached, its files are read again this often.
 const REREAD_PERIOD: Duration = Duration::from_secs(10);
 pub(crate) const HOW_TO_REJOIN: &str = "put a fresh token (`kubeadm token create`) in the file that \
     --bootstrap-kubeconfig names, or a fresh certificate in the kubeconfig";
@@ -30,17 +31,19 @@ pub(super) struct Keeper {
     node_name: String,
     found: Found,
     switch: Switch,
+    /// Why the files could not be used when they were last read.
+    last_problem: Option<String>,
 }
 
 impl Keeper {
-    pub(super) async fn load(
+    pub(super) fn load(
         kubeconfig: PathBuf,
         settings: CredentialSettings,
         node_name: String,
     ) -> Result<Self> {
-        let found = Found::read(&kubeconfig, &settings).await?;
+        let found = Found::read(&kubeconfig, &settings)?;
         let switch = Switch::new(found.connect()?);
-        Ok(Self { kubeconfig, settings, node_name, found, switch })
+        Ok(Self { kubeconfig, settings, node_name, found, switch, last_problem: None })
     }
 
     pub(super) fn client(&self) -> Client {
@@ -51,18 +54,18 @@ impl Keeper {
         self.store_first_pair();
         let mut pace = Pace::new("get a client certificate");
         loop {
+            let renew_at = self.renew_at();
             let due = async {
-                match self.renew_at() {
-                    Some(time) => pace::until(time).await,
+                match renew_at {
+                    Some(time) => wall_clock::until(time).await,
                     None => future::pending().await,
                 }
             };
             tokio::select! {
                 biased;
                 () = due => {}
-                () = self.switch.rejected() => {
-                    self.reread().await;
-                    // The clock may have jumped, or the machine slept, past the time to renew.
+                trouble = self.switch.trouble() => {
+                    self.reread(Some(trouble));
                     if self.renew_at().is_none_or(|time| time > Timestamp::now()) {
                         sleep(REREAD_PERIOD).await;
                     }
@@ -73,7 +76,7 @@ impl Keeper {
             let has_failed = outcome.is_err();
             pace.after(outcome).await;
             if has_failed {
-                self.reread().await;
+                self.reread(None);
             }
         }
     }
@@ -125,7 +128,7 @@ impl Keeper {
         if pair.renew_at <= Timestamp::now() {
             warn!("the new client certificate is already due for renewal; check the clock");
         }
-        self.reread().await;
+        self.reread(None);
         self.present(pair)
     }
 
@@ -151,8 +154,8 @@ impl Keeper {
         if outcome.as_ref().is_err_and(is_unauthorized)
             && let Some(path) = self.settings.bootstrap_kubeconfig.as_ref().filter(|it| it.exists())
         {
-            let client = client::load_config(Some(path), None).await.and_then(client::connect);
-            let client = client.map_err(|why| CertificateError::Unavailable(why.to_string()))?;
+            let client = client::load_config(path).and_then(client::connect);
+            let client = client.map_err(|why| CertificateError::Unavailable(format!("{why:#}")))?;
             outcome = ask(client).await;
         }
         match outcome {
@@ -174,16 +177,21 @@ impl Keeper {
     }
 
     /// Takes up what an operator, or another program, has put in the files.
-    async fn reread(&mut self) {
-        let found = Found::read(&self.kubeconfig, &self.settings).await;
-        match found.and_then(|found| Ok((found.connect()?, found))) {
-            Ok((client, found)) => {
-                client.into_iter().for_each(|client| self.switch.set(client));
+    fn reread(&mut self, trouble: Option<Trouble>) {
+        let outcome = Found::read(&self.kubeconfig, &self.settings).and_then(|found| {
+            // A new connection may reach an API server that accepts the node. But a new client
+            // would start its plugin over, which the present one has already been told to run.
+            let is_worth_a_try = trouble == Some(Trouble::Rejected) && !found.has_plugin();
+            if is_worth_a_try || !found.is_like(&self.found) {
+                found.connect()?.into_iter().for_each(|client| self.switch.set(client));
                 self.found = found;
             }
-            Err(error) => {
-                warn!("keeping the last credentials: {}", printable(&format!("{error:#}")))
-            }
+            Ok(())
+        });
+        let problem = outcome.err().map(|error| printable(&format!("{error:#}")));
+        if let Some(new) = problem.as_ref().filter(|_| problem != self.last_problem) {
+            warn!("keeping the last credentials: {new}");
         }
+        self.last_problem = problem;
     }
 }

@@ -25,9 +25,9 @@ pub(crate) struct Found {
 }
 
 impl Found {
-    pub(crate) async fn read(kubeconfig: &Path, settings: &CredentialSettings) -> Result<Self> {
+    pub(crate) fn read(kubeconfig: &Path, settings: &CredentialSettings) -> Result<Self> {
         let stored = Store::client(&settings.cert_dir).current();
-        let own = client::load_config(Some(kubeconfig), None).await.and_then(|config| {
+        let own = client::load_config(kubeconfig).and_then(|config| {
             let stored = stored.clone().filter(|_| settings.rotates_client);
             let named = match named_pair(&config.auth_info) {
                 Err(_) if stored.is_some() => None,
@@ -42,15 +42,30 @@ impl Found {
         });
         match (own, &settings.bootstrap_kubeconfig) {
             (Err(error), Some(bootstrap)) => {
-                let mut config =
-                    client::load_config(Some(bootstrap), None).await.map_err(|why| {
-                        anyhow!("{error:#}; nor can --bootstrap-kubeconfig replace it: {why}")
-                    })?;
+                let mut config = client::load_config(bootstrap).map_err(|why| {
+                    anyhow!("{error:#}; nor can --bootstrap-kubeconfig replace it: {why:#}")
+                })?;
                 config.auth_info = AuthInfo::default();
                 Ok(Self { config, pair: stored, has_joined: false })
             }
             (own, _) => own,
         }
+    }
+
+    /// Whether a client made from the other would be the same.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let facts = |Self { config, has_joined, .. }: &Self| {
+            let route = (config.cluster_url.clone(), config.proxy_url.clone());
+            let name = config.tls_server_name.clone();
+            let trust = (config.root_cert.clone(), config.root_cert_file.clone());
+            let user = serde_json::to_value(&config.auth_info).ok();
+            (route, name, trust, config.accept_invalid_certs, user, *has_joined)
+        };
+        self.pair == other.pair && facts(self) == facts(other)
+    }
+
+    pub(super) fn has_plugin(&self) -> bool {
+        self.pair.is_none() && self.config.auth_info.exec.is_some()
     }
 
     /// A client with the node's own credentials, if it has any.
@@ -89,7 +104,7 @@ fn named_pair(user: &AuthInfo) -> Result<Option<Pair>> {
 
 /// A kubeconfig as the kubelet writes it: the cluster of the bootstrap one, and the store's pair.
 pub(super) fn kubeconfig_from(bootstrap: &Path, store: &Store) -> Result<String> {
-    let file = client::read(bootstrap)?;
+    let file = client::kubeconfig::read(bootstrap)?;
     let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
     let name = context.and_then(|it| it.context.as_ref()).map(|context| &context.cluster);
     let cluster = file.clusters.iter().find(|it| Some(&it.name) == name);
@@ -154,7 +169,7 @@ mod tests {
             Store::client(&self.0.path().join("pki"))
         }
 
-        async fn read(&self, rotates_client: bool) -> Result<Found> {
+        fn read(&self, rotates_client: bool) -> Result<Found> {
             let settings = CredentialSettings {
                 kubeconfig: None,
                 bootstrap_kubeconfig: Some(self.0.path().join("bootstrap")),
@@ -162,12 +177,12 @@ mod tests {
                 rotates_client,
                 requests_serving: false,
             };
-            Found::read(&self.0.path().join("own"), &settings).await
+            Found::read(&self.0.path().join("own"), &settings)
         }
     }
 
-    #[tokio::test]
-    async fn with_rotation_the_newest_certificate_that_is_valid_is_used() {
+    #[test]
+    fn with_rotation_the_newest_certificate_that_is_valid_is_used() {
         let node = Node(TempDir::new().unwrap());
         let (chain, key) = pem("embedded", 2010, 2999);
         let [chain, key] = [chain, key].map(|pem| ByteString(pem.into()));
@@ -179,26 +194,26 @@ mod tests {
             (2011, 2012, true, "embedded"),
         ] {
             node.store().save(&pair("stored", from, until)).unwrap();
-            assert_eq!(node.read(rotates).await.unwrap().pair.unwrap().user, expected);
+            assert_eq!(node.read(rotates).unwrap().pair.unwrap().user, expected);
         }
     }
 
-    #[tokio::test]
-    async fn the_bootstrap_kubeconfig_gives_its_cluster_and_never_its_token() {
+    #[test]
+    fn the_bootstrap_kubeconfig_gives_its_cluster_and_never_its_token() {
         let node = Node(TempDir::new().unwrap());
         node.write("own", json!({"client-certificate": "lost.pem", "client-key": "lost.pem"}));
-        let error = node.read(true).await.err().unwrap().to_string();
+        let error = node.read(true).err().unwrap().to_string();
         assert!(error.contains("lost.pem") && error.contains("--bootstrap-kubeconfig"), "{error}");
 
         node.write("bootstrap", json!({"token": "hunter2"}));
-        let found = node.read(true).await.unwrap();
+        let found = node.read(true).unwrap();
         assert!(!found.has_joined && found.connect().unwrap().is_none());
 
         node.store().save(&pair("issued", 2000, 2999)).unwrap();
         let written = kubeconfig_from(&node.0.path().join("bootstrap"), &node.store()).unwrap();
         assert!(!written.contains("hunter2"));
         fs::write(node.0.path().join("own"), written).unwrap();
-        let found = node.read(false).await.unwrap();
+        let found = node.read(false).unwrap();
         assert_eq!(found.config.tls_server_name.as_deref(), Some("bootstrap"));
         assert!(found.has_joined && found.pair.unwrap().user == "issued");
     }

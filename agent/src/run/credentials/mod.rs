@@ -30,10 +30,10 @@ struct Joined {
 
 impl Credentials {
     /// Only reads files. Static pods must start without an API server, which may be one of them.
-    pub(super) async fn load(settings: &Settings) -> Result<Self> {
+    pub(super) fn load(settings: &Settings) -> Result<Self> {
         let (own, name) = (&settings.credentials, &settings.pods.node_name);
         let Some(kubeconfig) = own.kubeconfig.clone() else { return Ok(Self(None)) };
-        let keeper = Keeper::load(kubeconfig, own.clone(), name.clone()).await?;
+        let keeper = Keeper::load(kubeconfig, own.clone(), name.clone())?;
         let serving = (own.requests_serving && settings.server.enabled)
             .then(|| (Store::serving(&own.cert_dir), name.clone()));
         Ok(Self(Some(Joined { keeper, serving })))

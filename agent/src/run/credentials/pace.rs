@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::{Error, Result};
-use k8s_openapi::jiff::Timestamp;
 use node_sync::CertificateError;
 use tokio::time::{Instant, sleep};
 use tracing::warn;
@@ -15,8 +14,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(32);
 /// Between requests that leave an object behind in the cluster.
 const LONGEST_REQUEST_PAUSE: Duration = Duration::from_secs(15 * 60);
 const REMINDER_PERIOD: Duration = Duration::from_secs(300);
-/// The wall clock may jump, and the machine may be suspended, while a timer runs.
-const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
 /// Keeps a job that fails, or whose result is never good enough, from flooding the cluster or the log.
 pub(super) struct Pace {
@@ -65,13 +62,6 @@ fn left_no_request(error: &Error) -> bool {
     )
 }
 
-/// Resolves once the wall clock shows this time.
-pub(super) async fn until(time: Timestamp) {
-    while let Ok(left) = Duration::try_from(time.duration_since(Timestamp::now())) {
-        sleep(left.clamp(SECOND / 100, LONGEST_SLEEP)).await;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,7 +85,7 @@ mod tests {
         assert_eq!(pauses(&mut pace, denied).await[11], 900);
         // As when the clock is so far ahead that each new certificate is due at once.
         assert_eq!(pauses(&mut pace, || Ok(())).await[0], 900);
-        sleep(LONGEST_SLEEP).await;
+        sleep(SECOND * 3600).await;
         assert_eq!(pauses(&mut pace, || Ok(())).await[0], 1);
     }
 }

@@ -6,11 +6,11 @@ use anyhow::Result;
 use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
 use kube::Client;
 use node_sync::CertificateUse;
-use pod_manager::{Lookup, Subscription};
+use pod_manager::{Lookup, Subscription, wall_clock};
 use tracing::info;
 
 use super::{
-    pace::{self, Pace},
+    pace::Pace,
     pair::{Hosts, Pair},
     store::Store,
 };
@@ -39,7 +39,7 @@ async fn renew_in_time(client: &Client, store: &Store, name: &str, wanted: &Host
         return future::pending().await;
     }
     let current = store.current().filter(|pair| pair.hosts.is_superset(wanted));
-    pace::until(current.map_or(Timestamp::MIN, |pair| pair.renew_at)).await;
+    wall_clock::until(current.map_or(Timestamp::MIN, |pair| pair.renew_at)).await;
     let pair = Pair::request(client.clone(), CertificateUse::Serving, name, wanted).await?;
     let mut pace = Pace::new("keep the new serving certificate");
     while let Err(error) = store.save(&pair) {

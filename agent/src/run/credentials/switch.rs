@@ -1,56 +1,64 @@
 //! One API client whose credentials can be changed under those who hold it.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use hyper::{Request, StatusCode};
 use kube::{Client, client::Body};
-use tokio::{
-    sync::{Notify, watch},
-    time::timeout,
-};
+use tokio::{sync::watch, time::timeout};
 use tower::{BoxError, service_fn};
 
-/// How long a request waits for the first credentials. Callers give up after 10 s.
+/// How long a request waits for the first credentials. Some callers give up after 10 s.
 const FIRST_WAIT: Duration = Duration::from_secs(8);
+
+/// What may be mended by what is in the node's files by now.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trouble {
+    /// The API server has answered 401.
+    Rejected,
+    /// There was no answer, as after a change of the server's address or CA.
+    Unanswered,
+}
 
 /// New requests go through the newest client. Open watches end in their own time, on the old one.
 pub(super) struct Switch {
     inner: watch::Sender<Option<Client>>,
-    rejections: Arc<Notify>,
+    troubles: watch::Receiver<Trouble>,
     pub(super) client: Client,
 }
 
 impl Switch {
     pub(super) fn new(first: Option<Client>) -> Self {
         let (inner, newest) = watch::channel(first);
-        let rejections = Arc::new(Notify::new());
-        let rejected = rejections.clone();
+        let (report, troubles) = watch::channel(Trouble::Unanswered);
         let send = service_fn(move |request: Request<Body>| {
-            let (mut newest, rejected) = (newest.clone(), rejected.clone());
+            let (mut newest, report) = (newest.clone(), report.clone());
             async move {
                 let _still_none =
                     timeout(FIRST_WAIT, newest.wait_for(Option::is_some)).await.is_err();
                 let client = newest.borrow().clone();
                 let client = client.ok_or("the node has no client certificate yet")?;
-                let response = client.send(request).await?;
+                let response = client.send(request).await;
+                let trouble = response.as_ref().map_or(Some(Trouble::Unanswered), |response| {
+                    (response.status() == StatusCode::UNAUTHORIZED).then_some(Trouble::Rejected)
+                });
                 // What an earlier client is told says nothing about the present one.
-                if response.status() == StatusCode::UNAUTHORIZED
-                    && !newest.has_changed().unwrap_or(true)
-                {
-                    rejected.notify_one();
+                if let Some(trouble) = trouble.filter(|_| !newest.has_changed().unwrap_or(true)) {
+                    report.send_replace(trouble);
                 }
-                Ok::<_, BoxError>(response)
+                Ok::<_, BoxError>(response?)
             }
         });
-        Self { inner, rejections, client: Client::new(send, "default") }
+        Self { inner, troubles, client: Client::new(send, "default") }
     }
 
     pub(super) fn set(&self, client: Client) {
         self.inner.send_replace(Some(client));
     }
 
-    /// Resolves once the API server has answered 401.
-    pub(super) async fn rejected(&self) {
-        self.rejections.notified().await;
+    /// The last since the previous call.
+    pub(super) async fn trouble(&mut self) -> Trouble {
+        // `self.client` holds the sender.
+        let _open = self.troubles.changed().await;
+        *self.troubles.borrow_and_update()
     }
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
+use pod_source::disk::set_aside;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::{
     crypto::CryptoProvider,
@@ -40,6 +41,46 @@ impl ServingCertificate {
         provider: Arc<CryptoProvider>,
     ) -> Result<Self> {
         let current = Mutex::new((versions(&chain, &key), read_pair(&chain, &key, &provider)?));
+        Ok(Self { chain, key, preferred: None, provider, current })
+    }
+
+    /// The pair in `folder`, which is made unless it can be served. If the disk does not take it,
+    /// it lasts until the agent ends.
+    pub(super) fn self_signed(
+        folder: &Path,
+        node: &pod_manager::Config,
+        provider: Arc<CryptoProvider>,
+    ) -> Result<Self> {
+        let (chain, key) = (folder.join("kubelet.crt"), folder.join("kubelet.key"));
+        match Self::load(chain.clone(), key.clone(), provider.clone()) {
+            Ok(loaded) => return Ok(loaded),
+            // An operator may have put them there, so they are kept.
+            Err(error) => {
+                for file in [&chain, &key].into_iter().filter(|file| file.exists()) {
+                    let fate = set_aside(file);
+                    warn!("replacing {}, and {fate}: {error:#}", file.display());
+                }
+            }
+        }
+        let mut names = vec![node.node_name.clone()];
+        names.extend(node.node_ips.borrow().iter().map(ToString::to_string));
+        let mut params = CertificateParams::new(names)?;
+        params.distinguished_name.push(DnType::CommonName, &node.node_name);
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let secret = KeyPair::generate()?;
+        let certificate = params.self_signed(&secret)?;
+        match write(&key, secret.serialize_pem().as_bytes(), 0o600)
+            .and_then(|()| write(&chain, certificate.pem().as_bytes(), 0o644))
+        {
+            Ok(()) => info!("made the self-signed certificate {}", chain.display()),
+            Err(error) => warn!(
+                "cannot write a certificate in {}: {error}; serving one from memory",
+                folder.display()
+            ),
+        }
+        let secret = PrivateKeyDer::Pkcs8(secret.serialize_der().into());
+        let pair = CertifiedKey::from_der(vec![certificate.into()], secret, &provider)?;
+        let current = Mutex::new((versions(&chain, &key), Arc::new(pair)));
         Ok(Self { chain, key, preferred: None, provider, current })
     }
 
@@ -90,38 +131,39 @@ pub(super) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     chain.with_context(|| format!("{} holds no certificate in PEM form", path.display()))
 }
 
-/// The paths of the node's self-signed certificate and key, which are made if either is missing.
-pub(super) fn self_signed(folder: &Path, node: &pod_manager::Config) -> Result<(PathBuf, PathBuf)> {
-    let (chain, key) = (folder.join("kubelet.crt"), folder.join("kubelet.key"));
-    if !(chain.exists() && key.exists()) {
-        let mut names = vec![node.node_name.clone()];
-        names.extend(node.node_ips.borrow().iter().map(ToString::to_string));
-        let mut params = CertificateParams::new(names)?;
-        params.distinguished_name.push(DnType::CommonName, &node.node_name);
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let secret = KeyPair::generate()?;
-        let certificate = params.self_signed(&secret)?;
-        // A stale certificate goes first, so that a crash cannot leave it beside the new key.
-        let _absent = fs::remove_file(&chain);
-        write(&key, secret.serialize_pem().as_bytes(), 0o600)
-            .and_then(|()| write(&chain, certificate.pem().as_bytes(), 0o644))
-            .map_err(|error| {
-                anyhow!(
-                    "cannot write a certificate in {}: {error}; set --cert-dir",
-                    folder.display()
-                )
-            })?;
-        info!("made the self-signed certificate {}", chain.display());
-    }
-    Ok((chain, key))
-}
-
 #[cfg(test)]
 mod tests {
     use super::{super::crypto_provider, *};
 
+    fn self_signed(folder: &Path) -> ServingCertificate {
+        let node = pod_manager::Config::new("edge", Default::default());
+        ServingCertificate::self_signed(folder, &node, crypto_provider()).unwrap()
+    }
+
     fn pair(folder: &Path) -> (PathBuf, PathBuf) {
-        self_signed(folder, &pod_manager::Config::new("edge", Default::default())).unwrap()
+        let ServingCertificate { chain, key, .. } = self_signed(folder);
+        (chain, key)
+    }
+
+    #[test]
+    fn a_damaged_or_mismatched_pair_is_set_aside_and_made_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let (chain, key) = pair(folder.path());
+        for file in [&chain, &key] {
+            let earlier = fs::read_to_string(file).unwrap();
+            for damaged in ["", "\0\0\0", &earlier[..100], &earlier] {
+                fs::write(file, damaged).unwrap();
+                let served = self_signed(folder.path()).current();
+                assert_eq!(read_pair(&chain, &key, &crypto_provider()).unwrap().cert, served.cert);
+                assert_eq!(fs::read_to_string(pod_source::disk::aside(file)).unwrap(), damaged);
+            }
+        }
+    }
+
+    #[test]
+    fn a_pair_that_cannot_be_written_is_served_from_memory() {
+        let no_folder = tempfile::NamedTempFile::new().unwrap();
+        self_signed(no_folder.path()).current().keys_match().unwrap();
     }
 
     #[test]

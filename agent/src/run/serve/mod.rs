@@ -7,6 +7,7 @@ use std::{
     convert::Infallible,
     future, io,
     net::{Ipv6Addr, SocketAddr},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -31,6 +32,7 @@ pub(super) struct NodeApi(Option<Bound>);
 struct Bound {
     config: node_api::Config,
     certificate: ServingCertificate,
+    client_ca_file: Option<PathBuf>,
     listener: TcpListener,
 }
 
@@ -65,16 +67,19 @@ impl NodeApi {
                 "cannot listen on {address}: {error}; stop any kubelet, or set address and port"
             )
         })?;
-        let (chain, key) = match &server.tls_files {
-            Some(files) => files.clone(),
-            None => certificate::self_signed(&settings.credentials.cert_dir, &settings.pods)?,
+        let mut certificate = match server.tls_files.clone() {
+            Some((chain, key)) => ServingCertificate::load(chain, key, provider)?,
+            None => {
+                let folder = &settings.credentials.cert_dir;
+                ServingCertificate::self_signed(folder, &settings.pods, provider)?
+            }
         };
-        let mut certificate = ServingCertificate::load(chain, key, provider)?;
         if settings.credentials.requests_serving {
             certificate.prefer(Store::serving(&settings.credentials.cert_dir).current_path());
         }
         info!("serving the node's API on {address}");
-        Ok(Self(Some(Bound { config, certificate, listener })))
+        let client_ca_file = server.client_ca_file.clone();
+        Ok(Self(Some(Bound { config, certificate, client_ca_file, listener })))
     }
 
     /// Reads the certificates as [`Self::bind`] does, but makes none.
@@ -102,12 +107,17 @@ impl NodeApi {
         runtime: Arc<dyn Runtime>,
         stats: node_api::Stats,
     ) -> Result<impl Future<Output = Infallible>> {
-        let serving =
-            self.0.zip(client).map(|(Bound { config, certificate, listener }, client)| {
-                let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
-                let server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime);
-                server.map(|server| server.with_stats(stats).serve(listener))
-            });
+        let serving = self.0.zip(client).map(|(bound, client)| {
+            let Bound { config, certificate, client_ca_file, listener } = bound;
+            let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
+            let mut server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime)?;
+            if let Some(path) = client_ca_file {
+                server = server.with_client_cas(move || {
+                    certificate::read_chain(&path).map_err(|error| format!("{error:#}"))
+                });
+            }
+            anyhow::Ok(server.with_stats(stats).serve(listener))
+        });
         let serving = serving.transpose()?;
         Ok(async {
             match serving {

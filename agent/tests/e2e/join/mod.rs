@@ -1,6 +1,8 @@
 //! Joining a cluster, and the credentials that a node needs there.
 
+mod authorities;
 mod certificates;
 pub(crate) mod check;
+mod credentials;
 mod newcomer;
 mod providers;
