@@ -48,7 +48,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut settings = Settings::load(&flags)?;
     settings.service.configure_log();
-    let credentials = Credentials::load(&settings).await?;
+    let credentials = Credentials::load(&settings)?;
     let client = credentials.client();
     if client.is_none() && settings.manifests.is_none() {
         bail!(

@@ -22,7 +22,7 @@ use crate::{BoxError, lock};
 
 /// The nodes' requests are spread over this long.
 const SPREAD: Duration = Duration::from_secs(3);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 const ATTEMPTS: u32 = 5;
 const QUEUED: usize = 256;
 /// Forgetting an object costs a repeated line in the log, and a request that is turned away.

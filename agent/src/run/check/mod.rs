@@ -44,10 +44,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 }
 
 async fn inspect(flags: &Flags, settings: &Settings) -> Vec<Section> {
-    let found = match &settings.credentials.kubeconfig {
-        Some(path) => Some(Found::read(path, &settings.credentials).await),
-        None => None,
-    };
+    let own = &settings.credentials;
+    let found = own.kubeconfig.as_ref().map(|path| Found::read(path, own));
     let client = found.as_ref().and_then(|found| found.as_ref().ok()?.connect().ok()?);
     // Together, so that the waits for whatever does not answer do not add up.
     let (credentials, on_runtime, ports) = tokio::join!(

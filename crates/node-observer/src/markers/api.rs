@@ -10,7 +10,8 @@ use tokio::time::timeout;
 
 use super::surface::Surface;
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+/// An API server gives admission webhooks up to 34 s.
+const TIMEOUT: Duration = Duration::from_secs(40);
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
