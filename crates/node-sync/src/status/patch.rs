@@ -23,14 +23,21 @@ const OWNED_FIELDS: [&str; 10] = [
 const OWNED_CONDITIONS: [&str; 5] =
     ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
 
+const DISRUPTION: &str = "DisruptionTarget";
+
 const OPTIONAL_IN_CONDITION: [&str; 4] =
     ["lastProbeTime", "message", "observedGeneration", "reason"];
 
 /// A status to be written, with a null for each thing that must be cleared.
-pub(super) struct StatusPatch(Value);
+pub(super) struct StatusPatch {
+    status: Value,
+    /// The types of the conditions to remove.
+    withdrawn: Vec<&'static str>,
+}
 
 impl StatusPatch {
-    pub(super) fn new(status: &PodStatus) -> Self {
+    /// `shown` is the status in the pod's source.
+    pub(super) fn new(status: &PodStatus, shown: Option<&PodStatus>) -> Self {
         let mut status = json!(status);
         clear_missing(&mut status, &OWNED_FIELDS);
         if let Some(Value::Array(conditions)) = status.get_mut("conditions") {
@@ -38,28 +45,34 @@ impl StatusPatch {
                 clear_missing(condition, &OPTIONAL_IN_CONDITION);
             }
         }
-        Self(status)
+        // Others set this condition too, with other reasons.
+        let mut shown = shown.into_iter().flat_map(|it| it.conditions.iter().flatten());
+        let has_own_disruption = shown.any(|it| {
+            it.type_ == DISRUPTION && it.reason.as_deref() == Some("TerminationByKubelet")
+        });
+        let owned = OWNED_CONDITIONS.into_iter().chain(has_own_disruption.then_some(DISRUPTION));
+        let withdrawn = owned.filter(|type_| condition(&status, type_).is_null()).collect();
+        Self { status, withdrawn }
     }
 
     /// Whether it would change `stored`.
     pub(super) fn changes(&self, stored: Option<&PodStatus>) -> bool {
         let stored = json!(stored);
-        let mut fields = self.0.as_object().into_iter().flatten();
-        let types = items(&self.0["conditions"]).iter().filter_map(|one| one["type"].as_str());
+        let mut fields = self.status.as_object().into_iter().flatten();
+        let types = items(&self.status["conditions"]).iter().filter_map(|one| one["type"].as_str());
         fields.any(|(key, value)| key != "conditions" && !equivalent(value, &stored[key]))
             || types
-                .chain(OWNED_CONDITIONS)
-                .any(|type_| !equivalent(condition(&self.0, type_), condition(&stored, type_)))
+                .chain(self.withdrawn.iter().copied())
+                .any(|type_| !equivalent(condition(&self.status, type_), condition(&stored, type_)))
     }
 
     /// The strategic merge patch. It gives the same result whatever the server holds, so no read
     /// comes before it. A UID cannot change, so it fails on another pod of the same name.
     pub(super) fn into_body(self, uid: &str) -> Value {
-        let mut status = self.0;
-        let missing =
-            OWNED_CONDITIONS.into_iter().filter(|type_| condition(&status, type_).is_null());
-        let removals: Vec<_> =
-            missing.map(|type_| json!({"type": type_, "$patch": "delete"})).collect();
+        let Self { mut status, withdrawn } = self;
+        let removals = Vec::from_iter(
+            withdrawn.iter().map(|type_| json!({"type": type_, "$patch": "delete"})),
+        );
         match &mut status["conditions"] {
             Value::Array(conditions) => conditions.extend(removals),
             none => *none = removals.into(),

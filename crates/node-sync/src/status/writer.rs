@@ -120,7 +120,7 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
     let path = api::path("/api/v1/namespaces/{}/pods/{}", &[namespace, name]);
 
     if let Some(status) = status
-        && let patch = StatusPatch::new(&status)
+        && let patch = StatusPatch::new(&status, pod.status.as_ref())
         && written.needs(&patch, &pod)
     {
         *written = Written::Unsure;
