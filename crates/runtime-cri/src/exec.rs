@@ -1,19 +1,31 @@
 //! Runs a command in a container to its end, for probes and hooks.
 
-use std::time::Duration;
+use std::{convert::Infallible, future::pending, time::Duration};
 
 use pod_manager::runtime::{ExecOutput, RuntimeError};
+use tokio::time::{Instant, sleep_until};
+use tonic::Code;
 
 use crate::{
     client::{Client, whole_seconds},
-    cri,
-    processes::Census,
-    stragglers,
+    cri::{self, Empty},
+    stragglers::{Search, Stragglers},
 };
+
+/// The checks of the runtime begin this long before a command's time is up, so that a quick command
+/// costs none.
+const LEAD: Duration = Duration::from_millis(600);
+/// The pause between two checks, which grows once the call is overdue.
+const MIN_PAUSE: Duration = Duration::from_millis(200);
+const MAX_PAUSE: Duration = Duration::from_secs(5);
+/// An answer that is later than this means that the runtime, or the agent, stood still.
+const STALL: Duration = Duration::from_millis(500);
+/// A runtime that has answered for this long after the limit has had its chance to report an exit.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Execs {
-    census: Census,
+    stragglers: Stragglers,
 }
 
 impl Execs {
@@ -24,22 +36,123 @@ impl Execs {
         command: &[String],
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError> {
-        let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).max(1));
+        let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).clamp(1, i32::MAX.into()));
         let request = cri::ExecSyncRequest {
             container_id: id.to_owned(),
             cmd: command.to_vec(),
             timeout: seconds,
         };
-        let call = client.call_with::<cri::ExecSyncResponse>("ExecSync", request, timeout);
-        let reply = match seconds.unsigned_abs() {
-            0 => call.await,
-            limit => {
-                stragglers::kill_after(Duration::from_secs(limit), id, &self.census, call).await
+        let call = async {
+            let reply: cri::ExecSyncResponse =
+                client.call_with("ExecSync", request, timeout).await?;
+            let mut result = ExecOutput::default();
+            (result.exit_code, result.output) =
+                (reply.exit_code, [reply.stdout, reply.stderr].concat());
+            Ok(result)
+        };
+        if timeout.is_none() {
+            return call.await.map_err(blame_the_runtime);
+        }
+
+        let limit = Duration::from_secs(seconds.unsigned_abs());
+        let (mut search, started) = self.stragglers.prepare(id, limit).await;
+        let mut heartbeat = Heartbeat::new(limit);
+        let result = tokio::select! {
+            biased;
+            result = call => result,
+            never = async { started.await; pending::<Infallible>().await } => match never {},
+            never = heartbeat.follow(client, id, search.as_mut()) => match never {},
+        };
+        let Err(RuntimeError::TimedOut(message)) = &result else { return result };
+        let is_the_commands_fault = heartbeat.was_steady();
+        if let Some(search) = &mut search {
+            search.conclude(message).await;
+        }
+        if is_the_commands_fault { result } else { result.map_err(blame_the_runtime) }
+    }
+}
+
+fn blame_the_runtime(error: RuntimeError) -> RuntimeError {
+    match error {
+        RuntimeError::TimedOut(message) => RuntimeError::Unavailable(format!(
+            "the container runtime stalled while it ran the command: {message}"
+        )),
+        error => error,
+    }
+}
+
+/// Tells a command that is late from a runtime that is. A runtime that thaws finds that the time is
+/// up, and says so even of a command that ended long before.
+struct Heartbeat {
+    deadline: Instant,
+    /// When the next answer is due.
+    due: Instant,
+    steady_since: Instant,
+    has_stalled: bool,
+}
+
+impl Heartbeat {
+    fn new(limit: Duration) -> Self {
+        let now = Instant::now();
+        let deadline = now + limit;
+        Self { deadline, due: deadline - LEAD, steady_since: now, has_stalled: false }
+    }
+
+    async fn follow(
+        &mut self,
+        client: &Client,
+        id: &str,
+        mut search: Option<&mut Search>,
+    ) -> Infallible {
+        loop {
+            sleep_until(self.due).await;
+            // Unlike a status, this has to pass through the container's shim too.
+            let answer = client.call::<Empty>("ContainerStats", cri::Id { id: id.into() }).await;
+            let now = Instant::now();
+            if self.is_late() || answer.is_err_and(|error| error.code == Code::Unavailable) {
+                self.has_stalled |= self.still_matters();
+                self.steady_since = now;
             }
-        }?;
-        let mut result = ExecOutput::default();
-        (result.exit_code, result.output) =
-            (reply.exit_code, [reply.stdout, reply.stderr].concat());
-        Ok(result)
+            self.due = now + ((now - self.deadline) / 4).clamp(MIN_PAUSE, MAX_PAUSE);
+            if let Some(search) = &mut search {
+                search.look(now - self.steady_since).await;
+            }
+        }
+    }
+
+    fn is_late(&self) -> bool {
+        self.due.elapsed() > STALL
+    }
+
+    fn still_matters(&self) -> bool {
+        self.due < self.deadline + PATIENCE
+    }
+
+    /// Whether the command's time is up, and the runtime would have seen it end.
+    fn was_steady(&self) -> bool {
+        let is_stalled = self.is_late() && self.still_matters();
+        Instant::now() >= self.deadline && !self.has_stalled && !is_stalled
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+    use crate::{Config, Endpoint};
+
+    #[tokio::test]
+    async fn the_silence_of_a_runtime_is_no_time_out_of_the_command() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("cri.sock");
+        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
+        config.request_timeout = Duration::from_millis(100);
+        let client = Client::new(Endpoint(socket), "RuntimeService", &config);
+        let (execs, command) = (Execs::default(), ["true".to_owned()]);
+        let run = execs.run(&client, "id", &command, Some(Duration::from_secs(1)));
+        let result = timeout(Duration::from_secs(60), run).await.unwrap();
+        assert!(matches!(result, Err(RuntimeError::Unavailable(_))), "{result:?}");
     }
 }

@@ -1,16 +1,29 @@
 //! A probe that hangs, and a runtime that hangs for one pod.
 
-use std::fs;
+use std::{fs, path::PathBuf, time::Duration};
 
 use super::*;
 use crate::support::{Namespace, kill, try_kill};
 
 /// Runs a pod whose readiness probe passes once, and from then on waits for `child`.
 async fn run_with_hanging_probe(namespace: &Namespace, first_process: &str, child: &str) {
+    run_with_hanging_probes(namespace, first_process, child, &["readinessProbe"]).await;
+}
+
+async fn run_with_hanging_probes(
+    namespace: &Namespace,
+    first_process: &str,
+    child: &str,
+    kinds: &[&str],
+) {
     let script = format!("echo >>/tmp/tries; mkdir /tmp/passed && exit; {child}; true");
     let mut probed = pod("probed", first_process);
-    probed["spec"]["containers"][0]["readinessProbe"] =
-        json!({"exec": {"command": ["sh", "-c", script]}, "periodSeconds": 1, "timeoutSeconds": 1});
+    for kind in kinds {
+        probed["spec"]["containers"][0][kind] = json!({"exec": {"command": ["sh", "-c", script]}, "periodSeconds": 1, "timeoutSeconds": 1});
+    }
+    if let Some(liveness) = probed["spec"]["containers"][0].get_mut("livenessProbe") {
+        liveness["failureThreshold"] = 900.into();
+    }
     namespace.apply(&probed.to_string()).await;
     namespace.wait_for_phase("probed", "Running").await;
 }
@@ -40,7 +53,22 @@ async fn a_probe_script_that_hangs_fails_and_does_not_pile_up() {
             .wait_for_pod("probed", |pod| condition(&json!(pod), "Ready")["status"] == "False")
             .await;
     };
-    tokio::join!(play("exec sleep 7777"), play("sleep 7777"), play("sleep 7777 >/dev/null 2>&1"));
+    let two_at_once = async {
+        let namespace = lab.namespace("hung-probes").await;
+        let kinds = ["readinessProbe", "livenessProbe"];
+        run_with_hanging_probes(&namespace, "sleep 8888 & wait", "sleep 7777", &kinds).await;
+        wait_until("eight tries have hung", async || {
+            lines_printed(&namespace, "cat /tmp/tries").await > 8
+        })
+        .await;
+        assert!(lines_printed(&namespace, "ps | grep 'sleep 777[7]$'").await <= 2);
+    };
+    tokio::join!(
+        play("exec sleep 7777"),
+        play("sleep 7777"),
+        play("sleep 7777 >/dev/null 2>&1"),
+        two_at_once
+    );
 }
 
 #[tokio::test]
@@ -52,10 +80,18 @@ async fn a_users_job_that_begins_while_a_probe_hangs_is_spared() {
     run_with_hanging_probe(&namespace, "sleep 3600 & wait", "setsid sleep 7777").await;
     wait_until("a try hangs", async || lines_printed(&namespace, "cat /tmp/tries").await > 1).await;
 
-    lines_printed(&namespace, "sleep 8888 >/dev/null 2>&1 & sleep 1.5").await;
-    wait_for_renewal(&lab).await;
-    wait_for_renewal(&lab).await;
-    assert_eq!(lines_printed(&namespace, "ps | grep 'sleep 888[8]$'").await, 1);
+    // Like a probe that hangs, this outlasts the time-out and leaves a child that holds its output.
+    let holder = lines_printed(&namespace, "sleep 9999 & sleep 1.5");
+    let check = async {
+        lines_printed(&namespace, "sleep 8888 >/dev/null 2>&1 & sleep 1.5").await;
+        wait_for_renewal(&lab).await;
+        wait_for_renewal(&lab).await;
+        for job in ["888[8]", "999[9]"] {
+            assert_eq!(lines_printed(&namespace, &format!("ps | grep 'sleep {job}$'")).await, 1);
+        }
+        lines_printed(&namespace, "kill $(ps | awk '/sleep 999[9]$/ {print $1}')").await;
+    };
+    tokio::join!(holder, check);
 }
 
 #[tokio::test]
@@ -77,13 +113,17 @@ async fn a_hanging_probe_does_not_fill_a_container_that_reaps_nothing_with_zombi
 /// A process that is stopped for as long as this lives.
 struct Frozen(String);
 
+/// The PID of the first process of a pod's container.
+fn first_process(pod: &Value) -> String {
+    let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().expect("an ID");
+    let task = id.replace("containerd://", "/run/containerd/io.containerd.runtime.v2.task/k8s.io/");
+    fs::read_to_string(format!("{task}/init.pid")).expect("the container's PID")
+}
+
 impl Frozen {
     /// The runtime's shim for a pod, through which each call about that pod goes.
     fn shim_of(pod: &Value) -> Self {
-        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().expect("an ID");
-        let task =
-            id.replace("containerd://", "/run/containerd/io.containerd.runtime.v2.task/k8s.io/");
-        let first = fs::read_to_string(format!("{task}/init.pid")).expect("the container's PID");
+        let first = first_process(pod);
         let shim = Self(figure(&format!("/proc/{first}/status"), "PPid:").to_string());
         kill("STOP", &shim.0);
         shim
@@ -95,6 +135,45 @@ impl Drop for Frozen {
         let has_thawed = try_kill("CONT", &self.0);
         // A second panic would abort all the tests.
         assert!(has_thawed || std::thread::panicking(), "the shim has gone");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_probe_that_passes_while_the_runtime_is_frozen_has_not_timed_out() {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let lab = Lab::exclusive().await;
+    let namespace = lab.namespace("frozen").await;
+    let script = "cd /tmp; echo >>tries; rm hold || exit 0; until rm go; do sleep 0.05; done";
+    let mut probed = pod("probed", "sleep 3600");
+    probed["spec"]["containers"][0]["livenessProbe"] = json!({
+        "exec": {"command": ["sh", "-c", script]},
+        "periodSeconds": 1, "timeoutSeconds": LIMIT.as_secs(), "failureThreshold": 1,
+    });
+    namespace.apply(&probed.to_string()).await;
+    let probed = json!(namespace.wait_for_ready("probed").await);
+    let file = |name| PathBuf::from(format!("/proc/{}/root/tmp/{name}", first_process(&probed)));
+    let [hold, go, tries] = ["hold", "go", "tries"].map(file);
+    let tries = || fs::read(&tries).expect("the container runs").len();
+    let pass_unheard = async || {
+        fs::write(&go, "").expect("the container runs");
+        // It is the runtime's own timer that has to run out.
+        tokio::time::sleep(LIMIT + Duration::from_millis(200)).await;
+    };
+
+    for is_shim in [true, false] {
+        fs::write(&hold, "").expect("the container runs");
+        wait_until("a try is under way", async || !hold.exists()).await;
+        let before = tries();
+        if is_shim {
+            let _frozen = Frozen::shim_of(&probed);
+            pass_unheard().await;
+        } else {
+            lab.signal("containerd", "STOP").await;
+            pass_unheard().await;
+            lab.signal("containerd", "CONT").await;
+        }
+        wait_until("the probes go on", async || tries() > before).await;
     }
 }
 
