@@ -2,16 +2,20 @@
 
 use std::{
     collections::BTreeMap,
-    future::pending,
+    future::poll_fn,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::Poll,
 };
 
-use futures_util::future::{BoxFuture, FutureExt, select_all};
+use futures_util::{
+    stream::{self, BoxStream, SelectAll, StreamExt},
+    task::AtomicWaker,
+};
 use k8s_openapi::{
     ByteString,
     api::core::v1::{ConfigMap, Secret, Service},
 };
-use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
 
 use crate::{Cluster, ClusterError, Lookup, Subscription};
 
@@ -25,8 +29,7 @@ pub(crate) struct References {
     config_maps: Objects<ConfigMap>,
     secrets: Objects<Secret>,
     services: Objects<Services>,
-    /// Tells `changed` that there is one more object to follow.
-    first_read: Notify,
+    changes: Changes,
 }
 
 impl References {
@@ -37,7 +40,7 @@ impl References {
             config_maps: Objects(Mutex::default()),
             secrets: Objects(Mutex::default()),
             services: Objects(Mutex::default()),
-            first_read: Notify::new(),
+            changes: Changes::default(),
         }
     }
 
@@ -47,9 +50,10 @@ impl References {
 
     /// Ends the subscriptions of a pod that will not run again.
     pub(crate) fn clear(&self) {
-        self.config_maps.lock().clear();
-        self.secrets.lock().clear();
-        self.services.lock().clear();
+        lock(&self.config_maps.0).clear();
+        lock(&self.secrets.0).clear();
+        lock(&self.services.0).clear();
+        lock(&self.changes.streams).clear();
     }
 
     /// Waits for the first answer. `None` means that there is no such ConfigMap.
@@ -58,13 +62,13 @@ impl References {
         name: &str,
     ) -> Result<Option<Arc<ConfigMap>>, ClusterError> {
         let subscribe = || self.cluster.config_map(&self.namespace, name);
-        self.config_maps.read(name, subscribe, &self.first_read).await
+        self.config_maps.read(name, subscribe, |_| true, &self.changes).await
     }
 
     /// Waits for the first answer. `None` means that there is no such Secret.
     pub(crate) async fn secret(&self, name: &str) -> Result<Option<Arc<Secret>>, ClusterError> {
         let subscribe = || self.cluster.secret(&self.namespace, name);
-        self.secrets.read(name, subscribe, &self.first_read).await
+        self.secrets.read(name, subscribe, |_| true, &self.changes).await
     }
 
     /// A ConfigMap or a Secret, for those who treat both alike.
@@ -78,9 +82,9 @@ impl References {
     /// Waits for the first answer. Only the recovery from a failed read counts as a change, or
     /// every new Service would wake every pod.
     pub(crate) async fn services(&self) -> Result<Arc<Services>, ClusterError> {
-        let services = self.services.read("", || self.cluster.services(), &self.first_read).await?;
-        self.services.lock().values_mut().for_each(|object| object.followed = false);
-        Ok(services.unwrap_or_default())
+        let (subscribe, has_failed) =
+            (|| self.cluster.services(), |it: &_| matches!(it, &Lookup::Failed(_)));
+        Ok(self.services.read("", subscribe, has_failed, &self.changes).await?.unwrap_or_default())
     }
 
     /// Resolves when an object that was read has changed. Cancel-safe.
@@ -88,23 +92,46 @@ impl References {
     /// Only this call consumes a change. If reads did, a container's environment could hide an
     /// edit from the volumes.
     pub(crate) async fn changed(&self) {
-        loop {
-            // Made before the lists are copied, so that no first read falls between the two.
-            let mut waits = vec![self.first_read.notified().boxed()];
-            self.config_maps.add_waits(&mut waits);
-            self.secrets.add_waits(&mut waits);
-            self.services.add_waits(&mut waits);
-            select_all(waits).await;
-            let changes = [
-                self.config_maps.take_changes(),
-                self.secrets.take_changes(),
-                self.services.take_changes(),
-            ];
-            if changes.contains(&true) {
-                return;
+        let take_all = poll_fn(|context| {
+            self.changes.waker.register(context.waker());
+            let (mut streams, mut result) = (lock(&self.changes.streams), Poll::Pending);
+            while let Poll::Ready(Some(())) = streams.poll_next_unpin(context) {
+                result = Poll::Ready(());
             }
-        }
+            result
+        });
+        // Out of budget, each of many changed objects would be polled again and again.
+        unconstrained(take_all).await;
     }
+}
+
+/// The changes of the objects that were read. They are kept from one wait to the next, so that a
+/// wait costs the same however many objects there are.
+#[derive(Default)]
+struct Changes {
+    streams: Mutex<SelectAll<BoxStream<'static, ()>>>,
+    /// Woken when there is one more stream.
+    waker: AtomicWaker,
+}
+
+/// Whether an object's next version is of interest, given the last one.
+type Follows<T> = fn(&Lookup<T>) -> bool;
+
+impl Changes {
+    fn follow<T: Send + Sync + 'static>(&self, subscription: Subscription<T>, follows: Follows<T>) {
+        let changes = stream::unfold(Some(subscription), move |subscription| async move {
+            let mut subscription = subscription?;
+            subscription.changed().await.ok()?;
+            let goes_on = follows(&subscription.borrow_and_update());
+            Some(((), goes_on.then_some(subscription)))
+        });
+        lock(&self.streams).push(changes.boxed());
+        self.waker.wake();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,19 +156,25 @@ pub(crate) enum Data {
 
 impl Data {
     /// The entries that can be variables, which leaves out a ConfigMap's `binaryData`.
-    pub(crate) fn variables(&self) -> BTreeMap<&str, &[u8]> {
-        let mut entries = BTreeMap::new();
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let (texts, bytes) = match self {
+            Self::ConfigMap(map) => (&map.data, &None),
+            Self::Secret(secret) => (&None, &secret.data),
+        };
+        texts.iter().flatten().map(|(key, text)| (&**key, text.as_bytes())).chain(binary(bytes))
+    }
+
+    /// One of [`variables`](Self::variables).
+    pub(crate) fn variable(&self, key: &str) -> Option<&[u8]> {
         match self {
-            Self::ConfigMap(map) => entries
-                .extend(map.data.iter().flatten().map(|(key, text)| (&**key, text.as_bytes()))),
-            Self::Secret(secret) => entries.extend(binary(&secret.data)),
+            Self::ConfigMap(map) => map.data.as_ref()?.get(key).map(String::as_bytes),
+            Self::Secret(secret) => secret.data.as_ref()?.get(key).map(|bytes| &*bytes.0),
         }
-        entries
     }
 
     /// The entries that can be files: all of them.
     pub(crate) fn files(&self) -> BTreeMap<&str, &[u8]> {
-        let mut entries = self.variables();
+        let mut entries: BTreeMap<_, _> = self.variables().collect();
         if let Self::ConfigMap(map) = self {
             entries.extend(binary(&map.binary_data));
         }
@@ -159,24 +192,20 @@ struct Objects<T>(Mutex<BTreeMap<String, Object<T>>>);
 struct Object<T> {
     subscription: Subscription<T>,
     /// Whether it was read, so that later versions are changes.
-    followed: bool,
+    was_read: bool,
 }
 
-impl<T: Send + Sync> Objects<T> {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Object<T>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+impl<T: Send + Sync + 'static> Objects<T> {
     async fn read(
         &self,
         name: &str,
         subscribe: impl FnOnce() -> Subscription<T>,
-        first_read: &Notify,
+        follows: Follows<T>,
+        changes: &Changes,
     ) -> Result<Option<Arc<T>>, ClusterError> {
-        let mut subscription = self
-            .lock()
+        let mut subscription = lock(&self.0)
             .entry(name.to_owned())
-            .or_insert_with(|| Object { subscription: subscribe(), followed: false })
+            .or_insert_with(|| Object { subscription: subscribe(), was_read: false })
             .subscription
             .clone();
         let answer = subscription.wait_for(|lookup| !matches!(lookup, Lookup::Pending)).await;
@@ -186,31 +215,14 @@ impl<T: Send + Sync> Objects<T> {
             Ok(Lookup::Failed(error)) => Err(error.clone()),
             Ok(Lookup::Pending) | Err(_) => Err(ClusterError::new("the watch has ended")),
         };
-        drop(answer);
-        if let Some(object) = self.lock().get_mut(name).filter(|object| !object.followed) {
-            *object = Object { subscription, followed: true };
-            first_read.notify_waiters();
+        let is_followed = answer.is_ok_and(|lookup| follows(&lookup));
+        if let Some(object) = lock(&self.0).get_mut(name).filter(|object| !object.was_read) {
+            object.was_read = true;
+            if is_followed {
+                changes.follow(subscription, follows);
+            }
         }
         result
-    }
-
-    fn add_waits<'a>(&'a self, waits: &mut Vec<BoxFuture<'a, ()>>) {
-        for object in self.lock().values().filter(|object| object.followed) {
-            let mut subscription = object.subscription.clone();
-            waits.push(Box::pin(async move {
-                if subscription.changed().await.is_err() {
-                    pending().await
-                }
-            }));
-        }
-    }
-
-    fn take_changes(&self) -> bool {
-        let mut changed = false;
-        for object in self.lock().values_mut().filter(|object| object.followed) {
-            changed |= object.subscription.borrow_and_update().has_changed();
-        }
-        changed
     }
 }
 
@@ -218,6 +230,7 @@ impl<T: Send + Sync> Objects<T> {
 mod tests {
     use std::pin::pin;
 
+    use futures_util::FutureExt;
     use serde_json::json;
 
     use super::*;
@@ -237,7 +250,8 @@ mod tests {
         assert!(references.secret("key").await.unwrap().is_some());
         assert!(references.changed().now_or_never().is_none());
 
-        assert_eq!(cluster.secrets.sender("key").receiver_count(), 1);
+        // One to read from, and one for its changes.
+        assert_eq!(cluster.secrets.sender("key").receiver_count(), 2);
         drop(references);
         assert_eq!(cluster.secrets.sender("key").receiver_count(), 0);
     }

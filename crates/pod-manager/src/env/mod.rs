@@ -2,31 +2,38 @@
 
 pub(crate) mod downward;
 pub(crate) mod expand;
+mod probe;
+#[cfg(test)]
+mod scale_tests;
 mod services;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{net::IpAddr, sync::Arc};
 
-use futures_util::future::{FutureExt, join_all};
-use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod};
-use tokio::task::coop::unconstrained;
+use futures_util::future::FutureExt;
+use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod, Service};
+pub(crate) use probe::ProbeVariables;
+use tokio::task::coop::{consume_budget, unconstrained};
 
 use crate::{
     Config,
     pod::{PodExt, items, text},
     references::{Data, Kind, References},
+    runtime::Variables,
 };
 
 /// Bounds the variables, command and arguments together, since a few references to references can
 /// expand to gigabytes. Linux starts no program with more than 6 MiB of them.
 const MAX_BYTES: usize = 8 << 20;
 
+/// What Linux counts for a variable besides its name and value: `=`, a NUL and a pointer.
+const VARIABLE_OVERHEAD: usize = 10;
+
 /// A container's variables. It has no `Debug`, since they may hold secrets.
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
-    /// Each name once.
-    pub(crate) vars: Vec<(String, String)>,
+    pub(crate) vars: Variables,
 }
 
 impl Environment {
@@ -36,7 +43,7 @@ impl Environment {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.vars.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.vars.get(name).map(String::as_str)
     }
 }
 
@@ -50,17 +57,20 @@ pub(crate) async fn resolve(
     config: &Config,
     references: &References,
 ) -> Result<Environment, String> {
-    // Starts all first reads together; the reads below then answer at once.
-    let reads: Vec<_> =
-        Reference::all(container).map(|to| references.data(to.kind, to.name)).collect();
-    let (vars, _) = tokio::join!(service_variables(pod, references), join_all(reads));
-    let mut builder = Builder { vars: vars?, room: MAX_BYTES };
+    // Starts all first reads together, so that their waits overlap.
+    Reference::all(container).for_each(|to| to.subscribe(references));
+    let mut builder = Builder { vars: Variables::new(), room: MAX_BYTES };
+
+    let services = services(pod, references).await?;
+    for (name, value) in services::variables(pod, &services) {
+        builder.set(name, value.into()).await?;
+    }
 
     for source in items(&container.env_from) {
         let Some(reference) = Reference::to_whole(source) else { continue };
         let Some(data) = reference.read(references).await? else { continue };
         for (key, value) in data.variables() {
-            builder.set(format!("{}{key}", text(&source.prefix)), value.to_vec())?;
+            builder.set(format!("{}{key}", text(&source.prefix)), value.to_vec()).await?;
         }
     }
 
@@ -84,47 +94,44 @@ pub(crate) async fn resolve(
                 value
             }
         };
-        builder.set(var.name.clone(), value)?;
+        builder.set(var.name.clone(), value).await?;
     }
 
     for word in items(&container.command).iter().chain(items(&container.args)) {
         builder.room -= builder.measure(word)?;
     }
-    Ok(Environment { vars: builder.vars.into_iter().collect() })
+    Ok(Environment { vars: builder.vars })
 }
 
 /// Subscribes to what the containers of an adopted pod were started with, and waits for nothing.
 /// Their next start may come when the API server is away.
 pub(crate) fn subscribe(pod: &Pod, references: &References) {
-    let read = |kind, name: &str| drop(unconstrained(references.data(kind, name)).now_or_never());
     drop(unconstrained(references.services()).now_or_never());
     for container in pod.init_containers().iter().chain(&pod.spec().containers) {
-        Reference::all(container).for_each(|to| read(to.kind, to.name));
+        Reference::all(container).for_each(|to| to.subscribe(references));
         if text(&container.image_pull_policy) == "Always" {
             let logins = items(&pod.spec().image_pull_secrets).iter();
-            logins.filter(|to| !to.name.is_empty()).for_each(|to| read(Kind::Secret, &to.name));
+            for to in logins.filter(|to| !to.name.is_empty()) {
+                Reference::new(Kind::Secret, &to.name, None).subscribe(references);
+            }
         }
     }
 }
 
-async fn service_variables(
-    pod: &Pod,
-    references: &References,
-) -> Result<BTreeMap<String, String>, String> {
+async fn services(pod: &Pod, references: &References) -> Result<Arc<Vec<Arc<Service>>>, String> {
     let annotations = pod.metadata.annotations.as_ref();
     let source = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
-    let services = if source.is_some_and(|source| source != "api") {
+    Ok(if source.is_some_and(|source| source != "api") {
         // A static pod may be the API server, so it takes what is known and waits for nothing.
         unconstrained(references.services()).now_or_never().and_then(Result::ok).unwrap_or_default()
     } else {
         let unread = "services have not yet been read at least once, cannot construct envvars";
         references.services().await.map_err(|_| unread)?
-    };
-    Ok(services::variables(pod, &services))
+    })
 }
 
 struct Builder {
-    vars: BTreeMap<String, String>,
+    vars: Variables,
     /// What is left of `MAX_BYTES`.
     room: usize,
 }
@@ -147,8 +154,10 @@ impl Builder {
         Ok(bytes)
     }
 
-    fn set(&mut self, name: String, value: Vec<u8>) -> Result<(), String> {
-        self.room -= self.fit(name.len() + value.len())?;
+    async fn set(&mut self, name: String, value: Vec<u8>) -> Result<(), String> {
+        // There may be half a million of them, and other pods must not wait for that.
+        consume_budget().await;
+        self.room -= self.fit(name.len() + value.len() + VARIABLE_OVERHEAD)?;
         // Caught here because a runtime's own complaint may quote the value.
         let invalid = |why| format!("the value of environment variable {name:?} {why}");
         if value.contains(&0) {
@@ -194,6 +203,10 @@ impl<'a> Reference<'a> {
         }
     }
 
+    fn subscribe(&self, references: &References) {
+        drop(unconstrained(references.data(self.kind, self.name)).now_or_never());
+    }
+
     async fn read(&self, references: &References) -> Result<Option<Data>, String> {
         match references.data(self.kind, self.name).await.map_err(|error| error.to_string())? {
             None if !self.optional => Err(self.kind.not_found(self.name)),
@@ -209,11 +222,11 @@ impl<'a> Reference<'a> {
     ) -> Result<Option<Vec<u8>>, String> {
         let Some(data) = self.read(references).await? else { return Ok(None) };
         let Self { kind, name, optional } = self;
-        match data.variables().get(key) {
+        match data.variable(key) {
             None if !optional => {
                 Err(format!("couldn't find key {key} in {kind:?} {}/{name}", pod.namespace()))
             }
-            value => Ok(value.map(|value| value.to_vec())),
+            value => Ok(value.map(<[u8]>::to_vec)),
         }
     }
 }
