@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Probe;
-use tokio::time::{Instant, sleep_until};
+use k8s_openapi::api::core::v1::{Container, Probe};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::pod_ips;
 use crate::{
-    containers,
+    PodSnapshot, containers,
     context::PodContext,
-    handlers::{self, Target},
+    env::{self, ProbeVariables},
+    handlers::{self, ExecSettings, Target},
     plan::{Outcome, ProbeKind, ProbeWatch},
+    pod::items,
+    runtime::RuntimeError,
     time::seconds,
 };
 
@@ -18,6 +21,9 @@ use crate::{
 /// tries count only if they pass.
 const EARLY_TRIES: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
+
+/// How long a try waits for the objects that its variables come from.
+const READ_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Schedule {
@@ -67,9 +73,10 @@ pub(super) async fn until_changed(context: &PodContext, watch: &ProbeWatch) -> O
     };
     let Some(schedule) = schedule else { return Outcome::Abandoned };
 
+    let mut variables = None;
     for time in schedule.early {
         sleep_until(time).await;
-        if Box::pin(try_once(context, watch, false)).await == Some(true) {
+        if Box::pin(try_once(context, watch, &mut variables, false)).await == Some(true) {
             return Outcome::Probed { passing: true };
         }
     }
@@ -77,7 +84,9 @@ pub(super) async fn until_changed(context: &PodContext, watch: &ProbeWatch) -> O
     loop {
         sleep_until(due).await;
         due = Instant::now() + schedule.period;
-        let Some(passing) = Box::pin(try_once(context, watch, true)).await else { continue };
+        let Some(passing) = Box::pin(try_once(context, watch, &mut variables, true)).await else {
+            continue;
+        };
         in_a_row =
             if last.replace(passing) == Some(passing) { in_a_row.saturating_add(1) } else { 1 };
         let needed = if passing { schedule.successes_needed } else { schedule.failures_needed };
@@ -88,7 +97,12 @@ pub(super) async fn until_changed(context: &PodContext, watch: &ProbeWatch) -> O
 }
 
 /// Whether the probe passed, or `None` if it could not be made.
-async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Option<bool> {
+async fn try_once(
+    context: &PodContext,
+    watch: &ProbeWatch,
+    variables: &mut Option<ProbeVariables>,
+    counts: bool,
+) -> Option<bool> {
     let snapshot = context.snapshot();
     let (_, container) = containers::find(&snapshot.pod, &snapshot.observed.run(&watch.id)?.name)?;
     let pod_ip = pod_ips(&snapshot).first().copied();
@@ -98,8 +112,19 @@ async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Opt
         container: &container,
         pod_ip,
     };
+    let probe = watch.kind.of(&container)?;
+    let attempt = async {
+        if let Some(action) = probe.exec.as_ref().filter(|_| variables.is_none()) {
+            let read =
+                read_variables(context, &snapshot, &watch.id, &container, items(&action.command));
+            *variables = Some(Box::pin(read).await?);
+        }
+        let enforces_timeout = context.node.config.enforces_exec_probe_timeout;
+        let settings = ExecSettings { variables: variables.as_ref(), enforces_timeout };
+        Ok(handlers::probe_with(probe, &target, settings).await)
+    };
     let (passing, reason, verb, output) =
-        match handlers::probe(watch.kind.of(&container)?, &target).await {
+        match attempt.await.unwrap_or_else(handlers::Outcome::Error) {
             handlers::Outcome::Success => return Some(true),
             handlers::Outcome::Warning(output) => (Some(true), "ProbeWarning", "warning", output),
             handlers::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
@@ -117,6 +142,34 @@ async fn try_once(context: &PodContext, watch: &ProbeWatch, counts: bool) -> Opt
             .await;
     }
     passing
+}
+
+/// The values that the run was started with or, if the runtime cannot tell, the present ones.
+async fn read_variables(
+    context: &PodContext,
+    snapshot: &PodSnapshot,
+    id: &str,
+    container: &Container,
+    command: &[String],
+) -> Result<ProbeVariables, String> {
+    if !ProbeVariables::are_needed_by(command) {
+        return Ok(ProbeVariables::default());
+    }
+    match context.node.runtime.environment(id).await {
+        Ok(Some(all)) => return Ok(ProbeVariables::new(command, container, all)),
+        Err(RuntimeError::Unavailable(why) | RuntimeError::TimedOut(why)) => return Err(why),
+        Ok(None) | Err(RuntimeError::Failed(_)) => {}
+    }
+    let is_literal = items(&container.env_from).is_empty()
+        && items(&container.env).iter().all(|var| var.value_from.is_none());
+    let (ips, config) = (pod_ips(snapshot), &context.node.config);
+    let resolve = env::resolve(&snapshot.pod, container, &ips, config, &context.references);
+    let resolved = timeout(READ_PATIENCE, resolve).await;
+    match resolved.unwrap_or_else(|_| Err("the API server has not answered".into())) {
+        Ok(environment) => Ok(ProbeVariables::new(command, container, environment.vars)),
+        Err(_) if is_literal => Ok(ProbeVariables::literal(command, container)),
+        Err(why) => Err(format!("cannot expand the variables in its command: {why}")),
+    }
 }
 
 #[cfg(test)]

@@ -1,21 +1,18 @@
 //! Connections to a container, with errors in the words that the kubelet's users know.
 
-use std::{
-    fmt, io,
-    sync::{Arc, OnceLock},
+use std::{fmt, io};
+
+use rustix::io::Errno;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, lookup_host},
 };
 
-use rustls::{
-    ClientConfig, DigitallySignedStruct, SignatureScheme,
-    client::{
-        Resumption,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, ServerName, UnixTime},
-};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use super::HandlerError;
+
+/// The node is out of descriptors, memory or ports, which says nothing about a container.
+const SHORTAGES: [Errno; 6] =
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS, Errno::NOSPC, Errno::ADDRNOTAVAIL];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Address {
@@ -25,10 +22,23 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub(super) async fn connect(&self) -> Result<TcpStream, String> {
-        let stream = TcpStream::connect((self.host.as_str(), self.port)).await;
-        let stream = stream.and_then(|stream| stream.set_nodelay(true).map(|()| stream));
-        stream.map_err(|error| format!("dial tcp {self}: connect: {}", plain_words(&error)))
+    /// Of a name with several addresses, the error is that of the first.
+    pub(super) async fn connect(&self) -> Result<TcpStream, HandlerError> {
+        let explain = |error: io::Error| {
+            let message = format!("dial tcp {self}: connect: {}", plain_words(&error));
+            match Errno::from_io_error(&error) {
+                Some(errno) if SHORTAGES.contains(&errno) => HandlerError::Unavailable(message),
+                _ => HandlerError::Failed(message),
+            }
+        };
+        let mut first_error = None;
+        for address in lookup_host((self.host.as_str(), self.port)).await.map_err(explain)? {
+            match TcpStream::connect(address).await {
+                Ok(stream) => return stream.set_nodelay(true).map(|()| stream).map_err(explain),
+                Err(error) => drop(first_error.get_or_insert(error)),
+            }
+        }
+        Err(explain(first_error.unwrap_or_else(|| io::Error::other("no such host"))))
     }
 }
 
@@ -45,61 +55,5 @@ pub(super) fn plain_words(error: &io::Error) -> String {
     text.split_once(" (os error").map_or_else(|| text.clone(), |(words, _)| words.to_lowercase())
 }
 
-/// A TLS client that accepts any certificate, since probes and hooks have no CA to check it by.
-pub(super) fn tls() -> Result<TlsConnector, String> {
-    static CONFIG: OnceLock<Arc<ClientConfig>> = OnceLock::new();
-    if let Some(config) = CONFIG.get() {
-        return Ok(config.clone().into());
-    }
-    let provider = CryptoProvider::get_default()
-        .ok_or("HTTPS needs a default rustls CryptoProvider, and this process installed none")?;
-    let schemes = provider.signature_verification_algorithms.supported_schemes();
-    let mut config = ClientConfig::builder_with_provider(provider.clone())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(AcceptAny(schemes)))
-        .with_no_client_auth();
-    config.resumption = Resumption::disabled();
-    Ok(CONFIG.get_or_init(|| Arc::new(config)).clone().into())
-}
-
-/// A signature by a key that nobody vouches for proves nothing, so it is not checked either. That
-/// also admits the version 1 certificates that `openssl` makes by default.
-#[derive(Debug)]
-struct AcceptAny(Vec<SignatureScheme>);
-
-impl ServerCertVerifier for AcceptAny {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
-}
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}

@@ -1,18 +1,19 @@
 //! The one call of `grpc.health.v1.Health` that a probe makes.
 
-use std::{error::Error, pin::pin, time::Duration};
+use std::time::Duration;
 
-use futures_util::future::{Either, select};
-use hyper::{HeaderMap, Request, body::Bytes, header};
+use http::{HeaderMap, Request, header};
 use k8s_openapi::{api::core::v1::GRPCAction, apimachinery::pkg::util::intstr::IntOrString};
 use percent_encoding::percent_decode;
 use prost::Message;
-use tokio::{
-    net::TcpStream,
-    time::{Instant, sleep, timeout_at},
-};
+use tokio::{net::TcpStream, time::sleep};
 
-use super::{MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address};
+use super::{
+    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target,
+    dial::Address,
+    http2::{self, Failure},
+    timer::Timer,
+};
 use crate::pod::text;
 use crate::time::go_format;
 
@@ -24,44 +25,43 @@ const CODES: &str = "OK Canceled Unknown InvalidArgument DeadlineExceeded NotFou
     PermissionDenied ResourceExhausted FailedPrecondition Aborted OutOfRange Unimplemented \
     Internal Unavailable DataLoss Unauthenticated";
 
-type Failure = Box<dyn Error + Send + Sync>;
-
 /// The error means that the probe could not be made.
 pub(super) async fn probe(
     action: &GRPCAction,
     target: &Target<'_>,
-    limit: Duration,
+    timer: &mut Timer,
 ) -> Result<Outcome, String> {
     let address = target.address("", &IntOrString::Int(action.port))?;
-    let (deadline, limit) = (Instant::now() + limit, go_format(limit));
-    let Ok(stream) = timeout_at(deadline, connect(&address)).await else {
+    let limit = go_format(timer.limit());
+    let Some(stream) = timer.within(connect(&address)).await.transpose()? else {
         return Ok(Outcome::Failure(format!(
             "timeout: failed to connect service \"{address}\" within {limit}: \
              context deadline exceeded"
         )));
     };
-    let problem = match timeout_at(deadline, check(stream, &address, text(&action.service))).await {
-        Ok(Ok(Ok("SERVING"))) => return Ok(Outcome::Success),
-        Ok(Ok(Ok(status))) => format!("service unhealthy (responded with {status:?})"),
-        Ok(Ok(Err(("Unimplemented", message)))) => format!(
+    let problem = match timer.within(check(stream, &address, text(&action.service))).await {
+        Some(Ok(Ok("SERVING"))) => return Ok(Outcome::Success),
+        Some(Ok(Ok(status))) => format!("service unhealthy (responded with {status:?})"),
+        Some(Ok(Err(("Unimplemented", message)))) => format!(
             "error: this server does not implement the grpc health protocol \
              (grpc.health.v1.Health): {message}"
         ),
-        Ok(Ok(Err((code, message)))) => {
+        Some(Ok(Err((code, message)))) => {
             format!("error: health rpc probe failed: rpc error: code = {code} desc = {message}")
         }
-        Ok(Err(error)) => format!("error: health rpc probe failed: {error}"),
-        Err(_) => format!("timeout: health rpc did not complete within {limit}"),
+        Some(Err(error)) => format!("error: health rpc probe failed: {error}"),
+        None => format!("timeout: health rpc did not complete within {limit}"),
     };
     Ok(Outcome::Failure(problem))
 }
 
 /// Keeps trying, as gRPC clients do.
-async fn connect(address: &Address) -> TcpStream {
+async fn connect(address: &Address) -> Result<TcpStream, String> {
     loop {
         match address.connect().await {
-            Ok(stream) => return stream,
-            Err(_) => sleep(RECONNECT_DELAY).await,
+            Ok(stream) => return Ok(stream),
+            Err(HandlerError::Unavailable(why)) => return Err(why),
+            Err(HandlerError::Failed(_)) => sleep(RECONNECT_DELAY).await,
         }
     }
 }
@@ -80,14 +80,7 @@ async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<An
     let message = service.to_owned().encode_to_vec();
     let frame = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
 
-    let mut builder = h2::client::Builder::new();
-    builder.enable_push(false).max_header_list_size(16 << 10);
-    let (sender, connection) = builder.handshake::<_, Bytes>(stream).await?;
-    let call = pin!(async {
-        let mut sender = sender.ready().await?;
-        let (response, mut upload) = sender.send_request(request, false)?;
-        upload.send_data(frame.into(), true)?;
-        let (head, mut body) = response.await?.into_parts();
+    http2::call(Box::new(stream), request, frame, async |head, mut body| {
         let mut reply = Vec::new();
         while let Some(chunk) = body.data().await {
             reply.extend_from_slice(&chunk?);
@@ -97,12 +90,8 @@ async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<An
         }
         // An error may come with no body, and so in the headers.
         interpret(&body.trailers().await?.unwrap_or(head.headers), &reply)
-    });
-    let call = match select(call, connection).await {
-        Either::Left((result, _)) => return result,
-        Either::Right((_, call)) => call,
-    };
-    call.await
+    })
+    .await
 }
 
 fn interpret(trailers: &HeaderMap, reply: &[u8]) -> Result<Answer, Failure> {

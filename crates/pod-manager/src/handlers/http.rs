@@ -1,25 +1,19 @@
 //! `httpGet`, over a new connection each time.
 
-use std::{error::Error, io, pin::pin, time::Duration};
+use std::io;
 
-use futures_util::future::{Either, select};
-use http_body_util::{BodyExt, Empty};
-use hyper::{
-    HeaderMap, Request, StatusCode,
-    body::Bytes,
-    client::conn::http1,
+use http::{
+    HeaderMap, StatusCode,
     header::{self, HeaderName, HeaderValue},
 };
-use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::HTTPGetAction;
 use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    time::timeout,
-};
+use tokio::net::TcpStream;
 
 use super::{
-    MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial, excerpt,
+    HandlerError, Outcome, PROBE_AGENT, Target, dial, excerpt, http1, http2,
+    timer::Timer,
+    tls,
     url::{self, Url},
 };
 use crate::pod::{items, text};
@@ -32,57 +26,83 @@ const NOT_TLS: &str = "http: server gave HTTP response to HTTPS client";
 pub(super) async fn probe(
     action: &HTTPGetAction,
     target: &Target<'_>,
-    limit: Duration,
+    timer: &mut Timer,
 ) -> Result<Outcome, String> {
     let mut get = Get::new(action, target, PROBE_AGENT)?;
-    let result = timeout(limit, get.follow()).await.unwrap_or_else(|_| {
-        Err(match get.status {
-            None => "context deadline exceeded (Client.Timeout exceeded while awaiting headers)",
-            Some(_) => {
-                "context deadline exceeded \
+    let result = timer.within(get.follow()).await.unwrap_or_else(|| {
+        Err(HandlerError::Failed(
+            match get.answer.status {
+                None => {
+                    "context deadline exceeded (Client.Timeout exceeded while awaiting headers)"
+                }
+                Some(_) => {
+                    "context deadline exceeded \
                  (Client.Timeout or context cancellation while reading body)"
+                }
             }
-        }
-        .into())
+            .into(),
+        ))
     });
-    match (result, get.status.map(|status| status.as_u16())) {
+    match (result, get.answer.status.map(|status| status.as_u16())) {
         (Ok(()), Some(200..300)) => Ok(Outcome::Success),
         (Ok(()), Some(300..400)) => {
-            let body = excerpt(&get.body);
+            let body = excerpt(&get.answer.body);
             Ok(Outcome::Warning(format!("Probe terminated redirects, Response body: {body}")))
         }
-        (Ok(()), code) => {
+        // As under the kubelet, a good status whose body breaks off counts neither way.
+        (Err(error), Some(200..400)) => Err(error.to_string()),
+        (Err(error), None) => Ok(error.map(|why| get.describe(&why)).into()),
+        (_, code) => {
             let code = code.unwrap_or_default();
             Ok(Outcome::Failure(format!("HTTP probe failed with statuscode: {code}")))
         }
-        (Err(error), None) => Ok(Outcome::Failure(get.describe(&error))),
-        // The kubelet, too, counts a body that breaks off neither way.
-        (Err(error), Some(_)) => Err(error),
     }
 }
 
 /// As under the kubelet, any answer is a success, whatever its status.
-pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<(), String> {
-    let mut get = Get::new(action, target, HOOK_AGENT)?;
+pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<(), HandlerError> {
+    let mut get = Get::new(action, target, HOOK_AGENT).map_err(HandlerError::Failed)?;
     let mut result = get.follow().await;
     // Old kubelets ignored a hook's scheme, so HTTPS hooks for plain servers are still around.
-    if result.as_ref().is_err_and(|error| error == NOT_TLS) {
+    if matches!(&result, Err(HandlerError::Failed(why)) if why == NOT_TLS) {
         get.url.tls = false;
         get.headers.remove(header::AUTHORIZATION);
         result = get.follow().await;
     }
-    result.or_else(|error| if get.status.is_some() { Ok(()) } else { Err(get.describe(&error)) })
+    match result {
+        Err(error) if get.answer.status.is_none() => Err(error.map(|why| get.describe(&why))),
+        _ => Ok(()),
+    }
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+/// As much of an answer as has come.
+#[derive(Default)]
+pub(super) struct Answer {
+    pub(super) status: Option<StatusCode>,
+    /// The start of the body.
+    pub(super) body: Vec<u8>,
+    /// The redirect to follow, and whether its `Location` was absolute.
+    redirect: Option<(Url, bool)>,
+}
 
-/// A request, and as much of its answer as has come.
+impl Answer {
+    /// Takes the head of the answer from `url`, and says whether its body is wanted.
+    pub(super) fn begin(&mut self, url: &Url, status: StatusCode, location: Option<&[u8]>) -> bool {
+        let is_redirect = matches!(status.as_u16(), 301 | 302 | 303 | 307 | 308);
+        let location = location.filter(|_| is_redirect).map(String::from_utf8_lossy);
+        self.redirect = location.filter(|it| !it.is_empty()).and_then(|location| {
+            let next = url.join(&location).filter(|to| to.address.host == url.address.host)?;
+            Some((next, url::is_absolute(&location)))
+        });
+        self.status = self.redirect.is_none().then_some(status);
+        self.redirect.is_none()
+    }
+}
+
 struct Get {
     url: Url,
     headers: HeaderMap,
-    status: Option<StatusCode>,
-    body: Vec<u8>,
+    answer: Answer,
 }
 
 impl Get {
@@ -93,7 +113,7 @@ impl Get {
     ) -> Result<Self, String> {
         let tls = text(&action.scheme).eq_ignore_ascii_case("https");
         if tls {
-            dial::tls()?;
+            tls::connector()?;
         }
         let address = target.address(text(&action.host), &action.port)?;
         let mut headers = HeaderMap::new();
@@ -112,9 +132,12 @@ impl Get {
                 Some(false) => {}
             }
         }
-        headers.entry(header::CONNECTION).or_insert(HeaderValue::from_static("close"));
+        // They would announce a body.
+        for name in [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::TRAILER] {
+            headers.remove(name);
+        }
         let url = Url::new(tls, address, text(&action.path));
-        Ok(Self { url, headers, status: None, body: Vec::new() })
+        Ok(Self { url, headers, answer: Answer::default() })
     }
 
     fn describe(&self, error: &str) -> String {
@@ -122,84 +145,46 @@ impl Get {
     }
 
     /// Follows redirects as long as they stay on the host.
-    async fn follow(&mut self) -> Result<(), String> {
+    async fn follow(&mut self) -> Result<(), HandlerError> {
         for _ in 0..MAX_REQUESTS {
-            match self.exchange().await.map_err(|error| root_cause(&*error))? {
-                Some(next) => self.url = next,
-                None => return Ok(()),
+            let stream = self.url.address.connect().await?;
+            let exchange = self.exchange(stream).await;
+            exchange.map_err(|error| HandlerError::Failed(dial::plain_words(&error)))?;
+            let Some((next, is_absolute)) = self.answer.redirect.take() else { return Ok(()) };
+            if is_absolute {
+                self.headers.remove(header::HOST);
             }
+            self.url = next;
         }
-        Err(format!("stopped after {MAX_REQUESTS} redirects"))
+        Err(HandlerError::Failed(format!("stopped after {MAX_REQUESTS} redirects")))
     }
 
-    /// Returns the redirect to follow, or else keeps the answer.
-    async fn exchange(&mut self) -> Result<Option<Url>, Box<dyn Error + Send + Sync>> {
-        let mut request = Request::get(&self.url.path).body(Empty::<Bytes>::new())?;
-        *request.headers_mut() = self.headers.clone();
-        if self.headers.get(header::HOST).is_none_or(HeaderValue::is_empty) {
-            request.headers_mut().insert(header::HOST, self.url.address.to_string().try_into()?);
+    async fn exchange(&mut self, stream: TcpStream) -> io::Result<()> {
+        let Self { url, headers, answer } = self;
+        let mut headers = headers.clone();
+        if headers.get(header::HOST).is_none_or(HeaderValue::is_empty) {
+            let host = url.address.to_string().try_into().map_err(io::Error::other)?;
+            headers.try_insert(header::HOST, host).map_err(io::Error::other)?;
         }
-        let stream = TokioIo::new(connect(&self.url).await?);
-        let (mut sender, connection) =
-            http1::Builder::new().title_case_headers(true).handshake(stream).await?;
-        let answer = pin!(async {
-            let (head, mut body) = sender.send_request(request).await?.into_parts();
-            if let Some(next) = self.redirect(head.status, &head.headers) {
-                return Ok(Some(next));
-            }
-            self.status = Some(head.status);
-            while self.body.len() < MAX_OUTPUT
-                && let Some(frame) = body.frame().await
-            {
-                self.body.extend_from_slice(&frame?.into_data().unwrap_or_default());
-            }
-            Ok(None)
-        });
-        // The connection is driven here, not by a task, so that it ends with this future.
-        let answer = match select(answer, connection).await {
-            Either::Left((result, _)) => return result,
-            Either::Right((_, answer)) => answer,
-        };
-        answer.await
-    }
-
-    fn redirect(&mut self, status: StatusCode, headers: &HeaderMap) -> Option<Url> {
-        let is_redirect = matches!(status.as_u16(), 301 | 302 | 303 | 307 | 308);
-        let location = headers.get(header::LOCATION).filter(|_| is_redirect)?;
-        let location = String::from_utf8_lossy(location.as_bytes());
-        let next =
-            self.url.join(&location).filter(|to| to.address.host == self.url.address.host)?;
-        if url::is_absolute(&location) {
-            self.headers.remove(header::HOST);
+        if !url.tls {
+            return http1::get(&mut { stream }, url, &headers, answer).await;
         }
-        Some(next)
+        let name = ServerName::try_from(url.address.host.clone()).map_err(io::Error::other)?;
+        let handshake = tls::connector().map_err(io::Error::other)?.connect(name, stream);
+        let mut stream = Box::new(Box::pin(handshake).await.map_err(explain_handshake)?);
+        if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
+            Box::pin(http2::get(stream, url, headers, answer)).await.map_err(io::Error::other)
+        } else {
+            http1::get(&mut stream, url, &headers, answer).await
+        }
     }
 }
 
-async fn connect(url: &Url) -> Result<Box<dyn Stream>, String> {
-    let stream = url.address.connect().await?;
-    if !url.tls {
-        return Ok(Box::new(stream));
-    }
-    let name = ServerName::try_from(url.address.host.clone()).map_err(|error| error.to_string())?;
-    match Box::pin(dial::tls()?.connect(name, stream)).await {
-        Ok(stream) => Ok(Box::new(stream)),
-        Err(error) => Err(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
-                NOT_TLS.into()
-            }
-            _ => dial::plain_words(&error),
-        }),
-    }
-}
-
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    if error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message) {
-        return "EOF".into();
-    }
-    match (error.downcast_ref::<io::Error>(), error.source()) {
-        (Some(error), _) => dial::plain_words(error),
-        (None, Some(source)) => root_cause(source),
-        (None, None) => error.to_string(),
+fn explain_handshake(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            io::Error::other(NOT_TLS)
+        }
+        _ => error,
     }
 }

@@ -1,27 +1,32 @@
 //! One execution of a probe or a lifecycle hook. Periods and thresholds are the caller's.
 
 mod dial;
+mod exec;
 mod grpc;
 mod http;
+mod http1;
+mod http2;
 #[cfg(test)]
 mod tests;
+mod timer;
+mod tls;
 mod url;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use dial::Address;
+pub(crate) use exec::ExecSettings;
 use k8s_openapi::{
-    api::core::v1::{Container, ExecAction, LifecycleHandler, Probe, TCPSocketAction},
+    api::core::v1::{Container, LifecycleHandler, Probe, TCPSocketAction},
     apimachinery::pkg::util::intstr::IntOrString,
 };
-use tokio::time::{sleep, timeout};
+use timer::Timer;
+use tokio::time::sleep;
 
 use crate::{
-    env::expand,
     pod::{items, text},
     runtime::{ExecOutput, Runtime, RuntimeError},
-    time::go_format,
 };
 
 /// How much of a command's output or of a reply's body is kept.
@@ -74,83 +79,108 @@ pub enum Outcome {
     Error(String),
 }
 
-/// Probes once, within the probe's `timeoutSeconds`.
+/// Why a hook, or a step of a probe, did not succeed. The text may quote the container's output.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum HandlerError {
+    /// The container is at fault.
+    #[error("{0}")]
+    Failed(String),
+    /// The runtime is away, or the node is out of sockets. That says nothing about the container.
+    /// A command that was under way when the runtime went may have run.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl HandlerError {
+    fn map(self, reword: impl FnOnce(String) -> String) -> Self {
+        match self {
+            Self::Failed(why) => Self::Failed(reword(why)),
+            Self::Unavailable(why) => Self::Unavailable(reword(why)),
+        }
+    }
+}
+
+impl From<HandlerError> for Outcome {
+    fn from(error: HandlerError) -> Self {
+        match error {
+            HandlerError::Failed(why) => Self::Failure(why),
+            HandlerError::Unavailable(why) => Self::Error(why),
+        }
+    }
+}
+
+/// Probes once, within the probe's `timeoutSeconds`. In a command, only the variables whose values
+/// stand in the container's `env` are expanded.
 pub async fn probe(probe: &Probe, target: &Target<'_>) -> Outcome {
+    probe_with(probe, target, ExecSettings { variables: None, enforces_timeout: true }).await
+}
+
+pub(crate) async fn probe_with(
+    probe: &Probe,
+    target: &Target<'_>,
+    settings: ExecSettings<'_>,
+) -> Outcome {
     let limit =
         Duration::from_secs(probe.timeout_seconds.unwrap_or(1).max(1).unsigned_abs().into());
+    if let Some(action) = &probe.exec {
+        return exec::probe(action, target, limit, settings).await;
+    }
+    let mut timer = Timer::new(limit);
+    match network_probe(probe, target, &mut timer).await {
+        // A server may hang up on a client that stands still.
+        Outcome::Failure(_) if timer.was_held_up() => {
+            network_probe(probe, target, &mut Timer::new(limit)).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn network_probe(probe: &Probe, target: &Target<'_>, timer: &mut Timer) -> Outcome {
     // The clients' states are boxed so that they take memory only while a probe is under way.
-    let outcome = if let Some(action) = &probe.exec {
-        Ok(exec_probe(action, target, limit).await)
-    } else if let Some(action) = &probe.http_get {
-        Box::pin(http::probe(action, target, limit)).await
+    let outcome = if let Some(action) = &probe.http_get {
+        Box::pin(http::probe(action, target, timer)).await
     } else if let Some(action) = &probe.tcp_socket {
-        Box::pin(tcp_probe(action, target, limit)).await
+        Box::pin(tcp_probe(action, target, timer)).await
     } else if let Some(action) = &probe.grpc {
-        Box::pin(grpc::probe(action, target, limit)).await
+        Box::pin(grpc::probe(action, target, timer)).await
     } else {
         Err(format!("missing probe handler for {}", target.container.name))
     };
     outcome.unwrap_or_else(Outcome::Error)
 }
 
-/// Runs a hook, for as long as it takes. The error may quote the command's output.
-pub(crate) async fn hook(handler: &LifecycleHandler, target: &Target<'_>) -> Result<(), String> {
-    let name = &target.container.name;
+/// Runs a hook, for as long as it takes.
+pub(crate) async fn hook(
+    handler: &LifecycleHandler,
+    target: &Target<'_>,
+) -> Result<(), HandlerError> {
     if let Some(action) = &handler.exec {
-        let command = items(&action.command);
-        let line = command.join(" ");
-        let (error, output) = match target.runtime.exec(target.container_id, command, None).await {
-            Ok(done) if done.exit_code == 0 => return Ok(()),
-            Ok(done) => {
-                (format!("command '{line}' exited with {}", done.exit_code), excerpt(&done.output))
-            }
-            Err(error) => (error.to_string(), String::new()),
-        };
-        Err(format!(
-            "Exec lifecycle hook ([{line}]) for Container {name:?} failed - \
-             error: {error}, message: {output:?}"
-        ))
+        exec::hook(action, target).await
     } else if let Some(action) = &handler.http_get {
-        Box::pin(http::hook(action, target)).await.map_err(|error| {
-            let path = text(&action.path);
-            format!("HTTP lifecycle hook ({path}) for Container {name:?} failed - error: {error}")
-        })
+        let (name, path) = (&target.container.name, text(&action.path));
+        let describe = |why| {
+            format!("HTTP lifecycle hook ({path}) for Container {name:?} failed - error: {why}")
+        };
+        Box::pin(http::hook(action, target)).await.map_err(|error| error.map(describe))
     } else if let Some(action) = &handler.sleep {
         sleep(Duration::from_secs(action.seconds.try_into().unwrap_or(0))).await;
         Ok(())
     } else {
-        Err("Cannot run handler: invalid handler: it has no exec, httpGet or sleep".into())
-    }
-}
-
-async fn exec_probe(action: &ExecAction, target: &Target<'_>, limit: Duration) -> Outcome {
-    // Only literal values count: a variable that is set by `valueFrom` expands to nothing.
-    let variables = items(&target.container.env);
-    let literal = |name: &str| variables.iter().rfind(|v| v.name == name).map(|v| text(&v.value));
-    let command: Vec<String> =
-        items(&action.command).iter().map(|word| expand::pieces(word, literal).collect()).collect();
-    match target.runtime.exec(target.container_id, &command, Some(limit)).await {
-        Ok(done) if done.exit_code == 0 => Outcome::Success,
-        Ok(done) => Outcome::Failure(excerpt(&done.output)),
-        Err(RuntimeError::TimedOut(_)) => Outcome::Failure(format!(
-            "command timed out: {:?} timed out after {}",
-            command.join(" "),
-            go_format(limit)
-        )),
-        Err(error) => Outcome::Error(error.to_string()),
+        let why = "Cannot run handler: invalid handler: it has no exec, httpGet or sleep";
+        Err(HandlerError::Failed(why.into()))
     }
 }
 
 async fn tcp_probe(
     action: &TCPSocketAction,
     target: &Target<'_>,
-    limit: Duration,
+    timer: &mut Timer,
 ) -> Result<Outcome, String> {
     let address = target.address(text(&action.host), &action.port)?;
-    Ok(match timeout(limit, address.connect()).await {
-        Ok(Ok(_)) => Outcome::Success,
-        Ok(Err(error)) => Outcome::Failure(error),
-        Err(_) => Outcome::Failure(format!("dial tcp {address}: i/o timeout")),
+    Ok(match timer.within(address.connect()).await {
+        Some(Ok(_)) => Outcome::Success,
+        Some(Err(error)) => error.into(),
+        None => Outcome::Failure(format!("dial tcp {address}: i/o timeout")),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hyper::Uri;
+use http::Uri;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::dial::Address;

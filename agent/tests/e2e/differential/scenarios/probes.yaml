@@ -16,6 +16,27 @@ readiness-exec-expands-variables:
     readinessProbe: {exec: {command: [test, "$(WORD)", "=", same]}}
   steps: [see: "Ready: True"]
 
+# The probe keeps the values that the container was started with, and has none of the image's.
+readiness-exec-expands-variables-from-objects:
+  differs: The kubelet expands only the values that are written in `env`.
+  main:
+    run: idle
+    envFrom: [{configMapRef: {name: settings}}]
+    env: [{name: ROLE, valueFrom: {configMapKeyRef: {name: settings, key: KIND}}}]
+    readinessProbe:
+      exec: {command: [sh, -c, 'echo "$0" >>/scratch/seen; test -e /scratch/go', "$(ROLE) $(KIND) $(PATH)"]}
+      failureThreshold: 1
+  steps:
+    - wait: "main: waiting CreateContainerConfigError"
+    - apply: {kind: ConfigMap, name: settings, data: {KIND: leader}}
+    - wait: event Unhealthy
+    - apply: {kind: ConfigMap, name: settings, data: {KIND: edited}}
+    - do: touch go
+    - wait: "Ready: True"
+    - do: rm go
+    - wait: "Ready: False"
+    - show: sort -u seen
+
 readiness-exec-times-out:
   main: {run: idle, readinessProbe: {exec: {command: [sleep, "30"]}, timeoutSeconds: 1}}
   steps: [see: event Unhealthy]

@@ -1,9 +1,12 @@
+mod faults;
+mod replies;
+
 use std::{
     net::Ipv4Addr,
     sync::{Arc, Mutex},
 };
 
-use hyper::{HeaderMap, Response};
+use ::http::{HeaderMap, Response};
 use serde_json::{Value, from_value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -27,6 +30,8 @@ impl Exec for Echo {
         match command[0].as_str() {
             "true" => Ok(ExecOutput::default()),
             "sleep" => Err(RuntimeError::TimedOut("deadline".into())),
+            "away" => Err(RuntimeError::Unavailable("away".into())),
+            "quoted" => Err(RuntimeError::Failed(format!("cannot run {command:?}"))),
             "missing" => Err(RuntimeError::Failed("not found".into())),
             _ => Ok(ExecOutput { exit_code: 3, output: command[1..].join(" ").into() }),
         }
@@ -51,14 +56,14 @@ fn target(container: &Container) -> Target<'_> {
     }
 }
 
-async fn run_probe(port: u16, mut spec: Value) -> Outcome {
+pub(super) async fn run_probe(port: u16, mut spec: Value) -> Outcome {
     spec.as_object_mut().unwrap().entry("timeoutSeconds").or_insert(90.into());
     // Spawning proves that the future is `Send`.
     let run = async move { probe(&from_value(spec).unwrap(), &target(&container(port))).await };
     tokio::spawn(run).await.unwrap()
 }
 
-async fn run_hook(port: u16, spec: Value) -> Result<(), String> {
+pub(super) async fn run_hook(port: u16, spec: Value) -> Result<(), HandlerError> {
     let run = async move { hook(&from_value(spec).unwrap(), &target(&container(port))).await };
     tokio::spawn(run).await.unwrap()
 }
@@ -103,6 +108,23 @@ async fn web_server(tls: Option<TlsAcceptor>) -> (u16, Requests) {
         }
     });
     (port, requests)
+}
+
+pub(super) fn install_provider() {
+    #[allow(deprecated, reason = "it is the agent's provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+fn acceptor(protocols: &[&[u8]]) -> TlsAcceptor {
+    install_provider();
+    let identity = rcgen::generate_simple_self_signed(["other.example".to_owned()]).unwrap();
+    let key = identity.signing_key.serialize_der().try_into().unwrap();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let config = rustls::ServerConfig::builder_with_provider(provider);
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
+    config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+    Arc::new(config).into()
 }
 
 fn failure(message: impl Into<String>) -> Outcome {
@@ -153,18 +175,10 @@ async fn http_probes_send_the_kubelets_headers_or_the_pods() {
 
 #[tokio::test]
 async fn https_takes_any_certificate_and_only_hooks_fall_back() {
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, which no test needs")]
-    let provider = rustls::crypto::ring::default_provider();
-    let _ = provider.clone().install_default();
-    let identity = rcgen::generate_simple_self_signed(["other.example".to_owned()]).unwrap();
-    let key = identity.signing_key.serialize_der().try_into().unwrap();
-    let config = rustls::ServerConfig::builder_with_provider(provider.into());
-    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let config = config.with_single_cert(vec![identity.cert.der().clone()], key).unwrap();
     let secret = json!([{"name": "Authorization", "value": "secret"}]);
     let get = json!({"httpGet": {"port": "web", "path": "/ok", "scheme": "HTTPS", "httpHeaders": secret}});
 
-    let (port, _) = web_server(Some(Arc::new(config).into())).await;
+    let (port, _) = web_server(Some(acceptor(&[]))).await;
     assert_eq!(run_probe(port, get.clone()).await, Outcome::Success);
 
     let (port, requests) = web_server(None).await;
@@ -185,7 +199,7 @@ async fn closed_silent_and_unknown_ports() {
     let refused = format!("dial tcp 127.0.0.1:{port}: connect: connection refused");
     assert_eq!(run_probe(port, tcp.clone()).await, failure(&refused));
     let hook = run_hook(port, json!({"httpGet": {"port": "web"}})).await;
-    assert!(hook.unwrap_err().ends_with(&refused));
+    assert!(matches!(hook, Err(HandlerError::Failed(why)) if why.ends_with(&refused)));
 
     let (_silent, port) = listen().await;
     assert_eq!(run_probe(port, tcp).await, Outcome::Success);
@@ -227,7 +241,8 @@ async fn grpc_probes() {
 
 #[tokio::test]
 async fn hooks_fail_by_exit_code_but_not_by_status() {
-    let error = run_hook(1, json!({"exec": {"command": ["echo", "$(A)"]}})).await.unwrap_err();
+    let error =
+        run_hook(1, json!({"exec": {"command": ["echo", "$(A)"]}})).await.unwrap_err().to_string();
     assert!(error.ends_with("command 'echo $(A)' exited with 3, message: \"$(A)\""), "{error}");
     let (port, requests) = web_server(None).await;
     assert_eq!(run_hook(port, json!({"httpGet": {"port": "web", "path": "/busy"}})).await, Ok(()));
@@ -239,4 +254,33 @@ async fn a_sleep_hook_waits() {
     let start = tokio::time::Instant::now();
     assert_eq!(run_hook(1, json!({"sleep": {"seconds": 7}})).await, Ok(()));
     assert_eq!(start.elapsed().as_secs(), 7);
+}
+
+#[tokio::test]
+async fn no_message_quotes_a_value_from_a_secret() {
+    let secret = json!({"secretKeyRef": {"name": "key", "key": "k"}});
+    let container = from_value(json!({
+        "name": "app",
+        "envFrom": [{"secretRef": {"name": "key"}, "prefix": "S_"}],
+        "env": [
+            {"name": "KEY", "valueFrom": secret},
+            {"name": "URL", "value": "u:$(KEY)"},
+            {"name": "PLAIN", "value": "$(OTHER)"},
+        ],
+    }))
+    .unwrap();
+    let run = async |program: &str, name: &str| {
+        let command = [program.to_owned(), format!("$({name})")];
+        let all = [(name.to_owned(), "hunter2".to_owned())].into();
+        let variables = crate::env::ProbeVariables::new(&command, &container, all);
+        let settings = ExecSettings { variables: Some(&variables), enforces_timeout: true };
+        let probe = from_value(json!({"exec": {"command": command}})).unwrap();
+        format!("{:?}", probe_with(&probe, &target(&container), settings).await)
+    };
+    for name in ["KEY", "URL", "S_ANY", "PLAIN", "OTHER"] {
+        let is_plain = matches!(name, "PLAIN" | "OTHER");
+        assert_eq!(run("echo", name).await.contains("hunter2"), is_plain, "{name}");
+        assert_eq!(run("quoted", name).await.contains("hunter2"), is_plain, "{name}");
+        assert!(!run("sleep", name).await.contains("hunter2"), "{name}");
+    }
 }

@@ -1,0 +1,55 @@
+//! Exec probes: their variables, their time-outs, and a runtime that does not answer.
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_runtime_fails_no_probe() {
+    let probed = json!({"livenessProbe": exec("well"), "readinessProbe": exec("well")});
+    let sim = Sim::new(0);
+    sim.set_passing(&["well"]);
+    sim.create("web", json!({"containers": [container("app", probed)]}));
+    wait(5).await;
+    sim.runtime.edit(|state| state.is_frozen = true);
+    wait(3600).await;
+    assert!(sim.is_ready("web"));
+    sim.runtime.edit(|state| state.is_frozen = false);
+    wait(15).await;
+    assert_eq!(sim.journal("term"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_time_out_counts_only_if_it_is_enforced() {
+    for is_enforced in [true, false] {
+        let mut sim = Sim::new(0);
+        sim.config.enforces_exec_probe_timeout = is_enforced;
+        sim.restart_agent().await;
+        let slow = container("app", json!({"livenessProbe": exec("hang")}));
+        sim.create("web", json!({"containers": [slow]}));
+        wait(60).await;
+        assert!(sim.journal("exec hang").len() >= 3);
+        assert_eq!(sim.container("web", "app").restart_count > 0, is_enforced);
+    }
+}
+
+/// kubernetes/kubernetes#40846
+#[tokio::test(start_paused = true)]
+async fn a_command_expands_as_the_containers_does() {
+    let mut sim = Sim::new(0);
+    sim.cluster.config_maps.put("settings", json!({"data": {"A": "a"}}));
+    sim.cluster.secrets.put("key", json!({"data": {"b": "Yg=="}}));
+    let more = json!({
+        "envFrom": [{"configMapRef": {"name": "settings"}}],
+        "env": [
+            {"name": "B", "valueFrom": {"secretKeyRef": {"name": "key", "key": "b"}}},
+            {"name": "C", "value": "$(A)$(B)"},
+        ],
+        "readinessProbe": exec("$(A)-$(B)-$(C)-$(D)"),
+    });
+    sim.create("web", json!({"containers": [container("app", more)]}));
+    wait(5).await;
+    sim.restart_agent().await;
+    wait(5).await;
+    let mut commands = sim.journal("exec");
+    commands.dedup();
+    assert_eq!(commands, ["exec a-b-ab-$(D)"]);
+}

@@ -1,0 +1,64 @@
+//! A container's variables, from the runtime's verbose status.
+
+use pod_manager::runtime::{RuntimeError, Variables};
+use serde::Deserialize;
+
+use crate::{client::Client, observe};
+
+/// The variables that a container was created with, if the runtime shows them.
+pub(crate) async fn read(client: &Client, id: &str) -> Result<Option<Variables>, RuntimeError> {
+    let status = observe::container_status(client, id, true).await?;
+    Ok(status.and_then(|status| variables_in(status.info.get("info")?)))
+}
+
+fn variables_in(info: &str) -> Option<Variables> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Info {
+        runtime_spec: Spec,
+        config: Option<Request>,
+    }
+    #[derive(Deserialize)]
+    struct Spec {
+        process: Process,
+    }
+    #[derive(Deserialize)]
+    struct Process {
+        env: Vec<String>,
+    }
+    #[derive(Deserialize)]
+    struct Request {
+        #[serde(default)]
+        envs: Vec<Variable>,
+    }
+    #[derive(Deserialize)]
+    struct Variable {
+        key: String,
+    }
+
+    let Info { runtime_spec, config } = serde_json::from_str(info).ok()?;
+    let pairs = runtime_spec.process.env.iter().filter_map(|entry| entry.split_once('='));
+    let mut all: Variables = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+    // containerd also shows the request, which tells the pod's variables from the image's.
+    Some(match config {
+        Some(request) => request.envs.iter().filter_map(|it| all.remove_entry(&it.key)).collect(),
+        None => all,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_images_variables_are_left_out_where_the_request_is_shown() {
+        let names = |request: &str| {
+            let spec = r#""runtimeSpec": {"process": {"env": ["PATH=/bin", "A=b=c"]}}"#;
+            Vec::from_iter(variables_in(&format!("{{{spec}{request}}}")).unwrap())
+        };
+        let own = ("A".to_owned(), "b=c".to_owned());
+        assert_eq!(names(r#", "config": {"envs": [{"key": "A"}]}"#), std::slice::from_ref(&own));
+        assert_eq!(names(""), [own, ("PATH".into(), "/bin".into())]);
+        assert_eq!(variables_in("{}"), None);
+    }
+}
