@@ -109,7 +109,8 @@ impl Heartbeat {
             // Unlike a status, this has to pass through the container's shim too.
             let answer = client.call::<Empty>("ContainerStats", cri::Id { id: id.into() }).await;
             let now = Instant::now();
-            if self.is_late() || answer.is_err_and(|error| error.code == Code::Unavailable) {
+            let code = answer.err().map(|error| error.code);
+            if self.is_late() || matches!(code, Some(Code::Unavailable | Code::DeadlineExceeded)) {
                 self.has_stalled |= self.still_matters();
                 self.steady_since = now;
             }
