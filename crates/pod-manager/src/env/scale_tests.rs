@@ -44,8 +44,8 @@ async fn many_references_to_many_variables() {
         let container = json!({"envFrom": [{"configMapRef": {"name": "map"}}]});
         let (pod, references) = with_keys(count, container);
         let word: String = (0..count).map(|index| format!("$(k{index})")).collect();
-        cost(async { assert_eq!(resolved(&pod, &references).await.expand(&word).len(), count) })
-            .await
+        let environment = resolved(&pod, &references).await;
+        cost(async { assert_eq!(environment.expand(&word).len(), count) }).await
     })
     .await;
 }

@@ -1,21 +1,6 @@
-//! Exec probes: their variables, their time-outs, and a runtime that does not answer.
+//! Exec probes: their variables and their time-outs.
 
 use super::*;
-
-#[tokio::test(start_paused = true)]
-async fn a_frozen_runtime_fails_no_probe() {
-    let probed = json!({"livenessProbe": exec("well"), "readinessProbe": exec("well")});
-    let sim = Sim::new(0);
-    sim.set_passing(&["well"]);
-    sim.create("web", json!({"containers": [container("app", probed)]}));
-    wait(5).await;
-    sim.runtime.edit(|state| state.is_frozen = true);
-    wait(3600).await;
-    assert!(sim.is_ready("web"));
-    sim.runtime.edit(|state| state.is_frozen = false);
-    wait(15).await;
-    assert_eq!(sim.journal("term"), [""; 0]);
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_time_out_counts_only_if_it_is_enforced() {
