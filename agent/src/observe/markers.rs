@@ -43,7 +43,7 @@ impl Args {
     }
 }
 
-/// The runtime is the kubelet's. `ExecSync` is the one call that the observer makes of it.
+/// The runtime is the kubelet's. The observer only runs commands through it.
 struct OnlyExec(CriRuntime);
 
 #[async_trait]

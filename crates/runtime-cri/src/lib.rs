@@ -12,6 +12,7 @@
 mod cgroups;
 mod client;
 mod config;
+mod environment;
 mod exec;
 mod exits;
 mod features;

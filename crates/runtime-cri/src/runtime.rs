@@ -12,7 +12,7 @@ use pod_manager::{
     runtime::{
         ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageStore,
         Observed, Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
-        Source, StreamRequest, Streams,
+        Source, StreamRequest, Streams, Variables,
     },
     usage::Cgroup,
 };
@@ -268,6 +268,10 @@ impl Runtime for CriRuntime {
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError> {
         self.execs.run(&self.client, id, command, timeout).await
+    }
+
+    async fn environment(&self, id: &str) -> Result<Option<Variables>, RuntimeError> {
+        crate::environment::read(&self.client, id).await
     }
 
     async fn stream_url(&self, request: &StreamRequest) -> Result<String, RuntimeError> {

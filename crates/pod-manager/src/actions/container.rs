@@ -155,7 +155,7 @@ async fn spec(
         image,
         command: expand(&container.command),
         args: expand(&container.args),
-        env: environment.vars,
+        env: environment.vars.into_iter().collect(),
         mounts,
         log_path: log_path(start),
         termination_log: None,

@@ -108,13 +108,18 @@ pub trait Runtime: Send + Sync + 'static {
     async fn remove_container(&self, id: &str) -> Result<(), RuntimeError>;
 
     /// Runs a command in a container. Past `timeout`, the command is killed and the error is
-    /// [`RuntimeError::TimedOut`].
+    /// [`RuntimeError::TimedOut`]. If it is the runtime that was late, the error is another.
     async fn exec(
         &self,
         id: &str,
         command: &[String],
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError>;
+
+    /// The variables that a container was created with, if the runtime can tell.
+    async fn environment(&self, _id: &str) -> Result<Option<Variables>, RuntimeError> {
+        Ok(None)
+    }
 
     /// Prepares an interactive session, and returns the URL to which its client's connection
     /// should be passed on.
@@ -212,6 +217,9 @@ pub enum Part<'a> {
     /// A container.
     Container(&'a str),
 }
+
+/// A container's environment variables, by name. They may hold secrets.
+pub type Variables = std::collections::BTreeMap<String, String>;
 
 /// The result of [`Runtime::exec`].
 #[derive(Clone, Debug, Default)]

@@ -428,8 +428,11 @@ impl Runtime for SimRuntime {
             until(timeout.map(|timeout| Instant::now() + timeout)).await;
             return Err(RuntimeError::TimedOut("timed out".into()));
         }
-        // No time-out is injected after this, since that would be a failure of the probe itself.
-        self.reach().await?;
+        // A time-out after this would be taken for the command's own.
+        self.reach().await.map_err(|error| match error {
+            RuntimeError::TimedOut(why) => RuntimeError::Unavailable(why),
+            error => error,
+        })?;
         let exit_code = (!self.state().passing.contains(&command[0])).into();
         Ok(ExecOutput { exit_code, output: Vec::new() })
     }
