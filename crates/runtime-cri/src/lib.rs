@@ -13,6 +13,7 @@ mod aborted;
 mod cgroups;
 mod client;
 mod config;
+mod environment;
 mod exec;
 mod exits;
 mod features;

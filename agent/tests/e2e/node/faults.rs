@@ -19,6 +19,11 @@ async fn a_restart_changes_nothing_in_the_node_or_in_a_pod() {
         }
         status
     };
+    // The list of images follows a new pod by some seconds.
+    wait_until("the Node lists the image", async || {
+        status().await["images"].to_string().contains(BUSYBOX)
+    })
+    .await;
     let before = status().await;
 
     lab.kill("node").await;

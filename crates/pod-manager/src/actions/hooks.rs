@@ -9,11 +9,12 @@ use crate::{
     containers,
     context::PodContext,
     files,
-    handlers::{self, Target},
+    handlers::{self, HandlerError, Target},
     layout::is_file_name,
     plan::{Failure, Outcome},
     pod::PodExt,
     runtime::Run,
+    time::Backoff,
 };
 
 pub(super) async fn post_start(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
@@ -53,7 +54,7 @@ fn record_path(context: &PodContext, run: &Run) -> Option<PathBuf> {
     (is_file_name(pod.uid()) && is_file_name(&run.name)).then(|| folder().join("post-started"))
 }
 
-/// Whether the hook succeeded, if there is one.
+/// Whether the hook succeeded, if there is one. One that could not be run is tried again.
 async fn run(
     context: &PodContext,
     id: &str,
@@ -67,8 +68,10 @@ async fn run(
     let Some(hook) = hook_of(&container) else { return Ok(true) };
     let pod_ip = pod_ips(&snapshot).first().copied();
     let target = Target::new(&context.node.runtime, id, &container, pod_ip);
-    if handlers::hook(hook, &target).await.is_ok() {
-        return Ok(true);
+    match handlers::hook(hook, &target).await {
+        Ok(()) => return Ok(true),
+        Err(HandlerError::Unavailable(_)) => return Err(Failure::quiet(Backoff::RUNTIME)),
+        Err(HandlerError::Failed(_)) => {}
     }
     // The hook's command and output may hold secrets, so they go to no event.
     let (reason, message) = (format!("Failed{kind}Hook"), format!("{kind}Hook failed"));

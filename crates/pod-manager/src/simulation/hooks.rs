@@ -69,3 +69,18 @@ async fn a_failed_hook_is_not_forgotten_while_its_container_stops() {
     assert_eq!(sim.phase("web"), "Failed");
     assert!(!sim.api().writes.iter().any(|status| is_ready(status)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_waits_for_a_runtime_that_is_away() {
+    let hooks = json!({"lifecycle": {"preStop": exec("drain")}});
+    let sim = Sim::running(json!({"containers": [container("app", hooks)]})).await;
+    sim.set_passing(&["drain"]);
+    sim.runtime.edit(|state| state.is_away = true);
+    sim.delete("web", 30);
+    wait(5).await;
+    sim.runtime.edit(|state| state.is_away = false);
+    wait(5).await;
+    assert!(sim.times("exec drain").last() >= Some(&6), "it has run once the runtime was back");
+    assert!(!sim.api().events.contains(&"web FailedPreStopHook".into()));
+    sim.assert_nothing_left();
+}

@@ -10,6 +10,7 @@ mod lifecycle;
 mod log;
 mod ousting;
 mod outages;
+mod probes;
 mod random;
 mod runtime;
 mod shutdown;
