@@ -1,17 +1,24 @@
 //! A pod's logs and termination messages on disk. All functions but `blocking` block.
 
 use std::{
+    collections::HashMap,
     fs::{self, DirBuilder, File, Permissions},
     io::{self, ErrorKind, Read, Seek, SeekFrom},
     os::unix::fs::{DirBuilderExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
-use crate::{Config, runtime::FoundPod};
+use crate::{
+    Config,
+    rotated::{self, Opened},
+    runtime::FoundPod,
+};
 
 const MAX_MESSAGE_BYTES: u64 = 4096;
 const MAX_LOG_TAIL_BYTES: usize = 2048;
 const MAX_LOG_TAIL_LINES: usize = 80;
+/// Enough for the most lines, at the length that a runtime splits them at, not to matter.
+const LOG_WINDOW: u64 = 64 << 10;
 
 /// Runs file work where a hung disk stalls only its caller.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -21,24 +28,39 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 /// Adds the path to an error, which the standard library leaves out.
-fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
+/// Whether the error says that nothing is at a path, or that nothing can be.
+pub(crate) fn is_missing(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename)
+}
+
 pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    result.or_else(|error| if is_missing(&error) { Ok(()) } else { Err(error) })
 }
 
 pub(crate) fn create_dir(path: &Path, mode: u32) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(mode).create(path).map_err(at(path))
 }
 
+/// Removes a tree, or a file that stands in its place.
 pub(crate) fn remove_dir(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_dir_all(path)).map_err(at(path))
+    let removed = match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::NotADirectory => fs::remove_file(path),
+        removed => removed,
+    };
+    unless_missing(removed).map_err(at(path))
 }
 
+/// Removes a file, or a tree that stands in its place.
 pub(crate) fn remove_file(path: &Path) -> io::Result<()> {
-    unless_missing(fs::remove_file(path)).map_err(at(path))
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::IsADirectory => remove_dir(path),
+        removed => unless_missing(removed).map_err(at(path)),
+    }
 }
 
 /// An empty file that a container can write as any user.
@@ -66,7 +88,7 @@ pub(crate) fn remove_log(log: &Path) -> io::Result<()> {
 
 pub(crate) fn entry_names(folder: &Path) -> io::Result<Vec<String>> {
     match fs::read_dir(folder) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) if is_missing(&error) => Ok(Vec::new()),
         entries => entries
             .and_then(|entries| {
                 entries
@@ -82,10 +104,10 @@ pub(crate) fn entry_names(folder: &Path) -> io::Result<Vec<String>> {
 /// The pods that have a folder, with their names where a log folder tells them.
 pub(crate) fn pods_on_disk(config: &Config) -> io::Result<Vec<FoundPod>> {
     let log_dirs = entry_names(&config.pod_logs_dir)?;
+    let by_uid = log_dirs.iter().filter_map(|dir| dir.rsplit_once('_'));
+    let by_uid: HashMap<_, _> = by_uid.map(|(names, uid)| (uid, names)).collect();
     let found = |uid: String| {
-        let names = log_dirs
-            .iter()
-            .find_map(|dir| dir.strip_suffix(&uid)?.strip_suffix('_')?.split_once('_'));
+        let names = by_uid.get(&*uid).and_then(|names| names.split_once('_'));
         let (namespace, name) = names.unwrap_or_default();
         FoundPod { namespace: namespace.into(), name: name.into(), uid, ..FoundPod::default() }
     };
@@ -101,20 +123,43 @@ pub(crate) fn termination_message(
 ) -> io::Result<String> {
     let message = file.map_or(Ok(Vec::new()), |file| tail(&file, MAX_MESSAGE_BYTES))?;
     let message = match fallback_log {
-        // Enough for the most lines, at the length that a runtime splits them at, not to matter.
-        Some(log) if message.is_empty() => last_output(&tail(&log, 64 * 1024)?),
+        Some(log) if message.is_empty() => last_output(&log_tail(&log)?),
         _ => message,
     };
     Ok(String::from_utf8_lossy(&message).into_owned())
 }
 
 fn tail(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    match File::open(path) {
+        Err(error) if is_missing(&error) => Ok(Vec::new()),
+        file => file.and_then(|file| last_bytes(Opened::Plain(file), limit)).map_err(at(path)),
+    }
+}
+
+/// The end of a log, which may have been rotated just before it.
+fn log_tail(log: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = tail(log, LOG_WINDOW)?;
+    for part in rotated::parts(log)?.iter().rev() {
+        let room = LOG_WINDOW - bytes.len() as u64;
+        if room > 0
+            && let Some(file) = part.open()?
+        {
+            bytes = [last_bytes(file, room).map_err(at(&part.path))?, bytes].concat();
+        }
+    }
+    Ok(bytes)
+}
+
+fn last_bytes(mut file: Opened, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|mut file| {
+    if let Opened::Plain(file) = &mut file {
         file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
-        file.take(limit).read_to_end(&mut bytes).map(drop)
-    });
-    unless_missing(read).map_err(at(path))?;
+        file.take(limit).read_to_end(&mut bytes)?;
+        return Ok(bytes);
+    }
+    while file.by_ref().take(LOG_WINDOW).read_to_end(&mut bytes)? > 0 {
+        bytes.drain(..bytes.len().saturating_sub(limit as usize));
+    }
     Ok(bytes)
 }
 
@@ -160,5 +205,35 @@ mod tests {
         }
         remove_log(&folder.path().join("1.log")).unwrap();
         assert_eq!(entry_names(folder.path()).unwrap(), ["10.log"]);
+    }
+
+    #[test]
+    fn the_log_that_stands_in_reaches_into_rotated_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |suffix: &str| folder.path().join(format!("0.log{suffix}"));
+        let packed = File::create(at(".20260101-000001.gz")).unwrap();
+        let mut packed = flate2::write::GzEncoder::new(packed, flate2::Compression::fast());
+        let old = "t stdout F old\n".repeat(10_000);
+        io::Write::write_all(&mut packed, old.as_bytes()).unwrap();
+        packed.finish().unwrap();
+        fs::write(at(".20260101-000002"), "t stdout P la\n").unwrap();
+        fs::write(at(""), "t stdout F st\n").unwrap();
+        assert_eq!(termination_message(None, Some(at(""))).unwrap(), "old\n".repeat(78) + "last\n");
+    }
+
+    #[test]
+    fn no_removal_fails_for_ever_over_a_name_or_a_kind() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name);
+        fs::write(at("file"), "").unwrap();
+        fs::create_dir_all(at("0.log.folder/inner")).unwrap();
+        for absent in [at(&"n".repeat(256)), at("file/below")] {
+            remove_dir(&absent).unwrap();
+            remove_file(&absent).unwrap();
+            remove_log(&absent.join("0.log")).unwrap();
+        }
+        remove_dir(&at("file")).unwrap();
+        remove_log(&at("0.log")).unwrap();
+        assert_eq!(entry_names(folder.path()).unwrap(), [""; 0]);
     }
 }

@@ -25,13 +25,59 @@ impl Config {
         self.pods_dir().join(uid)
     }
 
+    pub(crate) fn hosts_file(&self, uid: &str) -> PathBuf {
+        self.pod_dir(uid).join("etc-hosts")
+    }
+
+    /// Holds a folder for each container, with a file for each of its runs.
+    pub(crate) fn termination_logs_dir(&self, uid: &str) -> PathBuf {
+        self.pod_dir(uid).join("containers")
+    }
+
     pub(crate) fn pod_log_dir(&self, pod: &Pod) -> PathBuf {
-        self.pod_logs_dir.join(format!("{}_{}_{}", pod.namespace(), pod.name(), pod.uid()))
+        let (before, after) = (format!("{}_", pod.namespace()), format!("_{}", pod.uid()));
+        self.pod_logs_dir.join(around_name(&before, pod, &after))
     }
 
     pub(crate) fn container_log_link(&self, pod: &Pod, container: &str, id: &str) -> PathBuf {
-        const MAX_STEM: usize = 255 - ".log".len();
-        let stem = format!("{}_{}_{container}-{id}", pod.name(), pod.namespace());
-        self.container_logs_dir.join(format!("{}.log", &stem[..stem.floor_char_boundary(MAX_STEM)]))
+        let after = format!("_{}_{container}-{id}.log", pod.namespace());
+        self.container_logs_dir.join(around_name("", pod, &after))
+    }
+}
+
+/// A file name with as much of the pod's name as fits. The UID or ID after it keeps it unique, and
+/// log shippers go by those.
+fn around_name(before: &str, pod: &Pod, after: &str) -> String {
+    const NAME_MAX: usize = 255;
+    let (mut name, room) = (pod.name(), NAME_MAX.saturating_sub(before.len() + after.len()));
+    if name.len() > room {
+        name = name[..name.floor_char_boundary(room)].trim_end_matches(['-', '.']);
+    }
+    format!("{before}{name}{after}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::{pod::test_pod, test_cluster::config};
+
+    #[test]
+    fn only_the_pods_name_is_cut_and_only_if_it_must_be() {
+        let (config, id) = (config(), "f".repeat(64));
+        let names = |name: String| {
+            let mut pod = test_pod(json!({"containers": []}));
+            pod.metadata.name = Some(name);
+            [config.pod_log_dir(&pod), config.container_log_link(&pod, "main", &id)]
+                .map(|path| path.file_name().unwrap().to_str().unwrap().to_owned())
+        };
+        let expected = |in_folder: usize, in_link: usize| {
+            let [folder, link] = [in_folder, in_link].map(|length| "n".repeat(length));
+            [format!("default_{folder}_uid-1"), format!("{link}_default_main-{id}.log")]
+        };
+        assert_eq!(names("n".repeat(173)), expected(173, 173));
+        assert_eq!(names("n".repeat(241)), expected(241, 173));
+        assert_eq!(names("n".repeat(253)), expected(241, 173));
+        assert_eq!(names("n".repeat(240) + ".cut"), expected(240, 173));
     }
 }

@@ -112,6 +112,9 @@ async fn following_loses_and_repeats_no_line_across_rotations() {
     while let Some(line) = follower.line().await {
         lines.push(line);
     }
+    // kubernetes/kubernetes#11046
+    let tail = logs(&namespace, &[&format!("--tail={}", lines.len() - 1)]).await;
+    assert!(String::from_utf8_lossy(&tail).lines().eq(&lines[1..]));
     assert_eq!(lines.pop().as_deref(), Some("end"));
     for (index, line) in lines.iter().enumerate() {
         assert_eq!(*line, (index + 1).to_string());

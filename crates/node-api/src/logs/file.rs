@@ -1,21 +1,28 @@
 //! Blocking reads of a container's log, across its rotations.
 
 use std::{
+    collections::VecDeque,
     fs::{self, File},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Read},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
-use super::{
-    decode::{Decoder, Header, MAX_HEADER},
-    options::Options,
-};
+use k8s_openapi::jiff::Timestamp;
+use pod_manager::rotated::{self, Part};
 
-const CHUNK: usize = 64 << 10;
+use super::{decode::Decoder, options::Options, tail::Tail};
+
+pub(super) const CHUNK: usize = 64 << 10;
+/// How much of a file's beginning, with the times of its records, tells it from all others.
+const HEAD: usize = 4 << 10;
 
 pub(super) struct LogFile {
     path: PathBuf,
+    /// What comes before `file`.
+    backlog: Backlog,
+    /// The time of the newest part that is known to be older than `file`.
+    passed: Option<Timestamp>,
     /// It may have been renamed or deleted since it was at `path`.
     file: File,
     offset: u64,
@@ -24,29 +31,56 @@ pub(super) struct LogFile {
     decoder: Decoder,
 }
 
+/// Rotated files that are yet to be read. Only one is open at a time.
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub(super) reading: Option<Box<dyn Read + Send>>,
+    pub(super) parts: VecDeque<Part>,
+}
+
 pub(super) enum Progress {
-    /// Some of the file was read, of which this much is wanted.
+    /// Some of the log was read, of which this much is wanted.
     Read(Vec<u8>),
     /// Nothing more has been written.
     End,
-    /// The file is read to its present end, and the log goes on in this one.
-    Rotated(File),
+    /// The file is read to its present end, and the log goes on in others.
+    Rotated(Successors),
+}
+
+pub(super) struct Successors {
+    passed: Option<Timestamp>,
+    /// There are some if the client has fallen behind.
+    parts: Vec<Part>,
+    live: File,
 }
 
 impl LogFile {
     pub(super) fn open(path: PathBuf, options: Options) -> io::Result<Self> {
         // For a moment during a rotation, there is only the renamed file.
-        let file = File::open(&path).or_else(|error| match rotated(&path).pop() {
-            Some((newest, _)) => File::open(newest),
-            None => Err(error),
+        let file = File::open(&path).or_else(|error| match rotated::parts(&path)?.pop() {
+            Some(newest) if newest.path.extension().is_some_and(|it| it != "gz") => {
+                File::open(newest.path)
+            }
+            _ => Err(error),
         })?;
-        let len = file.metadata()?.len();
-        let offset = options.tail_lines.map_or(Ok(0), |lines| tail_start(&file, len, lines))?;
+        let (len, mut parts) = (file.metadata()?.len(), parts_before(&path, &file)?);
+        let passed = parts.last().map(|part| part.time);
+        parts.retain(|part| options.since.is_none_or(|since| !ends_before(part, since)));
+        let (offset, backlog) = match options.tail_lines.map(Tail::new) {
+            None => (0, Backlog { reading: None, parts: parts.into() }),
+            Some(mut tail) => match tail.in_file(&file, len)? {
+                Some(offset) => (offset, Backlog::default()),
+                None => (0, tail.in_parts(parts)?),
+            },
+        };
         let end = (!options.follow).then_some(len);
-        Ok(Self { path, file, offset, end, decoder: Decoder::new(options) })
+        Ok(Self { path, backlog, passed, file, offset, end, decoder: Decoder::new(options) })
     }
 
     pub(super) fn read(&mut self) -> io::Result<Progress> {
+        if let Some(input) = self.read_backlog()? {
+            return Ok(self.decode(&input));
+        }
         let metadata = self.file.metadata()?;
         if metadata.len() < self.offset && self.end.is_none() {
             // logrotate's `copytruncate` has emptied it.
@@ -57,16 +91,35 @@ impl LogFile {
         let count = self.file.read_at(&mut input, self.offset)?;
         if count > 0 {
             self.offset += count as u64;
-            let mut output = Vec::with_capacity(count);
-            self.decoder.decode(&input[..count], &mut output);
-            return Ok(Progress::Read(output));
+            return Ok(self.decode(&input[..count]));
         }
-        let next = if self.end.is_none() { self.successor(metadata.ino())? } else { None };
+        let next = if self.end.is_none() { self.successors(metadata.ino())? } else { None };
         Ok(next.map_or(Progress::End, Progress::Rotated))
     }
 
-    pub(super) fn continue_in(&mut self, file: File) {
-        self.file = file;
+    fn read_backlog(&mut self) -> io::Result<Option<Vec<u8>>> {
+        loop {
+            if let Some(reader) = &mut self.backlog.reading {
+                let mut input = Vec::with_capacity(CHUNK);
+                if reader.take(CHUNK as u64).read_to_end(&mut input)? > 0 {
+                    return Ok(Some(input));
+                }
+                self.backlog.reading = None;
+                self.decoder.restart();
+            }
+            let Some(part) = self.backlog.parts.pop_front() else { return Ok(None) };
+            self.backlog.reading = part.open()?.map(|file| Box::new(file) as _);
+        }
+    }
+
+    fn decode(&mut self, input: &[u8]) -> Progress {
+        let mut output = Vec::with_capacity(input.len());
+        self.decoder.decode(input, &mut output);
+        Progress::Read(output)
+    }
+
+    pub(super) fn continue_in(&mut self, Successors { passed, parts, live }: Successors) {
+        (self.passed, self.backlog.parts, self.file) = (passed, parts.into(), live);
         self.rewind();
     }
 
@@ -75,69 +128,52 @@ impl LogFile {
         self.decoder.restart();
     }
 
-    /// The file after ours, which is not the live one if the client has fallen behind.
-    fn successor(&self, inode: u64) -> io::Result<Option<File>> {
+    fn successors(&self, inode: u64) -> io::Result<Option<Successors>> {
         // It is opened before the listing, so that a rotation in between skips no file.
-        let Some(live) = open_if_present(&self.path)? else { return Ok(None) };
+        let live = match File::open(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
         if live.metadata()?.ino() == inode {
             return Ok(None);
         }
-        // Files are removed oldest first: if ours is gone, all that are left are newer.
-        let rotated = rotated(&self.path);
-        let newer = rotated.iter().position(|(_, other)| *other == inode).map_or(0, |at| at + 1);
-        for (path, _) in &rotated[newer..] {
-            if let Some(file) = open_if_present(path)? {
-                return Ok(Some(file));
-            }
+        let mut parts = parts_before(&self.path, &live)?;
+        let passed = parts.last().map(|part| part.time).max(self.passed);
+        parts.retain(|part| Some(part.time) > self.passed);
+        // Files are removed oldest first: ours is the first of these, unless it is gone.
+        if let Some(first) = parts.first()
+            && (has_inode(first, inode) || begins_as(first, &self.file)?)
+        {
+            parts.remove(0);
         }
-        Ok(Some(live))
+        Ok(Some(Successors { passed, parts, live }))
     }
 }
 
-fn open_if_present(path: &Path) -> io::Result<Option<File>> {
-    match File::open(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        opened => opened.map(Some),
-    }
+/// `file` was the live one, and may have been rotated since.
+fn parts_before(path: &Path, file: &File) -> io::Result<Vec<Part>> {
+    let (mut parts, inode) = (rotated::parts(path)?, file.metadata()?.ino());
+    parts.truncate(parts.iter().position(|part| has_inode(part, inode)).unwrap_or(usize::MAX));
+    Ok(parts)
 }
 
-/// The paths and inodes of `0.log.20260102-150405` and its like, oldest first.
-fn rotated(path: &Path) -> Vec<(PathBuf, u64)> {
-    let is_rotated = |other: &Path| {
-        let suffix = other.extension().and_then(|suffix| suffix.to_str()).unwrap_or_default();
-        other.file_stem() == path.file_name()
-            && suffix.split_once('-').is_some_and(|(day, _)| day.parse::<u32>().is_ok())
-    };
-    let entries = path.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten();
-    let files =
-        entries.flatten().filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.ino())));
-    let mut files: Vec<_> = files.filter(|(path, _)| is_rotated(path)).collect();
-    files.sort_unstable();
-    files
+fn has_inode(part: &Part, inode: u64) -> bool {
+    fs::metadata(&part.path).is_ok_and(|file| file.ino() == inode)
 }
 
-/// Where the last `lines` lines begin. The parts of a long line count as one.
-fn tail_start(file: &File, len: u64, mut lines: u64) -> io::Result<u64> {
-    let mut buffer = vec![0; CHUNK + MAX_HEADER];
-    let (mut chunk_end, mut record_end) = (len, len);
-    while chunk_end > 0 {
-        let chunk_start = chunk_end.saturating_sub(CHUNK as u64);
-        // Reading past the chunk gives the header of a record that begins at its very end.
-        let size = ((chunk_end + MAX_HEADER as u64).min(len) - chunk_start) as usize;
-        file.read_exact_at(&mut buffer[..size], chunk_start)?;
-        let breaks = memchr::memrchr_iter(b'\n', &buffer[..(chunk_end - chunk_start) as usize]);
-        let starts = breaks.map(|at| at + 1).chain((chunk_start == 0).then_some(0));
-        for start in starts.filter(|start| *start < size) {
-            let is_full = Header::parse(&buffer[start..size]).is_some_and(|head| !head.is_partial);
-            if is_full || record_end == len {
-                if lines == 0 {
-                    return Ok(record_end);
-                }
-                lines -= 1;
-            }
-            record_end = chunk_start + start as u64;
-        }
-        chunk_end = chunk_start;
-    }
-    Ok(0)
+/// Whether the part is `file`, compressed.
+fn begins_as(part: &Part, file: &File) -> io::Result<bool> {
+    // One that has just been removed is skipped either way.
+    let Some(part) = part.open()? else { return Ok(true) };
+    let (mut own, mut other) = ([0; HEAD], Vec::new());
+    let count = file.read_at(&mut own, 0)?;
+    part.take(HEAD as u64).read_to_end(&mut other)?;
+    Ok(own[..count] == other)
+}
+
+/// The time in its name will not do, since its zone is not known.
+fn ends_before(part: &Part, time: Timestamp) -> bool {
+    /// A file's time is coarser than a record's.
+    const SLACK_SECONDS: i64 = 2;
+    fs::metadata(&part.path).is_ok_and(|file| file.mtime() + SLACK_SECONDS < time.as_second())
 }

@@ -4,6 +4,7 @@ mod choose;
 mod decode;
 mod file;
 mod options;
+mod tail;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -58,7 +59,10 @@ impl Logs {
         let exit = async move { pod.wait_until(|pod| has_exited(pod, &id)).await };
         match self.stream(&run.log_path, options, exit.boxed()).await {
             Ok(chunks) => Ok(reply::streamed("text/plain", chunks)),
-            Err(error) => Err(Problem::bad_request(format!("{unavailable}: {error}"))),
+            Err(error) => {
+                let path = run.log_path.display();
+                Err(Problem::bad_request(format!("{unavailable}: {path}: {error}")))
+            }
         }
     }
 

@@ -58,6 +58,14 @@ impl Container {
     }
 }
 
+fn compress(path: &Path) {
+    let packed = File::create(path.with_added_extension("gz")).unwrap();
+    let mut packed = flate2::write::GzEncoder::new(packed, flate2::Compression::fast());
+    packed.write_all(&fs::read(path).unwrap()).unwrap();
+    packed.finish().unwrap();
+    fs::remove_file(path).unwrap();
+}
+
 struct Client(BoxStream<'static, io::Result<Vec<u8>>>);
 
 impl Client {
@@ -86,6 +94,11 @@ async fn tail_gives_the_last_whole_lines() {
             let (tag, end) = if random.bool() { ("F", "\n") } else { ("P", "") };
             container.write(tag, &content);
             written += &(content + end);
+            match random.usize(..12) {
+                0 => drop(container.rotate()),
+                1 => compress(&container.rotate()),
+                _ => {}
+            }
         }
         let lines: Vec<_> = written.split_inclusive('\n').collect();
         for count in [0, 1, random.usize(..20), 99] {
@@ -117,7 +130,7 @@ async fn a_waiting_follower_is_woken_by_writes_rotations_and_the_exit() {
         container.write("F", &index.to_string());
         assert_eq!(client.next().await.unwrap(), format!("{index}\n"));
     }
-    assert_eq!(container.logs("").await.rest().await, "1\n2\n");
+    assert_eq!(container.logs("").await.rest().await, "0\n1\n2\n");
     container.write("P", "last words");
     container.alive.clear();
     assert_eq!(client.rest().await, "last words");
@@ -125,23 +138,48 @@ async fn a_waiting_follower_is_woken_by_writes_rotations_and_the_exit() {
 
 #[tokio::test]
 async fn a_slow_follower_loses_nothing_to_several_rotations() {
-    for first_is_compressed in [false, true] {
+    for (compressed, is_first_removed) in [(0, false), (1, false), (2, false), (2, true)] {
         let mut container = Container::new();
         container.write("F", "0");
         let client = container.logs("follow=true").await;
-        let first = container.rotate();
+        let mut rotated = vec![container.rotate()];
         for line in ["1", "2"] {
             container.write("F", line);
-            container.rotate();
+            rotated.push(container.rotate());
         }
         container.write("F", "3");
-        if first_is_compressed {
-            fs::remove_file(first).unwrap();
-            fs::write(container.path(".20260101-000001.gz"), "x stdout F packed\n").unwrap();
+        rotated[..compressed].iter().for_each(|path| compress(path));
+        if is_first_removed {
+            fs::remove_file(rotated[0].with_added_extension("gz")).unwrap();
         }
         container.alive.clear();
         assert_eq!(client.rest().await, "0\n1\n2\n3\n");
     }
+}
+
+#[tokio::test]
+async fn every_read_begins_in_the_rotated_files() {
+    let mut container = Container::new();
+    fs::write(container.path(".20250101-000000.gz"), "damaged").unwrap();
+    container.write("F", "0");
+    compress(&container.rotate());
+    container.write("F", "1");
+    let second = container.rotate();
+    fs::write(second.with_added_extension("tmp"), "half compressed").unwrap();
+    for (query, expected) in [
+        ("", "0\n1\n"),
+        ("tailLines=1", "1\n"),
+        ("sinceTime=2020-01-01T00:00:00Z", "0\n1\n"),
+        ("sinceTime=2026-01-01T00:00:01Z", ""),
+    ] {
+        assert_eq!(container.logs(query).await.rest().await, expected, "{query}");
+    }
+
+    let follower = container.logs("follow=true").await;
+    compress(&second);
+    container.write("F", "2");
+    container.alive.clear();
+    assert_eq!(follower.rest().await, "0\n1\n2\n");
 }
 
 #[tokio::test]

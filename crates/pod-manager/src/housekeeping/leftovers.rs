@@ -1,6 +1,10 @@
 //! Removes the logs of pods of which nothing else is left, as after a reset of the node.
 
-use std::{collections::HashSet, fs, io, path::PathBuf};
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use super::House;
 use crate::{Config, files, pod::PodExt};
@@ -36,7 +40,7 @@ fn without_pod_folder(config: &Config) -> io::Result<Vec<(String, PathBuf)>> {
     for name in files::entry_names(&config.pod_logs_dir)? {
         let folder = config.pod_logs_dir.join(&name);
         if let [_, _, uid] = name.split('_').collect::<Vec<_>>()[..]
-            && !config.pod_dir(uid).try_exists()?
+            && is_gone(&config.pod_dir(uid))
             && folder.symlink_metadata().is_ok_and(|it| it.is_dir())
         {
             folders.push((uid.to_owned(), folder));
@@ -55,7 +59,7 @@ fn remove_dead_links(config: &Config, live: &HashSet<PathBuf>) -> io::Result<()>
         if !live.contains(&link)
             && let Ok(log) = fs::read_link(&link)
             && log.starts_with(&config.pod_logs_dir)
-            && !log.try_exists()?
+            && is_gone(&log)
             && (log.parent().is_some_and(|folder| !folder.exists())
                 || age().is_some_and(|age| age.as_secs() >= SETTLED_SECONDS))
         {
@@ -63,4 +67,9 @@ fn remove_dead_links(config: &Config, live: &HashSet<PathBuf>) -> io::Result<()>
         }
     }
     Ok(())
+}
+
+/// A path that cannot be looked at is not, and holds up no other.
+fn is_gone(path: &Path) -> bool {
+    fs::metadata(path).is_err_and(|error| files::is_missing(&error))
 }

@@ -12,12 +12,14 @@ use std::{
 
 use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
-use k8s_openapi::jiff::{SignedDuration, Timestamp, civil::DateTime, tz::TimeZone};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{House, every, quiet::QuietLogs};
-use crate::{files, runtime::RunState};
-
-const STAMP: &str = "%Y%m%d-%H%M%S";
+use crate::{
+    files::{self, at},
+    rotated::{Part, STAMP, with_leftovers},
+    runtime::RunState,
+};
 
 /// A log that is too large, or missing.
 struct Due {
@@ -106,7 +108,7 @@ impl House {
             Err(error) => {
                 // Unlike a rename, this spares a file that the runtime has opened after all.
                 if fs::hard_link(&rotated, &log).is_ok() {
-                    fs::remove_file(rotated)?;
+                    files::remove_file(&rotated)?;
                 }
                 Err(io::Error::other(error))
             }
@@ -115,30 +117,14 @@ impl House {
     }
 }
 
-/// A rotated file.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Part {
-    time: Timestamp,
-    path: PathBuf,
-}
-
 /// Oldest first. What a compression that was cut short has left is removed.
 fn parts(log: &Path) -> io::Result<Vec<Part>> {
-    let Some((folder, name)) = log.parent().zip(log.file_name()) else { return Ok(Vec::new()) };
-    let (names, prefix) = (files::entry_names(folder)?, format!("{}.", name.display()));
-    let mut parts = Vec::new();
-    for name in &names {
-        let Some(suffix) = name.strip_prefix(&prefix) else { continue };
-        let (stamp, extension) = suffix.split_once('.').unwrap_or((suffix, ""));
-        let time = DateTime::strptime(STAMP, stamp).and_then(|it| TimeZone::UTC.to_timestamp(it));
-        let Ok(time) = time else { continue };
-        if extension == "tmp" || names.contains(&format!("{name}.gz")) {
-            files::remove_file(&folder.join(name))?;
-        } else {
-            parts.push(Part { time, path: folder.join(name) });
-        }
-    }
-    parts.sort_unstable();
+    let all = with_leftovers(log)?;
+    let paths: HashSet<_> = all.iter().map(|part| part.path.clone()).collect();
+    let (leftovers, parts): (Vec<_>, _) = all.into_iter().partition(|part| {
+        part.has_extension("tmp") || paths.contains(&part.path.with_added_extension("gz"))
+    });
+    leftovers.iter().try_for_each(|part| files::remove_file(&part.path))?;
     Ok(parts)
 }
 
@@ -151,7 +137,7 @@ fn set_aside(log: &Path, max_files: usize, now: Timestamp) -> io::Result<PathBuf
     let excess = parts.len().saturating_sub(max_files.saturating_sub(2));
     parts[..excess].iter().try_for_each(|part| files::remove_file(&part.path))?;
     let rotated = log.with_added_extension(time.strftime(STAMP).to_string());
-    fs::rename(log, &rotated)?;
+    fs::rename(log, &rotated).map_err(at(&rotated))?;
     Ok(rotated)
 }
 
@@ -161,7 +147,7 @@ fn compress_older(log: &Path, newest: &Path) -> io::Result<()> {
     let older = parts(log)?.into_iter().map(|part| part.path).filter(|path| path != newest);
     older.filter(is_plain).try_for_each(|path| {
         let draft = path.with_added_extension("tmp");
-        compress(&path, &draft).inspect_err(|_| drop(fs::remove_file(&draft)))
+        compress(&path, &draft).map_err(at(&path)).inspect_err(|_| drop(fs::remove_file(&draft)))
     })
 }
 
