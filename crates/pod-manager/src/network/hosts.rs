@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 
 use crate::{
     Config,
+    files::at,
     pod::{PodExt, items},
     runtime::Mount,
 };
@@ -86,7 +87,8 @@ pub(crate) fn hosts_mount(
         return Ok(None);
     }
     let mut content = if pod.uses_host_network() {
-        [b"# Kubernetes-managed hosts file (host network).\n", &*fs::read(ETC_HOSTS)?].concat()
+        let of_host = fs::read(ETC_HOSTS).map_err(at(ETC_HOSTS.as_ref()))?;
+        [b"# Kubernetes-managed hosts file (host network).\n", &*of_host].concat()
     } else {
         own_entries(pod, pod_ips, config).into_bytes()
     };
@@ -94,13 +96,13 @@ pub(crate) fn hosts_mount(
 
     // Running containers have this very inode mounted, so it is written in place, and only if
     // needed. They may also have made it huge.
-    let host_path = config.pod_dir(pod.uid()).join("etc-hosts");
+    let host_path = config.hosts_file(pod.uid());
     let is_current = fs::metadata(&host_path).is_ok_and(|file| file.len() == content.len() as u64)
-        && fs::read(&host_path)? == content;
+        && fs::read(&host_path).map_err(at(&host_path))? == content;
     if !is_current {
-        fs::write(&host_path, content)?;
+        fs::write(&host_path, content).map_err(at(&host_path))?;
     }
-    fs::set_permissions(&host_path, Permissions::from_mode(0o644))?;
+    fs::set_permissions(&host_path, Permissions::from_mode(0o644)).map_err(at(&host_path))?;
     let container_path = ETC_HOSTS.into();
     Ok(Some(Mount { host_path, container_path, selinux_relabel: true, ..Mount::default() }))
 }
@@ -176,5 +178,17 @@ mod tests {
              fd00::2\tweb.db.default.svc.cluster.local\tweb\n\
              \n# Entries added by HostAliases.\n192.0.2.1\ta\tb\n"
         );
+    }
+
+    #[test]
+    fn a_full_disk_is_named() {
+        let root = tempfile::tempdir().unwrap();
+        let config = Config { root_dir: root.path().into(), ..config() };
+        let path = config.pod_dir("uid-1").join("etc-hosts");
+        fs::create_dir_all(config.pod_dir("uid-1")).unwrap();
+        std::os::unix::fs::symlink("/dev/full", &path).unwrap();
+        let pod = test_pod(json!({"containers": [{"name": "main"}]}));
+        let error = hosts_mount(&pod, &pod.spec().containers[0], &[], &config).unwrap_err();
+        assert!(error.to_string().starts_with(&format!("{}: No space", path.display())), "{error}");
     }
 }

@@ -1,6 +1,9 @@
 //! The pod's `resolv.conf`.
 
-use std::net::IpAddr;
+use std::{
+    collections::{HashMap, HashSet},
+    net::IpAddr,
+};
 
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig};
 
@@ -34,14 +37,17 @@ pub(crate) async fn dns(pod: &Pod, config: &Config) -> Result<(Dns, Vec<Warning>
 fn parse(resolv_conf: &str) -> Dns {
     let mut dns = Dns::default();
     for line in resolv_conf.lines() {
-        let mut words = line.split_whitespace().take_while(|word| !word.starts_with(['#', ';']));
+        let words = line.split_whitespace().take_while(|word| !word.starts_with(['#', ';']));
+        let mut words = words.peekable();
         match words.next() {
             Some("nameserver") => dns.servers.extend(words.next().map(String::from)),
-            Some("search") => {
-                let domains = words.map(|domain| domain.trim_end_matches('.'));
+            // As for glibc, the last of the two counts, unless it is bare.
+            Some(keyword @ ("search" | "domain")) if words.peek().is_some() => {
+                let most = if keyword == "domain" { 1 } else { usize::MAX };
+                let domains = words.take(most).map(|domain| domain.trim_end_matches('.'));
                 dns.searches = domains.filter(|d| !d.is_empty()).map(String::from).collect();
             }
-            Some("options") => words.for_each(|option| set_option(&mut dns, option.into())),
+            Some("options") => dns.options.extend(words.map(String::from)),
             _ => {}
         }
     }
@@ -68,6 +74,7 @@ fn compose(pod: &Pod, config: &Config, host: Dns) -> (Dns, Vec<Warning>) {
     if let Some(own) = &pod.spec().dns_config {
         add_own(&mut dns, own);
     }
+    dns.options = last_of_each(dns.options);
     fit_limits(&mut dns, &mut warnings);
     (dns, warnings)
 }
@@ -102,27 +109,30 @@ fn add_own(dns: &mut Dns, own: &PodDNSConfig) {
     add_missing(&mut dns.servers, items(&own.nameservers));
     add_missing(&mut dns.searches, items(&own.searches));
     for option in items(&own.options) {
-        match (text(&option.name), text(&option.value)) {
-            (name, "") => set_option(dns, name.to_owned()),
-            (name, value) => set_option(dns, format!("{name}:{value}")),
-        }
+        dns.options.push(match (text(&option.name), text(&option.value)) {
+            (name, "") => name.to_owned(),
+            (name, value) => format!("{name}:{value}"),
+        });
     }
 }
 
 fn add_missing(list: &mut Vec<String>, more: &[String]) {
-    for item in more {
-        if !list.contains(item) {
-            list.push(item.clone());
-        }
-    }
+    let mut known: HashSet<_> = list.iter().cloned().collect();
+    list.extend(more.iter().filter(|item| known.insert((*item).clone())).cloned());
 }
 
-fn set_option(dns: &mut Dns, option: String) {
-    let name = option.split(':').next();
-    match dns.options.iter_mut().find(|known| known.split(':').next() == name) {
-        Some(known) => *known = option,
-        None => dns.options.push(option),
+/// Each option with its last value, where it first stood.
+fn last_of_each(options: Vec<String>) -> Vec<String> {
+    let (mut merged, mut places) = (Vec::new(), HashMap::new());
+    for option in options {
+        let name = option.split(':').next().unwrap_or_default().to_owned();
+        let place = *places.entry(name).or_insert(merged.len());
+        match merged.get_mut(place) {
+            Some(known) => *known = option,
+            None => merged.push(option),
+        }
     }
+    merged
 }
 
 fn fit_limits(dns: &mut Dns, warnings: &mut Vec<Warning>) {
@@ -221,5 +231,18 @@ mod tests {
         let config = Config { resolv_conf: Some("/no/such/file".into()), ..config() };
         let error = dns(&test_pod(json!({"containers": []})), &config).await.unwrap_err();
         assert!(error.starts_with("open /no/such/file: "), "{error}");
+    }
+
+    #[test]
+    fn the_last_of_domain_and_search_wins() {
+        for (lines, expected) in [
+            ("domain plant.example.", "plant.example"),
+            ("search a b\ndomain c ignored", "c"),
+            ("domain c\nsearch a b", "a b"),
+            ("search a\ndomain\nsearch", "a"),
+            ("search a\ndomain .", ""),
+        ] {
+            assert_eq!(parse(lines).searches.join(" "), expected, "{lines}");
+        }
     }
 }
