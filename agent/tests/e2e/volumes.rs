@@ -136,6 +136,67 @@ async fn a_container_restarts_with_the_new_content_of_a_sub_path() {
     assert_eq!(shell(&namespace, "app", "cat /config").await, "new");
 }
 
+/// kubernetes/kubernetes#61545
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn keys_of_a_secret_are_mounted_inside_a_config_map() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("nested-key").await;
+    set_settings(&namespace, "old").await;
+    let mut app = pod("app", IDLE, json!([config(), secret()]));
+    let key = |path| json!({"name": "secret", "mountPath": path, "subPath": "a"});
+    let main = &mut app["spec"]["containers"][0];
+    main["volumeMounts"] = json!([main["volumeMounts"][0], key("/config/pin"), key("/config/b")]);
+    main["terminationMessagePath"] = json!("/config/in/message");
+    start(&namespace, &app).await;
+    let script = "cd /config; cat a b pin; echo bye >in/message";
+    assert_eq!(shell(&namespace, "app", script).await, "oldoldold");
+
+    set_settings(&namespace, "new").await;
+    wait_until("the edit arrives", async || {
+        shell(&namespace, "app", "cat /config/a; ls -d /config/..2* | wc -l").await == "new1\n"
+    })
+    .await;
+    assert_eq!(shell(&namespace, "app", script).await, "newoldold");
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_pod_with_the_longest_name_runs_has_logs_and_leaves_nothing() {
+    let lab = Lab::shared().await;
+    let (namespace, name) = (lab.namespace("long-name").await, "n".repeat(253));
+    let app = start(&namespace, &pod(&name, &format!("echo up; {IDLE}"), json!([scratch()]))).await;
+    wait_until("it has logs", async || namespace.kubectl(&["logs", &name]).await == "up\n").await;
+    let logs = || {
+        let all = ["/var/log/pods", "/var/log/containers"].map(|it| fs::read_dir(it).unwrap());
+        let names = all.into_iter().flatten().map(|it| it.unwrap().file_name());
+        names.filter(|it| it.to_string_lossy().contains(namespace.name())).count()
+    };
+    assert_eq!(logs(), 2);
+
+    namespace.kubectl(&["delete", "pod", &name]).await;
+    wait_until_nothing_is_left(&app).await;
+    wait_until("its logs have gone", async || logs() == 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn volumes_of_one_config_map_hold_no_copies_of_it() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("many-volumes").await;
+    set_settings(&namespace, &"x".repeat(500_000)).await;
+    let status = format!("/proc/{}/status", lab.script(&["pid", "node"]).await.trim());
+    let peak_kib = || {
+        let status = read(&status);
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let before = peak_kib();
+    let volume = |index| json!({"name": format!("v{index}"), "configMap": {"name": "settings"}});
+    start(&namespace, &pod("app", IDLE, (0..150).map(volume).collect())).await;
+    assert!(peak_kib() < before + (75 << 10), "from {before} to {} KiB", peak_kib());
+}
+
 /// kubernetes/kubernetes#60987
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -244,8 +305,20 @@ async fn a_restart_of_the_agent_disturbs_no_volume() {
     let script = "ls /scratch; readlink /var/run/secrets/*/serviceaccount/..data";
     let before = (shell(&namespace, "app", script).await, mounts_of(&app));
 
+    // kubernetes/kubernetes#47154
+    namespace.kubectl(&["create", "secret", "generic", "gone", "--from-literal=a=kept"]).await;
+    let gone = json!({"name": "gone", "secret": {"secretName": "gone"}});
+    let crash = "until rm /scratch/crash 2>/dev/null; do sleep 0.1; done; exit 1";
+    let bereft = start(&namespace, &pod("bereft", crash, json!([gone, scratch()]))).await;
+    namespace.kubectl(&["delete", "secret", "gone"]).await;
+
     lab.kill("node").await;
     lab.again("node").await;
+    fs::write(pod_dir(&bereft).join("volumes/kubernetes.io~empty-dir/scratch/crash"), "").unwrap();
+    let restarted = |status: &ContainerStatus| status.restart_count == 1 && status.ready;
+    namespace.wait_for_pod("bereft", |pod| status(pod).is_some_and(restarted)).await;
+    assert_eq!(shell(&namespace, "bereft", "cat /gone/a").await, "kept");
+
     // The second edit shows that the sync which brought the first has ended.
     let key = pod_dir(&app).join("volumes/kubernetes.io~secret/secret/a");
     for value in ["2", "3"] {

@@ -9,10 +9,10 @@
 //! Containers see these volumes read-only, so the links in them are ours and may be followed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     io::{self, ErrorKind, Write},
-    os::unix::fs::{OpenOptionsExt, lchown, symlink},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, lchown, symlink},
     path::{Component, Path, PathBuf},
 };
 
@@ -20,31 +20,29 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{
     disk::{At, children, found, set_mode},
+    sub_path::MOUNT_POINT_BIT,
     tree::{self, OnMount, SET_GID},
+    visible,
 };
 
 pub(super) const DATA: &str = "..data";
 const NEXT_DATA: &str = "..data_tmp";
 
-pub(super) struct File {
-    pub(super) content: Vec<u8>,
+pub(super) struct File<'a> {
+    pub(super) content: &'a [u8],
     pub(super) mode: u32,
     pub(super) owner: Option<u32>,
 }
 
 /// A volume's files, by paths that stay inside it.
 #[derive(Default)]
-pub(super) struct Payload(BTreeMap<PathBuf, File>);
+pub(super) struct Payload<'a>(BTreeMap<PathBuf, File<'a>>);
 
-impl Payload {
+impl<'a> Payload<'a> {
     /// Adds a file, in place of any at the same path.
-    pub(super) fn insert(&mut self, path: &str, file: File) -> Result<(), String> {
+    pub(super) fn insert(&mut self, path: &str, file: File<'a>) -> Result<(), String> {
         self.0.insert(checked_path(path)?, file);
         Ok(())
-    }
-
-    pub(super) fn extend(&mut self, other: Self) {
-        self.0.extend(other.0);
     }
 }
 
@@ -69,7 +67,7 @@ pub(super) fn checked_path(path: &str) -> Result<PathBuf, String> {
     Err(format!("invalid path: {problem}"))
 }
 
-fn is_hidden(path: &Path) -> bool {
+pub(super) fn is_hidden(path: &Path) -> bool {
     path.as_os_str().as_encoded_bytes().starts_with(b"..")
 }
 
@@ -77,7 +75,7 @@ fn is_hidden(path: &Path) -> bool {
 /// what it did.
 ///
 /// Nothing is synced to disk: what a power cut loses fails the comparison and is written again.
-pub(super) fn write(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<(), String> {
+pub(super) fn write(dir: &Path, payload: &Payload<'_>, group: Option<u32>) -> Result<(), String> {
     let current = fs::read_link(dir.join(DATA)).ok();
     let current = match current.filter(|name| holds(&dir.join(name), payload)) {
         Some(name) => name,
@@ -85,33 +83,24 @@ pub(super) fn write(dir: &Path, payload: &Payload, group: Option<u32>) -> Result
     };
 
     // Done on every call, which also finishes an update that a crash cut short.
-    let mut missing: BTreeSet<_> = payload.0.keys().filter_map(|path| path.iter().next()).collect();
+    visible::publish(dir)?;
     for path in children(dir)? {
         let name = path.file_name().unwrap_or_default();
-        let is_stale = if is_hidden(name.as_ref()) {
-            name != DATA && name != current
-        } else {
-            !missing.remove(name) && path.is_symlink()
-        };
-        if is_stale {
+        if is_hidden(name.as_ref()) && name != DATA && name != current {
             tree::remove(&path, OnMount::Fail)?;
         }
-    }
-    for name in missing {
-        let link = dir.join(name);
-        symlink(Path::new(DATA).join(name), &link).at("symlink", &link)?;
     }
     Ok(())
 }
 
 /// Whether a folder has just these files, with this content.
-fn holds(version: &Path, payload: &Payload) -> bool {
+fn holds(version: &Path, payload: &Payload<'_>) -> bool {
     let mut files = 0;
     let mut pending = vec![version.to_owned()];
     while let Some(path) = pending.pop() {
-        match fs::symlink_metadata(&path).map(|metadata| metadata.is_dir()) {
-            Ok(true) => pending.extend(children(&path).unwrap_or_default()),
-            Ok(false) => files += 1,
+        match fs::symlink_metadata(&path) {
+            Ok(entry) if entry.is_dir() => pending.extend(children(&path).unwrap_or_default()),
+            Ok(entry) => files += usize::from(entry.mode() & MOUNT_POINT_BIT == 0),
             Err(_) => return false,
         }
     }
@@ -121,7 +110,7 @@ fn holds(version: &Path, payload: &Payload) -> bool {
         })
 }
 
-fn swap_in(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<PathBuf, String> {
+fn swap_in(dir: &Path, payload: &Payload<'_>, group: Option<u32>) -> Result<PathBuf, String> {
     let now = Timestamp::now();
     let time = format!("{now:.0}").trim_end_matches('Z').replace(['-', 'T', ':'], "_");
     let name = PathBuf::from(format!("..{time}.{}", now.subsec_nanosecond()));
@@ -140,13 +129,13 @@ fn swap_in(dir: &Path, payload: &Payload, group: Option<u32>) -> Result<PathBuf,
 }
 
 /// With an `fsGroup` the volume's root is set-group-ID, so that all below inherits the group.
-fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> Result<(), String> {
+fn fill(version: &Path, payload: &Payload<'_>, group: Option<u32>) -> Result<(), String> {
     let (dir_bits, file_bits) = if group.is_some() { (SET_GID, 0o440) } else { (0, 0) };
     set_mode(version, 0o755 | dir_bits)?;
     for (path, file) in &payload.0 {
         make_visible_dirs(version, path.parent().unwrap_or(Path::new("")), 0o755 | dir_bits)?;
         let path = version.join(path);
-        write_private(&path, &file.content).at("open", &path)?;
+        write_private(&path, file.content).at("write", &path)?;
         if file.owner.is_some() {
             lchown(&path, file.owner, None).at("chown", &path)?;
         }
@@ -156,7 +145,7 @@ fn fill(version: &Path, payload: &Payload, group: Option<u32>) -> Result<(), Str
 }
 
 /// A new version can be read before the swap, so its files start out closed.
-fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
+pub(super) fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
     fs::File::options().write(true).create_new(true).mode(0o600).open(path)?.write_all(content)
 }
 

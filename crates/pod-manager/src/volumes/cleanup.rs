@@ -8,7 +8,7 @@ use std::{
 use super::{
     disk::{children, in_turn},
     mount::remove_mount_point,
-    paths::{DEVICES, LOCAL_DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir},
+    paths::{DEVICES, LOCAL_DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir, receipts_dir},
     tree::{self, OnMount},
 };
 use crate::{Config, layout::is_file_name};
@@ -74,7 +74,8 @@ fn find_volumes(pod_dir: &Path) -> Result<Found, String> {
 fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, String> {
     let Found { ours, foreign } = find_volumes(pod_dir)?;
     // Markers go first, so that a half-deleted volume is never taken for a ready one.
-    let mut results = vec![tree::remove(&markers_dir(pod_dir), OnMount::Fail)];
+    let markers = [markers_dir(pod_dir), receipts_dir(pod_dir)];
+    let mut results = Vec::from(markers.map(|dir| tree::remove(&dir, OnMount::Fail)));
     for sub_paths in children(&pod_dir.join(SUB_PATHS))? {
         if !foreign.iter().any(|volume| volume.file_name() == sub_paths.file_name()) {
             results.push(release_sub_paths(&sub_paths));

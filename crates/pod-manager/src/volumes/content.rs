@@ -1,6 +1,11 @@
 //! What the files of a configMap, secret, downwardAPI or projected volume hold.
 
-use std::path::Path;
+use std::{
+    any::Any,
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{
@@ -14,12 +19,14 @@ use super::{
     paths::Plugin,
 };
 use crate::{
+    Config,
     env::downward,
     pod::{items, text},
-    references::Kind,
+    references::{Data, Kind},
 };
 
 /// Why there is no payload.
+#[derive(Clone)]
 pub(super) struct Failure {
     pub(super) message: String,
     /// The cluster gave no answer, so what the volume holds may well be right.
@@ -29,6 +36,65 @@ pub(super) struct Failure {
 impl From<String> for Failure {
     fn from(message: String) -> Self {
         Self { message, unanswered: false }
+    }
+}
+
+/// What each source of a volume gave. Nothing large is copied, however many volumes share it.
+pub(super) struct Inputs(Vec<Result<Input, Failure>>);
+
+enum Input {
+    Object(Option<Data>),
+    /// One for each file.
+    Values(Vec<Arc<str>>),
+}
+
+/// Tells whether two [`Inputs`] are the same, without keeping an object alive.
+#[derive(PartialEq)]
+pub(super) struct Fingerprint(Vec<Seen>);
+
+enum Seen {
+    Object(Weak<dyn Any + Send + Sync>),
+    Values(Vec<Arc<str>>),
+}
+
+impl PartialEq for Seen {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Object(one), Self::Object(other)) => one.ptr_eq(other),
+            (Self::Values(one), Self::Values(other)) => one == other,
+            _ => false,
+        }
+    }
+}
+
+impl Inputs {
+    /// `None` if a source failed.
+    pub(super) fn fingerprint(&self) -> Option<Fingerprint> {
+        let seen = |input: &Result<Input, Failure>| {
+            Some(match input.as_ref().ok()? {
+                Input::Object(Some(Data::ConfigMap(it))) => Seen::Object(Arc::downgrade(it) as _),
+                Input::Object(Some(Data::Secret(it))) => Seen::Object(Arc::downgrade(it) as _),
+                Input::Object(None) => Seen::Values(Vec::new()),
+                Input::Values(values) => Seen::Values(values.clone()),
+            })
+        };
+        self.0.iter().map(seen).collect::<Option<_>>().map(Fingerprint)
+    }
+}
+
+/// The pod's fields, each worked out once in a sync: all its annotations may take 256 KiB.
+#[derive(Default)]
+pub(super) struct Fields(Mutex<HashMap<String, Arc<str>>>);
+
+impl Fields {
+    fn get(&self, path: &str, pod: &Pod, config: &Config) -> Result<Arc<str>, String> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(value) = known.get(path) {
+            return Ok(Arc::clone(value));
+        }
+        let value = Arc::from(downward::field(path, pod, &[], config)?);
+        known.insert(path.to_owned(), Arc::clone(&value));
+        Ok(value)
     }
 }
 
@@ -71,6 +137,39 @@ impl<'a> Source<'a> {
             Self::Unsupported
         })
     }
+
+    async fn read(
+        &self,
+        volumes: &Volumes,
+        pod: &Pod,
+        dir: &Path,
+        fields: &Fields,
+    ) -> Result<Input, Failure> {
+        let Volumes { config, references, tokens, .. } = volumes;
+        Ok(match *self {
+            Self::Object { kind, name, optional, .. } => match references.data(kind, name).await {
+                Ok(None) if !optional => return Err(kind.not_found(name).into()),
+                Ok(data) => Input::Object(data),
+                Err(error) => return Err(Failure { message: error.to_string(), unanswered: true }),
+            },
+            Self::Downward(files) => {
+                let value = |file: &DownwardAPIVolumeFile| match (
+                    &file.field_ref,
+                    &file.resource_field_ref,
+                ) {
+                    (Some(field), _) => fields.get(&field.field_path, pod, config),
+                    (_, Some(it)) => downward::resource(it, pod, None, config).map(Arc::from),
+                    _ => Ok(Arc::default()),
+                };
+                Input::Values(files.iter().map(value).collect::<Result<_, _>>()?)
+            }
+            Self::Token(projection) => {
+                let token = tokens.get(references.cluster().as_ref(), pod, dir, projection).await?;
+                Input::Values(vec![token.into()])
+            }
+            Self::Unsupported => return Err("a projection is not supported".to_owned().into()),
+        })
+    }
 }
 
 impl<'a> Content<'a> {
@@ -93,28 +192,40 @@ impl<'a> Content<'a> {
         Some(Self { plugin, default_mode, sources })
     }
 
-    /// Reads all sources at once. Where two name one path, the later wins.
+    pub(super) fn is_required(&self) -> bool {
+        !self.sources.iter().any(|source| matches!(source, Source::Object { optional: true, .. }))
+    }
+
+    /// Reads all sources at once.
     pub(super) async fn read(
         &self,
         volumes: &Volumes,
         pod: &Pod,
         dir: &Path,
-    ) -> Result<Payload, Failure> {
+        fields: &Fields,
+    ) -> Inputs {
         let mut reads = Vec::new();
         for source in &self.sources {
-            reads.push(self.read_source(source, volumes, pod, dir));
+            reads.push(source.read(volumes, pod, dir, fields));
         }
+        Inputs(join_all(reads).await)
+    }
+
+    /// The files for what `read` gave. Where two sources name one path, the later wins.
+    pub(super) fn payload<'i>(
+        &self,
+        inputs: &'i Inputs,
+        pod: &Pod,
+    ) -> Result<Payload<'i>, Failure> {
         let mut payload = Payload::default();
         let mut messages = Vec::new();
         let mut unanswered = true;
-        for result in join_all(reads).await {
-            match result {
-                Ok(part) => payload.extend(part),
-                Err(failure) if messages.contains(&failure.message) => {}
-                Err(failure) => {
-                    unanswered &= failure.unanswered;
-                    messages.push(failure.message);
-                }
+        for (source, input) in self.sources.iter().zip(&inputs.0) {
+            let input = input.as_ref().map_err(Failure::clone);
+            let added = input.and_then(|input| Ok(self.add(source, input, pod, &mut payload)?));
+            if let Some(failure) = added.err().filter(|it| !messages.contains(&it.message)) {
+                unanswered &= failure.unanswered;
+                messages.push(failure.message);
             }
         }
         let message = match &messages[..] {
@@ -125,66 +236,52 @@ impl<'a> Content<'a> {
         Err(Failure { message, unanswered })
     }
 
-    async fn read_source(
+    fn add<'i>(
         &self,
         source: &Source<'_>,
-        volumes: &Volumes,
+        input: &'i Input,
         pod: &Pod,
-        dir: &Path,
-    ) -> Result<Payload, Failure> {
-        let unanswered = |message| Failure { message, unanswered: true };
-        let mut payload = Payload::default();
-        match *source {
-            Source::Object { kind, name, items, optional } => {
-                let data = volumes.references.data(kind, name).await;
-                match data.map_err(|error| unanswered(error.to_string()))? {
-                    None if optional => {}
-                    None => return Err(kind.not_found(name).into()),
-                    Some(data) if items.is_empty() => {
-                        for (key, content) in data.files() {
-                            payload.insert(key, self.file(content, None))?;
-                        }
-                    }
-                    Some(data) => {
-                        let files = data.files();
-                        for KeyToPath { key, path, mode, .. } in items {
-                            match files.get(key.as_str()) {
-                                Some(content) => payload.insert(path, self.file(content, *mode))?,
-                                None if optional => {}
-                                None => return Err(missing_key(kind, key).into()),
-                            }
-                        }
+        payload: &mut Payload<'i>,
+    ) -> Result<(), String> {
+        match (source, input) {
+            (Source::Object { items: [], .. }, Input::Object(Some(data))) => {
+                for (key, content) in data.files() {
+                    payload.insert(key, self.file(content, None))?;
+                }
+            }
+            (&Source::Object { kind, items, optional, .. }, Input::Object(Some(data))) => {
+                let files = data.files();
+                for KeyToPath { key, path, mode, .. } in items {
+                    match files.get(key.as_str()) {
+                        Some(content) => payload.insert(path, self.file(content, *mode))?,
+                        None if optional => {}
+                        None => return Err(missing_key(kind, key)),
                     }
                 }
             }
-            Source::Downward(files) => {
-                let config = &volumes.config;
-                for file in files {
-                    let value = match (&file.field_ref, &file.resource_field_ref) {
-                        (Some(field), _) => downward::field(&field.field_path, pod, &[], config)?,
-                        (_, Some(resource)) => downward::resource(resource, pod, None, config)?,
-                        _ => String::new(),
-                    };
+            (Source::Downward(files), Input::Values(values)) => {
+                for (file, value) in files.iter().zip(values) {
                     payload.insert(&file.path, self.file(value.as_bytes(), file.mode))?;
                 }
             }
-            Source::Token(projection) => {
-                let cluster = volumes.references.cluster().as_ref();
-                let token = volumes.tokens.get(cluster, pod, dir, projection).await?;
+            (Source::Token(projection), Input::Values(tokens)) => {
                 // Where it is known who will read the token, nobody else may.
                 let owner = fs_user(pod);
                 let mode = owner.or(fs_group(pod)).map(|_| 0o600);
-                let file = File { owner, ..self.file(token.as_bytes(), mode) };
-                payload.insert(&projection.path, file)?;
+                for token in tokens {
+                    let file = File { owner, ..self.file(token.as_bytes(), mode) };
+                    payload.insert(&projection.path, file)?;
+                }
             }
-            Source::Unsupported => return Err("a projection is not supported".to_owned().into()),
+            // An optional object that is absent.
+            _ => {}
         }
-        Ok(payload)
+        Ok(())
     }
 
-    fn file(&self, content: &[u8], mode: Option<i32>) -> File {
+    fn file<'i>(&self, content: &'i [u8], mode: Option<i32>) -> File<'i> {
         let mode = mode.or(self.default_mode).unwrap_or(0o644).cast_unsigned() & 0o777;
-        File { content: content.to_vec(), mode, owner: None }
+        File { content, mode, owner: None }
     }
 }
 

@@ -12,6 +12,8 @@ use std::{
 
 use tokio::{sync::Mutex as Turn, task::spawn_blocking, time::timeout};
 
+use crate::files::is_missing;
+
 /// How long a caller waits before it hears of a stall. The work itself cannot be cancelled.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -65,10 +67,12 @@ fn describe(operation: &str, path: &Path, error: &io::Error) -> String {
     format!("{operation} {}: {cause}", path.display())
 }
 
-/// Turns "not found" into `None`.
+/// Turns "not found" into `None`. So is a name that is too long for anything to have.
 pub(super) fn found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }
@@ -82,8 +86,11 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> Result<(), String> {
     fs::set_permissions(path, Permissions::from_mode(mode)).at("chmod", path)
 }
 
-/// The paths in a folder. One that is missing has none.
+/// The paths in a folder. One that is missing, or is no folder, has none.
 pub(super) fn children(dir: &Path) -> Result<Vec<PathBuf>, String> {
-    let entries = found(fs::read_dir(dir)).at("open", dir)?.into_iter().flatten();
+    let entries = match fs::read_dir(dir) {
+        Err(error) if is_missing(&error) => return Ok(Vec::new()),
+        entries => entries.at("open", dir)?,
+    };
     entries.map(|entry| Ok(entry.at("readdir", dir)?.path())).collect()
 }

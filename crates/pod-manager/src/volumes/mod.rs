@@ -14,19 +14,26 @@ mod identity;
 mod local;
 mod mount;
 mod mounts;
+mod nested;
 mod nfs;
 mod paths;
 mod plan;
+mod receipt;
 mod refusal;
 mod sub_path;
 #[cfg(test)]
 mod tests;
 mod token;
 mod tree;
+mod visible;
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, HashSet},
+    path::Path,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -38,14 +45,15 @@ pub(crate) use self::{
     cleanup::{release, remove_pod_dir, unsupported_on_disk},
     disk::in_turn,
     empty_dir::{empty_dir_path, has_size_limits},
+    mount::is_mounted,
     refusal::refusal,
     tree::disk_usage,
 };
 use self::{
-    content::Content,
+    content::{Content, Fields},
     empty_dir::Medium,
     paths::Plugin,
-    plan::{Plan, Ready, Source, failed},
+    plan::{Kind, Plan, Ready, Source, failed},
     token::Tokens,
 };
 use crate::{
@@ -61,11 +69,13 @@ pub(crate) struct Volumes {
     tokens: Tokens,
     /// By their name in the pod. A failed refresh leaves a volume here, with its old files.
     ready: Mutex<BTreeMap<String, Ready>>,
+    has_succeeded: AtomicBool,
 }
 
 impl Volumes {
     pub(crate) fn new(config: Arc<Config>, references: Arc<References>) -> Self {
-        Self { config, references, tokens: Tokens::default(), ready: Mutex::default() }
+        let (tokens, ready, has_succeeded) = Default::default();
+        Self { config, references, tokens, ready, has_succeeded }
     }
 
     fn ready(&self) -> MutexGuard<'_, BTreeMap<String, Ready>> {
@@ -78,32 +88,71 @@ impl Volumes {
     /// failed; the others are set up all the same. Call it also when a reference, a label or an
     /// annotation changes and when an ephemeral container is added, but never twice at once.
     pub(crate) async fn sync(&self, pod: &Arc<Pod>) -> Result<Option<Duration>, Vec<String>> {
-        let mut names = Vec::new();
+        let unable = |why| vec![format!("Unable to attach or mount volumes: {why}")];
+        let (volumes, pod_dir) = (items(&pod.spec().volumes), self.config.pod_dir(pod.uid()));
+        self.adopt(pod).await.map_err(unable)?;
+
+        let (due, fields) = (self.due(pod), Fields::default());
+        let in_memory = match self.config.can_mount {
+            true => Medium::memory(None, pod, &self.config),
+            false => Medium::Disk,
+        };
         let mut plans = Vec::new();
-        for volume in items(&pod.spec().volumes).iter().filter(|volume| self.is_due(pod, volume)) {
-            names.push(volume.name.clone());
-            plans.push(self.plan(pod, volume));
+        for &index in &due {
+            plans.push(self.plan(pod, &volumes[index], in_memory, &fields));
         }
         let plans = join_all(plans).await;
 
         let shared = Arc::clone(pod);
-        let results = disk::in_turn(self.config.pod_dir(pod.uid()), move |pod_dir| {
+        let results = disk::in_turn(pod_dir, move |pod_dir| {
             disk::make_dirs(&pod_dir.join(paths::VOLUMES), 0o750)?;
             disk::make_dirs(&pod_dir.join(paths::PLUGINS), 0o750)?;
-            Ok(Vec::from_iter(plans.into_iter().map(|plan| plan?.set_up(&shared, pod_dir))))
+            let volumes = items(&shared.spec().volumes);
+            Ok(Vec::from_iter(due.into_iter().zip(plans).map(|(index, plan)| {
+                (index, plan.and_then(|plan| set_up(plan, &shared, &volumes[index], pod_dir)))
+            })))
         });
-        let results = results.await;
-        let results =
-            results.map_err(|why| vec![format!("Unable to attach or mount volumes: {why}")])?;
 
-        let mut errors = Vec::new();
-        for (name, result) in names.into_iter().zip(results) {
+        let (mut errors, mut is_usable) = (Vec::new(), true);
+        for (index, result) in results.await.map_err(unable)? {
             match result {
-                Ok(ready) => drop(self.ready().insert(name, ready)),
-                Err(message) => errors.push(message),
+                Ok(ready) => {
+                    errors.extend(ready.stale.clone());
+                    self.ready().insert(volumes[index].name.clone(), ready);
+                }
+                Err(message) => {
+                    errors.push(message);
+                    is_usable = false;
+                }
             }
         }
-        if errors.is_empty() { Ok(self.tokens.next_refresh()) } else { Err(errors) }
+        let is_first_success = is_usable && !self.has_succeeded.swap(true, Relaxed);
+        if errors.is_empty() {
+            Ok(self.tokens.next_refresh())
+        } else if is_first_success {
+            // Containers wait for one sync to succeed, so old files are reported by the next.
+            Ok(Some(Duration::ZERO))
+        } else {
+            Err(errors)
+        }
+    }
+
+    /// Takes over the external volumes that an earlier agent has set up.
+    async fn adopt(&self, pod: &Arc<Pod>) -> Result<(), String> {
+        let mut due = self.due(pod);
+        due.retain(|&index| Kind::of(&items(&pod.spec().volumes)[index]) == Kind::External);
+        if due.is_empty() {
+            return Ok(());
+        }
+        let shared = Arc::clone(pod);
+        let found = disk::in_turn(self.config.pod_dir(pod.uid()), move |pod_dir| {
+            let volumes = due.into_iter().map(|index| &items(&shared.spec().volumes)[index]);
+            let read = |it: &Volume| Some((it.name.clone(), receipt::read(pod_dir, it)?));
+            Ok(Vec::from_iter(volumes.filter_map(read)))
+        });
+        let found = found.await?;
+        self.ready().extend(found);
+        Ok(())
     }
 
     /// Where each volume that has been set up is.
@@ -116,23 +165,33 @@ impl Volumes {
         empty_dir::over_limit(pod, &self.config).await
     }
 
-    /// Volumes of files are refreshed, others are set up once, and unused ones never.
-    fn is_due(&self, pod: &Pod, volume: &Volume) -> bool {
-        mounts::by_container(pod).flatten().any(|mount| mount.name == volume.name)
-            && (Content::of(volume).is_some() || !self.ready().contains_key(&volume.name))
+    /// Volumes of files are refreshed, others are set up once, and unused ones never. By index.
+    fn due(&self, pod: &Pod) -> Vec<usize> {
+        let used: HashSet<_> = mounts::by_container(pod).flatten().map(|it| &it.name).collect();
+        let ready = self.ready();
+        let is_due = |volume: &Volume| {
+            used.contains(&volume.name)
+                && ready.get(&volume.name).is_none_or(|ready| ready.kind == Kind::Files)
+        };
+        let volumes = items(&pod.spec().volumes).iter().enumerate();
+        volumes.filter(|(_, volume)| is_due(volume)).map(|(index, _)| index).collect()
     }
 
-    async fn plan(&self, pod: &Pod, volume: &Volume) -> Result<Plan, String> {
+    async fn plan(
+        &self,
+        pod: &Pod,
+        volume: &Volume,
+        in_memory: Medium,
+        fields: &Fields,
+    ) -> Result<Plan, String> {
         let name = volume.name.clone();
         let (source, read_only) = if let Some(content) = Content::of(volume) {
-            let plugin = content.plugin;
-            let medium = match plugin {
-                Plugin::ConfigMap => Medium::Disk,
-                _ if !self.config.can_mount => Medium::Disk,
-                _ => Medium::memory(None, pod, &self.config),
-            };
-            let dir = plugin.volume_dir(&self.config.pod_dir(pod.uid()), &name);
-            (Source::Files(plugin, medium, content.read(self, pod, &dir).await), true)
+            let medium = if content.plugin == Plugin::ConfigMap { Medium::Disk } else { in_memory };
+            let dir = content.plugin.volume_dir(&self.config.pod_dir(pod.uid()), &name);
+            let inputs = content.read(self, pod, &dir, fields).await;
+            // Taken, since the disk may change even if this sync is dropped.
+            let written = self.ready().get_mut(&name).and_then(|ready| ready.written.take());
+            (Source::Files(medium, inputs, written), true)
         } else if volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some() {
             return Box::pin(claim::plan(self.references.cluster().as_ref(), pod, volume)).await;
         } else if let Some(host_path) = &volume.host_path {
@@ -149,4 +208,15 @@ impl Volumes {
         };
         Ok(Plan { name, source, read_only })
     }
+}
+
+/// Blocks.
+fn set_up(plan: Plan, pod: &Pod, volume: &Volume, pod_dir: &Path) -> Result<Ready, String> {
+    let ready = plan.set_up(pod, volume, pod_dir)?;
+    if ready.kind == Kind::External
+        && let Err(error) = receipt::write(pod_dir, volume, &ready)
+    {
+        tracing::warn!(pod = pod.describe(), error, "the next agent will set a volume up again");
+    }
+    Ok(ready)
 }

@@ -61,7 +61,7 @@ pub(super) fn mount_id(fd: BorrowedFd<'_>) -> io::Result<String> {
     id.map(str::to_owned).ok_or_else(|| io::Error::other("/proc shows no mount ID"))
 }
 
-pub(super) fn is_mounted(path: &Path) -> Result<bool, String> {
+pub(crate) fn is_mounted(path: &Path) -> Result<bool, String> {
     let mounted = in_parent(path, |dir, name| is_mount_root(dir, pin(dir, name)?.as_fd()));
     Ok(mounted.at("stat", path)? == Some(true))
 }

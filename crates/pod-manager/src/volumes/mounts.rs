@@ -1,19 +1,24 @@
 //! A container's `volumeMounts`, as paths on the node.
 
 use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
+    collections::{BTreeSet, HashMap},
+    path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, Pod, Volume, VolumeMount};
 
 use super::{
     Volumes,
-    disk::in_turn,
+    atomic::{DATA, is_hidden, write_private},
+    content::Content,
+    disk::{At, in_turn},
+    mount::is_mounted,
+    nested,
     paths::SUB_PATHS,
-    plan::Ready,
+    plan::{Kind, Ready},
     sub_path::{self, has_backsteps},
+    visible,
 };
 use crate::{
     env::{Environment, expand},
@@ -36,28 +41,51 @@ impl Volumes {
         let pod_dir = self.config.pod_dir(pod.uid());
         let mut mounts = Vec::new();
         let mut binds = Vec::new();
+        let mut volumes = Vec::new();
+        let specs: HashMap<_, _> =
+            items(&pod.spec().volumes).iter().map(|it| (&it.name, it)).collect();
         for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
             let (name, container) = (&wanted.name, &container.name);
             let volume = self.ready().get(name).cloned().ok_or_else(|| {
                 format!("cannot find volume {name:?} to mount into container {container:?}")
             })?;
             let mut mount = whole_volume(wanted, &volume)?;
-            if let Some(sub_path) = sub_path_of(wanted, env)? {
+            let sub_path = sub_path_of(wanted, env)?;
+            volumes.push((volume.kind, sub_path.is_none()));
+            if let Some(sub_path) = sub_path {
                 let of_container = pod_dir.join(SUB_PATHS).join(&volume.name).join(container);
                 mount.host_path = of_container.join(index.to_string());
+                let is_required = |it: &Volume| Content::of(it).is_some_and(|it| it.is_required());
+                let keeps_key = specs.get(name).copied().is_some_and(is_required);
                 binds.push(Bind {
+                    kept: keeps_key.then(|| format!("..kept_{container}_{index}").into()),
                     volume: volume.path,
-                    sub_path,
+                    sub_path: if volume.kind == Kind::Files { in_data(sub_path) } else { sub_path },
                     target: mount.host_path.clone(),
                     subject: format!("volumeMount {name:?} of container {container:?}"),
                 });
             }
             mounts.push(mount);
         }
-        if !binds.is_empty() {
-            in_turn(pod_dir, move |_| binds.iter().try_for_each(Bind::make)).await?;
+        let points = nested::mount_points(container, &mounts, &volumes);
+        if !binds.is_empty() || !points.is_empty() {
+            let pod = Arc::clone(pod);
+            let make = move |_: &Path| {
+                binds.iter().try_for_each(Bind::make)?;
+                nested::make(&points, &pod)
+            };
+            in_turn(pod_dir, make).await?;
         }
         Ok(mounts)
+    }
+}
+
+/// Goes past the visible names, which may be mount points. The folder that is made for a missing
+/// key then goes with its version, and does not hide the key when that comes.
+fn in_data(sub_path: PathBuf) -> PathBuf {
+    match sub_path.components().find(|part| *part != Component::CurDir) {
+        Some(first) if !is_hidden(first.as_ref()) => Path::new(DATA).join(sub_path),
+        _ => sub_path,
     }
 }
 
@@ -66,12 +94,31 @@ struct Bind {
     sub_path: PathBuf,
     target: PathBuf,
     subject: String,
+    /// Where in the volume to keep a required key that goes.
+    kept: Option<PathBuf>,
 }
 
 impl Bind {
+    /// A container restarts on the file that it had, which the last bind still holds. A deleted
+    /// file cannot be bound again, so it is copied.
+    fn source(&self) -> Result<&Path, String> {
+        let Self { volume, sub_path, target, kept, .. } = self;
+        let has_gone = |_: &_| !volume.join(sub_path).exists() && target.is_file();
+        let Some(kept) = kept.as_ref().filter(has_gone) else { return Ok(sub_path) };
+        if !is_mounted(target)? {
+            return Ok(sub_path);
+        }
+        let copy = volume.join(kept);
+        if !copy.exists() {
+            write_private(&copy, b"").at("open", &copy)?;
+        }
+        visible::copy_in_place(target, &copy)?;
+        Ok(kept)
+    }
+
     fn make(&self) -> Result<(), String> {
-        let Self { volume, sub_path, target, subject } = self;
-        let (step, error) = match sub_path::bind(volume, sub_path, target) {
+        let Self { volume, target, subject, .. } = self;
+        let (step, error) = match sub_path::bind(volume, self.source()?, target) {
             Ok(()) => return Ok(()),
             Err(sub_path::Error::Volume(message)) => return Err(message),
             Err(sub_path::Error::Create(error)) => ("create subPath directory", error),
@@ -146,20 +193,4 @@ pub(super) fn by_container(pod: &Pod) -> impl Iterator<Item = &[VolumeMount]> {
     let ephemeral = items(&pod.spec().ephemeral_containers).iter();
     (pod.all_containers().map(|container| items(&container.volume_mounts)))
         .chain(ephemeral.map(|container| items(&container.volume_mounts)))
-}
-
-/// Where containers mount something else directly inside `volume`, relative to its root.
-pub(super) fn nested_mount_points<'a>(pod: &'a Pod, volume: &str) -> Vec<&'a Path> {
-    let path = |mount: &'a VolumeMount| Path::new(mount.mount_path.trim_start_matches('/'));
-    let mut points = Vec::new();
-    for mounts in by_container(pod) {
-        for inner in mounts.iter().map(path).filter(|inner| !has_backsteps(inner)) {
-            let around = mounts.iter().filter(|outer| path(outer) != inner);
-            let nearest = around
-                .filter_map(|outer| Some((outer, inner.strip_prefix(path(outer)).ok()?)))
-                .min_by_key(|(_, relative)| relative.as_os_str().len());
-            points.extend(nearest.filter(|(outer, _)| outer.name == volume).map(|(_, at)| at));
-        }
-    }
-    points
 }

@@ -67,3 +67,7 @@ impl Plugin {
 pub(super) fn markers_dir(pod_dir: &Path) -> PathBuf {
     pod_dir.join(PLUGINS).join(Plugin::EmptyDir.folder())
 }
+
+pub(super) fn receipts_dir(pod_dir: &Path) -> PathBuf {
+    pod_dir.join(PLUGINS).join("podwright.io~receipts")
+}

@@ -1,20 +1,22 @@
 //! One volume, with all that the cluster had to say about it, ready to be put on disk.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use k8s_openapi::api::core::v1::{HostPathVolumeSource, NFSVolumeSource, Pod};
+use k8s_openapi::api::core::v1::{HostPathVolumeSource, NFSVolumeSource, Pod, Volume};
 
 use super::{
-    atomic::{self, DATA, Payload},
-    content::Failure,
+    atomic::{self, DATA},
+    content::{Content, Failure, Fingerprint, Inputs},
     empty_dir::{self, Medium},
     host_path,
     identity::fs_group,
     local::Local,
-    mounts::nested_mount_points,
     nfs,
     paths::Plugin,
-    tree::SET_GID,
+    visible,
 };
 use crate::pod::PodExt;
 
@@ -27,7 +29,8 @@ pub(super) struct Plan {
 
 pub(super) enum Source {
     EmptyDir(Medium),
-    Files(Plugin, Medium, Result<Payload, Failure>),
+    /// With what the volume was last written from.
+    Files(Medium, Inputs, Option<Arc<Fingerprint>>),
     HostPath(HostPathVolumeSource),
     Local(Local),
     /// With its mount options.
@@ -42,6 +45,32 @@ pub(super) struct Ready {
     pub(super) path: PathBuf,
     pub(super) read_only: bool,
     pub(super) selinux_relabel: bool,
+    pub(super) kind: Kind,
+    /// What its files were written from, if they are up to date.
+    pub(super) written: Option<Arc<Fingerprint>>,
+    /// A `FailedMount` message, if it serves on with its old files.
+    pub(super) stale: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Files,
+    EmptyDir,
+    /// Its data is not the pod's: a host path, a claim or an NFS export.
+    External,
+}
+
+impl Kind {
+    pub(super) fn of(volume: &Volume) -> Self {
+        let Volume { host_path, nfs, persistent_volume_claim: claim, ephemeral, .. } = volume;
+        if Content::of(volume).is_some() {
+            Self::Files
+        } else if host_path.is_some() || nfs.is_some() || claim.is_some() || ephemeral.is_some() {
+            Self::External
+        } else {
+            Self::EmptyDir
+        }
+    }
 }
 
 /// A `FailedMount` message.
@@ -51,23 +80,45 @@ pub(super) fn failed(step: &str, volume: &str, why: &str) -> String {
 
 impl Plan {
     /// Blocks. The error is a `FailedMount` message.
-    pub(super) fn set_up(self, pod: &Pod, pod_dir: &Path) -> Result<Ready, String> {
+    pub(super) fn set_up(
+        self,
+        pod: &Pod,
+        volume: &Volume,
+        pod_dir: &Path,
+    ) -> Result<Ready, String> {
         let Self { name, source, read_only } = self;
         let dir = |plugin: Plugin| plugin.volume_dir(pod_dir, &name);
         let scratch = |plugin: Plugin, medium| {
             let marker_dir = plugin.marker_dir(pod_dir, &name);
             empty_dir::set_up(&dir(plugin), &marker_dir, medium, fs_group(pod))
         };
+        let (mut written, mut stale) = (None, None);
         let (path, selinux_relabel, result) = match source {
             Source::EmptyDir(medium) => {
                 (dir(Plugin::EmptyDir), true, scratch(Plugin::EmptyDir, medium))
             }
-            Source::Files(plugin, medium, payload) => {
-                let dir = dir(plugin);
-                let result = match payload {
-                    Ok(payload) => scratch(plugin, medium)
-                        .and_then(|()| write_files(&dir, &payload, pod, &name)),
-                    Err(failure) => keep_files(&dir, failure, pod),
+            Source::Files(medium, inputs, before) => {
+                let content = Content::of(volume).ok_or("the volume has no files")?;
+                let (dir, now) = (dir(content.plugin), inputs.fingerprint().map(Arc::new));
+                let has_files = dir.join(DATA).exists();
+                let write = || {
+                    let payload = content.payload(&inputs, pod)?;
+                    scratch(content.plugin, medium)?;
+                    Ok::<_, Failure>(atomic::write(&dir, &payload, fs_group(pod))?)
+                };
+                let is_current = has_files && now.is_some() && now == before;
+                let result = match if is_current { Ok(()) } else { write() } {
+                    Ok(()) => {
+                        written = now;
+                        Ok(())
+                    }
+                    Err(failure) if has_files => {
+                        stale =
+                            worth_telling(failure, &dir, pod).map(|it| failed("SetUp", &name, &it));
+                        // An earlier agent may have ended halfway through an update.
+                        visible::publish(&dir)
+                    }
+                    Err(failure) => Err(failure.message),
                 };
                 (dir, true, result)
             }
@@ -91,25 +142,16 @@ impl Plan {
             }
         };
         result.map_err(|why| failed("SetUp", &name, &why))?;
-        Ok(Ready { name, path, read_only, selinux_relabel })
+        Ok(Ready { name, path, read_only, selinux_relabel, kind: Kind::of(volume), written, stale })
     }
 }
 
-fn write_files(dir: &Path, payload: &Payload, pod: &Pod, volume: &str) -> Result<(), String> {
-    let group = fs_group(pod);
-    // A runtime cannot make a mount point inside a read-only mount.
-    for nested in nested_mount_points(pod, volume) {
-        atomic::make_visible_dirs(dir, nested, 0o755 | group.map_or(0, |_| SET_GID))?;
-    }
-    atomic::write(dir, payload, group)
-}
-
-/// While the cluster cannot be asked, the files of an earlier agent are good enough to restart on.
-fn keep_files(dir: &Path, failure: Failure, pod: &Pod) -> Result<(), String> {
+/// Why containers restart on the files that they had, unless the cluster is merely away.
+fn worth_telling(failure: Failure, dir: &Path, pod: &Pod) -> Option<String> {
     let Failure { message, unanswered } = failure;
-    if !unanswered || !dir.join(DATA).exists() {
-        return Err(message);
+    if !unanswered {
+        return Some(message);
     }
     tracing::warn!(pod = pod.describe(), ?dir, error = message, "keeping a volume's old files");
-    Ok(())
+    None
 }

@@ -27,11 +27,18 @@ const MAX_LINKS: usize = 40;
 /// Each level holds a descriptor while the path is resolved.
 const MAX_DEPTH: usize = 128;
 
+/// The sticky bit, which no key can have, marks a file that is only there to be mounted on.
+pub(super) const MOUNT_POINT_BIT: u32 = 0o1000;
+
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     /// The volume itself cannot be opened.
+    #[error("{0}")]
     Volume(String),
     /// A missing folder cannot be made.
+    #[error(transparent)]
     Create(io::Error),
+    #[error(transparent)]
     Prepare(io::Error),
 }
 
@@ -69,18 +76,23 @@ pub(super) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), 
     attach().map_err(refused)
 }
 
-/// Resolves `sub_path` one name at a time, making missing folders with the volume's mode.
+/// Resolves `sub_path`, making missing folders with the volume's mode.
+pub(super) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
+    open_or_make(volume, sub_path, true)
+}
+
+/// Resolves `sub_path` one name at a time. If the last is missing, `is_dir` says what it becomes.
 ///
 /// The kernel follows no link and no `..` for us: each step opens one entry of a folder that is
 /// already held, so no rename can lead the walk out of the volume.
-pub(super) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
+pub(super) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Result<OwnedFd, Error> {
     let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
     let root = pin(fs::CWD, &volume)?;
     let mode = Mode::from_raw_mode(fs::fstat(&root)?.st_mode);
     let escapes = || refused("it leads out of the volume");
 
     let mut held: Vec<OwnedFd> = Vec::new();
-    let mut own_names = sub_path.iter();
+    let mut own_names = sub_path.iter().peekable();
     // The names that links have led to, in reverse. They come before the rest of `own_names`.
     let mut linked_names: Vec<OsString> = Vec::new();
     let mut links = 0;
@@ -104,7 +116,13 @@ pub(super) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
         }
         let (dir, name) = (held.last().unwrap_or(&root).as_fd(), Path::new(&name));
         let entry = match pin(dir, name) {
-            Err(Errno::NOENT) if may_create => make_dir(dir, name, mode),
+            Err(Errno::NOENT) if may_create && (is_dir || own_names.peek().is_some()) => {
+                make_dir(dir, name, mode)
+            }
+            Err(Errno::NOENT) if may_create => {
+                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                fs::openat(dir, name, flags, Mode::from_raw_mode(MOUNT_POINT_BIT | 0o644))
+            }
             result => result,
         };
         let entry = entry.map_err(|error| Error::Create(error.into()))?;

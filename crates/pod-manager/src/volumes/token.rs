@@ -34,6 +34,22 @@ pub(super) struct Tokens(Mutex<BTreeMap<PathBuf, Held>>);
 struct Held {
     value: String,
     refresh_at: Instant,
+    /// The same moment by the wall clock, which goes on while the machine is suspended.
+    refresh_by: SystemTime,
+}
+
+impl Held {
+    fn new(value: String, refresh_in: Duration) -> Self {
+        let (refresh_at, refresh_by) =
+            (Instant::now() + refresh_in, SystemTime::now() + refresh_in);
+        Self { value, refresh_at, refresh_by }
+    }
+
+    /// Goes by the wall clock where that has run ahead. One that was set back delays nothing.
+    fn caught_up(self) -> Self {
+        let left = self.refresh_by.duration_since(SystemTime::now()).unwrap_or_default();
+        Self { refresh_at: self.refresh_at.min(Instant::now() + left), ..self }
+    }
 }
 
 impl Tokens {
@@ -60,7 +76,7 @@ impl Tokens {
         let seconds = projection.expiration_seconds.unwrap_or(DEFAULT_SECONDS);
         let in_memory = self.lock().get(&path).cloned();
         let last = match in_memory {
-            Some(held) => Some(held),
+            Some(held) => Some(held.caught_up()),
             None => read(path.clone(), seconds).await,
         };
         let held = match last {
@@ -68,12 +84,12 @@ impl Tokens {
             last => match (fetch(cluster, pod, projection, seconds).await, last) {
                 (Ok(token), last) if token.is_restored => {
                     let value = last.map_or(token.value, |last| last.value);
-                    Held { value, refresh_at: Instant::now() + RETRY }
+                    Held::new(value, RETRY)
                 }
                 (Ok(token), _) => hold(token, seconds),
                 (Err(error), Some(last)) => {
                     tracing::warn!(pod = pod.describe(), error, "keeping an old token");
-                    Held { refresh_at: Instant::now() + RETRY, ..last }
+                    Held::new(last.value, RETRY)
                 }
                 (Err(error), None) => return Err(error),
             },
@@ -122,8 +138,7 @@ fn hold(token: Token, seconds: i64) -> Held {
         Some((_, lifetime)) => lifetime,
         None => token.expires_at.duration_since(SystemTime::now()).unwrap_or_default(),
     };
-    let refresh_at = Instant::now() + refresh_age(lifetime).max(RETRY);
-    Held { value: token.value, refresh_at }
+    Held::new(token.value, refresh_age(lifetime).max(RETRY))
 }
 
 /// The token that an earlier agent left.
@@ -132,7 +147,7 @@ async fn read(path: PathBuf, seconds: i64) -> Option<Held> {
     let left = times(&value, seconds).and_then(|(issued, lifetime)| {
         refresh_age(lifetime).checked_sub(issued.elapsed().unwrap_or_default())
     });
-    Some(Held { value, refresh_at: Instant::now() + left.unwrap_or_default() })
+    Some(Held::new(value, left.unwrap_or_default()))
 }
 
 fn refresh_age(lifetime: Duration) -> Duration {

@@ -12,7 +12,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{self, AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat},
+    fs::{self, AtFlags, Dir, FileType, Gid, IFlags, Mode, OFlags, Stat},
     io::Errno,
 };
 
@@ -125,9 +125,25 @@ pub(super) fn remove(path: &Path, on_mount: OnMount) -> Result<(), String> {
     let mut unlink = |entry: Entry<'_>| {
         let is_dir = file_type(entry.stat) == FileType::Directory;
         let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        Ok(fs::unlinkat(entry.dir, entry.name, flags)?)
+        let unlink = || fs::unlinkat(entry.dir, entry.name, flags);
+        Ok(unlink().or_else(|error| match error {
+            Errno::PERM => {
+                // Opening a device or a pipe could have effects.
+                let is_plain = is_dir || file_type(entry.stat) == FileType::RegularFile;
+                let _ = make_mutable(entry.dir);
+                let _ = is_plain.then(|| make_mutable(entry.fd));
+                unlink()
+            }
+            error => Err(error),
+        })?)
     };
     in_parent(path, |dir, name| walk(dir, name, on_mount, &mut unlink)).at("remove", path).map(drop)
+}
+
+/// Undoes a privileged container's `chattr +i` or `+a`.
+fn make_mutable(entry: BorrowedFd<'_>) -> Result<(), Errno> {
+    let file = fs::open(fd_path(entry), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    fs::ioctl_setflags(&file, fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND)
 }
 
 /// What a tree takes on disk, as far as it could be read. Its root may be a mount.

@@ -3,7 +3,7 @@ use std::os::unix::fs::symlink;
 use super::*;
 use crate::Lookup;
 
-fn with_config_map(mut source: Value, data: Value) -> Node {
+pub(super) fn with_config_map(mut source: Value, data: Value) -> Node {
     source["name"] = json!("map");
     let node = Node::with_volume(json!({"configMap": source}));
     node.cluster.config_maps.put("map", json!({"data": data, "binaryData": {"blob": "AP8="}}));
@@ -11,7 +11,7 @@ fn with_config_map(mut source: Value, data: Value) -> Node {
 }
 
 /// The names in a volume, with its versions as `..VERSION`.
-fn listing(dir: &Path) -> Vec<String> {
+pub(super) fn listing(dir: &Path) -> Vec<String> {
     let name = |path: PathBuf| match path.file_name().unwrap().to_str().unwrap() {
         name if name.starts_with("..2") => "..VERSION".to_owned(),
         name => name.to_owned(),
@@ -54,12 +54,13 @@ async fn an_edit_replaces_all_files_and_a_restart_touches_none() {
 
 #[tokio::test]
 async fn what_a_crash_left_half_done_is_finished() {
-    let node = with_config_map(json!({}), json!({"a": "1"}));
+    let mut node = with_config_map(json!({}), json!({"a": "1"}));
     let dir = node.start().await;
     write(&dir.join("..2020_01_01_00_00_00.1/a"), "old");
     symlink("..2020_01_01_00_00_00.1", dir.join("..data_tmp")).unwrap();
     fs::remove_file(dir.join("a")).unwrap();
     fs::write(dir.join("blob"), "").unwrap();
+    node.restart();
     node.start().await;
     assert_eq!(listing(&dir), ["..VERSION", "..data", "a", "blob"]);
     assert_eq!(fs::read(dir.join("blob")).unwrap(), [0, 255]);
@@ -119,16 +120,17 @@ async fn a_projection_names_all_that_is_missing() {
 }
 
 #[tokio::test]
-async fn mount_points_are_made_for_nested_mounts() {
-    let mut node = with_config_map(json!({}), json!({}));
-    let paths =
-        [("data", "/data"), ("x", "/data/in/x/"), ("y", "/data/in/x/y"), ("z", "/database")];
-    let mounts = paths.map(|(name, path)| json!({"name": name, "mountPath": path}));
-    node.set("/spec/containers/0/volumeMounts", json!(mounts));
-    node.sync().await.unwrap();
-    let dir = node.in_pod_dir("volumes/kubernetes.io~configmap/data");
-    assert_eq!(listing(&dir), ["..VERSION", "..data", "blob", "in"]);
-    assert!(listing(&dir.join("in/x")).is_empty() && dir.join("in/x").is_dir());
+async fn a_volume_whose_inputs_are_the_same_is_not_read_again() {
+    let mut node = with_config_map(json!({}), json!({"a": "1"}));
+    let dir = node.start().await;
+    fs::write(dir.join("a"), "unseen").unwrap();
+    node.set("/metadata/annotations", json!({"unrelated": "edit"}));
+    node.start().await;
+    assert_eq!(read(dir.join("a")), "unseen");
+
+    node.cluster.config_maps.put("map", json!({"data": {"a": "1"}}));
+    node.start().await;
+    assert_eq!(read(dir.join("a")), "1");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 mod cleanup;
 mod files;
+mod nested;
 mod persistent;
+mod restarts;
 mod scratch;
 mod sub_paths;
 mod tokens;
@@ -52,6 +54,15 @@ impl Node {
         let (parent, field) = pointer.rsplit_once('/').unwrap();
         pod.pointer_mut(parent).unwrap()[field] = value;
         self.pod = serde_json::from_value(pod).unwrap();
+    }
+
+    /// Adds a volume, and a mount of it to the first container.
+    fn add(&mut self, mut volume: Value, mount: Value) {
+        volume["name"] = mount["name"].clone();
+        let spec = Arc::make_mut(&mut self.pod).spec.as_mut().unwrap();
+        spec.volumes.get_or_insert_default().push(serde_json::from_value(volume).unwrap());
+        let mounts = spec.containers[0].volume_mounts.get_or_insert_default();
+        mounts.push(serde_json::from_value(mount).unwrap());
     }
 
     /// Loses all that is not on disk.

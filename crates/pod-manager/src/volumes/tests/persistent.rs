@@ -3,7 +3,7 @@ use std::os::unix::fs::symlink;
 use super::*;
 
 /// Its pod claims the persistent volume `pv`, which is yet to be made.
-fn with_claim() -> Node {
+pub(super) fn with_claim() -> Node {
     let node = Node::with_volume(json!({"persistentVolumeClaim": {"claimName": "claim"}}));
     node.cluster.claims.put("claim", bound_claim());
     node
@@ -13,7 +13,7 @@ fn bound_claim() -> Value {
     json!({"metadata": {"uid": "c-1"}, "spec": {"volumeName": "pv"}, "status": {"phase": "Bound"}})
 }
 
-fn provide(node: &Node, mut spec: Value) {
+pub(super) fn provide(node: &Node, mut spec: Value) {
     spec["claimRef"] = json!({"uid": "c-1"});
     node.cluster.volumes.put("pv", json!({"spec": spec}));
 }

@@ -78,3 +78,21 @@ fn a_token_is_closed_to_others_where_its_reader_is_known() {
         }
     });
 }
+
+/// The paused clock stands for the one that stops while the machine is suspended.
+#[test]
+#[ignore = "needs root"]
+fn a_token_comes_due_by_the_wall_clock_too() {
+    with_token().with_own_mounts(async |mut node| {
+        pause();
+        fs::write(node.start().await.join("token"), jwt(Duration::from_secs(798), 7)).unwrap();
+        node.restart();
+        let left = node.sync().await.unwrap().unwrap();
+        std::thread::sleep(left.min(Duration::from_secs(2)));
+        assert_eq!(serial(&node).await, "2");
+
+        let before = node.sync().await.unwrap().unwrap();
+        std::thread::sleep(Duration::from_millis(10));
+        assert!(node.sync().await.unwrap().unwrap() < before);
+    });
+}
