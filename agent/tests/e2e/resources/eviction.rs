@@ -145,19 +145,27 @@ async fn a_pod_is_held_to_its_limits_of_ephemeral_storage() {
     let namespace = lab.namespace("storage").await;
     let limit = |size: &str| json!({"limits": {"ephemeral-storage": size}});
     let fill = |file: &str| format!("dd if=/dev/zero of={file} bs=1M count=3");
-    let pair =
-        [container("main", &fill("/file"), limit("2Mi")), container("other", "", limit("9Mi"))];
     create(&namespace, "within", &fill("/scratch/file"), limit("9Mi"), json!({})).await;
     create(&namespace, "needed", &fill("/scratch/file"), limit("2Mi"), critical()).await;
     for name in ["within", "needed"] {
         namespace.wait_for_ready(name).await;
     }
     create(&namespace, "volume", &fill("/scratch/file"), limit("2Mi"), json!({})).await;
-    create(&namespace, "layer", "", json!({}), json!({"containers": pair})).await;
+    for (name, file) in [("layer", "/file"), ("message", "/dev/termination-log")] {
+        let pair =
+            [container("main", &fill(file), limit("2Mi")), container("other", "", limit("9Mi"))];
+        create(&namespace, name, "", json!({}), json!({"containers": pair})).await;
+    }
+    let in_etc = ["hosts", "hostname", "resolv.conf"];
+    let in_etc = in_etc.map(|file| fill(&format!("/etc/{file}"))).join("; ");
+    create(&namespace, "etc", &in_etc, limit("8Mi"), json!({})).await;
 
+    let of_container = "Container main exceeded its local ephemeral storage limit \"2Mi\". ";
     for (name, message) in [
         ("volume", "Pod ephemeral local storage usage exceeds the total limit of containers 2Mi. "),
-        ("layer", "Container main exceeded its local ephemeral storage limit \"2Mi\". "),
+        ("layer", of_container),
+        ("message", of_container),
+        ("etc", "Pod ephemeral local storage usage exceeds the total limit of containers 8Mi. "),
     ] {
         let status = failed(&namespace, name, "Evicted").await;
         assert_eq!(status["message"], message);

@@ -145,7 +145,7 @@ impl Writer {
                 "startTime": container.started_at.map(time),
                 "cpu": self.cpu(&used.id, used.cpu_time, container.started_at),
                 "memory": self.memory(used.memory),
-                "rootfs": layers.map(|disk| files(disk, used.layer.unwrap_or_default(), self.now)),
+                "rootfs": layers.map(|disk| files(disk, container.root_fs(), self.now)),
                 "logs": self.log_disk.map(|disk| files(disk, container.logs, self.now)),
             })
         });

@@ -59,7 +59,7 @@ async fn measure(context: &PodContext) -> Option<String> {
 
 fn container_over_limit(pod: &Pod, usage: &PodUsage) -> Option<String> {
     usage.containers.iter().find_map(|run| {
-        let (name, used) = (&run.name, run.usage.layer.unwrap_or_default() + run.logs);
+        let (name, used) = (&run.name, run.ephemeral_storage());
         let container = pod.all_containers().find(|it| it.name == *name)?;
         let limit = &limits(container)?.get(RESOURCE)?.0;
         (1..i128::from(used.bytes)).contains(&container_limit(container)).then(|| {

@@ -9,7 +9,7 @@ use crate::{
     admission::resources::{listed, peak_request, requests},
     oversight::priority,
     pod::PodExt,
-    usage::{Footprint, PodUsage},
+    usage::PodUsage,
 };
 
 /// A pod, and how much it uses of what is short.
@@ -28,7 +28,7 @@ impl Suspect {
             // Its files were too many to count, which must not make the others look larger.
             _ if !usage.is_walked => None,
             (false, _) => Some(usage.ephemeral_storage()),
-            (true, false) => Some(usage.local_volumes() + usage.logs),
+            (true, false) => Some(usage.outside_layers()),
         };
         let used = match signal {
             Signal::Memory | Signal::PodsMemory => usage.memory.map(|it| it.working_set),
@@ -37,10 +37,9 @@ impl Suspect {
             Signal::Pids => usage.processes,
         };
         let containers = usage.containers.iter().filter_map(|run| {
-            let files: Footprint = run.usage.layer.unwrap_or_default() + run.logs;
             let used = match signal {
                 Signal::Memory | Signal::PodsMemory => run.usage.memory?.working_set,
-                Signal::NodeFs | Signal::ImageFs => files.bytes,
+                Signal::NodeFs | Signal::ImageFs => run.ephemeral_storage().bytes,
                 _ => return None,
             };
             Some((run.name.clone(), used))

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs,
     ops::Add,
-    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -14,7 +12,7 @@ use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 
-use super::{Cgroup, Disk, Footprint, Memory, PodUsage, RunUsage, VolumeUsage};
+use super::{Cgroup, Disk, Footprint, Memory, PodUsage, RunUsage, VolumeUsage, files};
 use crate::{
     Config, PodSnapshot, admission,
     layout::is_file_name,
@@ -109,7 +107,8 @@ impl Meter {
         let running = snapshot.observed.runs.iter().filter(|run| run.state == RunState::Running);
         let containers = Vec::from_iter(running.filter_map(|run| {
             let (name, usage) = (run.name.clone(), (*all.get(run.id.as_str())?).clone());
-            Some(RunUsage { name, started_at: run.started_at, usage, logs: Footprint::default() })
+            let (logs, termination_logs) = Default::default();
+            Some(RunUsage { name, started_at: run.started_at, usage, logs, termination_logs })
         }));
         let (pod, parts) = (&snapshot.pod, || containers.iter().map(|it| &it.usage));
         let cgroup = self.runtime.cgroup_of(Some((pod.uid(), admission::qos_class(pod)))).await;
@@ -123,6 +122,7 @@ impl Meter {
             containers,
             volumes: Vec::new(),
             logs: Footprint::default(),
+            node_files: Footprint::default(),
             is_walked: false,
             snapshot,
         }
@@ -135,14 +135,18 @@ impl Meter {
         if ![pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name) {
             return usage;
         }
-        let entries = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
-        for folder in entries(self.config.pod_log_dir(pod)) {
-            let files = entries(folder.path()).filter_map(|file| file.metadata().ok());
-            let logs = files.map(|it| Footprint { bytes: it.blocks() * 512, inodes: 1 }).sum();
-            usage.logs = usage.logs + logs;
-            let its_runs = usage.containers.iter_mut().filter(|it| folder.file_name() == *it.name);
-            its_runs.for_each(|run| run.logs = logs);
+        let logs = files::by_container(&self.config.pod_log_dir(pod));
+        let messages = files::by_container(&self.config.termination_logs_dir(pod.uid()));
+        for run in &mut usage.containers {
+            let own = |all: &HashMap<_, _>| all.get(&run.name).copied().unwrap_or_default();
+            (run.logs, run.termination_logs) = (own(&logs), own(&messages));
         }
+        let sandbox = usage.snapshot.observed.ready_sandbox().map(|sandbox| sandbox.id.as_str());
+        let processes = usage.cgroup.as_ref().map(|cgroup| cgroup.members(sandbox));
+        usage.logs = logs.into_values().sum();
+        usage.node_files = messages.into_values().sum::<Footprint>()
+            + files::of_file(&self.config.hosts_file(pod.uid()))
+            + files::of_sandbox(&processes.unwrap_or_default());
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
         usage.volumes = kept.unwrap_or_else(|| {
             let all = self.volumes(&usage.snapshot).into_iter();
@@ -173,16 +177,16 @@ impl Meter {
         let pod = &snapshot.pod;
         let pod_dir = self.config.pod_dir(pod.uid());
         let volumes = items(&pod.spec().volumes).iter().filter(|it| it.nfs.is_none());
+        let paths: HashMap<_, _> = snapshot.volume_paths.iter().cloned().collect();
         volumes
             .filter_map(|volume| {
                 let name = &volume.name;
-                let set_up = snapshot.volume_paths.iter().find(|(it, _)| it == name);
                 // After a restart, an emptyDir holds its files before it has been set up again.
                 let adopted = || {
                     (volume.empty_dir.is_some() && is_file_name(name))
                         .then(|| empty_dir_path(&pod_dir, name))
                 };
-                let path = set_up.map(|(_, path)| path.clone()).or_else(adopted);
+                let path = paths.get(name).cloned().or_else(adopted);
                 let path = path.filter(|path| path.starts_with(&pod_dir))?;
                 let claim = (volume
                     .persistent_volume_claim

@@ -1,6 +1,7 @@
 //! What the machine has, and what pods use of it. Nothing is measured until it is asked for.
 
 mod cgroup;
+mod files;
 mod machine;
 mod meter;
 mod pods;

@@ -27,6 +27,8 @@ pub struct PodUsage {
     pub volumes: Vec<VolumeUsage>,
     /// The logs of all its containers.
     pub logs: Footprint,
+    /// The node's files that its containers can write: termination logs, `/etc/hosts` and its like.
+    pub node_files: Footprint,
     /// Whether `volumes` and `logs` were measured. A walk over very many files is given up.
     pub(crate) is_walked: bool,
 }
@@ -38,13 +40,18 @@ impl PodUsage {
     }
 
     /// The volumes that count as ephemeral storage.
-    pub(crate) fn local_volumes(&self) -> Footprint {
+    fn local_volumes(&self) -> Footprint {
         self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
     }
 
     /// All that counts against its limit of `ephemeral-storage`.
     pub fn ephemeral_storage(&self) -> Footprint {
-        self.layers() + self.local_volumes() + self.logs
+        self.layers() + self.outside_layers()
+    }
+
+    /// What of that is not on the images' file system, if they have one.
+    pub(crate) fn outside_layers(&self) -> Footprint {
+        self.local_volumes() + self.logs + self.node_files
     }
 }
 
@@ -60,6 +67,20 @@ pub struct RunUsage {
     pub usage: ContainerUsage,
     /// Its logs, with those of its earlier runs.
     pub logs: Footprint,
+    /// Its termination logs, likewise.
+    pub termination_logs: Footprint,
+}
+
+impl RunUsage {
+    /// What it has written to its own file tree, outside its volumes.
+    pub fn root_fs(&self) -> Footprint {
+        self.usage.layer.unwrap_or_default() + self.termination_logs
+    }
+
+    /// All that counts against its limit of `ephemeral-storage`.
+    pub(crate) fn ephemeral_storage(&self) -> Footprint {
+        self.root_fs() + self.logs
+    }
 }
 
 /// What a volume holds.
