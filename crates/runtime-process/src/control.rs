@@ -50,7 +50,7 @@ fn address(folder: &Path) -> io::Result<(File, String)> {
 
 pub(crate) fn listen(folder: &Path) -> io::Result<net::UnixListener> {
     let (_folder, path) = address(folder).map_err(about(folder.display()))?;
-    found(fs::remove_file(&path))?;
+    found(fs::remove_file(&path)).map_err(about(folder.join(SOCKET).display()))?;
     net::UnixListener::bind(path).map_err(about(folder.join(SOCKET).display()))
 }
 

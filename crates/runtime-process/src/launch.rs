@@ -82,6 +82,7 @@ pub(crate) fn write_container(
         termination_log: spec.termination_log.clone(),
         cgroups,
         log_limits: Some(LogLimits { size: config.log_max_size, files: config.log_max_files }),
+        mount_points: launch.binds.into_iter().map(|bind| bind.target).collect(),
     };
     record.write(&entry.folder).inspect_err(|_| cgroup::remove(&record.cgroups))
 }

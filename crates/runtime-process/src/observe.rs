@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::LinuxContainerUser;
 use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
-    cgroup, control, damage,
+    control, damage,
     processes::{boot_id, sweep},
     record::{ContainerRecord, End, Launch, Record, SandboxRecord, State, found},
     store::{Entry, Store},
@@ -140,12 +140,12 @@ fn state(
     }
     state.end = Some(if record.boot_id == boot_id() {
         sweep(&entry.id, state.process, &record.cgroups)?;
-        cgroup::remove(&record.cgroups);
         let message = format!("the container's supervisor has died. {}", last_words(entry));
         End::now(137, "ContainerStatusUnknown", message.trim_end().into())
     } else {
         as_by_reboot("the node has rebooted")
     });
+    record.release();
     state.write(folder)?;
     Ok(state)
 }

@@ -13,7 +13,7 @@ use pod_manager::pod_source::disk;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::processes::Process;
+use crate::{cgroup, mount_points, processes::Process};
 
 /// Raise it for a change that an older reader would misread. A new optional field is none.
 const VERSION: u32 = 1;
@@ -69,6 +69,16 @@ pub(crate) struct ContainerRecord {
     pub(crate) cgroups: Vec<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) log_limits: Option<LogLimits>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) mount_points: Vec<PathBuf>,
+}
+
+impl ContainerRecord {
+    /// Removes what the run had on the host, once none of its processes is left. It blocks.
+    pub(crate) fn release(&self) {
+        cgroup::remove(&self.cgroups);
+        mount_points::remove_unused(&self.mount_points);
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use pod_manager::{
 use tokio::{process::Command, sync::Notify, time::timeout};
 
 use crate::{
-    Config, SUPERVISE, cgroup,
+    Config, SUPERVISE,
     control::{self, ExecResult, Request},
     launch,
     observe::{self, PodRecords, SUPERVISOR_LOG},
@@ -116,6 +116,7 @@ fn spawn_supervisor(config: &Config, entry: &Entry) -> io::Result<()> {
     if control::is_supervised(&entry.folder)? || !is_created()? {
         return Ok(());
     }
+    let log = entry.folder.join(SUPERVISOR_LOG);
     // Dropping the handle leaves the process running, and tokio reaps it.
     Command::new(&config.supervisor)
         .arg0("podwright")
@@ -125,7 +126,7 @@ fn spawn_supervisor(config: &Config, entry: &Entry) -> io::Result<()> {
         .current_dir("/")
         .stdin(OwnedFd::from(control::listen(&entry.folder)?))
         .stdout(Stdio::null())
-        .stderr(File::create(entry.folder.join(SUPERVISOR_LOG))?)
+        .stderr(File::create(&log).map_err(about(log.display()))?)
         .spawn()
         .map(drop)
         .map_err(about(format!("cannot start the supervisor {}", config.supervisor.display())))
@@ -286,7 +287,7 @@ impl Runtime for ProcessRuntime {
         self.stop_container(id, Duration::ZERO).await?;
         self.on_disk(move |_| {
             if let Some(record) = ContainerRecord::read(&entry.folder)? {
-                cgroup::remove(&record.cgroups);
+                record.release();
             }
             entry.remove()
         })

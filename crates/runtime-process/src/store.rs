@@ -1,4 +1,4 @@
-//! The folders of sandboxes and containers: `UID/NONCE`, for the ID `UID-NONCE`. It all blocks.
+//! The folders of sandboxes and containers, `UID/NONCE`. It all blocks.
 
 use std::{
     fs::{self, DirBuilder},
@@ -7,9 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::record::{about, found};
-
-const NONCE_LEN: usize = 16;
+use crate::{
+    id,
+    record::{about, found},
+};
 
 pub(crate) struct Store(pub(crate) PathBuf);
 
@@ -24,10 +25,8 @@ pub(crate) struct Entry {
 impl Store {
     /// `None` for an ID that cannot be one of ours.
     pub(crate) fn entry(&self, id: &str) -> Option<Entry> {
-        let (uid, nonce) = id.rsplit_once('-')?;
-        let is_nonce = nonce.len() == NONCE_LEN && nonce.bytes().all(|it| it.is_ascii_hexdigit());
-        let folder = self.pod_dir(uid).filter(|_| is_nonce)?.join(nonce);
-        Some(Entry { id: id.into(), uid: uid.into(), folder })
+        let (uid, nonce) = id::split(id)?;
+        Some(Entry { id: id.into(), folder: self.pod_dir(&uid)?.join(nonce), uid })
     }
 
     fn pod_dir(&self, uid: &str) -> Option<PathBuf> {
@@ -37,7 +36,7 @@ impl Store {
 
     /// An empty folder, which counts for nothing until it has its record.
     pub(crate) fn create(&self, uid: &str) -> io::Result<Entry> {
-        let entry = self.entry(&format!("{uid}-{:0NONCE_LEN$x}", fastrand::u64(..)));
+        let entry = self.entry(&id::new(uid));
         let entry = entry.ok_or_else(|| io::Error::other("the pod's UID is no file name"))?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&entry.folder);
         created.map_err(about(entry.folder.display()))?;
@@ -50,7 +49,7 @@ impl Store {
 
     pub(crate) fn entries(&self, uid: &str) -> io::Result<Vec<Entry>> {
         let names = self.pod_dir(uid).map_or(Ok(Vec::new()), |dir| folder_names(&dir))?;
-        Ok(names.iter().filter_map(|nonce| self.entry(&format!("{uid}-{nonce}"))).collect())
+        Ok(names.iter().filter_map(|nonce| self.entry(&id::join(uid, nonce)?)).collect())
     }
 
     /// Removes a pod's folder, with whatever a crash left half made in it.
@@ -76,8 +75,11 @@ fn folder_names(parent: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in found(fs::read_dir(parent)).map_err(about(parent.display()))?.into_iter().flatten()
     {
-        let entry = entry?;
-        if found(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
+        let entry = entry.map_err(about(parent.display()))?;
+        if found(entry.file_type())
+            .map_err(about(entry.path().display()))?
+            .is_some_and(|kind| kind.is_dir())
+        {
             names.extend(entry.file_name().into_string());
         }
     }
@@ -95,6 +97,23 @@ mod tests {
         assert_eq!(entry.folder, Path::new("/state/a-b/00000000000000ff"));
         for id in ["", "a", "a-..", "..-00000000000000ff", "/etc-00000000000000ff", "a-ff"] {
             assert!(store.entry(id).is_none(), "{id}");
+        }
+    }
+
+    #[test]
+    fn new_ids_have_64_digits_and_old_ones_stay_as_they_were() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store(folder.path().into());
+        for uid in ["7d0c1a52-5a0e-4c0b-9a57-0f6f6f0c2b11", "7d0c1a525a0e4c0b9a570f6f6f0c2b11"] {
+            let new = store.create(uid).unwrap();
+            assert!(new.id.len() == 64 && new.id.bytes().all(|it| it.is_ascii_hexdigit()));
+            assert_eq!(store.entry(&new.id).unwrap().folder, new.folder);
+            fs::create_dir(folder.path().join(uid).join("00000000000000ff")).unwrap();
+
+            let mut found = Vec::from_iter(store.entries(uid).unwrap());
+            found.sort_by_key(|entry| entry.id.len());
+            let found = Vec::from_iter(found.iter().map(|entry| (&*entry.id, &*entry.uid)));
+            assert_eq!(found, [(&*format!("{uid}-00000000000000ff"), uid), (&new.id, uid)]);
         }
     }
 }

@@ -6,7 +6,7 @@ use runtime_process::TAINT_KEY;
 use serde_json::{Value, json};
 
 use super::host::Host;
-use crate::support::{Lab, NODE_IP, wait_until};
+use crate::support::{Lab, NODE_IP, kill, wait_until};
 
 #[tokio::test]
 #[ignore = "needs root and the lab's cgroup: run scripts/test"]
@@ -57,6 +57,37 @@ async fn root_gives_users_mounts_and_limits() {
     );
     let end = host.await_end("hog").await;
     assert_eq!((&end["code"], &end["reason"]), (&json!(137), &json!("OOMKilled")));
+}
+
+#[tokio::test]
+#[ignore = "needs root: run scripts/test"]
+async fn mount_points_go_with_the_last_container_that_uses_them() {
+    let mut host = Host::root();
+    let container = |name: &str| {
+        let wait = format!("echo supervisor $PPID; until [ -e {name} ]; do sleep 0.1; done");
+        let script = format!("touch new/data/{name}; {wait}; ls new/data; exec sleep $PAUSE");
+        let mut container = host.script(name, &script);
+        container["env"] =
+            json!([{"name": "PAUSE", "value": if name == "a" { "0" } else { "600" }}]);
+        container["terminationMessagePath"] = json!(host.path("new/message"));
+        container["volumeMounts"] = json!([{"name": "data", "mountPath": host.path("new/data")}]);
+        container
+    };
+    let volumes = json!([{"name": "data", "emptyDir": {}}]);
+    host.add_pod(
+        "pod",
+        json!({"containers": [container("a"), container("b")], "volumes": volumes}),
+    );
+    host.start(&["--root-dir", "root"]);
+    let supervisor = host.await_line("b", "supervisor ").await;
+    host.write("a", "");
+    host.await_end("a").await;
+    host.write("b", "");
+    host.await_line("b", "b").await;
+
+    kill("KILL", &supervisor["supervisor ".len()..]);
+    host.await_end("b").await;
+    assert!(!host.path("new").exists());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use serde_json::json;
 
 use super::host::Host;
-use crate::support::{DEADLINE, kill, wait_until};
+use crate::support::{DEADLINE, kill, wait_for, wait_until};
 
 const NONE: [&str; 0] = [];
 
@@ -155,6 +155,20 @@ async fn what_cannot_be_honoured_is_named_and_holds_up_no_other_pod() {
     }
     host.await_line("fine", "NoNewPrivs:\t1").await;
     assert_eq!(host.log("refused"), NONE);
+}
+
+#[tokio::test]
+async fn log_shippers_find_a_containers_id_in_its_link_however_long_the_pods_name() {
+    let mut host = Host::unprivileged();
+    host.add_pod(&"n".repeat(240), json!({"containers": [host.script("main", "echo ran")]}));
+    host.start(&["--hostname-override=edge"]);
+    host.await_line("main", "ran").await;
+    let links = host.path(".local/state/podwright/logs/containers");
+    let link = wait_for("a link", async || fs::read_dir(&links).ok()?.next()?.ok()).await;
+    let name = link.file_name().into_string().unwrap();
+    let id = name.split_once("n_default_main-").unwrap().1.strip_suffix(".log").unwrap();
+    assert!(id.len() == 64 && id.bytes().all(|it| it.is_ascii_hexdigit()), "{name}");
+    host.await_status("main", "/containerID", format!("process://{id}").into()).await;
 }
 
 #[tokio::test]

@@ -1,10 +1,6 @@
 //! From the exit of a container's first process to the record of it.
 
-use std::{
-    fs, future, io,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, future, io, path::Path, time::Duration};
 
 use rustix::process::Pid;
 use tokio::{
@@ -13,10 +9,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use crate::{
-    cgroup,
-    record::{Record, State},
-};
+use crate::record::{Record, State};
 
 const FIRST_KILL_PAUSE: Duration = Duration::from_millis(100);
 /// How long a descendant that is another user's, or stuck in the kernel, may hide the exit.
@@ -53,13 +46,7 @@ fn name_survivors(pids: &[Pid]) -> String {
 }
 
 /// Nothing else knows the exit code, so this waits out a full disk, for as long as the folder exists.
-pub(super) async fn finish(
-    folder: &Path,
-    cgroups: &[PathBuf],
-    listener: &UnixListener,
-    state: State,
-) -> io::Result<()> {
-    cgroup::remove(cgroups);
+pub(super) async fn finish(folder: &Path, listener: &UnixListener, state: State) -> io::Result<()> {
     loop {
         match state.write(folder) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -114,11 +101,11 @@ mod tests {
             fs::remove_dir(&obstacle).unwrap();
         };
         let (written, ()) =
-            tokio::join!(finish(folder.path(), &[], &listener, State::default()), make_room);
+            tokio::join!(finish(folder.path(), &listener, State::default()), make_room);
         written.unwrap();
         assert!(State::read(folder.path()).unwrap().is_some());
 
-        let gone = finish(&folder.path().join("gone"), &[], &listener, State::default()).await;
+        let gone = finish(&folder.path().join("gone"), &listener, State::default()).await;
         assert_eq!(gone.unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

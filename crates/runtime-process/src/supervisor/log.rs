@@ -30,7 +30,7 @@ impl Log {
         let limits = limits.unwrap_or(LogLimits::DEFAULT);
         let file = File::options().append(true).create(true).mode(0o640).open(&path);
         let file = file.map_err(about(path.display()))?;
-        Ok(Self { size: file.metadata()?.len(), path, file, limits })
+        Ok(Self { size: file.metadata().map_err(about(path.display()))?.len(), path, file, limits })
     }
 
     /// A full disk loses lines rather than stopping the container.

@@ -29,6 +29,7 @@ use self::{
 };
 use crate::{
     cgroup,
+    mount_points::Held,
     processes::Process,
     record::{ContainerRecord, End, Launch, Nanos, Record, State, about},
 };
@@ -58,15 +59,18 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
     let missing = || io::Error::other("the container has been started or removed already");
     let record = ContainerRecord::read(folder)?.ok_or_else(missing)?;
     let launch = Launch::read(folder)?.ok_or_else(missing)?;
-    fs::remove_file(folder.join(Launch::FILE))?;
+    let launch_file = folder.join(Launch::FILE);
+    fs::remove_file(&launch_file).map_err(about(launch_file.display()))?;
 
     let started_at = Some(Nanos::now());
-    let (container, first, log) = match Container::start(launch, &record) {
+    let mut mount_points = Held::default();
+    let (container, first, log) = match Container::start(launch, &record, &mut mount_points) {
         Ok(started) => started,
         Err(error) => {
             let end = Some(End::now(128, End::START_ERROR, error.to_string()));
-            return finish(folder, &record.cgroups, &listener, State { end, ..State::default() })
-                .await;
+            drop(mount_points);
+            record.release();
+            return finish(folder, &listener, State { end, ..State::default() }).await;
         }
     };
     let mut state = State { started_at, process: Process::of(first.pid), end: None };
@@ -107,7 +111,9 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
     let message =
         Vec::from_iter(unrecorded.iter().map(io::Error::to_string).chain(survivors)).join("; ");
     state.end = Some(End::now(code, reason, message));
-    finish(folder, &record.cgroups, &listener, state).await
+    drop(mount_points);
+    record.release();
+    finish(folder, &listener, state).await
 }
 
 struct Container {
@@ -117,10 +123,14 @@ struct Container {
 }
 
 impl Container {
-    fn start(launch: Launch, record: &ContainerRecord) -> io::Result<(Self, Child, RefCell<Log>)> {
+    fn start(
+        launch: Launch,
+        record: &ContainerRecord,
+        mount_points: &mut Held,
+    ) -> io::Result<(Self, Child, RefCell<Log>)> {
         let log = RefCell::new(Log::open(record.log_path.clone(), record.log_limits)?);
         let (command, children) = (launch.command.clone(), Children::default());
-        let spawner = Spawner::new(launch, record)?;
+        let spawner = Spawner::new(launch, record, mount_points)?;
         let first = children.spawn(&spawner, &command)?;
         Ok((Self { spawner, children, first: first.pid }, first, log))
     }

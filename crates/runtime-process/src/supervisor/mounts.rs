@@ -18,32 +18,39 @@ use rustix::{
     },
 };
 
-use crate::record::{Bind, about};
+use crate::{
+    mount_points::{self, Held},
+    record::{Bind, about},
+};
 
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
 /// A mount namespace with these mounts, if there are any. It lasts while it is open or in use.
-pub(super) fn namespace(binds: Vec<Bind>) -> io::Result<Option<File>> {
+pub(super) fn namespace(binds: Vec<Bind>, held: &mut Held) -> io::Result<Option<File>> {
     if binds.is_empty() {
         return Ok(None);
     }
     // On a thread of its own, so that no volume hides the records or the log from the supervisor.
-    let build = thread::Builder::new().spawn(move || {
+    let build = move || {
         unshare(CloneFlags::CLONE_NEWNS)?;
         mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
         let namespace = File::open("/proc/thread-self/ns/mnt")?;
         // All are opened first, since one mount may hide the source of the next.
         let open = |bind: &Bind| handle(&bind.source).map_err(about(bind.source.display()));
         let sources = binds.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        binds.iter().for_each(|bind| mount_points::give_up(&bind.source));
         let mut volumes = Vec::new();
         for (bind, source) in binds.iter().zip(&sources) {
-            mount(bind, source, &mut volumes)
+            mount(bind, source, &mut volumes, held)
                 .map_err(about(format!("cannot mount at {:?}", bind.target)))?;
         }
         Ok(Some(namespace))
-    });
-    build?.join().unwrap_or_else(|_| Err(io::Error::other("cannot make a mount namespace")))
+    };
+    thread::scope(|scope| {
+        let built = thread::Builder::new().spawn_scoped(scope, build)?.join();
+        built.unwrap_or_else(|_| Err(io::Error::other("cannot make a mount namespace")))
+    })
 }
 
 fn handle(path: &Path) -> io::Result<OwnedFd> {
@@ -51,9 +58,14 @@ fn handle(path: &Path) -> io::Result<OwnedFd> {
 }
 
 /// `volumes` has the real paths of the outermost mounts so far.
-fn mount(bind: &Bind, source: &OwnedFd, volumes: &mut Vec<PathBuf>) -> io::Result<()> {
+fn mount(
+    bind: &Bind,
+    source: &OwnedFd,
+    volumes: &mut Vec<PathBuf>,
+    held: &mut Held,
+) -> io::Result<()> {
     let is_dir = FileType::from_raw_mode(fstat(source)?.st_mode) == FileType::Directory;
-    let point = mount_point(&bind.target, is_dir, volumes)?;
+    let point = mount_point(&bind.target, is_dir, volumes, held)?;
     // By descriptors alone, since a running container can change where a path in a volume leads.
     let copy = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE;
     let tree = open_tree(
@@ -76,7 +88,12 @@ fn mount(bind: &Bind, source: &OwnedFd, volumes: &mut Vec<PathBuf>) -> io::Resul
 }
 
 /// Opens it, and creates it if it is missing. One that is in none of `volumes` is added to them.
-fn mount_point(target: &Path, is_dir: bool, volumes: &mut Vec<PathBuf>) -> io::Result<OwnedFd> {
+fn mount_point(
+    target: &Path,
+    is_dir: bool,
+    volumes: &mut Vec<PathBuf>,
+    held: &mut Held,
+) -> io::Result<OwnedFd> {
     if let Some((volume, rest)) = split_at_volume(target, volumes) {
         return create_beneath(handle(&volume)?, &rest, is_dir).map_err(|error| match error {
             Errno::LOOP => io::Error::other("the path has a symbolic link inside a volume"),
@@ -85,14 +102,7 @@ fn mount_point(target: &Path, is_dir: bool, volumes: &mut Vec<PathBuf>) -> io::R
             error => error.into(),
         });
     }
-    if !target.try_exists()? {
-        if is_dir {
-            fs::create_dir_all(target)?;
-        } else {
-            target.parent().map_or(Ok(()), fs::create_dir_all)?;
-            File::options().append(true).create(true).open(target)?;
-        }
-    }
+    held.take(target, is_dir)?;
     volumes.push(fs::canonicalize(target)?);
     handle(target)
 }
@@ -153,8 +163,8 @@ mod tests {
     fn no_link_in_a_volume_is_followed() {
         let folder = tempfile::tempdir().unwrap();
         let at = |path: &str| folder.path().join(path);
-        let mut volumes = Vec::new();
-        mount_point(&at("volume"), true, &mut volumes).unwrap();
+        let (mut volumes, mut held) = (Vec::new(), Held::default());
+        mount_point(&at("volume"), true, &mut volumes, &mut held).unwrap();
         fs::create_dir(at("outside")).unwrap();
         symlink(at("outside"), at("volume/folder")).unwrap();
         symlink(at("outside/new"), at("volume/dangling")).unwrap();
@@ -170,12 +180,12 @@ mod tests {
             ("volume/../outside/new", "\"..\""),
         ] {
             for is_dir in [false, true] {
-                let error = mount_point(&at(target), is_dir, &mut volumes).unwrap_err();
+                let error = mount_point(&at(target), is_dir, &mut volumes, &mut held).unwrap_err();
                 assert!(error.to_string().contains(cause), "{target}: {error}");
             }
         }
         assert_eq!(fs::read_dir(at("outside")).unwrap().count(), 0);
-        mount_point(&at("alias/a/b"), false, &mut volumes).unwrap();
+        mount_point(&at("alias/a/b"), false, &mut volumes, &mut held).unwrap();
         assert!(at("volume/a/b").is_file());
     }
 
@@ -193,7 +203,7 @@ mod tests {
             bind("inner", "view/a/b", true),
             bind("message", "view/a/log", false),
         ];
-        let namespace = namespace(binds).unwrap().unwrap();
+        let namespace = namespace(binds, &mut Held::default()).unwrap().unwrap();
         thread::scope(|scope| {
             scope.spawn(|| {
                 unshare(CloneFlags::CLONE_FS).unwrap();

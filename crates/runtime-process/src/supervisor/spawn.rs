@@ -19,7 +19,10 @@ use rustix::{
 };
 
 use super::mounts;
-use crate::record::{ContainerRecord, Launch, about};
+use crate::{
+    mount_points::Held,
+    record::{ContainerRecord, Launch, about},
+};
 
 pub(super) struct Spawner {
     env: Vec<(String, String)>,
@@ -38,7 +41,11 @@ struct Setup {
 }
 
 impl Spawner {
-    pub(super) fn new(launch: Launch, record: &ContainerRecord) -> io::Result<Self> {
+    pub(super) fn new(
+        launch: Launch,
+        record: &ContainerRecord,
+        held: &mut Held,
+    ) -> io::Result<Self> {
         let join = |folder: &std::path::PathBuf| {
             let path = folder.join("cgroup.procs");
             OpenOptions::new().write(true).open(&path).map_err(about(path.display()))
@@ -49,7 +56,7 @@ impl Spawner {
         let setup = Setup {
             cgroups: record.cgroups.iter().map(join).collect::<io::Result<_>>()?,
             reset_oom_score: oom_score.starts_with('-'),
-            mount_namespace: mounts::namespace(launch.binds)?,
+            mount_namespace: mounts::namespace(launch.binds, held)?,
             user: launch
                 .switch_user
                 .then(|| (Uid::from_raw(user.uid), Gid::from_raw(user.gid), groups)),
