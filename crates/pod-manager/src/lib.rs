@@ -27,6 +27,7 @@ pub mod quantity;
 mod references;
 mod registry;
 mod report;
+pub mod rotated;
 pub mod runtime;
 mod security;
 #[cfg(test)]

@@ -170,11 +170,8 @@ async fn spec(
         if let Some(container_path) =
             spec.container.termination_message_path.clone().filter(|path| !path.is_empty())
         {
-            let host_path = config
-                .pod_dir(pod.uid())
-                .join("containers")
-                .join(name)
-                .join(spec.attempt.to_string());
+            let host_path =
+                config.termination_logs_dir(pod.uid()).join(name).join(spec.attempt.to_string());
             files::create_termination_log(&host_path)?;
             spec.termination_log = Some(host_path.clone());
             spec.mounts.push(Mount {
