@@ -50,8 +50,8 @@ pub(crate) async fn has_post_started(context: &PodContext, run: &Run) -> bool {
 /// Holds the ID of the container's last run whose postStart hook succeeded.
 fn record_path(context: &PodContext, run: &Run) -> Option<PathBuf> {
     let pod = context.pod();
-    let folder = || context.node.config.pod_dir(pod.uid()).join("containers").join(&run.name);
-    (is_file_name(pod.uid()) && is_file_name(&run.name)).then(|| folder().join("post-started"))
+    let path = || context.node.config.pod_dir(pod.uid()).join("post-started").join(&run.name);
+    (is_file_name(pod.uid()) && is_file_name(&run.name)).then(path)
 }
 
 /// Whether the hook succeeded, if there is one. One that could not be run is tried again.

@@ -33,7 +33,7 @@ async fn a_hook_that_has_ended_does_not_run_again_by_either_of_its_records() {
         wait(30).await;
         sim.kill_agent().await;
         if !is_status_lost {
-            let record = sim.config.pod_dir("uid-web").join("containers/app/post-started");
+            let record = sim.config.pod_dir("uid-web").join("post-started/app");
             std::fs::remove_file(record).unwrap();
         }
         sim.start_agent();
