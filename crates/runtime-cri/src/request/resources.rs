@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Container;
 use pod_manager::compute::{self, Compute};
 
 use super::Translator;
-use crate::cri::LinuxContainerResources;
+use crate::{cri::LinuxContainerResources, features::Features};
 
 const PROTECTED_OOM_SCORE: i64 = -997;
 const MAX_OOM_SCORE: i64 = 1000;
@@ -14,10 +14,7 @@ impl Translator<'_> {
         let amounts = Compute::of_container(container);
         let mut resources = self.to_cri(amounts);
         resources.oom_score_adj = self.oom_score(container, amounts.memory_request);
-        if self.features.swap_accounting {
-            // The bound on memory and swap together: no swap.
-            resources.memory_swap_limit_in_bytes = amounts.memory_limit;
-        }
+        forbid_swap(&mut resources, self.features);
         if self.features.cgroup_v2 && !self.config.single_process_oom_kill {
             resources.unified.insert("memory.oom.group".into(), "1".into());
         }
@@ -82,5 +79,33 @@ impl Translator<'_> {
         MAX_OOM_SCORE
             .saturating_sub(share)
             .clamp(MAX_OOM_SCORE + PROTECTED_OOM_SCORE, MAX_OOM_SCORE - 1)
+    }
+}
+
+/// `NoSwap`. Version 1 can only bound memory and swap together, which takes a memory limit.
+fn forbid_swap(resources: &mut LinuxContainerResources, features: &Features) {
+    if features.has_swap_accounting() {
+        resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
+        if features.cgroup_v2 {
+            resources.unified.insert("memory.swap.max".into(), "0".into());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_gets_no_swap_wherever_the_kernel_can_say_so() {
+        let limits = |cgroup_v2, swap_accounting, memory_limit_in_bytes| {
+            let mut it = LinuxContainerResources { memory_limit_in_bytes, ..Default::default() };
+            forbid_swap(&mut it, &Features::of_kernel(cgroup_v2, swap_accounting));
+            (it.memory_swap_limit_in_bytes, it.unified.remove("memory.swap.max"))
+        };
+        assert_eq!(limits(true, true, 0), (0, Some("0".into())));
+        assert_eq!(limits(true, true, 64), (64, Some("0".into())));
+        assert_eq!(limits(false, true, 64), (64, None));
+        assert_eq!([limits(true, false, 64), limits(false, false, 64)], [(0, None), (0, None)]);
     }
 }
