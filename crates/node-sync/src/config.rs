@@ -1,8 +1,9 @@
 //! The settings of a [`NodeSync`](crate::NodeSync).
 
-use std::time::Duration;
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
+use tokio::sync::watch;
 
 /// The Node, and how often to write about it. The defaults are the kubelet's.
 #[derive(Clone, Debug)]
@@ -11,8 +12,16 @@ pub struct Config {
     /// The Node as it is to be registered, without conditions or the runtime's version.
     ///
     /// On a Node that exists, its status, annotations and well-known labels are kept up to date.
-    /// What it does not mention is left as found.
+    /// What a kubelet has offered and no manager can serve is withdrawn, such as CSI drivers and
+    /// huge pages. All else is left as found.
     pub node: Node,
+    /// The Node's internal addresses, in place of those in `node`. While there are none, the Node
+    /// keeps those that it has.
+    pub node_ips: Option<watch::Receiver<Vec<IpAddr>>>,
+    /// Whether `node_ips` only stand in until a cloud controller has set the addresses.
+    pub external_cloud: bool,
+    /// The manager's root folder, where a kubelet may have recorded which resources are devices.
+    pub root_dir: Option<PathBuf>,
     /// Whether to create the Node if it is missing at the start, or else to wait for it.
     pub register: bool,
     /// How long the node's Lease lasts. It is renewed four times as often.
@@ -32,6 +41,9 @@ impl Config {
     pub fn new(node: Node) -> Self {
         Self {
             node,
+            node_ips: None,
+            external_cloud: false,
+            root_dir: None,
             register: true,
             lease_duration: Duration::from_secs(40),
             check_period: Duration::from_secs(10),

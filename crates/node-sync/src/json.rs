@@ -35,6 +35,11 @@ pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The fields of an object, or none if it is missing.
+pub(crate) fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    object.as_object().into_iter().flatten()
+}
+
 /// The condition of this type in a status, or null.
 pub(crate) fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
     let mut conditions = items(&status["conditions"]).iter();

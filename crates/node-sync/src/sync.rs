@@ -77,6 +77,10 @@ impl NodeSync {
             events_sent.notify_one();
             std::future::pending().await
         };
+        let withdraw_drivers = async {
+            node::csi::withdraw_drivers(api, config.node_name(), node.clone()).await;
+            std::future::pending().await
+        };
         let dispatch = async {
             loop {
                 let report = tokio::select! {
@@ -115,6 +119,7 @@ impl NodeSync {
             () = monitor.run(checked) => {}
             () = writer.run(node.clone(), health, lease_lapsed) => {}
             () = send_events => {}
+            () = withdraw_drivers => {}
         }
     }
 }

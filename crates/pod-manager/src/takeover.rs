@@ -1,10 +1,13 @@
 //! What to know before a manager takes over from a kubelet. All functions block.
 
-use std::io;
+mod attached;
+
+use std::{collections::BTreeSet, io, path::Path};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use pod_source::{PodEntry, Source};
 
+pub use self::attached::MountedVolumes;
 use crate::{
     Config,
     admission::devices,
@@ -38,6 +41,14 @@ pub fn refusal(
             }
         }
     })
+}
+
+/// The resources that device plugins gave a kubelet, and that no pod can be given now.
+///
+/// # Errors
+/// If the kubelet's record of them cannot be read.
+pub fn device_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
+    devices::plugin_resources(root_dir)
 }
 
 /// The volumes in the pod's folder that could not be set up again, each as `NAME (KIND)`. Only the

@@ -1,7 +1,9 @@
 //! The Node object and its Lease.
 
+pub(crate) mod csi;
 pub(crate) mod health;
 pub(crate) mod lease;
+mod offers;
 mod patch;
 #[cfg(test)]
 mod tests;

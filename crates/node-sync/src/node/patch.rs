@@ -1,10 +1,12 @@
 //! What the Node should say, compared with what it says.
 
+use std::net::IpAddr;
+
 use pod_manager::quantity;
 use serde_json::{Map, Value, json};
 
 use super::health::{Health, Readiness};
-use crate::json::{condition, equivalent, items};
+use crate::json::{condition, equivalent, fields, items};
 
 /// The labels that are put right on a Node that exists. Others are set only at registration.
 const MAINTAINED_LABELS: [&str; 5] = [
@@ -13,6 +15,13 @@ const MAINTAINED_LABELS: [&str; 5] = [
     "kubernetes.io/arch",
     "kubernetes.io/hostname",
     "kubernetes.io/os",
+];
+
+/// The annotations that only a node's agent sets. They go unless this one has them.
+const OWN_ANNOTATIONS: [&str; 3] = [
+    "alpha.kubernetes.io/provided-node-ip",
+    "csi.volume.kubernetes.io/nodeid",
+    "volumes.kubernetes.io/controller-managed-attach-detach",
 ];
 
 /// Our part of the status, given the `stored` one. The words are the kubelet's, so that a swap of
@@ -73,7 +82,30 @@ pub(super) fn status(template: &Value, health: &Health, stored: &Value, now: &Va
     let stored_version = stored["nodeInfo"]["containerRuntimeVersion"].as_str();
     status["nodeInfo"]["containerRuntimeVersion"] =
         health.runtime_version.as_deref().or(stored_version).unwrap_or_default().into();
+    if health.runtime_version.is_some() {
+        let handlers = health.handlers.iter().map(|(name, can_recurse)| {
+            // Whatever the runtime can do, a pod that asks for a user namespace is refused.
+            let features = json!({"recursiveReadOnlyMounts": can_recurse, "userNamespaces": false});
+            json!({"name": name, "features": features})
+        });
+        status["runtimeHandlers"] = handlers.collect();
+        status["features"] =
+            health.has_strict_groups.then(|| json!({"supplementalGroupsPolicy": true})).into();
+    }
     status
+}
+
+/// The addresses to write, unless the `stored` ones are to stay.
+pub(super) fn addresses(
+    name: &str,
+    ips: &[IpAddr],
+    external_cloud: bool,
+    stored: &Value,
+) -> Option<Value> {
+    let host_name = json!({"type": "Hostname", "address": name});
+    let is_unset = items(&stored["addresses"]).iter().all(|address| *address == host_name);
+    let internal = ips.iter().map(|ip| json!({"type": "InternalIP", "address": ip.to_string()}));
+    (is_unset || !(external_cloud || ips.is_empty())).then(|| internal.chain([host_name]).collect())
 }
 
 /// Whether writing `status` would change more than the heartbeat times of `stored`.
@@ -102,11 +134,13 @@ pub(super) fn metadata(template: &Value, stored: &Value) -> Option<Value> {
             .map(|(key, value)| (key.clone(), value.clone()))
             .collect()
     };
-    let (labels, annotations) = (differing("labels"), differing("annotations"));
+    let (labels, mut annotations) = (differing("labels"), differing("annotations"));
+    for key in OWN_ANNOTATIONS {
+        let has_it = |node: &Value| !node["metadata"]["annotations"][key].is_null();
+        if has_it(stored) && !has_it(template) {
+            annotations.insert(key.into(), Value::Null);
+        }
+    }
     (!labels.is_empty() || !annotations.is_empty())
         .then(|| json!({"metadata": {"labels": labels, "annotations": annotations}}))
-}
-
-fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten()
 }

@@ -43,6 +43,7 @@ fn stored() -> Value {
     let ready = health(Readiness::Ready).unwrap();
     let mut status = patch::status(&template(), &ready, &Value::Null, &LONG_AGO.into());
     status["capacity"] = json!({"cpu": "2", "example.com/gpu": "1"});
+    status["allocatable"] = json!({"example.com/gpu": "1"});
     status["conditions"].as_array_mut().unwrap().push(json!({"type": "Theirs", "status": "True"}));
     let metadata = json!({"name": "n", "uid": "u", "resourceVersion": "1", "labels": {"kubernetes.io/os": "linux"}});
     json!({"metadata": metadata, "status": status})
@@ -53,6 +54,10 @@ fn present(node: Value) -> Lookup<Node> {
 }
 
 fn start(node: Lookup<Node>, readiness: Readiness) -> Rig {
+    start_with(config(), node, readiness)
+}
+
+fn start_with(config: Config, node: Lookup<Node>, readiness: Readiness) -> Rig {
     let rig = Rig {
         server: Server::new(),
         lease_lapsed: Arc::default(),
@@ -62,7 +67,7 @@ fn start(node: Lookup<Node>, readiness: Readiness) -> Rig {
     let (api, node, health) = (rig.server.api(), rig.node.subscribe(), rig.health.subscribe());
     let lapsed = Arc::clone(&rig.lease_lapsed);
     tokio::spawn(async move {
-        Writer::new(&api, &config(), &Events::default()).run(node, health, &lapsed).await;
+        Writer::new(&api, &config, &Events::default()).run(node, health, &lapsed).await;
     });
     rig
 }
@@ -155,4 +160,69 @@ async fn after_the_lease_has_run_out_the_status_does_not_wait_for_the_watch() {
     rig.server.seen().await;
     rig.server.answer(|_| accepted());
     assert_eq!(statuses(&rig.server.seen_after(Duration::from_secs(8)).await), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_address_is_published_but_none_replaces_a_cloud_controllers() {
+    let [ours, theirs] =
+        ["192.0.2.1", "192.0.2.2"].map(|ip| json!({"type": "InternalIP", "address": ip}));
+    for external_cloud in [false, true] {
+        let ips = watch::Sender::new(Vec::new());
+        let config = Config { node_ips: Some(ips.subscribe()), external_cloud, ..config() };
+        let with = |address: &Value, version: &str| {
+            let mut node = stored();
+            node["status"]["addresses"] = json!([address]);
+            node["metadata"]["resourceVersion"] = version.into();
+            present(node)
+        };
+        let rig = start_with(config, with(&theirs, "1"), Readiness::Ready);
+        assert!(rig.server.seen().await.is_empty(), "unknown is not empty");
+        rig.node.send_replace(with(&json!({"type": "Hostname", "address": "n"}), "2"));
+        assert!(rig.server.seen().await.is_empty());
+
+        ips.send_replace(vec![[192, 0, 2, 1].into()]);
+        let [write] = &rig.server.seen().await[..] else { panic!("not one request") };
+        assert_eq!(write.body["status"]["addresses"][0], ours);
+        assert_eq!(write.body["metadata"]["resourceVersion"] == "2", external_cloud);
+        rig.node.send_replace(with(&theirs, "3"));
+        assert_eq!(rig.server.seen().await.is_empty(), external_cloud);
+    }
+}
+
+#[test]
+fn only_what_can_be_served_stays_on_offer() {
+    let stored = json!({
+        "capacity": {"a.io/gpu": "2", "a.io/seat": "3", "hugepages-2Mi": "1Gi"},
+        "allocatable": {"a.io/gpu": "2", "a.io/gone": "1", "hugepages-2Mi": "1Gi"},
+        "volumesInUse": ["mounted", "unmounted"],
+        "declaredFeatures": ["Resize"],
+    });
+    let corrected = |devices| {
+        let mut status = json!({});
+        offers::Leftovers { devices, mounted: vec!["mounted".into()] }
+            .correct(&mut status, &stored);
+        assert!(patch::changes(&status, &stored) && !patch::changes(&status, &status));
+        status
+    };
+    let expected = json!({
+        "capacity": {"a.io/gpu": "0", "hugepages-2Mi": "0"},
+        "allocatable": {"a.io/gpu": "0", "a.io/seat": "3", "a.io/gone": null, "hugepages-2Mi": "0"},
+        "volumesInUse": ["mounted"],
+        "declaredFeatures": null,
+    });
+    assert_eq!(corrected(Some(["a.io/gpu".into()].into())), expected);
+    let unsure = corrected(None);
+    assert_eq!(unsure["capacity"], json!({"hugepages-2Mi": "0"}));
+    assert_eq!(unsure["allocatable"]["a.io/seat"], "0");
+}
+
+#[test]
+fn the_runtimes_features_are_told_once_it_has_answered() {
+    let status = |health: &Health| patch::status(&template(), health, &Value::Null, &json!(0));
+    assert_eq!(status(&Health::default()).get("runtimeHandlers"), None);
+    let mut known = health(Readiness::Ready).unwrap();
+    (known.handlers, known.has_strict_groups) = ([("runc".into(), true)].into(), true);
+    let features = json!({"recursiveReadOnlyMounts": true, "userNamespaces": false});
+    assert_eq!(status(&known)["runtimeHandlers"], json!([{"name": "runc", "features": features}]));
+    assert_eq!(status(&known)["features"], json!({"supplementalGroupsPolicy": true}));
 }

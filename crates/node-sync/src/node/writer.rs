@@ -1,6 +1,7 @@
 //! Registers the Node and keeps its status true.
 
 use std::{
+    net::IpAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -14,7 +15,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{changed, health::Health, patch};
+use super::{changed, health::Health, offers::Leftovers, patch};
 use crate::{
     Config,
     api::{self, Api, ApiError},
@@ -36,6 +37,9 @@ pub(crate) struct Writer<'a> {
     /// The status that was last sent, until the watch shows a change of the Node.
     unconfirmed: Option<Value>,
     images: watch::Receiver<Images>,
+    node_ips: watch::Receiver<Vec<IpAddr>>,
+    /// Whether the Node lists a volume that someone else has yet to unmount.
+    awaits_unmount: bool,
 }
 
 /// `None` until the runtime has listed them.
@@ -52,9 +56,17 @@ enum Stage {
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(api: &'a Api, config: &'a Config, events: &'a Events) -> Self {
-        let next_report = next_report(config);
-        let images = watch::channel(None).1;
-        Self { api, config, events, stage: Stage::Starting, next_report, unconfirmed: None, images }
+        Self {
+            api,
+            config,
+            events,
+            stage: Stage::Starting,
+            next_report: next_report(config),
+            unconfirmed: None,
+            images: watch::channel(None).1,
+            node_ips: config.node_ips.clone().unwrap_or_else(|| watch::channel(Vec::new()).1),
+            awaits_unmount: false,
+        }
     }
 
     pub(crate) fn listing(self, images: watch::Receiver<Images>) -> Self {
@@ -89,8 +101,8 @@ impl<'a> Writer<'a> {
                 _ => Ok(()),
             };
             if let Err(error) = outcome {
-                // The watch is about to show a Node that has been deleted.
-                if !error.is_not_found() {
+                // The watch is about to show a Node that has been deleted, or changed.
+                if !error.is_not_found() && !error.is_conflict() {
                     log.failed(&error);
                 }
                 backoff.pause().await;
@@ -102,6 +114,8 @@ impl<'a> Writer<'a> {
                 () = changed(&mut node) => {}
                 () = changed(&mut health) => {}
                 () = changed(&mut self.images) => {}
+                () = changed(&mut self.node_ips) => {}
+                () = sleep(self.config.check_period), if self.awaits_unmount => {}
                 // The node may have been judged lost, and the watch may take a while to say so.
                 () = lease_lapsed.notified() => self.next_report = Instant::now(),
                 () = sleep_until(self.next_report), if self.stage == Stage::Present => {}
@@ -115,6 +129,9 @@ impl<'a> Writer<'a> {
             Stage::Starting if self.config.register => {
                 let mut node = json!(self.config.node);
                 node["status"] = patch::status(&node, health, &Value::Null, &now());
+                if let Some(addresses) = self.addresses(&Value::Null) {
+                    node["status"]["addresses"] = addresses;
+                }
                 match self.api.create("/api/v1/nodes", &node).await {
                     Ok(_) => {
                         info!("registered the Node {name}");
@@ -151,6 +168,15 @@ impl<'a> Writer<'a> {
         let unconfirmed = self.unconfirmed.take().filter(|sent| sent["after"] == *version);
         let before = unconfirmed.as_ref().map_or(&stored["status"], |sent| &sent["status"]);
         let mut status = patch::status(&template, health, before, &now());
+        let addresses = self.addresses(&stored["status"]);
+        let stands_in = self.config.external_cloud
+            && addresses.as_ref().is_some_and(|new| *new != stored["status"]["addresses"]);
+        if let Some(addresses) = addresses.filter(|_| stands_in || !self.config.external_cloud) {
+            status["addresses"] = addresses;
+        }
+        let leftovers = Leftovers::read(self.config.root_dir.clone(), &stored["status"]).await;
+        leftovers.correct(&mut status, &stored["status"]);
+        self.awaits_unmount = !leftovers.mounted.is_empty();
         if let Some(images) = &*self.images.borrow_and_update() {
             status["images"] = json!(images[..]);
         }
@@ -163,7 +189,12 @@ impl<'a> Writer<'a> {
             if equivalent(&status["images"], &before["images"]) {
                 status.as_object_mut().and_then(|fields| fields.remove("images"));
             }
-            let body = json!({"metadata": {"uid": stored["metadata"]["uid"]}, "status": status});
+            let mut body =
+                json!({"metadata": {"uid": stored["metadata"]["uid"]}, "status": status});
+            if stands_in {
+                // The cloud controller may have set its own by now.
+                body["metadata"]["resourceVersion"] = version.clone();
+            }
             // If this fails it may still take effect, so the next attempt must not be skipped.
             self.next_report = Instant::now();
             self.api.patch(&format!("{path}/status"), &body).await?;
@@ -181,6 +212,13 @@ impl<'a> Writer<'a> {
             sleep(PAUSE_AFTER_WRITE).await;
         }
         Ok(())
+    }
+
+    /// The addresses to write, unless the `stored` ones are to stay.
+    fn addresses(&mut self, stored: &Value) -> Option<Value> {
+        self.config.node_ips.as_ref()?;
+        let ips = self.node_ips.borrow_and_update();
+        patch::addresses(self.config.node_name(), &ips, self.config.external_cloud, stored)
     }
 
     /// Records an event for each condition that has changed, and for a reboot.

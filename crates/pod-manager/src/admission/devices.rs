@@ -6,6 +6,8 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 
 use crate::{pod::PodExt, runtime::Refusal};
 
+const USUAL_ROOT: &str = "/var/lib/kubelet";
+
 /// The extended resources that a pod asks for. Each has a limit, which equals its request.
 pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
     let limits =
@@ -18,6 +20,15 @@ pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
 
 /// Blocks. The resources that device plugins gave a kubelet on this node, which its Node may still list.
 pub(crate) fn plugin_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
+    let mut resources = in_checkpoint(root_dir)?;
+    // A kubelet has used this root folder, and kept its plugins in the usual one all the same.
+    if root_dir != Path::new(USUAL_ROOT) && root_dir.join("pod-resources").exists() {
+        resources.extend(in_checkpoint(Path::new(USUAL_ROOT))?);
+    }
+    Ok(resources)
+}
+
+fn in_checkpoint(root_dir: &Path) -> io::Result<BTreeSet<String>> {
     let checkpoint =
         match std::fs::read(root_dir.join("device-plugins/kubelet_internal_checkpoint")) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),

@@ -1,0 +1,74 @@
+//! Keeps the Node from offering what a kubelet could serve, and this node cannot.
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use pod_manager::takeover::{MountedVolumes, device_resources};
+use serde_json::Value;
+
+use crate::json::{fields, items};
+
+/// What the machine says of the things that the Node lists.
+#[derive(Default)]
+pub(super) struct Leftovers {
+    /// `None` if any extended resource could be one, which admission then refuses.
+    pub(super) devices: Option<BTreeSet<String>>,
+    /// The entries of `volumesInUse` that are still true.
+    pub(super) mounted: Vec<Value>,
+}
+
+impl Leftovers {
+    /// Reads nothing unless the `stored` status lists an extended resource or a volume.
+    pub(super) async fn read(root_dir: Option<PathBuf>, stored: &Value) -> Self {
+        let in_use = items(&stored["volumesInUse"]).to_vec();
+        if in_use.is_empty() && !fields(&stored["capacity"]).any(|(name, _)| is_extended(name)) {
+            return Self::default();
+        }
+        let unknown = Self { devices: None, mounted: in_use.clone() };
+        let read = move || {
+            let (devices, mut mounted) = (root_dir.as_deref().map(device_resources), in_use);
+            if !mounted.is_empty() {
+                let mounts = MountedVolumes::read();
+                mounted.retain(|name| mounts.may_include(name.as_str().unwrap_or_default()));
+            }
+            Self { devices: devices.map_or(Some(BTreeSet::new()), Result::ok), mounted }
+        };
+        tokio::task::spawn_blocking(read).await.unwrap_or(unknown)
+    }
+
+    /// Adds to our `status` what puts the `stored` one right.
+    pub(super) fn correct(&self, status: &mut Value, stored: &Value) {
+        for (name, capacity) in fields(&stored["capacity"]) {
+            if !status["capacity"][name].is_null() {
+                continue;
+            }
+            let is_device = self.devices.as_ref().map(|devices| devices.contains(name));
+            // At zero, as a kubelet leaves the devices of a plugin that has gone.
+            if is_device == Some(true) || name.starts_with("hugepages-") {
+                status["capacity"][name] = "0".into();
+                status["allocatable"][name] = "0".into();
+            } else if is_extended(name) {
+                // An operator sets only the capacity.
+                status["allocatable"][name] = is_device.map_or("0".into(), |_| capacity.clone());
+            }
+        }
+        for (name, _) in fields(&stored["allocatable"]) {
+            let has_capacity = [&*status, stored].iter().any(|it| !it["capacity"][name].is_null());
+            if is_extended(name) && !has_capacity {
+                status["allocatable"][name] = Value::Null;
+            }
+        }
+        if !stored["volumesInUse"].is_null() {
+            status["volumesInUse"] = self.mounted.clone().into();
+        }
+        if !stored["declaredFeatures"].is_null() && status["declaredFeatures"].is_null() {
+            status["declaredFeatures"] = Value::Null;
+        }
+        if !stored["nodeInfo"]["swap"].is_null() && status["nodeInfo"]["swap"].is_null() {
+            status["nodeInfo"]["swap"] = Value::Null;
+        }
+    }
+}
+
+fn is_extended(resource: &str) -> bool {
+    resource.contains('/')
+}
