@@ -2,7 +2,7 @@
 # The node agent, be it the kubelet or podwright: one config file and one set of flags for both.
 
 configure_node() {
-  # The kubelet insists on these machine-wide settings. Give it private copies that already hold its values.
+  # Both agents set these machine-wide settings. Give them private copies that already hold their values.
   local pair setting copy
   for pair in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

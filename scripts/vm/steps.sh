@@ -39,6 +39,7 @@ join_with_kubeadm() {
   vm 'kubeadm join --discovery-file /root/cluster.kubeconfig --tls-bootstrap-token vmtest.0123456789abcdef' >"$LAB/log/kubeadm.log" ||
     die "kubeadm join failed: $(<"$LAB/log/kubeadm.log")"
   vm 'test -L /var/lib/kubelet/pki/kubelet-client-current.pem'
+  expect_the_kernel_settings
 }
 
 run_pods() {
@@ -64,6 +65,7 @@ limit_pods_on_cgroup_v2() {
   kubectl get --raw /api/v1/nodes/vm-node/proxy/stats/summary |
     jq -e '[.node, .pods[], .pods[].containers[] | .memory.workingSetBytes > 0 and .cpu.usageCoreNanoSeconds > 0] | length == 5 and all' >/dev/null ||
     die "/stats/summary lacks some usage"
+  expect_no_swap
 
   kubectl run brief --image lab.test/busybox:1 --restart=Never --command -- true >/dev/null
   kubectl wait '--for=jsonpath={.status.phase}=Succeeded' --timeout=10m pod/brief >/dev/null
@@ -71,6 +73,23 @@ limit_pods_on_cgroup_v2() {
   kubectl delete pod brief --timeout=10m >/dev/null
   eventually "the deleted pod's slice is gone" \
     vm "test -z \"\$(systemctl list-units --no-legend '*${uid//-/_}*'; find $pods -name '*${uid//-/_}*')\""
+}
+
+# Before any kubelet has run since the boot.
+expect_the_kernel_settings() {
+  eventually "the iptables chains are made" \
+    vm 'iptables -t mangle -S KUBE-IPTABLES-HINT && ip6tables -t mangle -S KUBE-IPTABLES-HINT && iptables -C OUTPUT -j KUBE-FIREWALL'
+  expect "the kernel's values" \
+    "$(vm 'cd /proc/sys; cat vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops,keys/root_maxkeys,keys/root_maxbytes} | xargs')" \
+    "1 0 10 1 1000000 25000000"
+}
+
+expect_no_swap() {
+  local process
+  # The one has a memory limit, and the other has none.
+  for process in "$WEB" "$STATIC"; do
+    expect "the swap limit of $process" "$(vm "cat /sys/fs/cgroup\$(cut -d: -f3 /proc/$(pid_of "$process")/cgroup)/memory.swap.max")" 0
+  done
 }
 
 restart_and_hang_the_agent() {
@@ -129,6 +148,7 @@ reboot_the_machine() {
   eventually "the pods run again" vm "pgrep -xf '$WEB'; pgrep -xf '$STATIC'"
   eventually "the new pod is running" web metadata.name
   settled podwright
+  expect_the_kernel_settings
 }
 
 run_the_observer() {

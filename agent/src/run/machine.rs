@@ -6,29 +6,21 @@ use anyhow::{Context, Result};
 use nix::sys::utsname::uname;
 use pod_manager::usage::{Disk, process_ids};
 
-use super::network::Network;
-
-/// The sysctls that the kubelet wants, with their values.
-pub(super) const KERNEL_DEFAULTS: [(&str, &str); 6] = [
-    ("vm.overcommit_memory", "1"),
-    ("vm.panic_on_oom", "0"),
-    ("kernel.panic", "10"),
-    ("kernel.panic_on_oops", "1"),
-    ("kernel.keys.root_maxkeys", "1000000"),
-    ("kernel.keys.root_maxbytes", "25000000"),
-];
+use super::kernel::{self, KERNEL_DEFAULTS};
 
 #[derive(Debug, Default)]
 pub(super) struct Machine {
     pub(super) host_name: String,
-    pub(super) network: Network,
     pub(super) cpus: i64,
     /// In bytes.
     pub(super) memory: i64,
+    /// The part of it that is set aside as huge pages.
+    pub(super) huge_pages: i64,
     /// The size in bytes of the file system that holds the root folder.
     pub(super) disk: i64,
     pub(super) process_ids: Option<i64>,
     pub(super) swaps: bool,
+    pub(super) cgroup_v2: bool,
     /// The value of each of [`KERNEL_DEFAULTS`], or nothing if it cannot be read.
     pub(super) sysctls: [String; KERNEL_DEFAULTS.len()],
     pub(super) kernel_version: String,
@@ -48,14 +40,14 @@ impl Machine {
         })?;
         Ok(Self {
             host_name: system.nodename().to_string_lossy().into(),
-            network: Network::read().context("cannot list the network interfaces")?,
             cpus: count_cpus(&online).or_else(usable).context("cannot count the CPUs")?,
             memory: memory().context("cannot read /proc/meminfo; mount /proc")?,
+            huge_pages: huge_pages(Path::new("/sys/kernel/mm/hugepages")),
             disk: disk.bytes.total,
             process_ids: process_ids().map(|supply| supply.total),
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
-            sysctls: KERNEL_DEFAULTS
-                .map(|(name, _)| first_of(&[&format!("/proc/sys/{}", name.replace('.', "/"))])),
+            cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
+            sysctls: KERNEL_DEFAULTS.map(|(name, _)| first_of(&[&kernel::path_of(name)])),
             kernel_version: system.release().to_string_lossy().into(),
             os_image: pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"])).into(),
             machine_id: first_of(&["/etc/machine-id", "/var/lib/dbus/machine-id"]),
@@ -74,6 +66,18 @@ fn memory() -> Option<i64> {
     let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
     let amount = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
     amount.trim_end_matches("kB").trim().parse::<i64>().ok()?.checked_mul(1024)
+}
+
+/// In bytes, of the pools of every page size. Each is a folder such as `hugepages-2048kB`.
+fn huge_pages(pools: &Path) -> i64 {
+    let bytes = |pool: fs::DirEntry| {
+        let name = pool.file_name();
+        let kib: i64 =
+            name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
+        let pages = fs::read_to_string(pool.path().join("nr_hugepages")).ok()?;
+        Some(pages.trim().parse::<i64>().ok()? * kib * 1024)
+    };
+    fs::read_dir(pools).into_iter().flatten().flatten().filter_map(bytes).sum()
 }
 
 /// The text of the first of these files that can be read, or nothing.
@@ -104,5 +108,16 @@ mod tests {
     fn cpu_lists_are_counted() {
         let counts = ["0", "0-3", "0-3,8,10-11", ""].map(count_cpus);
         assert_eq!(counts, [Some(1), Some(4), Some(7), None]);
+    }
+
+    #[test]
+    fn huge_pages_of_every_size_are_summed() {
+        let pools = tempfile::tempdir().unwrap();
+        for (pool, pages) in [("hugepages-2048kB", "512\n"), ("hugepages-1048576kB", "2\n")] {
+            fs::create_dir(pools.path().join(pool)).unwrap();
+            fs::write(pools.path().join(pool).join("nr_hugepages"), pages).unwrap();
+        }
+        assert_eq!(huge_pages(pools.path()), 3 << 30);
+        assert_eq!(huge_pages(&pools.path().join("none")), 0);
     }
 }

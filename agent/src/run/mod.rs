@@ -5,10 +5,12 @@ mod credentials;
 mod flags;
 mod healthz;
 mod housekeeping;
+mod kernel;
 mod limits;
 mod local;
 mod machine;
 mod network;
+mod node_ip;
 mod node_object;
 mod offline;
 pub(crate) mod process;
@@ -28,7 +30,7 @@ use pod_source::{PodFilter, PodSource};
 use runtime_cri::CriRuntime;
 use tokio::{
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
+    sync::{mpsc, watch},
 };
 use tracing::{info, warn};
 
@@ -71,6 +73,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     for warning in &settings.warnings {
         warn!("{warning}");
     }
+    let own_ips = node_ip::Search::new(settings.node_ip.clone(), name.clone()).start().await;
+    settings.pods.node_ips = own_ips.clone();
+    settings.sync.node_ips =
+        Some(if settings.publishes_ips { own_ips.clone() } else { watch::channel(Vec::new()).1 });
     let runs_processes = flags.runtime == RuntimeKind::Process;
     let runtime: Arc<dyn Runtime> = match flags.runtime {
         RuntimeKind::Cri => {
@@ -82,6 +88,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let api = NodeApi::bind(&settings)?;
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
+    tokio::spawn(settings.kernel.run(runtime.clone()));
 
     let mut source = PodSource::builder();
     if let Some(client) = &client {
@@ -103,6 +110,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             let cluster = Arc::new(ApiCluster::new(client.clone(), name.clone()));
             if runs_processes {
                 taint_check = Some(process::require_taint(cluster.node()).await?);
+            }
+            if settings.sync.external_cloud {
+                settings.pods.node_ips = node_ip::follow_node(cluster.node(), own_ips).await;
             }
             let sync =
                 NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())

@@ -1,13 +1,13 @@
 //! This machine's addresses.
 
-use std::net::{IpAddr, ToSocketAddrs};
+use std::net::IpAddr;
 
 use super::machine::first_of;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Network {
     /// Each address with the name of its interface.
-    pub(super) addresses: Vec<(String, IpAddr)>,
+    addresses: Vec<(String, IpAddr)>,
 }
 
 impl Network {
@@ -25,23 +25,23 @@ impl Network {
         self.addresses.iter().any(|(_, own)| *own == ip)
     }
 
-    /// As the kubelet chooses: the address of the node's name, or else that of the default route.
-    pub(super) fn default_ip(&self, node_name: &str, prefer_v6: bool) -> Option<IpAddr> {
-        let named =
-            (node_name, 0).to_socket_addrs().into_iter().flatten().map(|socket| socket.ip());
-        self.best(named.collect(), prefer_v6).or_else(|| {
+    /// Those that other machines could reach.
+    pub(super) fn usable(&self) -> Vec<IpAddr> {
+        self.addresses.iter().map(|(_, ip)| *ip).filter(is_usable).collect()
+    }
+
+    /// As the kubelet chooses: one of those that the node's name has, or else that of the default
+    /// route. It blocks.
+    pub(super) fn default_ip(&self, named: &[IpAddr], prefer_v6: bool) -> Option<IpAddr> {
+        self.best(named.into(), prefer_v6).or_else(|| {
             let (v4, v6) = (first_of(&["/proc/net/route"]), first_of(&["/proc/net/ipv6_route"]));
             self.best(self.on_default_routes(&v4, &v6), prefer_v6)
         })
     }
 
     fn best(&self, candidates: Vec<IpAddr>, prefer_v6: bool) -> Option<IpAddr> {
-        let is_link_local = |ip: &IpAddr| match ip {
-            IpAddr::V4(ip) => ip.is_link_local(),
-            IpAddr::V6(ip) => ip.is_unicast_link_local(),
-        };
-        let usable = |ip: &IpAddr| self.has(*ip) && !ip.is_loopback() && !is_link_local(ip);
-        candidates.into_iter().filter(usable).min_by_key(|ip| ip.is_ipv6() != prefer_v6)
+        let usable = candidates.into_iter().filter(|ip| self.has(*ip) && is_usable(ip));
+        usable.min_by_key(|ip| ip.is_ipv6() != prefer_v6)
     }
 
     /// The kernel lists the routes to one destination with the best first.
@@ -61,6 +61,14 @@ impl Network {
         }
         found
     }
+}
+
+fn is_usable(ip: &IpAddr) -> bool {
+    let is_link_local = match ip {
+        IpAddr::V4(ip) => ip.is_link_local(),
+        IpAddr::V6(ip) => ip.is_unicast_link_local(),
+    };
+    !ip.is_loopback() && !is_link_local
 }
 
 #[cfg(test)]

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{
-        DaemonEndpoint, Node, NodeAddress, NodeDaemonEndpoints, NodeSpec, NodeStatus,
-        NodeSystemInfo, Taint,
+        DaemonEndpoint, Node, NodeDaemonEndpoints, NodeSpec, NodeStatus, NodeSystemInfo, Taint,
     },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 use pod_manager::Allocatable;
 
-use super::{machine::Machine, settings::Identity};
+use super::{machine::Machine, node_ip::NodeIp, settings::Identity};
 
 /// Tools parse this as a Kubernetes version, so ours goes in the build metadata.
 pub(super) const KUBELET_VERSION: &str = concat!("v1.34.0+podwright.", env!("CARGO_PKG_VERSION"));
@@ -23,7 +22,7 @@ pub(super) fn new(
     allocatable: Allocatable,
     port: u16,
 ) -> Node {
-    let Identity { name, ips, mut taints, .. } = identity;
+    let Identity { name, node_ip, mut taints, .. } = identity;
     let mut labels = BTreeMap::new();
     for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
         labels.insert(format!("{prefix}/os"), "linux".to_owned());
@@ -39,9 +38,9 @@ pub(super) fn new(
         let key = "volumes.kubernetes.io/controller-managed-attach-detach";
         annotations.insert(key.into(), "true".into());
     }
-    let ips: Vec<_> = ips.iter().map(ToString::to_string).collect();
     if identity.external_cloud {
-        if identity.ips_are_given {
+        if let NodeIp::Given(ips) = node_ip {
+            let ips: Vec<_> = ips.iter().map(ToString::to_string).collect();
             annotations.insert("alpha.kubernetes.io/provided-node-ip".into(), ips.join(","));
         }
         taints.push(Taint {
@@ -51,9 +50,6 @@ pub(super) fn new(
             time_added: None,
         });
     }
-    let address = |type_: &str, address| NodeAddress { type_: type_.into(), address };
-    let internal = ips.into_iter().map(|ip| address("InternalIP", ip));
-    let addresses = internal.chain([address("Hostname", name.clone())]).collect();
 
     Node {
         metadata: ObjectMeta {
@@ -68,7 +64,6 @@ pub(super) fn new(
             ..Default::default()
         }),
         status: Some(NodeStatus {
-            addresses: (!identity.external_cloud).then_some(addresses),
             capacity: Some(quantities(capacity)),
             allocatable: Some(quantities(allocatable)),
             daemon_endpoints: Some(NodeDaemonEndpoints {

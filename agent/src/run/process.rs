@@ -84,7 +84,7 @@ pub(super) fn add_defaults(config: &mut Map<String, Value>, root_dir: &Path) {
 pub(super) fn runtime(settings: &mut Settings) -> Result<ProcessRuntime> {
     let root_dir = &settings.pods.root_dir;
     let mut config = Config::new(state_dir(root_dir)?);
-    config.node_ips.clone_from(&settings.pods.node_ips.borrow());
+    config.node_ips = settings.pods.node_ips.clone();
     config.log_max_size = settings.housekeeping.log_max_size;
     config.log_max_files = settings.housekeeping.log_max_files;
     let cgroup_root = PathBuf::from(&settings.runtime.cgroup_root);

@@ -6,10 +6,11 @@ mod pods;
 mod report;
 
 use anyhow::{Result, bail};
+use tokio::task::spawn_blocking;
 use tracing::Level;
 
 use self::report::Section;
-use super::{Flags, credentials::Found, settings::Settings};
+use super::{Flags, credentials::Found, node_ip::Search, settings::Settings};
 use crate::{inspect::print, logging};
 
 /// Prints every finding, and fails if any is a problem.
@@ -23,6 +24,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Ok(settings) => {
             settings.problems.iter().for_each(|line| config.problem(line));
             settings.warnings.iter().for_each(|line| config.warn(line));
+            let mut search = Search::new(settings.node_ip.clone(), settings.pods.node_name.clone());
+            if let Some(why) = spawn_blocking(move || search.look()).await?.missing {
+                config.problem(&format!("the node would wait for its address: {why}"));
+            }
             config.fine("the flags and the config file can be used");
             inspect(&flags, &settings).await
         }

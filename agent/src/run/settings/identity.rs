@@ -1,23 +1,19 @@
 //! The node's name, addresses, labels and taints.
 
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr},
-};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::Value;
 
 use super::keys::Keys;
-use crate::run::{Flags, RuntimeKind, machine::Machine};
+use crate::run::{Flags, RuntimeKind, machine::Machine, node_ip::NodeIp};
 
 #[derive(Debug)]
 pub(crate) struct Identity {
     pub(crate) name: String,
-    /// The primary address, then at most one of the other family.
-    pub(crate) ips: Vec<IpAddr>,
-    /// Whether the user chose them.
-    pub(crate) ips_are_given: bool,
+    pub(crate) node_ip: NodeIp,
+    /// A guess at them could differ from what a cloud controller will say.
+    pub(crate) publishes_ips: bool,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) taints: Vec<Taint>,
     pub(crate) provider_id: Option<String>,
@@ -27,8 +23,8 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(super) fn read(keys: &mut Keys, flags: &Flags, machine: &Machine) -> Self {
-        let given = flags.hostname_override.as_deref().filter(|name| !name.is_empty());
-        let name = given.unwrap_or(&machine.host_name).trim().to_lowercase();
+        let chosen = flags.hostname_override.as_deref().filter(|name| !name.is_empty());
+        let name = chosen.unwrap_or(&machine.host_name).trim().to_lowercase();
         if !is_dns_name(&name) {
             let what = format!("{name:?} is no name for a Node; use letters, digits, - and .");
             keys.problem("--hostname-override", &what);
@@ -40,11 +36,10 @@ impl Identity {
                 keys.expect("--cloud-provider", &other.into(), "external", None).unwrap_or(false)
             }
         };
-        let (ips, ips_are_given) = ips(keys, flags, machine, &name);
         Self {
             name,
-            ips,
-            ips_are_given,
+            node_ip: node_ip(keys, flags),
+            publishes_ips: !external_cloud || given(&flags.node_ip).next().is_some(),
             labels: labels(keys, flags),
             taints: taints(keys, flags),
             provider_id: keys.text("providerID"),
@@ -60,33 +55,24 @@ fn given(list: &[String]) -> impl Iterator<Item = &str> {
     list.iter().map(|item| item.trim()).filter(|item| !item.is_empty())
 }
 
-fn ips(keys: &mut Keys, flags: &Flags, machine: &Machine, name: &str) -> (Vec<IpAddr>, bool) {
+fn node_ip(keys: &mut Keys, flags: &Flags) -> NodeIp {
     const FLAG: &str = "--node-ip";
     let ips: Vec<_> = given(&flags.node_ip).filter_map(|ip| keys.ip(FLAG, &ip.into())).collect();
-    if ips.len() < given(&flags.node_ip).count() {
-        return (ips, true);
-    }
     // `0.0.0.0` and `::` only say which family is preferred.
     if ips.iter().all(IpAddr::is_unspecified) {
-        let found = machine.network.default_ip(name, ips.first().is_some_and(IpAddr::is_ipv6));
-        // Host processes with no cluster can do with loopback.
-        let is_local = flags.runtime == RuntimeKind::Process && flags.kubeconfig.is_none();
-        let found = found.or(is_local.then_some(Ipv4Addr::LOCALHOST.into()));
-        if found.is_none() {
-            keys.problem(FLAG, "it is needed, since the machine has no default route");
-        }
-        return (found.into_iter().collect(), false);
+        return NodeIp::Detected {
+            prefer_v6: ips.first().is_some_and(IpAddr::is_ipv6),
+            // Host processes with no cluster can do with loopback.
+            or_loopback: flags.runtime == RuntimeKind::Process && flags.kubeconfig.is_none(),
+        };
     }
-    if ips.len() > 2 || (ips.len() == 2 && ips[0].is_ipv4() == ips[1].is_ipv4()) {
-        keys.problem(FLAG, "give one address, or one IPv4 and one IPv6 address");
+    if ips.len() > 2
+        || (ips.len() == 2 && ips[0].is_ipv4() == ips[1].is_ipv4())
+        || ips.iter().any(|ip| ip.is_unspecified() || ip.is_multicast())
+    {
+        keys.problem(FLAG, "give one address of this machine, or one IPv4 and one IPv6 address");
     }
-    for ip in ips.iter().filter(|ip| !machine.network.has(**ip)) {
-        keys.problem(
-            FLAG,
-            &format!("no network interface has {ip}; `ip address` lists those that do exist"),
-        );
-    }
-    (ips, true)
+    NodeIp::Given(ips)
 }
 
 fn labels(keys: &mut Keys, flags: &Flags) -> BTreeMap<String, String> {

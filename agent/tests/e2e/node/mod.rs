@@ -1,8 +1,12 @@
 //! `podwright run` as a node: what it tells the API server, and how it comes through faults.
 
+mod addresses;
 mod faults;
 mod field;
 mod hangs;
+mod kernel;
+mod leftovers;
+mod neighbour;
 mod references;
 mod registration;
 mod start;

@@ -13,6 +13,8 @@ use tokio::{
 use crate::support::{PODWRIGHT, output_of, stdout_of, wait_for, wait_until};
 
 /// An agent whose API server never answers and whose runtime is not there.
+///
+/// It may run outside a lab, as root. Only for lack of a runtime does it leave the kernel alone.
 struct Service {
     folder: TempDir,
     systemd: UnixDatagram,

@@ -1,0 +1,35 @@
+//! Whether the agent may change the kernel's settings.
+
+use super::keys::Keys;
+use crate::run::{
+    Flags, RuntimeKind,
+    kernel::{KERNEL_DEFAULTS, Setup},
+    machine::Machine,
+};
+
+const PROTECT: &str = "protectKernelDefaults";
+const CHAINS: &str = "makeIPTablesUtilChains";
+
+pub(super) fn read(keys: &mut Keys, flags: &Flags, machine: &Machine) -> Setup {
+    let [protects, makes_chains] = [PROTECT, CHAINS].map(|key| keys.boolean(key));
+    if protects == Some(true) {
+        for ((name, wanted), found) in KERNEL_DEFAULTS.iter().zip(&machine.sysctls) {
+            if found != wanted {
+                let found = if found.is_empty() { "unreadable" } else { found };
+                keys.problem(PROTECT, &format!("{name} is {found}; run `sysctl {name}={wanted}`"));
+            }
+        }
+    }
+    if flags.kubeconfig.is_some() && flags.runtime == RuntimeKind::Cri {
+        return Setup {
+            sets_defaults: protects != Some(true),
+            makes_chains: makes_chains != Some(false),
+        };
+    }
+    for (key, asks) in [(PROTECT, protects == Some(false)), (CHAINS, makes_chains == Some(true))] {
+        if asks {
+            keys.warn(key, "is ignored: only a cluster's node with containers changes the kernel");
+        }
+    }
+    Setup::default()
+}
