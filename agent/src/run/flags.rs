@@ -3,28 +3,27 @@
 mod table;
 mod tabled;
 
-use std::path::PathBuf;
-
 use clap::ArgAction::Set;
 
 pub(super) use self::tabled::Override;
 use self::tabled::Tabled;
+use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 /// The kubelet's flags. Most stand for a key of the config file, and win over it.
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct Flags {
     /// A KubeletConfiguration, in YAML or JSON
-    #[arg(long, value_name = "FILE")]
-    pub(super) config: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = empty_flag::path(), or_empty())]
+    pub(super) config: OptionalPath,
     /// A folder whose *.conf files are laid over the config file, in order of name
-    #[arg(long, value_name = "DIR")]
-    pub(super) config_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    pub(super) config_dir: OptionalPath,
     /// How to reach the API server, with the node's credentials [default: run standalone]
-    #[arg(long, value_name = "FILE")]
-    pub(super) kubeconfig: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = empty_flag::path(), or_empty())]
+    pub(super) kubeconfig: OptionalPath,
     /// Credentials with which to ask for a certificate, while --kubeconfig has no valid one
-    #[arg(long, value_name = "FILE")]
-    pub(super) bootstrap_kubeconfig: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = empty_flag::path(), or_empty())]
+    pub(super) bootstrap_kubeconfig: OptionalPath,
     /// The Node's name [default: the host name]
     #[arg(long, value_name = "NAME")]
     pub(super) hostname_override: Option<String>,
@@ -38,23 +37,23 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "KEY[=VALUE]:EFFECT,...", value_delimiter = ',', action = Set)]
     pub(super) register_with_taints: Vec<String>,
     /// Start the last known pods if the API server is away. Stores their Secrets on disk, and may run a pod that has moved
-    #[arg(long, requires = "kubeconfig")]
+    #[arg(long)]
     pub(super) offline_restore: bool,
     /// What runs the containers
     #[arg(long, value_enum, default_value_t)]
     pub(super) runtime: RuntimeKind,
     /// Holds the pods' volumes [default: /var/lib/kubelet; without root, ~/.local/state/podwright]
-    #[arg(long, value_name = "DIR")]
-    pub(super) root_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    pub(super) root_dir: OptionalPath,
     /// Holds the node's certificates [default: /var/lib/kubelet/pki]
-    #[arg(long, value_name = "DIR")]
-    pub(super) cert_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    pub(super) cert_dir: OptionalPath,
     /// A CredentialProviderConfig, or a folder of them: plugins that give logins to registries
-    #[arg(long, value_name = "PATH")]
-    pub(super) image_credential_provider_config: Option<PathBuf>,
+    #[arg(long, value_name = "PATH", value_parser = empty_flag::path(), or_empty())]
+    pub(super) image_credential_provider_config: OptionalPath,
     /// Holds those plugins
-    #[arg(long, value_name = "DIR")]
-    pub(super) image_credential_provider_bin_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    pub(super) image_credential_provider_bin_dir: OptionalPath,
     /// `external` leaves the Node's addresses to a cloud controller manager
     #[arg(long, value_name = "external")]
     pub(super) cloud_provider: Option<String>,
@@ -67,6 +66,7 @@ pub(crate) struct Flags {
 pub(super) enum RuntimeKind {
     /// containerd, CRI-O or another runtime at --container-runtime-endpoint
     #[default]
+    #[value(alias = "")]
     Cri,
     /// Processes of the host, with no isolation. It needs no root
     Process,

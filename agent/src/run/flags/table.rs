@@ -6,6 +6,8 @@ use self::Kind::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Text,
+    /// A duration or an address, which cannot be empty.
+    Typed,
     Number,
     /// `--flag` or `--flag=false`.
     Switch,
@@ -13,19 +15,21 @@ pub(super) enum Kind {
     List,
     /// `a=1,b=2`, with this sign between a name and its value. Repeats add up.
     Map(char),
+    /// `a=true,b=false`. Repeats add up.
+    Switches,
 }
 
 /// The flag, its kind, and the key of the config file that it stands for.
 #[rustfmt::skip]
 pub(super) const KEYED: &[(&str, Kind, &str)] = &[
-    ("--address", Text, "address"),
+    ("--address", Typed, "address"),
     ("--allowed-unsafe-sysctls", List, "allowedUnsafeSysctls"),
     ("--anonymous-auth", Switch, "authentication.anonymous.enabled"),
     ("--authentication-token-webhook", Switch, "authentication.webhook.enabled"),
-    ("--authentication-token-webhook-cache-ttl", Text, "authentication.webhook.cacheTTL"),
+    ("--authentication-token-webhook-cache-ttl", Typed, "authentication.webhook.cacheTTL"),
     ("--authorization-mode", Text, "authorization.mode"),
-    ("--authorization-webhook-cache-authorized-ttl", Text, "authorization.webhook.cacheAuthorizedTTL"),
-    ("--authorization-webhook-cache-unauthorized-ttl", Text, "authorization.webhook.cacheUnauthorizedTTL"),
+    ("--authorization-webhook-cache-authorized-ttl", Typed, "authorization.webhook.cacheAuthorizedTTL"),
+    ("--authorization-webhook-cache-unauthorized-ttl", Typed, "authorization.webhook.cacheUnauthorizedTTL"),
     ("--cgroup-driver", Text, "cgroupDriver"),
     ("--cgroup-root", Text, "cgroupRoot"),
     ("--cgroups-per-qos", Switch, "cgroupsPerQOS"),
@@ -37,10 +41,10 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--container-runtime-endpoint", Text, "containerRuntimeEndpoint"),
     ("--contention-profiling", Switch, "enableContentionProfiling"),
     ("--cpu-cfs-quota", Switch, "cpuCFSQuota"),
-    ("--cpu-cfs-quota-period", Text, "cpuCFSQuotaPeriod"),
+    ("--cpu-cfs-quota-period", Typed, "cpuCFSQuotaPeriod"),
     ("--cpu-manager-policy", Text, "cpuManagerPolicy"),
     ("--cpu-manager-policy-options", Map('='), "cpuManagerPolicyOptions"),
-    ("--cpu-manager-reconcile-period", Text, "cpuManagerReconcilePeriod"),
+    ("--cpu-manager-reconcile-period", Typed, "cpuManagerReconcilePeriod"),
     ("--enable-controller-attach-detach", Switch, "enableControllerAttachDetach"),
     ("--enable-debugging-handlers", Switch, "enableDebuggingHandlers"),
     ("--enable-server", Switch, "enableServer"),
@@ -50,17 +54,17 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--eviction-hard", Map('<'), "evictionHard"),
     ("--eviction-max-pod-grace-period", Number, "evictionMaxPodGracePeriod"),
     ("--eviction-minimum-reclaim", Map('='), "evictionMinimumReclaim"),
-    ("--eviction-pressure-transition-period", Text, "evictionPressureTransitionPeriod"),
+    ("--eviction-pressure-transition-period", Typed, "evictionPressureTransitionPeriod"),
     ("--eviction-soft", Map('<'), "evictionSoft"),
     ("--eviction-soft-grace-period", Map('='), "evictionSoftGracePeriod"),
     ("--fail-cgroupv1", Switch, "failCgroupV1"),
     ("--fail-swap-on", Switch, "failSwapOn"),
-    ("--feature-gates", Map('='), "featureGates"),
-    ("--file-check-frequency", Text, "fileCheckFrequency"),
+    ("--feature-gates", Switches, "featureGates"),
+    ("--file-check-frequency", Typed, "fileCheckFrequency"),
     ("--hairpin-mode", Text, "hairpinMode"),
-    ("--healthz-bind-address", Text, "healthzBindAddress"),
+    ("--healthz-bind-address", Typed, "healthzBindAddress"),
     ("--healthz-port", Number, "healthzPort"),
-    ("--http-check-frequency", Text, "httpCheckFrequency"),
+    ("--http-check-frequency", Typed, "httpCheckFrequency"),
     ("--image-gc-high-threshold", Number, "imageGCHighThresholdPercent"),
     ("--image-gc-low-threshold", Number, "imageGCLowThresholdPercent"),
     ("--image-service-endpoint", Text, "imageServiceEndpoint"),
@@ -79,9 +83,9 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--max-open-files", Number, "maxOpenFiles"),
     ("--max-pods", Number, "maxPods"),
     ("--memory-manager-policy", Text, "memoryManagerPolicy"),
-    ("--minimum-image-ttl-duration", Text, "imageMinimumGCAge"),
+    ("--minimum-image-ttl-duration", Typed, "imageMinimumGCAge"),
     ("--node-status-max-images", Number, "nodeStatusMaxImages"),
-    ("--node-status-update-frequency", Text, "nodeStatusUpdateFrequency"),
+    ("--node-status-update-frequency", Typed, "nodeStatusUpdateFrequency"),
     ("--oom-score-adj", Number, "oomScoreAdj"),
     ("--pod-cidr", Text, "podCIDR"),
     ("--pod-manifest-path", Text, "staticPodPath"),
@@ -101,11 +105,11 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--rotate-certificates", Switch, "rotateCertificates"),
     ("--rotate-server-certificates", Switch, "serverTLSBootstrap"),
     ("--runonce", Switch, "runOnce"),
-    ("--runtime-request-timeout", Text, "runtimeRequestTimeout"),
+    ("--runtime-request-timeout", Typed, "runtimeRequestTimeout"),
     ("--seccomp-default", Switch, "seccompDefault"),
     ("--serialize-image-pulls", Switch, "serializeImagePulls"),
-    ("--streaming-connection-idle-timeout", Text, "streamingConnectionIdleTimeout"),
-    ("--sync-frequency", Text, "syncFrequency"),
+    ("--streaming-connection-idle-timeout", Typed, "streamingConnectionIdleTimeout"),
+    ("--sync-frequency", Typed, "syncFrequency"),
     ("--system-cgroups", Text, "systemCgroups"),
     ("--system-reserved", Map('='), "systemReserved"),
     ("--system-reserved-cgroup", Text, "systemReservedCgroup"),
@@ -118,7 +122,7 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--topology-manager-scope", Text, "topologyManagerScope"),
     ("--v", Number, "logging.verbosity"),
     ("--volume-plugin-dir", Text, "volumePluginDir"),
-    ("--volume-stats-agg-period", Text, "volumeStatsAggPeriod"),
+    ("--volume-stats-agg-period", Typed, "volumeStatsAggPeriod"),
 ];
 
 /// The flags that `--help` shows, with the name of their value.

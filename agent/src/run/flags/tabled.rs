@@ -41,7 +41,9 @@ impl clap::FromArgMatches for Tabled {
             Some(matches.get_many::<String>(flag)?.map(String::as_str).collect())
         };
         let overrides = KEYED.iter().filter_map(|&(flag, kind, key)| {
-            Some(Override { flag, key, value: value(kind, &texts(flag)?) })
+            let value = value(kind, &texts(flag)?);
+            // Empty text, like an empty list or map, is a value that replaces the file's.
+            (value != "" || kind == Kind::Text).then_some(Override { flag, key, value })
         });
         let given = |groups| {
             let flags = each(groups).filter(|(flag, kind, _)| {
@@ -81,10 +83,12 @@ fn argument((flag, kind): (&'static str, Kind)) -> Arg {
         None => argument.hide(true),
     };
     match kind {
-        Kind::Text => argument,
+        Kind::Text | Kind::Typed => argument,
         Kind::Number => argument.allow_negative_numbers(true),
         Kind::Switch => argument.num_args(0..=1).require_equals(true).default_missing_value("true"),
-        Kind::List | Kind::Map(_) => argument.action(ArgAction::Append).value_delimiter(','),
+        Kind::List | Kind::Map(_) | Kind::Switches => {
+            argument.action(ArgAction::Append).value_delimiter(',')
+        }
     }
 }
 
@@ -92,8 +96,16 @@ fn argument((flag, kind): (&'static str, Kind)) -> Arg {
 fn value(kind: Kind, texts: &[&str]) -> Value {
     let last = texts.last().copied().unwrap_or_default();
     let items = texts.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+    let map = |sign: char, of_entries: Kind| {
+        let pair = |item: &str| {
+            let (name, text) = item.split_once(sign)?;
+            Some((name.trim().to_owned(), value(of_entries, &[text.trim()])))
+        };
+        let pairs = items.clone().map(pair).collect::<Option<Map<_, _>>>();
+        pairs.map_or_else(|| texts.join(",").into(), Value::Object)
+    };
     match kind {
-        Kind::Text => last.into(),
+        Kind::Text | Kind::Typed => last.into(),
         Kind::Number => last.parse::<i64>().map_or_else(|_| last.into(), Value::from),
         Kind::Switch => match last {
             "1" | "t" | "T" | "true" | "True" | "TRUE" => true.into(),
@@ -101,14 +113,8 @@ fn value(kind: Kind, texts: &[&str]) -> Value {
             _ => last.into(),
         },
         Kind::List => items.collect(),
-        Kind::Map(sign) => {
-            let pair = |item: &str| {
-                let (name, value) = item.split_once(sign)?;
-                Some((name.trim().to_owned(), Value::from(value.trim())))
-            };
-            let pairs = items.map(pair).collect::<Option<Map<_, _>>>();
-            pairs.map_or_else(|| texts.join(",").into(), Value::Object)
-        }
+        Kind::Map(sign) => map(sign, Kind::Text),
+        Kind::Switches => map('=', Kind::Switch),
     }
 }
 

@@ -14,8 +14,17 @@ const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 const KIND: &str = "KubeletConfiguration";
 
 /// The keys of the config file, with those of each `*.conf` under `drop_ins` laid over them.
-pub(super) fn read_all(file: Option<&Path>, drop_ins: Option<&Path>) -> Result<Map<String, Value>> {
-    let mut keys = file.map(|file| read(file, "--config")).transpose()?.unwrap_or_default();
+/// Between the two, the file gets its `defaults`.
+pub(super) fn read_all(
+    file: Option<&Path>,
+    defaults: fn(&mut Map<String, Value>),
+    drop_ins: Option<&Path>,
+) -> Result<Map<String, Value>> {
+    let mut keys = Map::new();
+    if let Some(file) = file {
+        keys = read(file, "--config")?;
+        defaults(&mut keys);
+    }
     let Some(folder) = drop_ins else { return Ok(keys) };
     let mut files = Vec::new();
     find_drop_ins(folder, &mut files).with_context(|| {
@@ -44,9 +53,13 @@ fn find_drop_ins(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
 /// A JSON merge patch: maps are merged, `null` unsets, and all else replaces.
 fn merge(keys: &mut Map<String, Value>, over: Map<String, Value>) {
     for (key, value) in over {
-        match (keys.get_mut(&key), value) {
-            (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
-            (_, Value::Null) => drop(keys.remove(&key)),
+        match (keys.remove(&key), value) {
+            (_, Value::Null) => {}
+            (old, Value::Object(new)) => {
+                let mut merged = if let Some(Value::Object(old)) = old { old } else { Map::new() };
+                merge(&mut merged, new);
+                keys.insert(key, merged.into());
+            }
             (_, value) => drop(keys.insert(key, value)),
         }
     }
@@ -80,9 +93,10 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
 
 fn parse_kind(bytes: &[u8], kind: &str, versions: &[&str]) -> Result<Map<String, Value>> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
+    let text = pod_source::text::decode(bytes)?;
+    require_plain_spaces(&text)?;
     let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
-    let documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(&pod_source::text::decode(bytes)?, options)?;
+    let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options)?;
     let mut configurations = documents.into_iter().filter(|document| document["kind"] == kind);
     let Some(Value::Object(mut keys)) = configurations.next() else {
         bail!("it must have `kind: {kind}` and `apiVersion: {}`", versions[0]);
@@ -95,6 +109,31 @@ fn parse_kind(bytes: &[u8], kind: &str, versions: &[&str]) -> Result<Map<String,
         versions[0]
     );
     Ok(keys)
+}
+
+/// Text that is pasted from a web page has spaces which YAML takes for a part of a key or a value.
+fn require_plain_spaces(text: &str) -> Result<()> {
+    for (line, number) in text.lines().zip(1..) {
+        let mut quote = None;
+        for (c, column) in line.chars().zip(1..) {
+            let is_invisible = matches!(c, '\u{200B}'..='\u{200D}' | '\u{2060}' | '\u{FEFF}');
+            match (quote, c) {
+                (None, '#') => break,
+                (None, '"' | '\'') => quote = Some(c),
+                (Some(open), _) if c == open => quote = None,
+                (None, _) if is_invisible || (c.is_whitespace() && !c.is_ascii()) => {
+                    let what = if c == '\u{A0}' { "a no-break space" } else { "an unusual space" };
+                    let code = u32::from(c);
+                    bail!(
+                        "line {number}, column {column} has {what} (U+{code:04X}); \
+                         take it away, or use a plain space"
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -111,14 +150,15 @@ mod tests {
             ("main", "a: 1\nb: 1\nlist: [1, 2]\nmap: {x: 1, y: 1, z: 1}"),
             ("d/30.conf", "b: 3"),
             ("d/20/x.conf", "b: 2\nlist: [3]\nmap: {y: 2, z: null}"),
-            ("d/10.conf", "list: [0]"),
+            ("d/10.conf", "list: [0]\nnew: {x: null}"),
             ("d/40.conf.bak", "a: 4"),
         ] {
             let text = format!("apiVersion: {API_VERSION}\nkind: {KIND}\n{keys}");
             fs::write(folder.path().join(name), text).unwrap();
         }
-        let read = || read_all(Some(&folder.path().join("main")), Some(&folder.path().join("d")));
-        let expected = json!({"a": 1, "b": 3, "list": [3], "map": {"x": 1, "y": 2}});
+        let [main, drop_ins] = ["main", "d"].map(|name| folder.path().join(name));
+        let read = || read_all(Some(&main), |_| {}, Some(&drop_ins));
+        let expected = json!({"a": 1, "b": 3, "list": [3], "map": {"x": 1, "y": 2}, "new": {}});
         assert_eq!(json!(read().unwrap()), expected);
 
         fs::write(folder.path().join("d/50.conf"), "a: 5").unwrap();

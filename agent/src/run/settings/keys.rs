@@ -1,6 +1,6 @@
 //! Takes typed values out of the configuration, and collects all that is wrong with it.
 
-use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf, str::FromStr, time::Duration};
 
 pub(super) use pod_manager::quantity::duration as parse_duration;
 use serde_json::{Map, Value};
@@ -30,6 +30,14 @@ impl Keys {
         flag.or(in_file).filter(|value| !value.is_null())
     }
 
+    /// The value, which stays unread.
+    pub(super) fn peek(&self, key: &str) -> Option<&Value> {
+        let mut path = key.split('.');
+        let section = self.unread.get(path.next()?);
+        let in_file = section.and_then(|section| path.try_fold(section, |it, name| it.get(name)));
+        self.flag_for(key).map(|flag| &flag.value).or(in_file).filter(|value| !value.is_null())
+    }
+
     fn flag_for(&self, key: &str) -> Option<&Override> {
         self.overrides.iter().find(|flag| flag.key == key)
     }
@@ -54,14 +62,19 @@ impl Keys {
         parsed: Option<T>,
     ) -> Option<T> {
         if parsed.is_none() {
-            self.problem(key, &format!("{:.80} is not {expected}", value.to_string()));
+            self.problem(key, &format!("{} is not {expected}", visible(value)));
         }
         parsed
     }
 
     pub(super) fn boolean(&mut self, key: &str) -> Option<bool> {
         let value = self.take(key)?;
-        self.expect(key, &value, "true or false", value.as_bool())
+        self.as_boolean(key, &value)
+    }
+
+    pub(super) fn as_boolean(&mut self, key: &str, value: &Value) -> Option<bool> {
+        let expected = with_quote_hint::<bool>(value, "true or false".into());
+        self.expect(key, value, &expected, value.as_bool())
     }
 
     /// Zero stands for the default, as it does for the kubelet, unless `range` has it.
@@ -70,6 +83,7 @@ impl Keys {
         // Some generators write every number with a point.
         let whole = value.as_f64().filter(|number| number.fract() == 0.0).map(|n| n as i64);
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
+        let expected = with_quote_hint::<i64>(&value, expected);
         self.expect(key, &value, &expected, whole.filter(|n| range.contains(n)))
     }
 
@@ -108,7 +122,7 @@ impl Keys {
         key: &str,
         range: RangeInclusive<Duration>,
     ) -> Option<Duration> {
-        let value = self.take(key)?;
+        let value = self.take(key).filter(|value| value != "")?;
         let parsed = value.as_str().and_then(parse_duration);
         if parsed.is_some_and(|duration| duration.is_zero()) {
             return None;
@@ -128,10 +142,38 @@ impl Keys {
         self.expect(key, &value, "a map", value.as_object().cloned())
     }
 
+    /// The file's map, with the flag's entries laid over it.
+    pub(super) fn merged_map(&mut self, key: &str) -> Map<String, Value> {
+        let in_file = remove(&mut self.unread, key).filter(|value| !value.is_null());
+        let mut merged = Map::new();
+        if let Some(value) = in_file {
+            match value {
+                Value::Object(entries) => merged = entries,
+                _ => self.problems.push(format!("{key}: {} is not a map", visible(&value))),
+            }
+        }
+        merged.extend(self.map(key).unwrap_or_default());
+        merged
+    }
+
     pub(super) fn ip(&mut self, key: &str, value: &Value) -> Option<IpAddr> {
         let parsed = value.as_str().and_then(|text| text.trim().parse().ok());
         self.expect(key, value, "an IP address", parsed)
     }
+}
+
+/// As JSON, with escapes for what the eye would miss, such as a no-break space.
+fn visible(value: &Value) -> String {
+    let shown = |c: char| if c.is_ascii() { c.into() } else { c.escape_debug().to_string() };
+    value.to_string().chars().take(80).map(shown).collect()
+}
+
+/// Names the cause if the value is text that would be a `T` without its quotes.
+fn with_quote_hint<T: FromStr>(value: &Value, expected: String) -> String {
+    if value.as_str().is_some_and(|text| text.parse::<T>().is_ok()) {
+        return format!("{expected}, but text; take away the quotes");
+    }
+    expected
 }
 
 fn remove(keys: &mut Map<String, Value>, path: &str) -> Option<Value> {

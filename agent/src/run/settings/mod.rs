@@ -2,8 +2,10 @@
 
 mod credentials;
 mod file;
+mod gates;
 mod housekeeping;
 mod identity;
+mod kernel;
 mod keys;
 mod providers;
 mod reserved;
@@ -14,6 +16,7 @@ mod shutdown;
 #[cfg(test)]
 mod tests;
 mod unsupported;
+mod verification;
 
 use std::{
     collections::BTreeMap,
@@ -30,11 +33,9 @@ use tracing::error;
 pub(crate) use self::{
     credentials::CredentialSettings, identity::Identity, server::ServerSettings,
 };
-use self::{keys::Keys, reserved::Reserved, service::ServiceSettings};
+use self::{gates::Gates, keys::Keys, reserved::Reserved, service::ServiceSettings};
 use super::{
-    Flags, RuntimeKind,
-    machine::{KERNEL_DEFAULTS, Machine},
-    node_object, process,
+    Flags, RuntimeKind, kernel::Setup, machine::Machine, node_ip::NodeIp, node_object, process,
 };
 use crate::{logging::printable, socket};
 
@@ -44,6 +45,10 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// What each part of the agent is started with.
 pub(super) struct Settings {
     pub(super) pods: pod_manager::Config,
+    pub(super) node_ip: NodeIp,
+    /// Whether the Node is given the addresses that are found.
+    pub(super) publishes_ips: bool,
+    pub(super) kernel: Setup,
     pub(super) manifests: Option<Manifests>,
     pub(super) housekeeping: pod_manager::Housekeeping,
     pub(super) volume_stats_period: Duration,
@@ -80,7 +85,12 @@ impl Settings {
     pub(super) fn read(flags: &Flags) -> Result<Self, Vec<String>> {
         let gather = || -> Result<_> {
             let config = flags.config.as_deref().map(path::absolute).transpose()?;
-            let mut file = file::read_all(config.as_deref(), flags.config_dir.as_deref())?;
+            let defaults = match flags.runtime {
+                RuntimeKind::Cri => resources::add_default_thresholds,
+                RuntimeKind::Process => |_: &mut _| {},
+            };
+            let mut file =
+                file::read_all(config.as_deref(), defaults, flags.config_dir.as_deref())?;
             let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
             let root_dir = crate::root_dir::resolve(flags.root_dir.as_deref())?;
             if flags.runtime == RuntimeKind::Process {
@@ -100,7 +110,10 @@ impl Settings {
         root_dir: PathBuf,
     ) -> Result<Self, Vec<String>> {
         let keys = &mut keys;
+        let gates = Gates::read(keys, machine);
         let identity = Identity::read(keys, flags, machine);
+        let (node_ip, publishes_ips) = (identity.node_ip.clone(), identity.publishes_ips);
+        let external_cloud = identity.external_cloud;
         let server = ServerSettings::read(keys);
         let credentials = CredentialSettings::read(keys, flags, &root_dir);
         let service = ServiceSettings::read(keys);
@@ -108,17 +121,20 @@ impl Settings {
         let capacity = capacity(keys, machine);
         let reserved = Reserved::read(keys);
         let eviction = resources::eviction(keys, &reserved);
-        let allocatable = resources::allocatable(keys, capacity, &reserved, &eviction);
+        let allocatable =
+            resources::allocatable(keys, capacity, machine.huge_pages, &reserved, &eviction);
         let mut runtime = runtime(keys, machine, &root_dir);
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
-        let mut pods = pods(keys, &identity, allocatable, root_dir);
-        pods.credential_providers = providers::read(keys, flags);
+        let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
+        pods.credential_providers = providers::read(keys, flags, &gates);
         pods.eviction = eviction;
         let manifests = manifests(keys, &pods);
         let housekeeping = housekeeping::read(keys);
         let volume_stats_period = housekeeping::volume_stats_period(keys);
         let port = server.listen.port();
-        let sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
+        let mut sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
+        sync.external_cloud = external_cloud;
+        sync.root_dir = Some(pods.root_dir.clone());
         pods.node_labels = sync.node.metadata.labels.clone().unwrap_or_default();
         let max_open_files = keys.integer("maxOpenFiles", 1..=i64::MAX).unwrap_or(1_000_000);
         let oom_score_adj = keys.integer("oomScoreAdj", -1000..=1000).unwrap_or(-999);
@@ -127,7 +143,10 @@ impl Settings {
                 "swap is on, so Secrets could reach the disk; run `swapoff -a`, or set it to false";
             keys.problem("failSwapOn", what);
         }
-        check_kernel_defaults(keys, machine);
+        let kernel = kernel::read(keys, flags, machine);
+        if flags.offline_restore && flags.kubeconfig.is_none() {
+            keys.problem("--offline-restore", "it needs --kubeconfig");
+        }
         for (flag, instead) in &flags.tabled.refused {
             keys.problem(flag, &format!("not supported, since {instead}; remove it"));
         }
@@ -139,6 +158,9 @@ impl Settings {
         match runtime {
             Some(runtime) => Ok(Self {
                 pods,
+                node_ip,
+                publishes_ips,
+                kernel,
                 manifests,
                 housekeeping,
                 volume_stats_period,
@@ -155,22 +177,6 @@ impl Settings {
             }),
             None => Err(std::mem::take(&mut keys.problems)),
         }
-    }
-}
-
-fn check_kernel_defaults(keys: &mut Keys, machine: &Machine) {
-    const KEY: &str = "protectKernelDefaults";
-    match keys.boolean(KEY) {
-        Some(true) => {
-            for ((name, wanted), found) in KERNEL_DEFAULTS.iter().zip(&machine.sysctls) {
-                if found != wanted {
-                    let found = if found.is_empty() { "unreadable" } else { found };
-                    keys.problem(KEY, &format!("{name} is {found}; run `sysctl {name}={wanted}`"));
-                }
-            }
-        }
-        Some(false) => keys.warn(KEY, "is ignored: kernel settings are never changed"),
-        None => {}
     }
 }
 
@@ -219,11 +225,13 @@ fn runtime(keys: &mut Keys, machine: &Machine, root_dir: &Path) -> Option<runtim
 fn pods(
     keys: &mut Keys,
     identity: &Identity,
+    gates: &Gates,
     allocatable: Allocatable,
     root_dir: PathBuf,
 ) -> pod_manager::Config {
     let mut config = pod_manager::Config::new(&identity.name, allocatable);
-    config.node_ips = tokio::sync::watch::channel(identity.ips.clone()).1;
+    gates.apply(&mut config);
+    config.image_verification = verification::read(keys, gates);
     config.root_dir = root_dir;
     config.pod_logs_dir = keys.path("podLogsDir").unwrap_or(config.pod_logs_dir);
     let servers = keys.list("clusterDNS");
@@ -238,6 +246,7 @@ fn pods(
     }
     let delay = keys.duration("crashLoopBackOff.maxContainerRestartPeriod", SECOND..=300 * SECOND);
     config.max_restart_delay = delay.unwrap_or(config.max_restart_delay);
+    config.first_restart_delay = config.first_restart_delay.min(config.max_restart_delay);
 
     let parallel = keys.count("maxParallelImagePulls", 1).map(|pulls| pulls as usize);
     let serial = keys.boolean("serializeImagePulls") == Some(true);

@@ -11,7 +11,11 @@ use nix::unistd::{AccessFlags, access};
 use pod_manager::{CredentialProvider, TokenAttributes};
 use serde_json::Value;
 
-use super::{file, keys::Keys};
+use super::{
+    file,
+    gates::{Gates, PROVIDER_TOKENS},
+    keys::Keys,
+};
 use crate::run::Flags;
 
 const CONFIG: &str = "--image-credential-provider-config";
@@ -28,7 +32,7 @@ const PLUGIN_VERSIONS: &[&str] = &[
     "credentialprovider.kubelet.k8s.io/v1alpha1",
 ];
 
-pub(super) fn read(keys: &mut Keys, flags: &Flags) -> Vec<CredentialProvider> {
+pub(super) fn read(keys: &mut Keys, flags: &Flags, gates: &Gates) -> Vec<CredentialProvider> {
     let absolute = |flag: &Option<PathBuf>| path::absolute(flag.as_ref()?).ok();
     let config = absolute(&flags.image_credential_provider_config);
     let (config, bin_dir) = match (config, absolute(&flags.image_credential_provider_bin_dir)) {
@@ -44,6 +48,9 @@ pub(super) fn read(keys: &mut Keys, flags: &Flags) -> Vec<CredentialProvider> {
     for (place, entry) in entries.unwrap_or_default() {
         let fields = entry.as_object().cloned().unwrap_or_default();
         let mut own = Keys::new(fields, PathBuf::new(), Vec::new());
+        if own.peek("tokenAttributes").is_some() && !gates.is_on(PROVIDER_TOKENS) {
+            own.problem("tokenAttributes", &PROVIDER_TOKENS.is_needed());
+        }
         let provider = provider(&mut own, &bin_dir);
         if providers.iter().any(|other| other.program == provider.program) {
             own.problem("name", "another provider has it too");
@@ -198,7 +205,7 @@ mod tests {
             ..Flags::default()
         };
         let mut keys = Keys::new(Default::default(), PathBuf::new(), Vec::new());
-        (read(&mut keys, &flags), keys.problems)
+        (read(&mut keys, &flags, &Gates::default()), keys.problems)
     }
 
     #[test]

@@ -56,15 +56,22 @@ pub(super) fn eviction(keys: &mut Keys, reserved: &Reserved) -> Eviction {
     eviction
 }
 
+/// A config file without `evictionHard` has the defaults, so that its drop-ins add to them.
+pub(super) fn add_default_thresholds(file: &mut Map<String, Value>) {
+    let given = file.entry("evictionHard").or_insert(Value::Null);
+    if given.is_null() {
+        *given = default_thresholds().into();
+    }
+}
+
+fn default_thresholds() -> Map<String, Value> {
+    SIGNALS.iter().filter_map(|(name, _, it)| Some(((*name).into(), (*it)?.into()))).collect()
+}
+
 fn hard_thresholds(keys: &mut Keys) -> Vec<Threshold> {
     let merges = keys.boolean("mergeDefaultEvictionSettings") == Some(true);
     let given = keys.map("evictionHard");
-    let mut all = Map::new();
-    if given.is_none() || merges {
-        all.extend(
-            SIGNALS.iter().filter_map(|(name, _, it)| Some(((*name).into(), (*it)?.into()))),
-        );
-    }
+    let mut all = if given.is_none() || merges { default_thresholds() } else { Map::new() };
     all.extend(given.unwrap_or_default());
     thresholds(keys, "evictionHard", Some(all))
 }
@@ -134,6 +141,7 @@ fn hard(thresholds: &[Threshold], signal: Signal) -> Option<Amount> {
 pub(super) fn allocatable(
     keys: &mut Keys,
     capacity: Allocatable,
+    huge_pages: i64,
     reserved: &Reserved,
     eviction: &Eviction,
 ) -> Allocatable {
@@ -152,6 +160,8 @@ pub(super) fn allocatable(
             keys.problem("kubeReserved, systemReserved and evictionHard", &what);
         }
     }
+    // They are no mistake in the settings, however many there are.
+    left.memory = left.memory.saturating_sub(huge_pages).max(0);
     left
 }
 

@@ -1,8 +1,10 @@
+mod gates;
+mod input;
+
 use clap::Parser;
 use serde_json::{Value, json};
 
 use super::{keys::parse_duration, *};
-use crate::run::network::Network;
 
 const HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
@@ -37,27 +39,37 @@ staticPodPath: /etc/kubernetes/manifests
 syncFrequency: 0s
 ";
 
-fn load(file: &str, args: &str) -> Result<Settings, Vec<String>> {
+fn flags(args: &str) -> Flags {
     #[derive(Parser)]
     struct Command {
         #[command(flatten)]
         flags: Flags,
     }
     let line = format!("run --node-ip=192.0.2.7 {args}");
-    let flags = Command::try_parse_from(line.split_whitespace()).unwrap().flags;
-    let addresses = ["192.0.2.7", "2001:db8::7"].map(|ip| ("eth0".into(), ip.parse().unwrap()));
-    let machine = Machine {
+    Command::try_parse_from(line.split_whitespace()).unwrap().flags
+}
+
+fn machine() -> Machine {
+    Machine {
         host_name: "Worker-1".into(),
-        network: Network { addresses: addresses.into() },
         cpus: 4,
         memory: 8 << 30,
         disk: 100 << 30,
         sysctls: ["0", "0", "10", "1", "1000000", ""].map(String::from),
+        cgroup_v2: true,
         ..Machine::default()
-    };
+    }
+}
+
+fn load(file: &str, args: &str) -> Result<Settings, Vec<String>> {
+    load_on(&machine(), file, args)
+}
+
+fn load_on(machine: &Machine, file: &str, args: &str) -> Result<Settings, Vec<String>> {
+    let flags = flags(args);
     let file = file::parse(format!("{HEADER}{file}").as_bytes()).unwrap();
     let keys = Keys::new(file, "/etc/node".into(), flags.overrides());
-    let settings = Settings::new(keys, &flags, &machine, "/data".into())?;
+    let settings = Settings::new(keys, &flags, machine, "/data".into())?;
     if settings.problems.is_empty() { Ok(settings) } else { Err(settings.problems) }
 }
 
@@ -120,7 +132,7 @@ podPidsLimit: -2
 authentication: {anonymous: {enabled: true}, webook: {enabled: false}}
 authorization: Webhook
 ";
-    let args = "--port=70000 --hostname-override=a_b --node-labels=no-value --node-ip=2001:db8::8 \
+    let args = "--port=70000 --hostname-override=a_b --node-labels=no-value --node-ip=::1,::2 \
                 --container-runtime-endpoint=ftp://x";
     let expected = "--container-runtime-endpoint --hostname-override --node-ip --node-labels --port \
         authentication.anonymous.enabled authentication.webook.enabled authorization cgroupDriver \
@@ -136,7 +148,7 @@ fn a_key_that_is_not_honoured_is_named_unless_its_value_is_what_happens() {
     let loud = "cgroupsPerQOS: false\nfeatureGates: {A: false}\nmaxpods: 3\nmemorySwap: {x: 1}\n\"\\e[2J\": 1";
     assert_eq!(
         named(&good(loud, "").warnings),
-        ["\\u{1b}[2J", "cgroupsPerQOS", "featureGates", "maxpods", "memorySwap.x"]
+        ["\\u{1b}[2J", "cgroupsPerQOS", "featureGates.A", "maxpods", "memorySwap.x"]
     );
 }
 
@@ -244,13 +256,14 @@ fn the_node_has_its_name_addresses_labels_and_taints() {
     assert_eq!(plain["metadata"]["name"], "worker-1");
     assert_eq!(plain["metadata"]["labels"]["a.test/disk"], "ssd");
     assert_eq!(plain["spec"]["taints"], json!([{"key": "db", "effect": "NoExecute"}]));
-    assert_eq!(
-        plain["status"]["addresses"][1],
-        json!({"type": "InternalIP", "address": "2001:db8::7"})
-    );
+    let both = ["192.0.2.7", "2001:db8::7"].map(|ip| ip.parse().unwrap());
+    assert_eq!(good("", "--node-ip=192.0.2.7,2001:db8::7").node_ip, NodeIp::Given(both.into()));
+    for (flag, publishes) in [("192.0.2.7", true), ("::", true), ("", false)] {
+        let settings = good("", &format!("--cloud-provider=external --node-ip={flag}"));
+        assert_eq!((settings.sync.external_cloud, settings.publishes_ips), (true, publishes));
+    }
 
     let cloud = node("", "--cloud-provider=external");
-    assert_eq!(cloud["status"]["addresses"], Value::Null);
     assert_eq!(
         cloud["metadata"]["annotations"]["alpha.kubernetes.io/provided-node-ip"],
         "192.0.2.7"
@@ -331,4 +344,53 @@ fn protected_kernel_defaults_that_differ_are_refused_by_name() {
         named(&good("protectKernelDefaults: false", "").warnings),
         ["protectKernelDefaults"]
     );
+}
+
+#[test]
+fn only_a_clusters_node_with_containers_changes_the_kernel() {
+    let setup = |file, args| {
+        let Setup { sets_defaults, makes_chains } = good(file, args).kernel;
+        (sets_defaults, makes_chains)
+    };
+    assert_eq!(setup("", "--kubeconfig=k"), (true, true));
+    assert_eq!(setup("makeIPTablesUtilChains: false", "--kubeconfig=k"), (true, false));
+    let asking = "protectKernelDefaults: false\nmakeIPTablesUtilChains: true";
+    for args in ["", "--kubeconfig=", "--kubeconfig=k --runtime=process"] {
+        assert_eq!(setup(asking, args), (false, false), "{args}");
+    }
+    let sysctls = crate::run::kernel::KERNEL_DEFAULTS.map(|(_, value)| value.into());
+    let protected = "--kubeconfig=k --protect-kernel-defaults";
+    let kernel = load_on(&Machine { sysctls, ..machine() }, "", protected).unwrap().kernel;
+    assert_eq!(kernel, Setup { sets_defaults: false, makes_chains: true });
+}
+
+#[test]
+fn huge_pages_are_not_allocatable_as_memory() {
+    for (huge_pages, left) in [(2 << 30, (6 << 30) - (100 << 20)), (8 << 30, 0)] {
+        let settings = load_on(&Machine { huge_pages, ..machine() }, "", "").unwrap();
+        assert_eq!(settings.pods.allocatable.memory, left);
+        assert_eq!(json!(settings.sync.node)["status"]["capacity"]["memory"], "8388608Ki");
+    }
+}
+
+/// Each count is what `/configz` of kubelet 1.34.3 shows.
+#[test]
+fn a_drop_in_adds_to_the_thresholds_that_the_file_has_or_defaults_to() {
+    let one = "evictionHard: {memory.available: 7Mi}";
+    for (main, drop_in, count) in [
+        (Some(""), one, 5),
+        (Some(""), "evictionHard: {}", 5),
+        (Some("evictionHard: {pid.available: 5}"), one, 2),
+        (None, one, 1),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut args = format!("--config-dir={}", folder.path().display());
+        std::fs::write(folder.path().join("1.conf"), format!("{HEADER}{drop_in}")).unwrap();
+        if let Some(main) = main {
+            std::fs::write(folder.path().join("main"), format!("{HEADER}{main}")).unwrap();
+            args += &format!(" --config={}/main", folder.path().display());
+        }
+        let thresholds = Settings::read(&flags(&args)).unwrap().pods.eviction.thresholds;
+        assert_eq!(thresholds.len(), count, "{main:?}, then {drop_in}");
+    }
 }

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::keys::{Keys, parse_duration};
+use super::{
+    keys::{Keys, parse_duration},
+    resources::as_text,
+};
 
 /// Keys, and what happens instead. `key=value` names the value that podwright's behaviour matches,
 /// which passes in silence; for a plain key, that is an empty value or zero.
@@ -15,10 +18,6 @@ pub(super) const REFUSED: &[Group] = &[
         "pods are not pinned to CPUs or NUMA nodes",
     ),
     ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
-    (
-        "imagePullCredentialsVerificationPolicy=NeverVerify preloadedImagesVerificationAllowlist",
-        "any pod may use an image that is on the node",
-    ),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
 ];
@@ -40,7 +39,7 @@ pub(super) const IGNORED: &[Group] = &[
     ),
     ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
     (
-        "hairpinMode=none iptablesDropBit iptablesMasqueradeBit makeIPTablesUtilChains podCIDR",
+        "hairpinMode=none iptablesDropBit iptablesMasqueradeBit podCIDR",
         "the network is left to the CNI plugin",
     ),
     (
@@ -54,7 +53,6 @@ pub(super) const IGNORED: &[Group] = &[
     ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
     ("volumePluginDir", "FlexVolume plugins are not run"),
     ("userNamespaces", "pods that ask for a user namespace are refused"),
-    ("featureGates", "there are no feature gates"),
     ("logging", "each line is written to standard error at once"),
 ];
 
@@ -80,21 +78,27 @@ pub(super) fn account_for_the_rest(keys: &mut Keys) {
 
 /// Takes the keys of a group, and returns those that ask for something.
 fn take_set(keys: &mut Keys, names: &'static str) -> Vec<&'static str> {
-    let is_set = |name: &'static str| {
-        let (key, matched) = name.split_once('=').unwrap_or((name, ""));
-        let value = keys.take(key)?;
-        let written = value.as_str().map_or_else(|| value.to_string(), String::from);
-        let is_unset = is_zero(&value) && matched != "true";
-        (!is_unset && written != matched).then_some(key)
+    let take = |name: &'static str| {
+        let (is_set, key) = (asks_for(keys, name), name.split_once('=').map_or(name, |it| it.0));
+        keys.take(key).filter(|_| is_set).map(|_| key)
     };
-    names.split_whitespace().filter_map(is_set).collect()
+    names.split_whitespace().filter_map(take).collect()
+}
+
+/// Whether a `key` is set or, for `key=value`, set to another value. It stays unread.
+pub(super) fn asks_for(keys: &Keys, name: &str) -> bool {
+    let (key, matched) = name.split_once('=').unwrap_or((name, ""));
+    keys.peek(key).is_some_and(|value| {
+        let is_unset = is_zero(value) && matched != "true";
+        !is_unset && as_text(value) != matched
+    })
 }
 
 fn is_zero(value: &Value) -> bool {
     match value {
         Value::String(text) => text.is_empty() || parse_duration(text).is_some_and(|d| d.is_zero()),
         Value::Array(items) => items.is_empty(),
-        // The keys of a map such as `featureGates` say something even when they are false.
+        // A switch in a section says something even when it is false.
         Value::Object(fields) => fields.values().all(|field| !field.is_boolean() && is_zero(field)),
         _ => value.is_null() || *value == false || *value == 0,
     }
