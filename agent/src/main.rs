@@ -1,6 +1,7 @@
 //! The `podwright` binary.
 
 mod client;
+mod empty_flag;
 mod heap;
 mod inspect;
 mod logging;

@@ -3,20 +3,20 @@
 use std::{
     fs::{File, TryLockError},
     io::{self, Write},
-    path::PathBuf,
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use runtime_process::{Config, ProcessRuntime};
 use tracing::error;
 
+use crate::empty_flag::{self, OptionalPath, OrEmpty};
 use crate::{logging::printable, root_dir, run::process};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The folder that `podwright run` used [default: as for `podwright run`]
-    #[arg(long, value_name = "DIR")]
-    root_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    root_dir: OptionalPath,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {

@@ -5,7 +5,6 @@ pub(crate) mod pods;
 
 use std::{
     io::{self, ErrorKind, Write},
-    path::PathBuf,
     time::Duration,
 };
 
@@ -16,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::time::timeout;
 
+use crate::empty_flag::{self, OptionalPath, OrEmpty};
 use crate::{root_dir, socket};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,8 +23,8 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 struct Agent {
     /// The agent's root folder [default: as for `podwright run`]
-    #[arg(long, value_name = "DIR")]
-    root_dir: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
+    root_dir: OptionalPath,
 }
 
 impl Agent {

@@ -31,6 +31,7 @@ static IS_JSON: AtomicBool = AtomicBool::new(false);
 pub(crate) enum Level {
     Error,
     Warn,
+    #[value(alias = "")]
     Info,
     Debug,
     Trace,
@@ -38,6 +39,7 @@ pub(crate) enum Level {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
+    #[value(alias = "")]
     Text,
     Json,
 }

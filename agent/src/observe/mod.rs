@@ -4,13 +4,14 @@ mod health;
 mod hooks;
 mod markers;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use node_observer::Observer;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
+use crate::empty_flag::{self, OptionalPath, OrEmpty};
 use crate::{client, heap, logging, systemd};
 
 #[derive(clap::Args)]
@@ -19,8 +20,8 @@ pub(crate) struct Args {
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node: String,
     /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = empty_flag::path(), or_empty())]
+    kubeconfig: OptionalPath,
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     context: Option<String>,

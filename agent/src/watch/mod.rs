@@ -21,6 +21,7 @@ use tokio::{
 
 pub(crate) use self::table::summary;
 use crate::client;
+use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -46,8 +47,8 @@ pub(crate) struct Args {
     #[arg(short, long, default_value = "table", value_name = "FORMAT")]
     output: Format,
     /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    #[arg(long, value_name = "FILE", value_parser = empty_flag::path(), or_empty())]
+    kubeconfig: OptionalPath,
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
     context: Option<String>,

@@ -125,8 +125,9 @@ impl Runtime for CriRuntime {
             Some(it) => Some(format!("{kind}=false reason:{} message:{}", it.reason, it.message)),
             None => Some(format!("the runtime reports no {kind} condition")),
         };
-        let version = &self.identity().await?.version;
+        let Identity { version, features } = &*self.identity().await?;
         let mut status = RuntimeStatus::default();
+        features.describe(&mut status);
         (status.name, status.version) =
             (version.runtime_name.clone(), version.runtime_version.clone());
         (status.fault, status.network_fault) = (fault("RuntimeReady"), fault("NetworkReady"));

@@ -17,7 +17,7 @@ pub struct Config {
     /// after its file has been replaced.
     pub supervisor: PathBuf,
     /// The addresses that pods report as theirs.
-    pub node_ips: Vec<IpAddr>,
+    pub node_ips: tokio::sync::watch::Receiver<Vec<IpAddr>>,
     /// A cgroup that is delegated to the runtime, such as `/podwright`. Without one, CPU and memory
     /// limits are not enforced.
     pub cgroup_root: Option<PathBuf>,
@@ -33,7 +33,7 @@ impl Config {
         Self {
             state_dir: state_dir.into(),
             supervisor: "/proc/self/exe".into(),
-            node_ips: vec![Ipv4Addr::LOCALHOST.into()],
+            node_ips: tokio::sync::watch::channel(vec![Ipv4Addr::LOCALHOST.into()]).1,
             cgroup_root: None,
             log_max_size: LogLimits::DEFAULT.size,
             log_max_files: LogLimits::DEFAULT.files,

@@ -31,7 +31,11 @@ pub(crate) fn sandbox(spec: &SandboxSpec, config: &Config) -> SandboxRecord {
         created_at: Nanos::now(),
         boot_id: boot_id().into(),
         stopped: false,
-        ips: if pod.host_network == Some(true) { Vec::new() } else { config.node_ips.clone() },
+        ips: if pod.host_network == Some(true) {
+            Vec::new()
+        } else {
+            config.node_ips.borrow().clone()
+        },
         grace_seconds: pod.termination_grace_period_seconds.and_then(|it| it.try_into().ok()),
         pre_stop: hooks.collect(),
         sidecars: sidecars.map(|it| it.name.clone()).collect(),

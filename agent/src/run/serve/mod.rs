@@ -133,6 +133,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
+        // The address may not be up yet. The option holds for both families.
+        socket.set_freebind_v4(true)?;
         socket.set_reuse_address(true)?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;

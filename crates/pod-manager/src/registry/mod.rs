@@ -1,5 +1,6 @@
 //! Image names, and the logins with which to pull them.
 
+mod allowlist;
 mod keyring;
 mod name;
 mod plugins;

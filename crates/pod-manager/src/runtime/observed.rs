@@ -19,6 +19,10 @@ pub struct RuntimeStatus {
     pub fault: Option<String>,
     /// Why it cannot give a pod a network, if it cannot.
     pub network_fault: Option<String>,
+    /// The handlers that it names, each with whether it has recursive read-only mounts.
+    pub handlers: std::collections::BTreeMap<String, bool>,
+    /// Whether it enforces `supplementalGroupsPolicy: Strict`.
+    pub has_strict_groups: bool,
 }
 
 /// A pod in a runtime's inventory: enough to notice a change, and to stop it without its spec.
