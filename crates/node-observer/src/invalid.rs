@@ -65,7 +65,7 @@ impl Reports {
             return;
         }
         let message =
-            message[..message.floor_char_boundary(LONGEST_MESSAGE)].replace(char::is_control, " ");
+            pod_source::text::printable(&message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
         warn!("{}: {reason}: {message}", describe(&object));
         let due = Instant::now() + SPREAD.mul_f64(fastrand::f64());
         // With a full queue, the log has to do.

@@ -5,6 +5,7 @@ mod selectors;
 #[cfg(test)]
 mod tests;
 
+use pod_source::text::{self, Invisible, NotUnicode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -63,7 +64,15 @@ pub(super) enum Change {
 impl Config {
     /// Blocks while it compiles the filters.
     pub(super) fn parse(output: &[u8]) -> Result<Self, String> {
-        let mut top = Fields::new(String::new(), document(output)?)?;
+        let text = text::decode(output).unwrap_or_else(NotUnicode::into_lossy);
+        Self::read(&text).map_err(|problem| {
+            let found = Invisible::to_blame(&text, |text| Self::read(text).err());
+            found.map_or(problem, |found| format!("line {}, {found}", found.line))
+        })
+    }
+
+    fn read(text: &str) -> Result<Self, String> {
+        let mut top = Fields::new(String::new(), document(text)?)?;
         if top.take::<String>("configVersion")?.as_deref() != Some("v1") {
             return Err(top.error("configVersion", "it must be v1"));
         }
@@ -89,13 +98,12 @@ impl Config {
     }
 }
 
-fn document(output: &[u8]) -> Result<Value, String> {
-    let text = pod_source::text::decode(output).unwrap_or_else(|text| text.into_lossy());
+fn document(text: &str) -> Result<Value, String> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 32, max_nodes: 100_000 },
     };
-    let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options)
+    let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
         .map_err(|error| format!("it cannot be read as YAML or JSON: {error}"))?;
     match (documents.pop(), documents.is_empty()) {
         (Some(document), true) => Ok(document),

@@ -43,6 +43,7 @@ fn a_bad_configuration_is_refused_by_name() {
         ("hello", "it must be a map"),
         ("a: [", "YAML or JSON"),
         ("a: 1\n---\nb: 2", "more than one document"),
+        ("configVersion: v1\nonStartup:\u{a0}1", "line 2, column 11 has a no-break space"),
         ("onStartup: 1", "configVersion: it must be v1"),
         ("configVersion: v1", "neither onStartup nor"),
         ("{configVersion: v1, kubernetes: [{kind: jobs.batch}]}", "belongs in apiVersion"),

@@ -1,5 +1,6 @@
 //! What a hook prints.
 
+use pod_source::text::printable;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// A longer line is logged in parts.
@@ -23,11 +24,6 @@ pub(super) async fn lines(stream: impl AsyncRead + Unpin, mut log: impl FnMut(&s
     }
     log(&format!("(more than {MAX_LINES} lines: the rest is left out)"));
     let _ = tokio::io::copy_buf(&mut stream, &mut tokio::io::sink()).await;
-}
-
-/// A hook may print a pod's text, which must neither steer a terminal nor forge a line of the log.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }
 
 #[cfg(test)]

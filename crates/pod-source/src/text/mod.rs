@@ -1,6 +1,14 @@
-//! Text, however an editor saved it.
+//! Text from outside: however an editor saved it, and whatever it hides.
 //!
 //! Public only for podwright's own crates: it is not part of this crate's API.
+
+mod invisible;
+mod printable;
+
+pub use self::{
+    invisible::Invisible,
+    printable::{is_printable, printable, printable_json},
+};
 
 /// Bytes that are neither UTF-8 nor UTF-16.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
