@@ -1,4 +1,4 @@
-//! The files that the agent stores. It all blocks.
+//! The files that the agent stores. It all blocks, and each error names its path.
 
 use std::{
     fs::{self, File},
@@ -15,14 +15,23 @@ pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let _absent = fs::remove_file(&draft);
     replace_by_way_of(&draft, path, bytes, mode)?;
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty());
-    File::open(folder.unwrap_or(".".as_ref()))?.sync_all()
+    let folder = folder.unwrap_or(".".as_ref());
+    File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder))
 }
 
 /// As [`replace`], for writers that each name a draft of their own. A power cut may undo it.
 pub fn replace_by_way_of(draft: &Path, path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(mode).open(draft)?;
-    let written = file.write_all(bytes).and_then(|()| file.sync_data());
-    written.and_then(|()| fs::rename(draft, path)).inspect_err(|_| drop(fs::remove_file(draft)))
+    let created = File::options().write(true).create_new(true).mode(mode).open(draft);
+    let replaced = created.and_then(|mut file| {
+        let written = file.write_all(bytes).and_then(|()| file.sync_data());
+        written.and_then(|()| fs::rename(draft, path)).inspect_err(|_| drop(fs::remove_file(draft)))
+    });
+    replaced.map_err(at(path))
+}
+
+/// For `map_err`: puts the path before an error's message, and keeps its kind.
+pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 /// Where [`set_aside`] puts a file.
@@ -54,6 +63,20 @@ mod tests {
         replace(&path, b"new", 0o600).unwrap();
         assert_eq!([&path, &other].map(|it| fs::read_to_string(it).unwrap()), ["new", "kept"]);
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn an_error_names_the_file_once_and_keeps_its_kind() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("taken")).unwrap();
+        for (name, kind) in
+            [("no/a", io::ErrorKind::NotFound), ("taken", io::ErrorKind::IsADirectory)]
+        {
+            let path = folder.path().join(name);
+            let error = replace(&path, b"new", 0o600).unwrap_err();
+            assert_eq!(error.kind(), kind);
+            assert_eq!(error.to_string().matches(path.to_str().unwrap()).count(), 1, "{error}");
+        }
     }
 
     #[test]

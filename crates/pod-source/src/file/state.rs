@@ -112,7 +112,7 @@ impl Store {
         if let Err(error) = &outcome
             && !self.is_failing
         {
-            tracing::warn!("cannot keep the last good manifests in {:?}: {error}", self.path);
+            tracing::warn!("cannot keep the last good manifests: {error}");
         }
         self.is_failing = outcome.is_err();
         self.written = outcome.ok().map(|()| pods.to_vec());
@@ -127,7 +127,7 @@ impl Store {
         });
         let format = Format { version: VERSION, node: self.node.clone(), pods: items.collect() };
         let folder = self.path.parent().unwrap_or(&self.path);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(disk::at(folder))?;
         disk::replace(&self.path, &serde_json::to_vec(&format)?, 0o600)
     }
 }
