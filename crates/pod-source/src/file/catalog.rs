@@ -35,6 +35,8 @@ struct Record {
     /// Of the bytes that were parsed last, whether or not they were good.
     digest: Option<u128>,
     problems: Vec<ManifestProblem>,
+    /// The file is rejected, but so new that it may only be unfinished. That is not told yet.
+    is_settling: bool,
 }
 
 impl Catalog {
@@ -79,20 +81,26 @@ impl Catalog {
         files.into_iter().filter(is_gone).cloned().collect()
     }
 
-    /// Takes in a listing, and returns all that is wrong.
-    pub(super) fn update(&mut self, listing: Listing) -> Vec<ManifestProblem> {
+    /// Whether a rejection waits to be told.
+    pub(super) fn is_settling(&self) -> bool {
+        self.files.values().any(|record| record.is_settling)
+    }
+
+    /// Takes in a listing, and returns all that is wrong. If `is_patient`, a fresh file is not yet.
+    pub(super) fn update(&mut self, listing: Listing, is_patient: bool) -> Vec<ManifestProblem> {
         if listing.is_complete {
             self.files.retain(|file, _| has_manifest(&listing, file));
         }
         self.log_skipped(&listing);
         for (path, content) in listing.files {
             match content {
-                Content::Read { bytes, .. } => {
-                    self.files.entry(path.clone()).or_default().read(&path, &bytes, &self.node);
+                Content::Read { bytes, is_fresh, .. } => {
+                    let record = self.files.entry(path.clone()).or_default();
+                    record.read(&path, &bytes, &self.node, is_fresh && is_patient);
                 }
                 Content::Unreadable(why) => {
                     let record = self.files.entry(path.clone()).or_default();
-                    record.digest = None;
+                    (record.digest, record.is_settling) = (None, false);
                     record.reject(&path, Flaw::new("", why));
                 }
                 Content::BeingWritten | Content::Skipped(_) | Content::Leftover(_) => {}
@@ -100,7 +108,8 @@ impl Catalog {
         }
         let duplicates = self.choose();
         self.aliases.retain(self.running.values().map(|(_, pod)| &**pod));
-        let of_files = self.files.values().flat_map(|record| record.problems.iter().cloned());
+        let settled = self.files.values().filter(|record| !record.is_settling);
+        let of_files = settled.flat_map(|record| record.problems.iter().cloned());
         listing.failure.into_iter().chain(of_files).chain(duplicates).collect()
     }
 
@@ -162,9 +171,10 @@ fn has_manifest(listing: &Listing, file: &Path) -> bool {
 }
 
 impl Record {
-    fn read(&mut self, path: &Path, bytes: &[u8], node: &str) {
+    fn read(&mut self, path: &Path, bytes: &[u8], node: &str, is_fresh: bool) {
         let digest = digest(bytes);
         if self.digest.replace(digest) == Some(digest) {
+            self.is_settling &= is_fresh;
             return;
         }
         match manifest::parse(bytes, node) {
@@ -174,6 +184,7 @@ impl Record {
             }
             Err(flaw) => self.reject(path, flaw),
         }
+        self.is_settling = is_fresh && self.is_rejected();
     }
 
     fn is_rejected(&self) -> bool {

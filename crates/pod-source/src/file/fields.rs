@@ -60,6 +60,19 @@ pub(super) fn prune(value: &mut Value, is_unset: &dyn Fn(&str, &Value) -> bool) 
     }
 }
 
+/// Makes `80` of `80.0`, as kubectl does.
+pub(super) fn drop_zero_fractions(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) => {
+            let whole = number.to_string().strip_suffix(".0").and_then(|it| it.parse::<i64>().ok());
+            whole.into_iter().for_each(|whole| *number = whole.into());
+        }
+        _ => {}
+    }
+}
+
 /// A quantity, which may have been written as a number, in thousandths.
 pub(super) fn millis(quantity: &Value) -> Option<i64> {
     let text = quantity.as_str().map_or_else(|| quantity.to_string(), String::from);

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use super::{ManifestProblem, notify::Notifier, problem::Flaw};
@@ -12,6 +13,9 @@ use super::{ManifestProblem, notify::Notifier, problem::Flaw};
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 1024;
 const MAX_TOTAL_SIZE: usize = 16 << 20;
+/// A file may be unfinished for this long after a write, though no writer is known to have it open:
+/// a script appends piece by piece, or the writer began before the watch, or is on another machine.
+pub(super) const SETTLING: Duration = Duration::from_secs(2);
 
 /// How editors, patch and package managers end the names of their copies.
 const LEFTOVERS: &str = "~ # .swp .swo .swx .bak .backup .old .orig .rej .save .tmp \
@@ -30,6 +34,8 @@ pub(super) enum Content {
     Read {
         bytes: Vec<u8>,
         real: PathBuf,
+        /// It was written to within the last [`SETTLING`].
+        is_fresh: bool,
     },
     Unreadable(String),
     BeingWritten,
@@ -40,10 +46,12 @@ pub(super) enum Content {
 }
 
 impl Listing {
-    /// Distrusts what was read of the files for whose real path `is_unsettled` holds.
-    pub(super) fn hold(&mut self, is_unsettled: &dyn Fn(&Path) -> bool) {
+    /// Distrusts what was read of the files that are being written.
+    pub(super) fn hold(&mut self, notifier: &Notifier) {
         for content in self.files.values_mut() {
-            if matches!(content, Content::Read { real, .. } if is_unsettled(real)) {
+            if let Content::Read { real, bytes, .. } = content
+                && (notifier.is_unsettled(real) || bytes.is_empty() && notifier.is_unclosed(real))
+            {
                 *content = Content::BeingWritten;
             }
         }
@@ -115,11 +123,17 @@ fn content(path: &Path, notifier: &mut Notifier) -> Content {
             return Ok(Content::Skipped("it is not a regular file"));
         }
         let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
+        let file = File::open(path)?;
+        (&file).take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
         if bytes.len() as u64 > MAX_FILE_SIZE {
             return Err(io::Error::other("it is larger than 1 MiB"));
         }
-        Ok(Content::Read { bytes, real })
+        let is_fresh = file.metadata()?.modified()?.elapsed().is_ok_and(|age| age < SETTLING);
+        Ok(Content::Read { bytes, real, is_fresh })
     };
-    read().unwrap_or_else(|error| Content::Unreadable(format!("cannot be read: {error}")))
+    read().unwrap_or_else(|error| match error.kind() {
+        // It has gone since it was listed, as the draft of `sed -i` does.
+        ErrorKind::NotFound if !path.is_symlink() => Content::BeingWritten,
+        _ => Content::Unreadable(format!("cannot be read: {error}")),
+    })
 }

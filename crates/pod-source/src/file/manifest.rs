@@ -13,7 +13,10 @@ use super::{
     validate,
     yaml::{self, Lines},
 };
-use crate::{decode, text};
+use crate::{
+    decode,
+    text::{self, Invisible},
+};
 
 const MAX_PODS: usize = 256;
 const MAX_WARNINGS: usize = 32;
@@ -32,9 +35,23 @@ pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, Flaw> {
     };
     // Joining files with `cat` leaves their byte-order marks at the start of a line.
     let text = text.replace("\n\u{FEFF}", "\n");
-    let lines = LazyCell::new(|| Lines::of(&text));
+    let blame = |complaint: &dyn Fn(&str) -> Vec<Flaw>| {
+        let found = Invisible::to_blame(&text, complaint)?;
+        Some(Flaw { line: Some(found.line), ..Flaw::new("", found.to_string()) })
+    };
+    let rejection = |text: &str| Vec::from_iter(pods(text, node).err());
+    let mut manifest = pods(&text, node).map_err(|flaw| blame(&rejection).unwrap_or(flaw))?;
+    if !manifest.warnings.is_empty() {
+        let all = |text: &str| pods(text, node).map_or_else(|flaw| vec![flaw], |it| it.warnings);
+        manifest.warnings.extend(blame(&all));
+    }
+    Ok(manifest)
+}
+
+fn pods(text: &str, node: &str) -> Result<Manifest, Flaw> {
+    let lines = LazyCell::new(|| Lines::of(text));
     let mut manifest = Manifest::default();
-    for (index, document) in yaml::documents(&text)?.into_iter().enumerate() {
+    for (index, document) in yaml::documents(text)?.into_iter().enumerate() {
         for (path, object) in objects(document) {
             let locate = |flaw: Flaw| {
                 let field = join(&path, &flaw.field);
@@ -109,6 +126,10 @@ fn static_pod(mut object: Value, node: &str, warnings: &mut Vec<Flaw>) -> Result
         }
     });
     fields::prune(&mut object, &|_, value| value.is_null());
+    // Only if need be, so that no UID depends on it.
+    if typed(&object, &mut drop).is_err() {
+        fields::drop_zero_fractions(&mut object);
+    }
     typed(&object, &mut |field| {
         if warnings.len() < MAX_WARNINGS {
             warnings.push(Flaw::new(field, "is not a known field, and is ignored"));

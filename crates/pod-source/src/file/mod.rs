@@ -30,7 +30,7 @@ use tokio::{task::spawn_blocking, time::sleep};
 use self::{
     absence::{ABSENCE, Absences},
     catalog::Catalog,
-    folder::{Content, Listing},
+    folder::{Content, Listing, SETTLING},
     notify::Notifier,
     state::Store,
 };
@@ -77,6 +77,7 @@ impl Manifests {
     }
 
     /// Only reads the state folder, so as to show what another source that uses it would do.
+    /// A file that has just been written is judged at once.
     pub fn dry_run(mut self) -> Self {
         self.is_dry_run = true;
         self
@@ -106,6 +107,7 @@ enum Adoption {
 pub(crate) struct FileInput {
     path: PathBuf,
     rescan_period: Duration,
+    is_dry_run: bool,
     catalog: Catalog,
     adoption: Adoption,
     store: Option<Store>,
@@ -123,7 +125,7 @@ impl FileInput {
         let saved = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
         let catalog = Catalog::new(node, saved, store.as_ref().and_then(Store::saved_at));
         let (adoption, problems) = (Adoption::Done, Problems::default());
-        Ok(Self { path, rescan_period, catalog, adoption, store, transform, problems })
+        Ok(Self { path, rescan_period, is_dry_run, catalog, adoption, store, transform, problems })
     }
 
     pub(crate) async fn run(mut self, hub: Arc<Hub>, mut existing: Option<Existing>) {
@@ -139,7 +141,7 @@ impl FileInput {
             let Ok(done) = spawn_blocking(read).await else { return hub.stop() };
             (listing, self, notifier) = done;
             notifier.drain();
-            listing.hold(&|real| notifier.is_unsettled(real));
+            listing.hold(&notifier);
             let away = absences.recent(self.catalog.missing(&listing), Instant::now());
             // Waiting makes one change of a rename. Waiting only once lets no file hold up the rest.
             if !away.is_empty() && !std::mem::replace(&mut has_waited, true) {
@@ -147,7 +149,7 @@ impl FileInput {
                 continue;
             }
             has_waited = false;
-            let period = if away.is_empty() { self.rescan_period } else { ABSENCE };
+            let mut period = if away.is_empty() { self.rescan_period } else { ABSENCE };
             listing.files.extend(away.into_iter().map(|file| (file, Content::BeingWritten)));
             // A file that was renamed during the listing may be in it under neither name.
             listing.is_complete &= !notifier.has_moves();
@@ -159,6 +161,9 @@ impl FileInput {
             };
             let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
             self = done;
+            if self.catalog.is_settling() {
+                period = period.min(SETTLING / 4);
+            }
             tokio::select! {
                 () = notifier.changed(period) => {}
                 Some(found) = async { Some(existing.as_mut()?.await) } => {
@@ -170,7 +175,7 @@ impl FileInput {
 
     fn update(&mut self, listing: Listing, hub: &Hub) {
         let is_known = listing.is_complete || !listing.files.is_empty();
-        let problems = self.catalog.update(listing);
+        let problems = self.catalog.update(listing, !self.is_dry_run);
         let mut shown = lock(&self.problems);
         problems.iter().filter(|it| !shown.contains(it)).for_each(ManifestProblem::log);
         *shown = problems;

@@ -42,6 +42,8 @@ pub(super) struct Notifier {
     folder: Option<PathBuf>,
     /// The files that have been written to and not closed, with the time of the last write.
     open: HashMap<PathBuf, Instant>,
+    /// The files that have been created and not closed, with the time. A new link is never closed.
+    created: HashMap<PathBuf, Instant>,
     /// The files that have been written to since the last read began.
     written: HashSet<PathBuf>,
     has_moves: bool,
@@ -63,7 +65,9 @@ impl Notifier {
         self.previously_watched = mem::take(&mut self.watched);
         self.followed.clear();
         self.written.clear();
-        self.open.retain(|_, last_write| last_write.elapsed() < LONGEST_WRITE);
+        for files in [&mut self.open, &mut self.created] {
+            files.retain(|_, since| since.elapsed() < LONGEST_WRITE);
+        }
         (self.folder, self.has_moves) = (None, false);
     }
 
@@ -137,6 +141,11 @@ impl Notifier {
         self.open.contains_key(file) || self.written.contains(file)
     }
 
+    /// Whether the file's creator may have yet to write to it, as in `curl URL > FILE`.
+    pub(super) fn is_unclosed(&self, file: &Path) -> bool {
+        self.created.contains_key(file)
+    }
+
     /// Whether anything has come or gone since the last read began.
     pub(super) fn has_moves(&self) -> bool {
         self.has_moves
@@ -186,6 +195,10 @@ impl Notifier {
             self.open.insert(path.clone(), Instant::now());
         } else if !mask.contains(EventMask::ATTRIB) {
             self.open.remove(&path);
+            self.created.remove(&path);
+        }
+        if mask.contains(EventMask::CREATE) {
+            self.created.insert(path.clone(), Instant::now());
         }
         if mask.intersects(EventMask::MODIFY | EventMask::CLOSE_WRITE | EventMask::ATTRIB) {
             self.written.insert(path);

@@ -1,9 +1,11 @@
 //! What can be wrong with a manifest.
 
 use std::{
-    fmt::{self, Write},
+    fmt,
     path::{Path, PathBuf},
 };
+
+use crate::text::printable;
 
 /// Something that is wrong with a manifest file. It is logged once, and stays in
 /// [`Health`](crate::Health) until it is mended.
@@ -38,12 +40,12 @@ impl fmt::Display for ManifestProblem {
         let line = self.line.map(|line| format!(":{line}")).unwrap_or_default();
         let field = self.field.as_ref().map(|field| format!("{field:.200}: ")).unwrap_or_default();
         let text = format!("{}{line}: {field}{:.500}", self.path.display(), self.message);
-        text.chars().try_for_each(|c| f.write_char(if c.is_control() { ' ' } else { c }))
+        f.write_str(&printable(&text))
     }
 }
 
 /// A problem, before it is known which file has it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Flaw {
     pub(super) line: Option<u64>,
     /// Empty if it is about the whole file or document.

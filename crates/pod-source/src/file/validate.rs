@@ -94,6 +94,8 @@ fn check_names(pod: &mut Value, node: &str) -> Result<(), Flaw> {
         it == "" || names::is_label(text(it))
     })?;
     unique_names(pod, "spec.CONTAINER")?;
+    let is_trimmed = &mut |image: &Value| text(image).trim() == text(image);
+    require(pod, "spec.CONTAINER.image", "must not begin or end with a space", is_trimmed)?;
     let volumes = unique_names(pod, "spec.volumes")?;
     let is_volume = &mut |name: &Value| volumes.contains(text(name));
     require(pod, "spec.CONTAINER.volumeMounts.name", "is not in spec.volumes", is_volume)?;

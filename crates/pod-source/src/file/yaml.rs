@@ -11,6 +11,9 @@ use serde_saphyr::{Options, Spanned};
 
 use super::problem::Flaw;
 
+const LIMITS: &str = "it has more than 32 levels, 1,024 documents, 100,000 values or 4 MiB of text, \
+    or too many aliases";
+
 fn options() -> Options {
     serde_saphyr::options! {
         // A snippet would put the neighbouring lines, and any password on them, in the log.
@@ -31,6 +34,7 @@ pub(super) fn documents(text: &str) -> Result<Vec<Value>, Flaw> {
     serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
         let message = error.to_string();
         let message = message.split(" at line ").next().unwrap_or_default();
+        let message = if message.starts_with("budget breached") { LIMITS } else { message };
         let line = error.location().map(|location| location.line());
         Flaw { line, ..Flaw::new("", format!("cannot be read as YAML or JSON: {message}")) }
     })

@@ -1,15 +1,15 @@
 //! The ways in which files come, change and go.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, FileTimes},
     io::Write,
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use tokio::time::timeout;
 
 use super::{Disk, Watcher, pod};
-use crate::file::ABSENCE;
+use crate::file::{ABSENCE, SETTLING};
 
 #[tokio::test]
 async fn a_changed_pod_is_removed_and_then_added_and_a_reformatted_one_stays() {
@@ -130,6 +130,37 @@ async fn a_file_that_is_written_in_place_is_applied_when_it_is_closed() {
     file.write_all(b"o\n").unwrap();
     drop(file);
     watcher.expect(&["REMOVE one", "ADD two"]).await;
+}
+
+#[tokio::test]
+async fn a_new_file_is_not_called_empty_while_its_writer_has_it_open() {
+    let disk = Disk::new();
+    disk.write("pods/.keep", "");
+    let mut watcher = disk.watch();
+    watcher.expect(&["ADD"]).await;
+    let file = File::create(disk.path("pods/web.yaml")).unwrap();
+    // As if the writer had been waiting for long. Setting one time alone would count as a write.
+    let long_ago = SystemTime::now() - SETTLING * 2;
+    file.set_times(FileTimes::new().set_modified(long_ago).set_accessed(long_ago)).unwrap();
+    for _ in 0..2 {
+        watcher.expect_nothing(&disk).await;
+        assert_eq!(watcher.handle.health().manifests, []);
+    }
+    drop(file);
+    watcher.problem("web.yaml: describes no pod").await;
+}
+
+#[tokio::test]
+async fn a_file_is_rejected_only_once_nothing_has_been_added_for_a_while() {
+    let (disk, started) = (Disk::new(), Instant::now());
+    disk.write("pods/web.yaml", "apiVersion: v1\nkind: Pod\n");
+    let mut check = Watcher::new(disk.manifests("pods").dry_run());
+    check.expect(&["ADD"]).await;
+    assert_eq!(check.handle.health().manifests.len(), 1);
+
+    disk.watch().problem("web.yaml:1: metadata: is required").await;
+    // A file's time is that of the kernel's last tick.
+    assert!(started.elapsed() > SETTLING * 9 / 10);
 }
 
 #[tokio::test]

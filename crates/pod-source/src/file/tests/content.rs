@@ -76,6 +76,7 @@ fn files_as_people_save_them_give_the_same_pod() {
         FULL.replace("spec:\n", "status: {}\nspec:\n  restartPolicy: Always\n  hostPID: false\n"),
         FULL.replace("name: web\n", "name: web\n  creationTimestamp: null\n  uid: a\n"),
         FULL.replace("Probe: *probe", "Probe: {<<: *probe}"),
+        FULL.replace("Port: 8080", "Port: 8080.0"),
         value.to_string(),
         format!("{value:#}").replace("  ", "\t"),
         json!({"apiVersion": "v1", "kind": "List", "items": [value]}).to_string(),
@@ -166,6 +167,25 @@ fn a_rejection_names_the_line_and_the_field() {
 }
 
 #[test]
+fn an_invisible_character_is_named_only_if_it_is_the_cause() {
+    let harmless = format!("# a\u{a0}b\n{}    args: [c\u{a0}d]\n", pod("web", "one"));
+    assert!(parse(harmless.as_bytes(), "n").unwrap().warnings.is_empty());
+    for (from, to, expected) in [
+        ("kind: ", "kind:\u{a0}", "f:3: column 6 has a no-break space (U+00A0); type a plain"),
+        ("  name", "\u{a0}\u{a0}name", "f:5: column 1 has a no-break space"),
+        ("- name", "-\u{2003}name", "f:8: column 4 has an unusual space (U+2003)"),
+        ("image", "\u{200b}image", "f:9: column 5 has an invisible character (U+200B); delete"),
+        ("one", "one\u{a0}", "f:9: column 15 has a no-break space"),
+        ("Pod", "Job", "f:3: kind: must be Pod"),
+    ] {
+        let message = rejection(harmless.replacen(from, to, 1));
+        assert!(message.starts_with(expected), "{message}");
+    }
+    let warnings = parse(harmless.replace("args", "args\u{a0}").as_bytes(), "n").unwrap().warnings;
+    assert!(warnings[1].message.starts_with("column 9 has a no-break space"), "{warnings:?}");
+}
+
+#[test]
 fn a_rejection_quotes_no_value_and_no_escape() {
     let secret = rejection(format!("{}    env: [{{name: A, value: 31337}}]", pod("a", "a")));
     assert_eq!(secret, "f:9: spec.containers[0].env[0].value: must be text; put it in quotes");
@@ -189,6 +209,7 @@ fn nesting_and_aliases_are_limited() {
         let message = rejection(text);
         assert!(message.contains("cannot be read as YAML or JSON"), "{message}");
     }
+    assert!(rejection(format!("[{}]", "1,".repeat(100_001))).contains("100,000 values"));
 }
 
 #[test]
