@@ -14,9 +14,9 @@ mod stop;
 mod systemd;
 mod watch;
 
-use std::{io::Write, path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
 
 /// A small, fast Kubernetes node agent.
@@ -76,25 +76,26 @@ enum Command {
 fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::init(cli.log_level, cli.log_format);
-    match execute(cli.command) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if logging::is_json() => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
-        }
-        Err(error) => {
-            let _ = writeln!(
-                std::io::stderr(),
-                "podwright: {}",
-                logging::printable(&format!("{error:#}"))
-            );
-            ExitCode::FAILURE
-        }
+    heap::use_one_arena();
+    let keeps_running =
+        matches!(cli.command, Command::Run(_) | Command::Observe(_) | Command::Watch(_));
+    let _flush = match keeps_running.then(logging::write_in_background).transpose() {
+        Ok(guard) => guard,
+        Err(error) => return fail(&anyhow!("cannot start the log's thread: {error}")),
+    };
+    execute(cli.command).map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    if logging::is_json() {
+        tracing::error!("{error:#}");
+    } else {
+        logging::say(&logging::printable(&format!("podwright: {error:#}")));
     }
+    ExitCode::FAILURE
 }
 
 fn execute(command: Command) -> anyhow::Result<()> {
-    heap::use_one_arena();
     // The agent mostly waits, and each thread would cost a stack.
     // Blocking threads keep tokio's high bound: each pod on a dead file server may hold one.
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     for outcome in &outcomes {
         match outcome {
             Ok(pod) => drop(writeln!(out, "stopped {}", printable(pod))),
-            Err(why) => error!("{}", printable(&why.to_string())),
+            Err(why) => error!("{why}"),
         }
     }
     ensure!(outcomes.iter().all(Result::is_ok), "some pods may still run; the lines above say why");

@@ -4,7 +4,10 @@ use std::{convert::Infallible, env, future::pending, time::Duration};
 
 use pod_source::Health;
 use sd_notify::NotifyState;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 use tracing::warn;
 
 use crate::logging::printable;
@@ -12,6 +15,8 @@ use crate::logging::printable;
 /// Much changes just after a start, so the pauses between checks grow from this one.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+/// How long a busy systemd may delay the exit.
+const STOPPING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Says that the service is ready. From then on, each answer of `check` is the status line and
 /// feeds the watchdog, so `check` must not answer while the service is stuck.
@@ -38,8 +43,9 @@ pub(crate) async fn report(mut check: impl AsyncFnMut() -> String) -> Infallible
     }
 }
 
-pub(crate) fn stopping() {
-    let _ends_anyway = sd_notify::notify(&[NotifyState::Stopping]);
+pub(crate) async fn stopping() {
+    let send = spawn_blocking(|| sd_notify::notify(&[NotifyState::Stopping]));
+    let _ends_anyway = timeout(STOPPING_PATIENCE, send).await;
 }
 
 /// The part of a status line that tells of a node's pods and of the API server.

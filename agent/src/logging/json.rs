@@ -11,7 +11,14 @@ use tracing::{
 pub(super) fn line(event: &Event<'_>) -> Value {
     let mut fields = Fields::default();
     event.record(&mut fields);
-    let (mut line, level) = (fields.0, *event.metadata().level());
+    stamped(fields.0, *event.metadata().level())
+}
+
+pub(super) fn own_line(level: Level, message: &str) -> Value {
+    stamped(Map::from_iter([("msg".into(), super::printable(message).into())]), level)
+}
+
+fn stamped(mut line: Map<String, Value>, level: Level) -> Value {
     let micros = UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
     line.insert("ts".into(), (micros as f64 / 1000.0).into());
     line.insert("level".into(), level.as_str().to_lowercase().into());

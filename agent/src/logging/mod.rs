@@ -1,6 +1,8 @@
 //! The log, on stderr. Its level and format can change while the agent runs.
 
 mod json;
+mod queue;
+mod stderr;
 
 use std::{
     fmt,
@@ -10,16 +12,22 @@ use std::{
     },
 };
 
+pub(crate) use pod_source::text::printable;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::{
     Registry,
     filter::{LevelFilter, Targets},
-    fmt::{FmtContext, FormatEvent, FormatFields, format},
+    fmt::{
+        FmtContext, FormatEvent, FormatFields, format,
+        time::{FormatTime, SystemTime},
+    },
     layer::SubscriberExt,
     registry::LookupSpan,
     reload,
     util::SubscriberInitExt,
 };
+
+pub(crate) use self::stderr::{say, write_in_background};
 
 /// Below `info`, these describe every frame on the wire.
 const TRANSPORTS: [&str; 6] = ["h2", "hyper", "rustls", "tonic", "tower", "zbus"];
@@ -48,7 +56,7 @@ pub(crate) fn init(level: Level, format: Format) {
     FILTER.get_or_init(|| handle);
     // Reporting a failed write to stderr would panic.
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
+        .with_writer(|| stderr::Stderr)
         .log_internal_errors(false)
         .event_format(Line { text: format::format().with_target(false) });
     tracing_subscriber::registry().with(filter).with(lines).init();
@@ -102,14 +110,21 @@ where
         event: &Event<'_>,
     ) -> fmt::Result {
         if is_json() {
-            writeln!(out, "{}", json::line(event))
-        } else {
-            self.text.format_event(context, out, event)
+            return writeln!(out, "{}", json::line(event));
         }
+        // The whole line, so that no field can steer a terminal or forge another line.
+        let mut line = String::new();
+        self.text.format_event(context, format::Writer::new(&mut line), event)?;
+        writeln!(out, "{}", printable(line.trim_end()))
     }
 }
 
-/// Outside text, as one line that cannot steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+/// A line that does not come through `tracing`, and that no level leaves out.
+fn own_line(level: tracing::Level, message: &str) -> String {
+    if is_json() {
+        return json::own_line(level, message).to_string();
+    }
+    let mut time = String::new();
+    let _never_fails = SystemTime.format_time(&mut format::Writer::new(&mut time));
+    format!("{time} {level:>5} {}", printable(message))
 }

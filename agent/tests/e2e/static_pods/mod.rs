@@ -2,6 +2,7 @@
 
 mod inspect;
 mod mirrors;
+mod stalled_log;
 
 use std::{fs, path::PathBuf};
 
