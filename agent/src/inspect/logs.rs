@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail};
 use http_body_util::BodyExt;
+use pod_source::text::is_printable;
 use serde_json::Value;
 
 use super::{Agent, full_name, items, print, remark, text};
@@ -49,9 +50,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let mut guard = io::stdout().is_terminal().then(TerminalGuard::default);
     while let Some(frame) = body.frame().await {
         let frame = frame.context("the agent stopped before the end of the log")?;
-        let mut chunk = Vec::from(frame.into_data().unwrap_or_default());
-        guard.iter_mut().for_each(|guard| guard.defuse(&mut chunk));
-        if !print(&chunk)? {
+        let chunk = frame.into_data().unwrap_or_default();
+        let defused = guard.as_mut().map(|guard| guard.defuse(&chunk));
+        if !print(defused.as_ref().map_or(&chunk, String::as_bytes))? {
             break;
         }
     }
@@ -104,20 +105,18 @@ fn find_container<'a>(pod: &'a Value, wanted: Option<&'a str>) -> Result<&'a str
 /// Keeps a log from steering the terminal.
 #[derive(Default)]
 struct TerminalGuard {
-    last_byte: u8,
+    /// The start of a character whose end has not come yet.
+    unfinished: Vec<u8>,
 }
 
 impl TerminalGuard {
-    fn defuse(&mut self, chunk: &mut [u8]) {
-        for byte in chunk {
-            *byte = match (std::mem::replace(&mut self.last_byte, *byte), *byte) {
-                // The second byte of a C1 control, which this turns into "¿".
-                (0xC2, 0x80..=0x9F) => 0xBF,
-                (_, b'\n' | b'\r' | b'\t') => *byte,
-                (_, byte) if byte.is_ascii_control() => b'?',
-                (_, byte) => byte,
-            };
-        }
+    fn defuse(&mut self, chunk: &[u8]) -> String {
+        let mut bytes = [&self.unfinished, chunk].concat();
+        let tail = bytes.utf8_chunks().last().map_or(&[][..], |last| last.invalid());
+        let is_cut = str::from_utf8(tail).is_err_and(|error| error.error_len().is_none());
+        self.unfinished = bytes.split_off(bytes.len() - if is_cut { tail.len() } else { 0 });
+        let is_unsafe = |c| !is_printable(c) && !matches!(c, '\n' | '\r' | '\t');
+        String::from_utf8_lossy(&bytes).replace(is_unsafe, "?")
     }
 }
 
@@ -150,9 +149,11 @@ mod tests {
 
     #[test]
     fn no_control_reaches_a_terminal_wherever_the_chunks_end() {
-        let mut log = "é\u{1b}[2J\u{9b}2J€\t\n".as_bytes().to_vec();
-        let mut guard = TerminalGuard::default();
-        log.chunks_mut(1).for_each(|chunk| guard.defuse(chunk));
-        assert_eq!(String::from_utf8(log).unwrap(), "é?[2J¿2J€\t\n");
+        let log = ["é\u{1b}[2J\u{9b}2J€\u{202e}\u{e0041}".as_bytes(), b"\x9b\xe2\t\n"].concat();
+        for size in 1..=log.len() {
+            let mut guard = TerminalGuard::default();
+            let shown: String = log.chunks(size).map(|chunk| guard.defuse(chunk)).collect();
+            assert_eq!(shown, "é?[2J?2J€??\u{fffd}\u{fffd}\t\n");
+        }
     }
 }

@@ -1,7 +1,9 @@
 //! `podwright pods` and `podwright logs`: a running agent's pods, without kubectl.
 
+mod cause;
 pub(crate) mod logs;
 pub(crate) mod pods;
+mod summary;
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -16,7 +18,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::{root_dir, socket};
+pub(crate) use self::summary::Summary;
+use crate::{logging, root_dir, socket};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -70,7 +73,7 @@ pub(crate) fn print(bytes: &[u8]) -> Result<bool> {
 
 /// A line on stderr, where it does not get in the way of a pipe.
 fn remark(line: &str) {
-    let _nobody_to_tell = writeln!(io::stderr(), "{}", crate::logging::printable(line));
+    logging::say(&logging::printable(line));
 }
 
 fn items(list: &Value) -> &[Value] {

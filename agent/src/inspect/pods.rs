@@ -3,14 +3,11 @@
 use std::{fmt::Write, time::SystemTime};
 
 use anyhow::Result;
-use k8s_openapi::{
-    api::core::v1::{Pod, PodStatus},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
+use pod_source::text::{printable, printable_json};
 use serde_json::Value;
 
-use super::{Agent, full_name, items, print, remark, text};
-use crate::{logging::printable, watch};
+use super::{Agent, Summary, cause, full_name, items, print, remark, summary::Outline, text};
 
 const TITLES: [&str; 7] = ["NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE", "MESSAGE"];
 
@@ -45,7 +42,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     }
     if let Format::Json = args.output {
         list["diagnosis"] = diagnosis;
-        return print(format!("{list:#}\n").as_bytes()).map(drop);
+        return print(printable_json(&format!("{list:#}\n")).as_bytes()).map(drop);
     }
     match items(&list["items"]) {
         [] => remark("No pods."),
@@ -85,32 +82,21 @@ fn table(pods: &[Value], last_events: &Value, now: Timestamp) -> Result<String> 
 fn row(json: &Value, last_event: &str, now: Timestamp) -> Result<Row> {
     // A decoder for the whole pod would add much to the binary, and little to the row.
     let status: PodStatus = serde_json::from_str(&json["status"].to_string())?;
-    let is_sidecar = |name: &str| {
-        let mut all = items(&json["spec"]["initContainers"]).iter();
-        all.any(|container| container["name"] == name && container["restartPolicy"] == "Always")
+    let init = items(&json["spec"]["initContainers"]);
+    let sidecars = init.iter().filter(|container| container["restartPolicy"] == "Always");
+    let outline = Outline {
+        containers: items(&json["spec"]["containers"]).len(),
+        init_containers: init.len(),
+        sidecars: sidecars.map(|container| text(&container["name"])).collect(),
+        is_deleted: json["metadata"]["deletionTimestamp"].is_string(),
     };
-    let init = status.init_container_statuses.iter().flatten();
-    let sidecars = init.clone().filter(|container| is_sidecar(&container.name));
-    let regular = status.container_statuses.iter().flatten();
-    let wanted = items(&json["spec"]["containers"]).len() + sidecars.clone().count();
-    let ready = regular.clone().chain(sidecars).filter(|container| container.ready).count();
-    let all = init.chain(regular);
-    let restarts: i64 = all.clone().map(|container| i64::from(container.restart_count)).sum();
-
-    let mut waits = all.filter_map(|it| it.state.as_ref()?.waiting.as_ref()?.message.as_deref());
-    let is_settled =
-        ready == wanted || matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let message = status.message.as_deref().or(waits.next());
-    let message = format!("{:.300}", message.unwrap_or(if is_settled { "" } else { last_event }));
+    let Summary { ready, wanted, status: word, restarts } = Summary::new(&outline, &status);
+    let last_event = if ready == wanted { "" } else { last_event };
+    let message = format!("{:.400}", cause::of(&outline, &status, last_event).unwrap_or_default());
     let started = status.start_time.as_ref().map(|time| now.duration_since(time.0).as_secs());
-
-    let mut pod = Pod { status: Some(status), ..Pod::default() };
-    let deleted = &json["metadata"]["deletionTimestamp"];
-    pod.metadata.deletion_timestamp = serde_json::from_str(&deleted.to_string())?;
     let (namespace, name) = full_name(json);
     let (ready, age) = (format!("{ready}/{wanted}"), started.map_or("-".into(), age));
-    let summary = watch::summary(&pod);
-    Ok([namespace, name, &ready, &summary, &restarts.to_string(), &age, &message].map(printable))
+    Ok([namespace, name, &ready, &word, &restarts.to_string(), &age, &message].map(printable))
 }
 
 /// In the largest unit of which there are at least two.
@@ -138,7 +124,7 @@ mod tests {
     fn a_pod_that_waits_says_why_and_cannot_steer_the_terminal() {
         let waiting = |state: Value| json!({"restartCount": 2, "state": {"waiting": state}});
         let pods = [
-            pod("up", "Running", json!({"ready": true})),
+            pod("up", "Running", json!({"ready": true, "state": {"running": {}}})),
             pod("mount", "Pending", waiting(json!({"reason": "ContainerCreating"}))),
             pod(
                 "pull",
@@ -156,5 +142,37 @@ default     mount   0/1     ContainerCreating   2          3m    FailedMount: no
 default     pull    0/1     ErrImagePull        2          3m    a [2J b
 "
         );
+    }
+
+    #[test]
+    fn the_message_gives_the_cause() {
+        let end = |code: i32, reason: &str, message: &str| json!({"terminated": {"exitCode": code, "reason": reason, "message": message}});
+        let back_off = "back-off 10s restarting failed container=app pod=web_default(1)";
+        let looping = json!({"waiting": {"reason": "CrashLoopBackOff", "message": back_off}});
+        let (running, oom) = (json!({"running": {}}), end(137, "OOMKilled", ""));
+        for (phase, app, expected) in [
+            (
+                "Running",
+                json!({"state": looping, "lastState": end(128, "StartError", "no /app\n")}),
+                "back-off 10s: app ended with exit code 128 (StartError): no /app",
+            ),
+            ("Failed", json!({"state": oom}), "app ended with exit code 137 (OOMKilled)"),
+            ("Succeeded", json!({"state": end(0, "Completed", "")}), ""),
+            ("Running", json!({"state": running, "lastState": oom}), "the last event"),
+            (
+                "Running",
+                json!({"ready": true, "state": running, "lastState": oom}),
+                "app was restarted after exit code 137 (OOMKilled)",
+            ),
+        ] {
+            let mut pod = pod("web", phase, app);
+            pod["status"]["containerStatuses"][0]["name"] = "app".into();
+            pod["spec"]["initContainers"] = json!([{"name": "side", "restartPolicy": "Always"}]);
+            pod["status"]["initContainerStatuses"] = match phase {
+                "Running" => json!([{"name": "side", "started": true, "ready": true}]),
+                _ => json!([{"name": "side", "state": end(143, "Error", "")}]),
+            };
+            assert_eq!(row(&pod, "the last event", Timestamp::UNIX_EPOCH).unwrap()[6], expected);
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use pod_source::{Op, PodUpdate};
+use pod_source::{Op, PodUpdate, text::printable_json};
 use resource_watch::Owner;
 use serde::Serialize;
 
@@ -50,5 +50,5 @@ pub(super) fn line(
             .collect(),
         owners: owners.map(|owners| update.pods.iter().map(|pod| pod.uid()).zip(owners).collect()),
     };
-    Ok(serde_json::to_string(&message)? + "\n")
+    Ok(printable_json(&serde_json::to_string(&message)?) + "\n")
 }

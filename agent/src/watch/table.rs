@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use pod_source::{PodEntry, PodUpdate};
 use resource_watch::Owner;
 
-use crate::logging::printable;
+use crate::{inspect::Summary, logging::printable};
 
 /// Each column's title, and a width that most of its values fit.
 const COLUMNS: [(&str, usize); 9] = [
@@ -72,14 +71,9 @@ impl Table {
 
 fn row(op: &str, pod: &PodEntry, owners: &[Owner]) -> Row {
     let (namespace, name) = pod.full_name();
-    let status = pod.status.as_ref();
-    let containers =
-        status.and_then(|status| status.container_statuses.as_deref()).unwrap_or_default();
-    let wanted = pod.spec.as_ref().map_or(0, |spec| spec.containers.len());
-    let ready =
-        format!("{}/{wanted}", containers.iter().filter(|container| container.ready).count());
-    let restarts: i64 = containers.iter().map(|container| i64::from(container.restart_count)).sum();
-    let ip = status.and_then(|status| status.pod_ip.as_deref()).unwrap_or("<none>");
+    let Summary { ready, wanted, status, restarts } = Summary::of(pod);
+    let ready = format!("{ready}/{wanted}");
+    let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_deref()).unwrap_or("<none>");
     let detail = match pod.removal {
         Some(why) => why.as_str().into(),
         None => pod.changes.names().collect::<Vec<_>>().join(","),
@@ -88,36 +82,13 @@ fn row(op: &str, pod: &PodEntry, owners: &[Owner]) -> Row {
         [] => "<none>".into(),
         owners => owners.iter().map(Owner::to_string).collect::<Vec<_>>().join(","),
     };
-    [op, namespace, name, &ready, &summary(pod), &restarts.to_string(), ip, &owners, &detail]
+    [op, namespace, name, &ready, &status, &restarts.to_string(), ip, &owners, &detail]
         .map(printable)
-}
-
-/// The one word that says most about a pod, in the manner of `kubectl get pods`.
-pub(crate) fn summary(pod: &Pod) -> String {
-    let status = pod.status.as_ref();
-    let phase = status.and_then(|status| status.phase.as_deref()).unwrap_or("Pending");
-    if pod.metadata.deletion_timestamp.is_some() && !matches!(phase, "Succeeded" | "Failed") {
-        return "Terminating".into();
-    }
-    let Some(status) = status else { return phase.into() };
-    let mut init = status.init_container_statuses.iter().flatten().filter_map(reason);
-    if let Some(trouble) = init.find(|reason| !matches!(*reason, "Completed" | "PodInitializing")) {
-        return format!("Init:{trouble}");
-    }
-    let mut reasons = status.container_statuses.iter().flatten().filter_map(reason);
-    let reason = reasons.find(|reason| *reason != "Completed" || phase == "Succeeded");
-    status.reason.as_deref().or(reason).unwrap_or(phase).into()
-}
-
-/// Why a container is not running.
-fn reason(container: &ContainerStatus) -> Option<&str> {
-    let state = container.state.as_ref()?;
-    let waiting = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
-    waiting.or_else(|| state.terminated.as_ref()?.reason.as_deref())
 }
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::api::core::v1::Pod;
     use pod_source::{Op, Source};
     use serde_json::json;
 

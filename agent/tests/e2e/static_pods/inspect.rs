@@ -17,7 +17,7 @@ fn podwright(args: &[&str], root_dir: &Path) -> Command {
 }
 
 /// stdout, then stderr.
-async fn said(args: &[&str], root_dir: &Path) -> String {
+pub(super) async fn said(args: &[&str], root_dir: &Path) -> String {
     let output = output_of(&mut podwright(args, root_dir), b"").await;
     String::from_utf8([output.stdout, output.stderr].concat()).expect("text")
 }
@@ -86,4 +86,58 @@ async fn pods_says_why_a_pod_waits_and_logs_follows_it() {
     assert!(follower.wait().await.unwrap().success());
     shows(&["logs", "web", "-c", "main"], "second\n").await;
     assert_eq!(said(&["logs", "web", &only, "--previous", "--tail=1"], root_dir).await, "last\n");
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn pods_agrees_with_kubectl_gives_the_cause_and_steers_no_terminal() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("columns").await;
+    let (root_dir, only) = (Path::new("/var/lib/kubelet"), format!("-n{}", namespace.name()));
+    let stays = "trap 'exit 143' TERM; sleep 600 & wait";
+    let named = |name: &str, text: &str| {
+        let mut container = script(text);
+        container["name"] = name.into();
+        container
+    };
+    let mut sidecar = named("side", stays);
+    sidecar["restartPolicy"] = "Always".into();
+    let missing = json!({"name": "main", "image": BUSYBOX, "command": ["/missing"]});
+    let fails = script(r"printf 'a\342\200\256b\302\233c' >/dev/termination-log; exit 3");
+    let pods = [
+        ("job", "Never", vec![sidecar], vec![fails], "0/2 Error 0", r"3 (Error): a\u{202e}b c"),
+        ("missing", "Always", vec![], vec![missing], "0/1 CrashLoopBackOff", "no such file"),
+        (
+            "init",
+            "Never",
+            vec![named("a", ""), named("b", stays)],
+            vec![script("")],
+            "0/1 Init:1/2 0",
+            "",
+        ),
+        ("half", "Never", vec![], vec![named("a", ""), script(stays)], "1/2 NotReady 0", ""),
+    ];
+    for (name, policy, init, main, ..) in &pods {
+        let spec = json!({
+            "nodeName": NODE, "restartPolicy": policy, "terminationGracePeriodSeconds": 1,
+            "initContainers": init, "containers": main,
+        });
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
+        namespace.apply(&pod.to_string()).await;
+    }
+    for (name, .., columns, cause) in pods {
+        let start = format!("{name} {columns} ");
+        let row = |table: String| {
+            let rows = table.lines().map(|row| Vec::from_iter(row.split_whitespace()).join(" "));
+            rows.into_iter().find(|row| row.contains(&start))
+        };
+        wait_until(&format!("{start}{cause}"), async || {
+            row(namespace.kubectl(&["get", "pods"]).await).is_some()
+                && row(said(&["pods", &only], root_dir).await).is_some_and(|it| it.contains(cause))
+        })
+        .await;
+    }
+    let json = said(&["pods", &only, "-ojson"], root_dir).await;
+    assert!(json.contains(r"a\u202eb\u009bc") && json.is_ascii(), "{json}");
 }
