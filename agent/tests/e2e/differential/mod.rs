@@ -11,7 +11,7 @@ mod scenario;
 mod transcript;
 mod view;
 
-use std::time::Instant;
+use std::{fs::File, io::Write, time::Instant};
 
 use futures_util::{StreamExt, stream};
 
@@ -39,17 +39,17 @@ async fn pods_behave_as_on_the_kubelet() {
             differing.push(*name);
         }
     }
-    let skipped = verdicts.iter().filter(|(_, verdict)| *verdict == Verdict::Skipped).count();
+    let skipped = verdicts.iter().filter(|(_, it)| matches!(it, Verdict::Skipped)).count();
     let summary = format!(
         "of {} scenarios, {} differ and {skipped} were skipped",
         verdicts.len(),
         differing.len()
     );
     assert!(differing.is_empty(), "{summary}: SCENARIOS={}", differing.join(","));
+    assert!(skipped < verdicts.len(), "{summary}, so nothing was tested");
     report(&summary);
 }
 
-#[derive(PartialEq)]
 enum Verdict {
     Same,
     Recorded,
@@ -102,8 +102,12 @@ async fn judge(lab: &Lab, entry: &Entry) -> Verdict {
         );
     }
     let expected = (!recording).then(|| Transcript::read(&path));
-    let Some(seen) = play::play(lab, entry, expected.as_ref()).await else {
-        return Verdict::Skipped;
+    let seen = match play::play(lab, entry, expected.as_ref()).await {
+        Ok(seen) => seen,
+        Err(requirement) => {
+            note_skip(lab, &format!("{} requires `{requirement}`", entry.name));
+            return Verdict::Skipped;
+        }
     };
     match expected {
         Some(expected) if expected == seen => Verdict::Same,
@@ -116,6 +120,13 @@ async fn judge(lab: &Lab, entry: &Entry) -> Verdict {
     }
 }
 
+/// libtest knows no skip at run time, so `scripts/test` ends with the lines of this file.
+fn note_skip(lab: &Lab, line: &str) {
+    report(line);
+    let file = File::options().create(true).append(true).open(lab.path("log/skipped"));
+    file.and_then(|mut file| writeln!(file, "{line}")).expect("a writable lab");
+}
+
 /// Otherwise whichever scenario came first would have a `Pulling` event.
 async fn pull_the_common_image(lab: &Lab) {
     let namespace = lab.namespace("warm-up").await;
@@ -126,6 +137,5 @@ async fn pull_the_common_image(lab: &Lab) {
 
 /// Goes past libtest's capture, so that progress, skips and differences show at once.
 fn report(line: &str) {
-    use std::io::Write;
     writeln!(std::io::stderr(), "{line}").expect("stderr is open");
 }

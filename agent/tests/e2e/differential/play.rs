@@ -24,12 +24,12 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-/// What the scenario showed, or nothing if this machine cannot run it.
+/// What the scenario showed, or the requirement that this machine does not meet.
 pub(super) async fn play(
     lab: &Lab,
     entry: &Entry,
     expected: Option<&Transcript>,
-) -> Option<Transcript> {
+) -> Result<Transcript, String> {
     let namespace = lab.namespace("scenario").await;
     let scratch = lab.path("scratch").join(namespace.name()).display().to_string();
     std::fs::create_dir_all(&scratch).expect("a scratch folder");
@@ -44,8 +44,13 @@ pub(super) async fn play(
         focus: SUBJECT,
         seen: Transcript::default(),
     };
-    if player.must_succeed(scenario.requires.as_deref()).await.is_err() {
-        return None;
+    if let Some(requirement) = &scenario.requires {
+        match player.shell(requirement).await.map(|output| output.status.code()) {
+            Ok(Some(0)) => {}
+            Ok(Some(1)) => return Err(requirement.clone()),
+            // A slip in it must not skip the scenario on every machine.
+            broken => player.seen.break_off(&format!("cannot judge `{requirement}`: {broken:?}")),
+        }
     }
     let outcomes = [player.play().await, player.must_succeed(scenario.finally.as_deref()).await];
     for error in outcomes.into_iter().filter_map(Result::err) {
@@ -57,7 +62,7 @@ pub(super) async fn play(
     let seen = player.seen;
     // Deleting a namespace costs the API server more than a whole scenario does.
     namespace.leave();
-    Some(seen)
+    Ok(seen)
 }
 
 struct Player<'a> {

@@ -15,7 +15,7 @@ pub(super) struct Scenario {
     pub(super) alone: bool,
     /// Lines that hold one of these depend on a race, and are left out.
     pub(super) ignore: Vec<String>,
-    /// Shell on the node. The scenario is skipped if it fails.
+    /// Shell on the node. The scenario is skipped if it exits with 1.
     pub(super) requires: Option<String>,
     /// Image configurations, pushed as `127.0.0.1:5000/$NAMESPACE/NAME:1`.
     pub(super) images: BTreeMap<String, Value>,
