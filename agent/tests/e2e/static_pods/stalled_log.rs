@@ -13,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{inspect::said, *};
+use super::inspect::said;
 use crate::support::{DEADLINE, PODWRIGHT, kill, wait_until};
 
 struct Stalled {
