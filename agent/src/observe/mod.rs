@@ -84,7 +84,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         never = announce => never,
         never = systemd::report(async || health::describe(&node, &status)) => match never {},
     };
-    systemd::stopping();
+    systemd::stopping().await;
     outcome
 }
 

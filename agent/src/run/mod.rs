@@ -156,7 +156,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
     }
-    systemd::stopping();
+    systemd::stopping().await;
     info!("stopping; the pods keep running");
     let _late = tokio::time::timeout(DRAIN_TIME, sync).await;
     if is_interrupted && runs_processes {

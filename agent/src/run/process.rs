@@ -4,7 +4,6 @@ use std::{
     env,
     fs::{self, DirBuilder},
     future,
-    io::{self, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     time::Duration,
@@ -154,7 +153,7 @@ pub(super) async fn say_how_to_stop(runtime: &dyn Runtime, flags: &Flags, root_d
         command += &format!(" --root-dir {}", quoted(&root_dir.to_string_lossy()));
     }
     let command = printable(&command);
-    let _closed = writeln!(io::stderr(), "\nPods are still running. To end them:\n  {command}");
+    crate::logging::say(&format!("\nPods are still running. To end them:\n  {command}"));
 }
 
 /// One word for a shell.

@@ -73,7 +73,7 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
     let saved = socket::create_private_dir(root_dir)
         .and_then(|()| disk::replace(&path, record.as_bytes(), 0o600));
     if let Err(error) = saved {
-        warn!("cannot write {path:?}, so the next start will check the pods again: {error}");
+        warn!("cannot record the takeover, so the next start will check the pods again: {error}");
     }
     Ok(())
 }

@@ -19,7 +19,6 @@ use tokio::{
     sync::mpsc,
 };
 
-pub(crate) use self::table::summary;
 use crate::client;
 
 #[derive(clap::Args)]

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use pod_source::disk::at;
+
 use crate::{Config, runtime::FoundPod};
 
 const MAX_MESSAGE_BYTES: u64 = 4096;
@@ -18,11 +20,6 @@ pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
-}
-
-/// Adds the path to an error, which the standard library leaves out.
-fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 pub(crate) fn unless_missing(result: io::Result<()>) -> io::Result<()> {

@@ -33,7 +33,7 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         let path = folder.join(Self::FILE);
         // Two readers may end a run at once.
         let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
-        disk::replace_by_way_of(&draft, &path, &encode(self)?, 0o600).map_err(about(path.display()))
+        disk::replace_by_way_of(&draft, &path, &encode(self)?, 0o600)
     }
 }
 

@@ -98,7 +98,7 @@ pub(crate) fn hosts_mount(
     let is_current = fs::metadata(&host_path).is_ok_and(|file| file.len() == content.len() as u64)
         && fs::read(&host_path)? == content;
     if !is_current {
-        fs::write(&host_path, content)?;
+        fs::write(&host_path, content).map_err(pod_source::disk::at(&host_path))?;
     }
     fs::set_permissions(&host_path, Permissions::from_mode(0o644))?;
     let container_path = ETC_HOSTS.into();

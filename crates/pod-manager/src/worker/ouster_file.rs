@@ -29,7 +29,7 @@ pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
     if let Ok(Err(error)) = tokio::time::timeout(WRITE_PATIENCE, write).await
         && error.kind() != ErrorKind::NotFound
     {
-        tracing::warn!("cannot record in {pod_dir:?} why the pod is stopped: {error}");
+        tracing::warn!("cannot record why the pod is stopped: {error}");
     }
 }
 

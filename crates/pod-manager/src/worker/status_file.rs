@@ -53,7 +53,8 @@ impl StatusFile {
         self.kept = status.cloned();
         let status = self.kept.clone();
         self.writing.spawn(volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
-            let remove = || fs::remove_file(pod_dir.join(NAME));
+            let path = pod_dir.join(NAME);
+            let remove = || fs::remove_file(&path).map_err(disk::at(&path));
             let outcome = status.map_or_else(remove, |it| write(pod_dir, &it));
             files::unless_missing(outcome).map_err(|error| error.to_string())
         }));
@@ -66,8 +67,7 @@ impl StatusFile {
         if let Err(error) = &outcome
             && !file.is_failing
         {
-            let path = file.pod_dir.join(NAME);
-            tracing::warn!("cannot keep a static pod's status in {path:?}: {error}");
+            tracing::warn!("cannot keep a static pod's status: {error}");
         }
         file.is_failing = outcome.is_err();
         Some(())
