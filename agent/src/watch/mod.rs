@@ -19,7 +19,6 @@ use tokio::{
     sync::mpsc,
 };
 
-pub(crate) use self::table::summary;
 use crate::client;
 use crate::empty_flag::{self, OptionalPath, OrEmpty};
 

@@ -8,6 +8,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use pod_source::disk::at;
+
 use crate::{
     Config,
     rotated::{self, Opened},
@@ -25,11 +27,6 @@ pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
-}
-
-/// Adds the path to an error, which the standard library leaves out.
-pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 /// Whether the error says that nothing is at a path, or that nothing can be.

@@ -10,7 +10,8 @@ use std::{
 use flate2::read::GzDecoder;
 use k8s_openapi::jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
-use crate::files::{at, entry_names};
+use crate::files::entry_names;
+use pod_source::disk::at;
 
 pub(crate) const STAMP: &str = "%Y%m%d-%H%M%S";
 

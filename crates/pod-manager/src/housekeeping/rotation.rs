@@ -15,11 +15,12 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::{House, every, quiet::QuietLogs};
-use crate::{
-    files::{self, at},
-    rotated::{Part, STAMP, with_leftovers},
-    runtime::RunState,
-};
+use crate::files;
+use crate::rotated::Part;
+use crate::rotated::STAMP;
+use crate::rotated::with_leftovers;
+use crate::runtime::RunState;
+use pod_source::disk::at;
 
 /// A log that is too large, or missing.
 struct Due {

@@ -10,12 +10,11 @@ use std::{
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 
-use crate::{
-    Config,
-    files::at,
-    pod::{PodExt, items},
-    runtime::Mount,
-};
+use crate::Config;
+use crate::pod::PodExt;
+use crate::pod::items;
+use crate::runtime::Mount;
+use pod_source::disk::at;
 
 const ETC_HOSTS: &str = "/etc/hosts";
 const MAX_LABEL: usize = 63;
