@@ -1,20 +1,21 @@
-//! Image pulls: in parallel, but one at a time for each image.
+//! Image pulls: in parallel, and shared by the pods that want the same.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
 };
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, WeakShared},
+use crate::{
+    Config,
+    registry::{PullRecords, SingleFlight},
+    runtime::{Credentials, Image, Runtime, RuntimeError, SandboxSpec},
 };
-use tokio::{sync::Semaphore, time::Instant};
 
-use crate::runtime::{Credentials, Image, Runtime, RuntimeError, SandboxSpec};
-
-type Pull = BoxFuture<'static, Result<Pulled, RuntimeError>>;
+/// A pull that takes longer goes on beside the next one, since it may never end.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
 
 /// Pods share a pull only if they hold the same logins, so that none gains by another's.
 type Key = (String, Vec<Credentials>);
@@ -22,56 +23,106 @@ type Key = (String, Vec<Credentials>);
 pub(crate) struct Pulls {
     runtime: Arc<dyn Runtime>,
     slots: Arc<Semaphore>,
-    /// Weak, so that a pull ends when the last pod that waits for it is deleted.
-    under_way: Mutex<HashMap<Key, WeakShared<Pull>>>,
+    under_way: SingleFlight<Key, Pulled, RuntimeError>,
+    pub(crate) records: PullRecords,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Pulled {
     pub(crate) image: Image,
+    /// The index of the login that worked, if there were any.
+    pub(crate) login: usize,
     /// Without the wait for a slot.
     pub(crate) took: Duration,
 }
 
 impl Pulls {
-    pub(crate) fn new(runtime: Arc<dyn Runtime>, max_parallel: Option<usize>) -> Self {
-        let slots = max_parallel.unwrap_or(usize::MAX).clamp(1, Semaphore::MAX_PERMITS);
-        Self { runtime, slots: Arc::new(Semaphore::new(slots)), under_way: Mutex::default() }
+    pub(crate) fn new(runtime: Arc<dyn Runtime>, config: &Config) -> Self {
+        let slots = config.max_parallel_image_pulls.unwrap_or(usize::MAX);
+        Self {
+            records: PullRecords::new(runtime.clone(), config),
+            runtime,
+            slots: Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS))),
+            under_way: SingleFlight::default(),
+        }
     }
 
-    pub(crate) fn pull(
+    pub(crate) async fn pull(
         &self,
         name: &str,
         logins: Vec<Credentials>,
         sandbox: &SandboxSpec,
-    ) -> impl Future<Output = Result<Pulled, RuntimeError>> + use<> {
+    ) -> Result<Pulled, RuntimeError> {
         let key = (name.to_owned(), logins);
-        let mut under_way = self.under_way.lock().unwrap_or_else(PoisonError::into_inner);
-        under_way.retain(|_, pull| pull.upgrade().is_some_and(|pull| pull.peek().is_none()));
-        if let Some(pull) = under_way.get(&key).and_then(WeakShared::upgrade) {
-            return pull;
-        }
-        let pull = pull(self.runtime.clone(), self.slots.clone(), key.clone(), sandbox.clone())
-            .boxed()
-            .shared();
-        under_way.extend(pull.downgrade().map(|weak| (key, weak)));
-        pull
+        let start = |key| {
+            let pull = pull(self.runtime.clone(), key, sandbox.clone());
+            in_turn(self.slots.clone(), pull).boxed()
+        };
+        self.under_way.run(key.clone(), || start(key)).await
     }
+}
+
+async fn in_turn<T>(slots: Arc<Semaphore>, pull: impl Future<Output = T>) -> T {
+    let (slot, mut pull) = (slots.acquire().await, pin!(pull));
+    if let Ok(outcome) = timeout(LONGEST_TURN, &mut pull).await {
+        return outcome;
+    }
+    drop(slot);
+    pull.await
 }
 
 /// Tries each login in turn, or none if there is none.
 async fn pull(
     runtime: Arc<dyn Runtime>,
-    slots: Arc<Semaphore>,
     (name, logins): Key,
     sandbox: SandboxSpec,
 ) -> Result<Pulled, RuntimeError> {
-    let _slot = slots.acquire().await;
-    let began = Instant::now();
-    let mut logins = logins.iter();
-    let mut result = runtime.pull_image(&name, logins.next(), &sandbox).await;
-    while let (Err(RuntimeError::Failed(_)), Some(login)) = (&result, logins.next()) {
-        result = runtime.pull_image(&name, Some(login), &sandbox).await;
+    let (began, mut login) = (Instant::now(), 0);
+    loop {
+        match runtime.pull_image(&name, logins.get(login), &sandbox).await {
+            Err(RuntimeError::Failed(_)) if login + 1 < logins.len() => login += 1,
+            result => return Ok(Pulled { image: result?, login, took: began.elapsed() }),
+        }
     }
-    Ok(Pulled { image: result?, took: began.elapsed() })
+}
+
+/// Whether a pull failed for want of an answer from the registry, and not by its refusal.
+///
+/// CRI has no code for that, so this goes by the words of containerd, CRI-O and Go's HTTP client.
+pub(crate) fn is_unreachable(error: &RuntimeError) -> bool {
+    const SIGNS: [&str; 9] = [
+        "failed to do request",
+        "desc = RegistryUnavailable",
+        "dial tcp",
+        "i/o timeout",
+        "connection reset",
+        "TLS handshake timeout",
+        "502 Bad Gateway",
+        "503 Service Unavailable",
+        "504 Gateway Time",
+    ];
+    match error {
+        RuntimeError::Failed(why) => SIGNS.iter().any(|sign| why.contains(sign)),
+        RuntimeError::TimedOut(_) => true,
+        RuntimeError::Unavailable(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_registry_that_refuses_has_been_reached() {
+        for (why, expected) in [
+            ("failed to do request: Head \"https://r/v2\": EOF", true),
+            ("pinging container registry r: dial tcp: lookup r: no such host", true),
+            ("unexpected status from HEAD request to https://r/v2: 503 Service Unavailable", true),
+            ("unexpected status from HEAD request to https://r/v2: 401 Unauthorized", false),
+            ("pull access denied, repository does not exist or may require authorization", false),
+            ("r/RegistryUnavailable:1: not found", false),
+        ] {
+            assert_eq!(is_unreachable(&RuntimeError::Failed(why.into())), expected, "{why}");
+        }
+    }
 }

@@ -5,13 +5,10 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, WeakShared},
-};
+use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use crate::registry::{ImageName, keyring::Keyring};
+use crate::registry::{ImageName, SingleFlight, keyring::Keyring};
 
 const MAX_ANSWERS: usize = 1024;
 const MAX_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -37,30 +34,27 @@ pub(super) enum Reach {
 type Key = (String, String);
 
 #[derive(Default)]
-pub(super) struct Cache(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    answers: Vec<(Key, Instant, Arc<Keyring>)>,
-    /// Weak, so that a run ends when the last pod that waits for it is deleted.
-    runs: Vec<(Key, WeakShared<Run>)>,
+pub(super) struct Cache {
+    answers: Mutex<Answers>,
+    runs: SingleFlight<Key, Answer, String>,
 }
+
+type Answers = Vec<(Key, Instant, Arc<Keyring>)>;
 
 impl Cache {
     /// What has expired goes now, so that no timer is needed.
-    fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+    fn answers(&self) -> MutexGuard<'_, Answers> {
+        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         let now = Instant::now();
-        state.answers.retain(|(_, expiry, _)| *expiry > now);
-        state.runs.retain(|(_, run)| run.upgrade().is_some_and(|run| run.peek().is_none()));
-        state
+        answers.retain(|(_, expiry, _)| *expiry > now);
+        answers
     }
 
     pub(super) fn get(&self, scope: &str, image: &ImageName) -> Option<Arc<Keyring>> {
-        let state = self.state();
+        let answers = self.answers();
         [Reach::Image, Reach::Registry, Reach::Global].into_iter().find_map(|reach| {
             let wanted = key(scope, image, reach);
-            state.answers.iter().find(|(key, ..)| *key == wanted).map(|(.., it)| it.clone())
+            answers.iter().find(|(key, ..)| *key == wanted).map(|(.., it)| it.clone())
         })
     }
 
@@ -71,23 +65,15 @@ impl Cache {
         image: &ImageName,
         start: impl FnOnce() -> Run,
     ) -> Result<Arc<Keyring>, String> {
-        let run = {
-            let (mut state, wanted) = (self.state(), key(scope, image, Reach::Image));
-            let under_way = state.runs.iter().find(|(key, _)| *key == wanted);
-            under_way.and_then(|(_, run)| run.upgrade()).unwrap_or_else(|| {
-                let run = start().shared();
-                state.runs.extend(run.downgrade().map(|weak| (wanted, weak)));
-                run
-            })
-        };
+        let run = self.runs.run(key(scope, image, Reach::Image), start);
         let Answer { keyring, reach, life } = run.await?;
         if !life.is_zero() {
-            let (mut state, new) = (self.state(), key(scope, image, reach));
-            state.answers.retain(|(key, ..)| *key != new);
-            if state.answers.len() == MAX_ANSWERS {
-                state.answers.remove(0);
+            let (mut answers, new) = (self.answers(), key(scope, image, reach));
+            answers.retain(|(key, ..)| *key != new);
+            if answers.len() == MAX_ANSWERS {
+                answers.remove(0);
             }
-            state.answers.push((new, Instant::now() + life.min(MAX_LIFE), keyring.clone()));
+            answers.push((new, Instant::now() + life.min(MAX_LIFE), keyring.clone()));
         }
         Ok(keyring)
     }
