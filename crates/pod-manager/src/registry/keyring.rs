@@ -3,7 +3,10 @@
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde_json::Value;
 
-use super::name::{DOCKER_HUB, DOCKER_HUB_INDEX, ImageName, split_port};
+use super::{
+    login::{Holder, Login},
+    name::{DOCKER_HUB, DOCKER_HUB_INDEX, ImageName, split_port},
+};
 use crate::runtime::Credentials;
 
 #[derive(Clone, Copy)]
@@ -16,34 +19,39 @@ pub(super) enum Format {
 
 /// Logins by location, such as `*.example.com:5000/team`.
 #[derive(Default)]
-pub(super) struct Keyring(Vec<(String, Credentials)>);
+pub(super) struct Keyring(Vec<(String, Login)>);
 
 impl Keyring {
     /// Adds a file's logins. The error quotes nothing from the file.
-    pub(super) fn add(&mut self, json: &str, format: Format) -> Result<(), String> {
+    pub(super) fn add(
+        &mut self,
+        json: &str,
+        format: Format,
+        holder: &Holder,
+    ) -> Result<(), String> {
         let file: Value = serde_json::from_str(json)
             .map_err(|error| format!("line {} is not valid JSON", error.line()))?;
         let entries = match format {
             Format::Config => &file["auths"],
             Format::Legacy => &file,
         };
-        self.add_entries(entries)
+        self.add_entries(entries, holder)
     }
 
     /// Adds a map from locations to logins.
-    pub(super) fn add_entries(&mut self, entries: &Value) -> Result<(), String> {
+    pub(super) fn add_entries(&mut self, entries: &Value, holder: &Holder) -> Result<(), String> {
         for (server, entry) in entries.as_object().into_iter().flatten() {
-            let login = login(entry).ok_or("an auth field is not base64 of user:password")?;
+            let credentials = login(entry).ok_or("an auth field is not base64 of user:password")?;
             // A credential helper leaves empty entries behind.
-            if login != Credentials::default() {
-                self.0.push((location(server), login));
+            if credentials != Credentials::default() {
+                self.0.push((location(server), Login { credentials, holder: holder.clone() }));
             }
         }
         Ok(())
     }
 
     /// The logins for an image, those of the more specific locations first.
-    pub(super) fn lookup(&self, image: &ImageName) -> Vec<Credentials> {
+    pub(super) fn lookup(&self, image: &ImageName) -> Vec<Login> {
         let mut found: Vec<_> = self.0.iter().filter(|(at, _)| covers(at, image)).collect();
         found.sort_by(|(a, _), (b, _)| b.cmp(a));
         if found.is_empty() && image.registry == DOCKER_HUB {
@@ -106,10 +114,10 @@ mod tests {
         let mut keyring = Keyring::default();
         for &server in servers {
             let file = json!({"auths": {server: {"username": server, "password": "p"}}});
-            keyring.add(&file.to_string(), Format::Config).unwrap();
+            keyring.add(&file.to_string(), Format::Config, &Holder::Node).unwrap();
         }
         let logins = keyring.lookup(&ImageName::parse(image).unwrap());
-        logins.into_iter().map(|login| login.username).collect()
+        logins.into_iter().map(|login| login.credentials.username).collect()
     }
 
     #[test]
@@ -145,7 +153,7 @@ mod tests {
             assert_eq!((&*login.username, &*login.password), ("u", "p:q"));
         }
         for broken in [r#"{"r.example": {"auth": "hunter2!"}}"#, r#"{"r.example": hunter2"#] {
-            let error = Keyring::default().add(broken, Format::Legacy).unwrap_err();
+            let error = Keyring::default().add(broken, Format::Legacy, &Holder::Node).unwrap_err();
             assert!(!error.contains("hunter2"), "{error}");
         }
     }

@@ -1,39 +1,55 @@
-//! Image names, and the logins with which to pull them.
+//! Image names, the logins with which to pull them, and the record of which login pulled what.
 
 mod keyring;
+mod login;
 mod name;
 mod plugins;
+mod records;
+mod single_flight;
 mod verification;
 
-use std::{env, io::ErrorKind, path::PathBuf};
+use std::{env, io::ErrorKind, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use keyring::{Format, Keyring};
+pub(crate) use login::Login;
+use login::{Coordinates, Holder};
 pub(crate) use name::ImageName;
 pub use plugins::{CredentialProvider, TokenAttributes};
+pub(crate) use records::PullRecords;
+pub(crate) use single_flight::SingleFlight;
 pub use verification::ImageVerification;
 
 use crate::{
     Config,
     pod::{PodExt, items, text},
     references::References,
-    runtime::Credentials,
     text_file,
 };
 
-/// The logins to try for an image, in order, and the pull secrets that could not be read.
-pub(crate) async fn credentials(
+pub(crate) struct Logins {
+    /// In the order in which to try them.
+    pub(crate) found: Vec<Login>,
+    /// The pull secrets that could not be read.
+    pub(crate) unreadable: Vec<String>,
+}
+
+pub(crate) async fn logins(
     image: &ImageName,
     pod: &Pod,
     config: &Config,
     references: &References,
-) -> (Vec<Credentials>, Vec<String>) {
+) -> Logins {
     let mut keyring = Keyring::default();
     let mut unreadable = Vec::new();
     // The API server lets nameless references through.
     for reference in items(&pod.spec().image_pull_secrets).iter().filter(|r| !r.name.is_empty()) {
         let secret = references.secret(&reference.name).await.ok().flatten();
-        if secret.is_none_or(|secret| add_secret(&mut keyring, &secret).is_err()) {
+        let add = |secret: Arc<Secret>| {
+            let coordinates = Coordinates::new(pod.namespace(), &reference.name, &secret.metadata);
+            add_secret(&mut keyring, &secret, &Holder::Secret(coordinates))
+        };
+        if secret.map(add).is_none_or(|added| added.is_err()) {
             unreadable.push(reference.name.clone());
         }
     }
@@ -43,17 +59,17 @@ pub(crate) async fn credentials(
         // Boxed, so that the pulls of a node without plugins do not carry its state.
         logins.extend(Box::pin(provider.logins(image, pod, &**references.cluster())).await);
     }
-    (logins, unreadable)
+    Logins { found: logins, unreadable }
 }
 
-fn add_secret(keyring: &mut Keyring, secret: &Secret) -> Result<(), String> {
+fn add_secret(keyring: &mut Keyring, secret: &Secret, holder: &Holder) -> Result<(), String> {
     let (key, format) = match text(&secret.type_) {
         "kubernetes.io/dockerconfigjson" => (".dockerconfigjson", Format::Config),
         "kubernetes.io/dockercfg" => (".dockercfg", Format::Legacy),
         _ => return Ok(()),
     };
     match secret.data.as_ref().and_then(|data| data.get(key)) {
-        Some(file) => keyring.add(&text_file::decode(&file.0), format),
+        Some(file) => keyring.add(&text_file::decode(&file.0), format, holder),
         None => Ok(()),
     }
 }
@@ -73,7 +89,7 @@ async fn node_keyring(files: &[(PathBuf, Format)]) -> Keyring {
     for (path, format) in files {
         let mut keyring = Keyring::default();
         let added = match text_file::read(path).await {
-            Ok(json) => keyring.add(&json, *format),
+            Ok(json) => keyring.add(&json, *format, &Holder::Node),
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             Err(error) => Err(error.to_string()),
         };
@@ -110,7 +126,7 @@ mod tests {
         ] {
             let data = Some([(key.into(), ByteString(file.into()))].into());
             let secret = Secret { type_: Some(kind.into()), data, ..Secret::default() };
-            add_secret(&mut keyring, &secret).unwrap();
+            add_secret(&mut keyring, &secret, &Holder::Node).unwrap();
             assert_eq!(count(&keyring), total, "{kind}");
         }
     }

@@ -40,6 +40,34 @@ impl ImageName {
         format!("{}/{}", self.registry, self.path)
     }
 
+    /// As a runtime lists it: in full, with its digest or else its tag.
+    pub(super) fn normalized(&self) -> String {
+        self.repository() + self.version()
+    }
+
+    /// The usual ways to write it.
+    pub(super) fn spellings(&self) -> impl Iterator<Item = String> {
+        let full = self.normalized();
+        let without = |prefix| full.strip_prefix(prefix).unwrap_or(&full).to_owned();
+        let names = ["", "docker.io/", "docker.io/library/"].map(without);
+        names.into_iter().flat_map(|name| [name.trim_end_matches(":latest").to_owned(), name])
+    }
+
+    /// Whether a runtime may list an image as `found` for having pulled it by this name.
+    pub(crate) fn may_resolve_to(&self, found: &Self) -> bool {
+        // CRI-O may look elsewhere for a name that seems to be Docker Hub's.
+        let is_elsewhere = self.registry == DOCKER_HUB
+            && found.registry != DOCKER_HUB
+            && self.path.rsplit('/').next() == found.path.rsplit('/').next();
+        self.version() == found.version()
+            && (self.repository() == found.repository() || is_elsewhere)
+    }
+
+    /// `@DIGEST`, or else `:TAG`.
+    fn version(&self) -> &str {
+        &self.text[self.text.find('@').or(self.text.rfind(':')).unwrap_or(self.text.len())..]
+    }
+
     fn check(text: &str) -> Result<Self, String> {
         if text.len() == 64 && is_lower_hex(text) {
             return Err(format!(

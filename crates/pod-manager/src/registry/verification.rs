@@ -14,3 +14,18 @@ pub enum ImageVerification {
     /// Every image needs credentials that have pulled it.
     AlwaysVerify,
 }
+
+impl ImageVerification {
+    /// Whether any pod may use an image of this repository that the agent did not pull.
+    pub(super) fn trusts_preloaded(&self, repository: &str) -> bool {
+        let lists = |entry: &String| match entry.strip_suffix('*') {
+            Some(prefix) => repository.starts_with(prefix),
+            None => repository == entry,
+        };
+        match self {
+            Self::NeverVerify | Self::NeverVerifyPreloadedImages => true,
+            Self::NeverVerifyAllowlistedImages(allowlist) => allowlist.iter().any(lists),
+            Self::AlwaysVerify => false,
+        }
+    }
+}

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     Cluster,
     pod::{PodExt, text},
+    registry::login::{Coordinates, Holder},
     volumes::token_request,
 };
 
@@ -50,6 +51,7 @@ impl TokenAttributes {
 pub(super) struct Caller<'a> {
     /// Callers share answers only if this is the same.
     pub(super) scope: String,
+    pub(super) holder: Holder,
     audience: Option<&'a str>,
     annotations: BTreeMap<String, String>,
 }
@@ -69,6 +71,7 @@ impl<'a> Caller<'a> {
         let account = cluster.service_account(pod.namespace(), name).await;
         let account =
             account.map_err(|error| format!("cannot read the account: {error}"))?.metadata;
+        let holder = Holder::ServiceAccount(Coordinates::new(pod.namespace(), name, &account));
         let TokenAttributes { required_annotations: required, optional_annotations, .. } =
             attributes;
         let mut annotations = account.annotations.unwrap_or_default();
@@ -76,9 +79,9 @@ impl<'a> Caller<'a> {
         if !required.iter().all(|key| annotations.contains_key(key)) {
             return Ok(None);
         }
-        let holder = pod.metadata.uid.as_ref().filter(|_| attributes.is_cached_per_token);
-        let scope = json!([pod.namespace(), name, account.uid, holder, annotations]).to_string();
-        Ok(Some(Self { scope, audience: Some(&attributes.audience), annotations }))
+        let pod_uid = pod.metadata.uid.as_ref().filter(|_| attributes.is_cached_per_token);
+        let scope = json!([pod.namespace(), name, account.uid, pod_uid, annotations]).to_string();
+        Ok(Some(Self { scope, holder, audience: Some(&attributes.audience), annotations }))
     }
 
     /// Adds a new token to the request, if there is to be one, and says how long it lasts.

@@ -20,8 +20,9 @@ use self::{
 use super::{
     ImageName,
     keyring::{Keyring, covers, location},
+    login::{Holder, Login},
 };
-use crate::{Cluster, pod::PodExt, quantity, runtime::Credentials};
+use crate::{Cluster, pod::PodExt, quantity};
 
 /// A program that speaks the kubelet's credential provider protocol. Clones share one cache.
 #[derive(Clone)]
@@ -65,7 +66,7 @@ impl CredentialProvider {
         image: &ImageName,
         pod: &Pod,
         cluster: &dyn Cluster,
-    ) -> Vec<Credentials> {
+    ) -> Vec<Login> {
         self.try_logins(image, pod, cluster).await.unwrap_or_else(|why| {
             let (program, image) = (self.program.display(), image.as_str());
             tracing::warn!(pod = pod.describe(), "{program} gave no login for {image}: {why}");
@@ -78,7 +79,7 @@ impl CredentialProvider {
         image: &ImageName,
         pod: &Pod,
         cluster: &dyn Cluster,
-    ) -> Result<Vec<Credentials>, String> {
+    ) -> Result<Vec<Login>, String> {
         if !self.match_images.iter().any(|pattern| covers(&location(pattern), image)) {
             return Ok(Vec::new());
         }
@@ -94,12 +95,17 @@ impl CredentialProvider {
             "image": image.repository(),
         });
         let token_life = caller.introduce(&mut request, pod, cluster).await?;
-        let ask = || self.clone().ask(request, token_life).boxed();
+        let ask = || self.clone().ask(request, token_life, caller.holder.clone()).boxed();
         Ok(self.cache.fill(&caller.scope, image, ask).await?.lookup(image))
     }
 
     /// No error quotes the program's output.
-    async fn ask(self, request: Value, token_life: Option<Duration>) -> Result<Answer, String> {
+    async fn ask(
+        self,
+        request: Value,
+        token_life: Option<Duration>,
+        holder: Holder,
+    ) -> Result<Answer, String> {
         let output = exec::run(&self, &request.to_string()).await?;
         let response: Value = serde_json::from_slice(&output).unwrap_or_default();
         if response["kind"] != "CredentialProviderResponse"
@@ -136,7 +142,7 @@ impl CredentialProvider {
             }
         }
         let mut keyring = Keyring::default();
-        keyring.add_entries(&response["auth"])?;
+        keyring.add_entries(&response["auth"], &holder)?;
         Ok(Answer { keyring: Arc::new(keyring), reach, life })
     }
 }

@@ -125,6 +125,38 @@ async fn a_plugin_that_hangs_is_killed_with_its_children() {
 }
 
 #[tokio::test]
+async fn a_later_pod_does_not_wait_out_a_run_that_hangs() {
+    let mut plugin = Plugin::answering(r#""cacheKeyType": "Image""#);
+    plugin.provider.args[1]
+        .insert_str(0, "cd \"$FOLDER\"; [ -e hung ] || { echo >hung; sleep 600; }; ");
+    let later = async {
+        while plugin.read("hung").is_empty() {
+            sleep(Duration::from_millis(10)).await;
+        }
+        pause();
+        advance(Duration::from_secs(11)).await;
+        resume();
+        plugin.ask("a.example/x").await
+    };
+    assert_eq!(tokio::join!(plugin.ask("a.example/x"), later), (Ok(1), Ok(1)));
+}
+
+#[tokio::test]
+async fn a_login_belongs_to_the_account_whose_token_got_it() {
+    let mut plugin = Plugin::answering(r#""cacheKeyType": "Global""#);
+    plugin.provider.token =
+        Some(TokenAttributes { requires_account: false, ..TokenAttributes::new("r") });
+    plugin.cluster.accounts.put("a", json!({"metadata": {"uid": "7"}}));
+    let account = json!({"uid": "7", "namespace": "default", "name": "a"});
+    let account = Holder::ServiceAccount(serde_json::from_value(account).unwrap());
+    for (name, holder) in [("a", account), ("", Holder::Node)] {
+        let pod = crate::pod::test_pod(json!({"serviceAccountName": name, "containers": []}));
+        let image = ImageName::parse("a.example/x").unwrap();
+        assert_eq!(plugin.provider.logins(&image, &pod, &plugin.cluster).await[0].holder, holder);
+    }
+}
+
+#[tokio::test]
 async fn an_answer_to_a_token_goes_to_no_other_account() {
     for (is_cached_per_token, runs) in [(false, 2), (true, 3)] {
         let mut plugin = Plugin::answering(r#""cacheKeyType": "Global""#);
