@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use node_sync::OfflineCopy;
-use pod_manager::{Cluster, Config};
+use pod_manager::{Cluster, Config, PodManager, runtime::Runtime};
 use pod_source::PodUpdate;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -15,27 +15,28 @@ use tracing::{info, warn};
 use super::Flags;
 use crate::socket;
 
-/// What a pod manager is fed with.
-type Inputs = (Arc<dyn Cluster>, mpsc::Receiver<PodUpdate>);
+type Updates = mpsc::Receiver<PodUpdate>;
 
-/// Puts the offline copy in front of the manager or, without the flag, deletes it.
-pub(super) fn interpose(
+/// A pod manager and its updates, behind the offline copy. Without the flag, the copy is deleted.
+pub(super) fn manager(
     flags: &Flags,
     config: &Config,
-    (cluster, updates): Inputs,
-) -> Result<Inputs> {
+    runtime: Arc<dyn Runtime>,
+    cluster: Arc<dyn Cluster>,
+    updates: Updates,
+) -> Result<(PodManager, Updates)> {
     if !flags.offline_restore {
         discard(&config.root_dir, "--offline-restore is off");
-        return Ok((cluster, updates));
+        return Ok((PodManager::new(config.clone(), runtime, cluster), updates));
     }
     let folder = folder(&config.root_dir);
     let copy = OfflineCopy::open(&folder, &config.node_name, cluster)?;
     info!("keeping this node's pods in {folder:?}, with their Secrets and tokens unencrypted");
+    let manager = PodManager::new(config.clone(), runtime, copy.cluster());
     // The source merges what the manager is late for, which it cannot do for what waits here.
-    let (manager, passed_on) = mpsc::channel(1);
-    let cluster = copy.cluster();
-    tokio::spawn(copy.run(updates, manager));
-    Ok((cluster, passed_on))
+    let (pass_on, passed_on) = mpsc::channel(1);
+    tokio::spawn(copy.with_shutdown(manager.shutdown().state()).run(updates, pass_on));
+    Ok((manager, passed_on))
 }
 
 pub(super) fn discard(root_dir: &Path, reason: &str) {

@@ -2,6 +2,7 @@
 
 mod boot;
 mod disk;
+mod shutdown;
 
 use std::{
     fs,

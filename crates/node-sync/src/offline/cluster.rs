@@ -1,6 +1,9 @@
 //! The cluster as the manager sees it: the real one or, while restored pods run, the copy.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{
+    Arc, Mutex, PoisonError,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use k8s_openapi::api::{
     authentication::v1::TokenRequestSpec,
@@ -22,17 +25,22 @@ pub(super) struct Fallback {
     pub(super) real: Arc<dyn Cluster>,
     pub(super) store: Store,
     saved: Mutex<Option<Saved>>,
+    has_listed: AtomicBool,
 }
 
 impl Fallback {
     pub(super) fn new(real: Arc<dyn Cluster>, store: Store) -> Self {
-        Self { real, store, saved: Mutex::default() }
+        Self { real, store, saved: Mutex::default(), has_listed: AtomicBool::new(false) }
     }
 
-    /// Returns whether a copy was in force.
-    pub(super) fn answer_from(&self, saved: Option<Saved>) -> bool {
-        let mut in_force = self.saved.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::replace(&mut *in_force, saved).is_some()
+    pub(super) fn answer_from(&self, saved: Saved) {
+        *self.saved.lock().unwrap_or_else(PoisonError::into_inner) = Some(saved);
+    }
+
+    /// The API server has listed the pods. Returns whether a copy was in force.
+    pub(super) fn go_online(&self) -> bool {
+        self.has_listed.store(true, Relaxed);
+        self.saved.lock().unwrap_or_else(PoisonError::into_inner).take().is_some()
     }
 
     fn saved<T>(&self, pick: impl FnOnce(&Saved) -> Option<T>) -> Option<T> {
@@ -42,6 +50,10 @@ impl Fallback {
 
 #[async_trait]
 impl Cluster for Fallback {
+    fn is_offline(&self) -> bool {
+        !self.has_listed.load(Relaxed)
+    }
+
     fn node(&self) -> Subscription<Node> {
         or_saved(self.real.node(), self.saved(|saved| saved.node.clone()).map(Some))
     }

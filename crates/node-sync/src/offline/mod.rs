@@ -18,7 +18,10 @@ use std::{
 
 use pod_manager::Cluster;
 use pod_source::{Op, PodEntry, PodUpdate, Removal, Source};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
 use tracing::{info, warn};
 
 use self::{cluster::Fallback, copying::Copying, saved::Saved, store::Store};
@@ -39,6 +42,7 @@ pub struct OfflineCopy {
     restored: BTreeSet<String>,
     /// From the first list on. Before that, nothing on disk is changed.
     copying: Option<Copying>,
+    shutting_down: watch::Receiver<bool>,
 }
 
 impl OfflineCopy {
@@ -60,7 +64,16 @@ impl OfflineCopy {
             pod.spec.as_ref().and_then(|it| it.node_name.as_deref()) == Some(node_name)
         });
         let cluster = Arc::new(Fallback::new(cluster, store));
-        Ok(Self { cluster, saved: Some(saved), pods, restored: BTreeSet::new(), copying: None })
+        let (restored, shutting_down) = (BTreeSet::new(), watch::channel(false).1);
+        Ok(Self { cluster, saved: Some(saved), pods, restored, copying: None, shutting_down })
+    }
+
+    /// Keeps the pods as they are while the machine is shutting down, as told by
+    /// [`Shutdown::state`](pod_manager::Shutdown::state). The shutdown fails them, and their
+    /// controllers delete them, but they are what the next boot is to restore.
+    #[must_use]
+    pub fn with_shutdown(self, shutting_down: watch::Receiver<bool>) -> Self {
+        Self { shutting_down, ..self }
     }
 
     /// Deletes the copy in `folder`, and tells whether there was one.
@@ -97,6 +110,10 @@ impl OfflineCopy {
                         None => return,
                     },
                     () = &mut head_start, if self.saved.is_some() => [self.restore(), None],
+                    Ok(()) = self.shutting_down.changed() => {
+                        self.save(true, &Vec::from_iter(self.pods.values().cloned()));
+                        continue;
+                    }
                 };
                 for update in updates.into_iter().flatten() {
                     if manager.send(update).await.is_err() {
@@ -118,7 +135,7 @@ impl OfflineCopy {
              restored; some may have moved since",
             self.pods.len()
         );
-        self.cluster.answer_from(Some(saved));
+        self.cluster.answer_from(saved);
         self.restored = self.pods.keys().cloned().collect();
         let mut update = PodUpdate::new(Op::Add, Source::Api, self.pods.values().cloned());
         update.is_restored = true;
@@ -150,18 +167,25 @@ impl OfflineCopy {
         }
 
         self.saved = None;
-        if is_first && self.cluster.answer_from(None) {
+        if is_first && self.cluster.go_online() {
             info!("the API server has listed this node's pods; {} restored ones go", gone.len());
         }
-        let copying = self.copying.get_or_insert_default();
-        if needs_differ {
-            copying.adjust(&self.pods, &self.cluster);
-        }
-        update.pods.iter().for_each(|pod| self.cluster.store.put_pod(pod));
+        self.copying.get_or_insert_default();
+        self.save(needs_differ, &update.pods);
 
         gone.retain(|pod| self.restored.remove(pod.uid()));
         gone.iter_mut().for_each(|pod| pod.removal = Some(Removal::Missed));
         (!gone.is_empty()).then(|| PodUpdate::new(Op::Remove, Source::Api, gone))
+    }
+
+    fn save(&mut self, needs_differ: bool, changed: &[PodEntry]) {
+        let Some(copying) = self.copying.as_mut().filter(|_| !*self.shutting_down.borrow()) else {
+            return;
+        };
+        if needs_differ {
+            copying.adjust(&self.pods, &self.cluster);
+        }
+        changed.iter().for_each(|pod| self.cluster.store.put_pod(pod));
     }
 }
 

@@ -96,6 +96,7 @@ struct Rig {
     cluster: Arc<dyn Cluster>,
     source: mpsc::Sender<PodUpdate>,
     manager: mpsc::Receiver<PodUpdate>,
+    shutting_down: watch::Sender<bool>,
 }
 
 impl Rig {
@@ -112,8 +113,9 @@ impl Rig {
         let copy = OfflineCopy::open(folder.path(), node, real.clone())?;
         let ((source, updates), (passed_on, manager)) = (mpsc::channel(8), mpsc::channel(8));
         let cluster = copy.cluster();
-        tokio::spawn(copy.run(updates, passed_on));
-        Ok(Self { real, cluster, source, manager })
+        let (shutting_down, shutdown) = watch::channel(false);
+        tokio::spawn(copy.with_shutdown(shutdown).run(updates, passed_on));
+        Ok(Self { real, cluster, source, manager, shutting_down })
     }
 
     fn new(folder: &TempDir) -> Self {
@@ -224,6 +226,25 @@ async fn a_restored_pod_that_cannot_be_decoded_stays_until_it_is_deleted() {
         rig.source.send(update).await.unwrap();
         assert_eq!(rig.sent().await, sent);
         assert_eq!(names(&folder).len(), files);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pods_stay_as_a_shutdown_found_them_unless_it_is_cancelled() {
+    for (is_cancelled, restored) in [(false, "RESTORE u1"), (true, "RESTORE u2")] {
+        let folder = version_1();
+        let mut rig = Rig::new(&folder);
+        assert!(rig.cluster.is_offline());
+        rig.send(Op::Add, &[web()]).await;
+        assert!(!rig.cluster.is_offline());
+        rig.shutting_down.send_replace(true);
+        rig.send(Op::Update, &[web_with(|pod| pod["status"]["phase"] = "Failed".into())]).await;
+        rig.send(Op::Remove, &[web()]).await;
+        rig.send(Op::Add, &[web_with(|pod| pod["metadata"]["uid"] = "u2".into())]).await;
+        assert_eq!(names(&folder), names(FIXTURE));
+        rig.shutting_down.send_replace(!is_cancelled);
+        rig.sent().await;
+        assert_eq!(Rig::new(&folder).sent().await, [restored]);
     }
 }
 

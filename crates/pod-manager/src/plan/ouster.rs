@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use k8s_openapi::api::core::v1::{Container, Pod, PodCondition, PodStatus};
 
 use super::{History, Reason, Verdict};
-use crate::pod::{items, text};
+use crate::{
+    pod::{PodExt, items, text},
+    runtime::{Observed, Run},
+};
 
 pub(super) const DISRUPTION: &str = "DisruptionTarget";
 pub(super) const BY_KUBELET: &str = "TerminationByKubelet";
@@ -46,10 +49,29 @@ impl Ouster {
 
     /// The one that an earlier agent had begun to carry out.
     pub(super) fn shown_in(status: &PodStatus) -> Option<Self> {
+        Self::named_in(status).filter(|_| matches!(text(&status.phase), "Pending" | "Running"))
+    }
+
+    /// Whether it was for a shutdown, and the pod can take up its work again after the boot.
+    ///
+    /// Unless the policy is `Always`, an exit with 0 at the shutdown's signal would pass for the
+    /// end of that work, and so would any exit under `Never`.
+    pub(crate) fn ends_with_boot(&self, pod: &Pod, observed: &Observed) -> bool {
+        let has_failed = |container: &Container| {
+            let exit = observed.newest_run(&container.name).and_then(Run::exit);
+            exit.is_none_or(|exit| exit.code != 0)
+        };
+        self.why.reason == TERMINATED
+            && match text(&pod.spec().restart_policy) {
+                "Never" => false,
+                "OnFailure" => pod.spec().containers.iter().all(has_failed),
+                _ => true,
+            }
+    }
+
+    fn named_in(status: &PodStatus) -> Option<Self> {
         let reason = text(&status.reason);
-        let is_under_way =
-            matches!(text(&status.phase), "Pending" | "Running") && was_ousted(status);
-        is_under_way.then(|| Self {
+        was_ousted(status).then(|| Self {
             why: Reason::new(reason, text(&status.message)),
             disruption: disruption(status).and_then(|condition| condition.message.clone()),
             grace: (reason == Self::EVICTED).then_some(Duration::ZERO),
@@ -79,10 +101,49 @@ impl History {
         }
     }
 
+    /// A restored pod may learn from the API server that a shutdown has failed it.
+    pub(crate) fn heed(&mut self, shown: &PodStatus) {
+        if self.verdict.is_none()
+            && text(&shown.reason) == TERMINATED
+            && let Some(ouster) = Ouster::named_in(shown)
+        {
+            self.verdict = Some(Verdict::Ousted(Box::new(ouster)));
+        }
+    }
+
     pub(crate) fn ouster(&self) -> Option<&Ouster> {
         match &self.verdict {
             Some(Verdict::Ousted(ouster)) => Some(ouster),
             _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        pod::test_pod,
+        runtime::{Exit, RunState},
+    };
+
+    #[test]
+    fn only_a_shutdown_ends_with_the_boot_and_only_if_the_work_goes_on() {
+        let shutdown = Ouster::shutdown(Duration::ZERO);
+        for (ouster, policy, code, expected) in [
+            (&shutdown, "Always", 0, true),
+            (&shutdown, "OnFailure", 143, true),
+            (&shutdown, "OnFailure", 0, false),
+            (&shutdown, "Never", 143, false),
+            (&Ouster::preemption(), "Always", 143, false),
+        ] {
+            let pod = test_pod(json!({"restartPolicy": policy, "containers": [{"name": "app"}]}));
+            let state = RunState::Exited(Exit { code, ..Exit::default() });
+            let runs = vec![Run { name: "app".into(), state, ..Run::default() }];
+            let observed = Observed { runs, ..Observed::default() };
+            assert_eq!(ouster.ends_with_boot(&pod, &observed), expected, "{policy} {code}");
         }
     }
 }

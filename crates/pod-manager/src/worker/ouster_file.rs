@@ -12,8 +12,10 @@ use pod_source::disk;
 use serde_json::{Value, json};
 
 use crate::{
+    context::PodContext,
     files,
     plan::{Ouster, Reason},
+    runtime::Observed,
 };
 
 const NAME: &str = "podwright-verdict.json";
@@ -33,7 +35,26 @@ pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
     }
 }
 
-pub(super) async fn load(pod_dir: &Path) -> Option<Ouster> {
+/// The ouster that still holds for an adopted pod. An offline node has nobody to replace the pods
+/// that its shutdown has stopped, so it runs them again.
+pub(super) async fn recall(
+    pod_dir: &Path,
+    context: &PodContext,
+    observed: &Observed,
+) -> Option<Ouster> {
+    let (ouster, node) = (load(pod_dir).await?, &context.node);
+    let is_back = node.cluster.is_offline() && !*node.oversight.shutting_down.borrow();
+    if !(is_back && ouster.ends_with_boot(&context.pod(), observed)) {
+        return Some(ouster);
+    }
+    let path = pod_dir.join(NAME);
+    if let Err(error) = files::blocking(move || files::remove_file(&path)).await {
+        tracing::warn!("a pod that runs again may be stopped by the next agent: {error}");
+    }
+    None
+}
+
+async fn load(pod_dir: &Path) -> Option<Ouster> {
     let path = pod_dir.join(NAME);
     let read = files::blocking(move || {
         let mut bytes = Vec::new();
