@@ -18,18 +18,17 @@ use tokio::{
 const PATIENCE: Duration = Duration::from_secs(10);
 
 type Run<T, E> = BoxFuture<'static, Result<T, E>>;
+/// Weak, so that a run ends when the last pod that waits for it is deleted.
+type Begun<T, E> = (Instant, WeakShared<Run<T, E>>);
 
 /// A slow run cannot be told from a hung one, so none is cut short: the first success serves all.
 pub(crate) struct SingleFlight<K, T, E>(Mutex<Vec<Weak<Flight<K, T, E>>>>);
 
 struct Flight<K, T, E> {
     key: K,
-    /// Weak, so that a run ends when the last pod that waits for it is deleted.
-    newest: Mutex<Option<Begun<WeakShared<Run<T, E>>>>>,
+    newest: Mutex<Option<Begun<T, E>>>,
     success: watch::Sender<Option<T>>,
 }
-
-type Begun<R> = (Instant, R);
 
 impl<K, T, E> Default for SingleFlight<K, T, E> {
     fn default() -> Self {
@@ -76,7 +75,7 @@ impl<K: PartialEq, T: Clone, E: Clone> SingleFlight<K, T, E> {
 }
 
 impl<K, T: Clone, E: Clone> Flight<K, T, E> {
-    fn under_way(&self) -> Option<Begun<Shared<Run<T, E>>>> {
+    fn under_way(&self) -> Option<(Instant, Shared<Run<T, E>>)> {
         let newest = lock(&self.newest);
         let (began, run) = newest.as_ref()?;
         Some((*began, run.upgrade().filter(|run| run.peek().is_none())?))
