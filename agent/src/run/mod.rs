@@ -23,7 +23,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 use node_sync::{ApiCluster, NodeSync};
-use pod_manager::{Cluster, LocalCluster, PodManager, runtime::Runtime};
+use pod_manager::{Cluster, LocalCluster, runtime::Runtime};
 use pod_source::{PodFilter, PodSource};
 use runtime_cri::CriRuntime;
 use tokio::{
@@ -116,8 +116,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     };
     let renewals = tokio::spawn(credentials.keep(cluster.node()));
-    let (cluster, updates) = offline::interpose(&flags, &settings.pods, (cluster, updates))?;
-    let manager = PodManager::new(settings.pods.clone(), runtime.clone(), cluster);
+    let (manager, updates) =
+        offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,

@@ -10,6 +10,7 @@ mod node_api;
 mod observer;
 mod offline;
 mod pods;
+mod private_images;
 mod process;
 mod resources;
 mod service;

@@ -17,6 +17,13 @@ use tokio::sync::watch;
 /// Subscriptions to one object should share one watch, which ends with the last of them.
 #[async_trait]
 pub trait Cluster: Send + Sync + 'static {
+    /// Whether the node is to make do with what it has kept, for it has not heard from the API
+    /// server since its start. A container then runs its last image if the registry cannot be
+    /// reached either, and a pod that a shutdown has stopped runs again.
+    fn is_offline(&self) -> bool {
+        false
+    }
+
     /// This node.
     fn node(&self) -> Subscription<Node>;
 

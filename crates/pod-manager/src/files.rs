@@ -21,7 +21,7 @@ pub(crate) async fn blocking<T: Send + 'static>(
 }
 
 /// Adds the path to an error, which the standard library leaves out.
-fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 

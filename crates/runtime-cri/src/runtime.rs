@@ -343,6 +343,10 @@ impl Runtime for CriRuntime {
         Ok(images::remove(&self.images, id).await?)
     }
 
+    fn keeps_images(&self) -> bool {
+        true
+    }
+
     fn can_reopen_logs(&self) -> bool {
         true
     }

@@ -19,7 +19,7 @@ use crate::support::{ExclusiveLab, wait_for};
 const SOCKET: &str = "/run/dbus/system_bus_socket";
 const DROP_IN: &str = "/run/systemd/logind.conf.d/zz-podwright.conf";
 
-pub(super) struct Logind {
+pub(crate) struct Logind {
     bus: Connection,
     state: Arc<Mutex<State>>,
     _server: JoinSet<()>,
@@ -36,7 +36,7 @@ pub(super) struct State {
 }
 
 impl Logind {
-    pub(super) async fn start(lab: &ExclusiveLab) -> Self {
+    pub(crate) async fn start(lab: &ExclusiveLab) -> Self {
         let config = lab.path("run/dbus.conf");
         let policy = r#"<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/>"#;
         let text = format!(
@@ -69,12 +69,12 @@ impl Logind {
         self.state.lock().unwrap()
     }
 
-    pub(super) fn is_inhibited(&self) -> bool {
+    pub(crate) fn is_inhibited(&self) -> bool {
         // The end of the file means that the holder has closed it.
         self.state().locks.iter().any(|mut lock| lock.read(&mut [0]).is_err())
     }
 
-    pub(super) async fn prepare_for_shutdown(&self, is_shutting_down: bool) {
+    pub(crate) async fn prepare_for_shutdown(&self, is_shutting_down: bool) {
         self.state().is_shutting_down = is_shutting_down;
         self.signal(is_shutting_down).await;
     }

@@ -5,7 +5,7 @@
 mod cgroups;
 mod eviction;
 mod housekeeping;
-mod logind;
+pub(crate) mod logind;
 mod shutdown;
 
 use std::{fs, process::Command};

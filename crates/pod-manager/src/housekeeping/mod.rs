@@ -88,6 +88,11 @@ impl Housekeeper {
         self.0.removed_images.read().into()
     }
 
+    /// Changes each time that the images have been looked over.
+    pub(crate) fn listed_images(&self) -> watch::Receiver<Arc<[ContainerImage]>> {
+        self.0.listed_images.subscribe()
+    }
+
     /// Removes the containers and logs of the pods that have finished. Their statuses stay.
     pub(crate) async fn reclaim_containers(&self) -> Result<(), RuntimeError> {
         self.0.remove_containers(containers::Of::Finished).await

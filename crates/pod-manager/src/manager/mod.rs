@@ -84,7 +84,7 @@ impl PodManager {
         reports: mpsc::Sender<Report>,
     ) {
         let node = Arc::new(NodeContext {
-            pulls: Pulls::new(self.runtime.clone(), self.config.max_parallel_image_pulls),
+            pulls: Pulls::new(self.runtime.clone(), &self.config),
             config: Arc::new(Config { can_mount: self.runtime.can_mount(), ..self.config }),
             runtime: self.runtime,
             runtime_status: watch::Sender::new(RuntimeStatus::default()),

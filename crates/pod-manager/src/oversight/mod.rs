@@ -28,8 +28,13 @@ pub(crate) struct Oversight {
 }
 
 pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
-    let (_, _, never) =
-        tokio::join!(prepare(node), shutdown::announce(node), eviction::run(node, housekeeper));
+    let records = node.pulls.records.follow(housekeeper.clone());
+    let (.., never) = tokio::join!(
+        prepare(node),
+        shutdown::announce(node),
+        records,
+        eviction::run(node, housekeeper)
+    );
     never
 }
 

@@ -38,6 +38,11 @@ impl Shutdown {
         }
     }
 
+    /// Whether the machine is shutting down, and each change of that.
+    pub fn state(&self) -> tokio::sync::watch::Receiver<bool> {
+        self.0.shutting_down.subscribe()
+    }
+
     /// Admits pods again.
     pub fn cancel(&self) {
         self.0.shutting_down.send_if_modified(std::mem::take);

@@ -20,7 +20,7 @@ pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub(crate) use notice::{Notice, grace};
 pub(crate) use ouster::Ouster;
-pub(crate) use status::{back_off_notices, final_phase, owned_part};
+pub(crate) use status::{back_off_notices, final_phase, find as find_status, owned_part};
 use tokio::time::Instant;
 use view::PodView;
 

@@ -135,6 +135,12 @@ pub trait Runtime: Send + Sync + 'static {
         None
     }
 
+    /// Whether it keeps what it pulls, and lists it all in [`images`](Self::images). If so, the
+    /// manager records which login pulled each image, and holds pods to that.
+    fn keeps_images(&self) -> bool {
+        false
+    }
+
     /// Where images are kept, if they are.
     async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
         Ok(None)

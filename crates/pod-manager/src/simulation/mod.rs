@@ -8,6 +8,7 @@ mod invariants;
 mod lifecycle;
 mod ousting;
 mod outages;
+mod pulls;
 mod random;
 mod runtime;
 mod static_pods;

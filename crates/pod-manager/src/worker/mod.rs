@@ -77,6 +77,9 @@ pub(crate) struct Worker {
     status_file: Option<Box<StatusFile>>,
     /// The pod is adopted, and has not been looked at yet.
     is_resuming: bool,
+    /// The pod comes from an offline copy. Its status could undo an end that only the API server
+    /// knows of, so none is reported until that has listed the pod.
+    is_restored: bool,
     reservation: Option<Reservation>,
     /// From the pod's admission until it is released.
     tenancy: Option<Tenancy>,
@@ -114,6 +117,7 @@ impl Worker {
             reporter: Reporter::new(history.status.clone()),
             status_file,
             is_resuming: look_at.is_some(),
+            is_restored: context.source == Source::Api && context.node.cluster.is_offline(),
             tenancy: reservation.is_some().then(|| Tenancy::begin(&context)),
             is_ouster_saved: false,
             turn: Turn::default(),
@@ -182,7 +186,7 @@ impl Worker {
         let is_resuming = std::mem::take(&mut self.is_resuming);
         if is_resuming
             && let Some(pod_dir) = self.ouster_dir()
-            && let Some(ouster) = ouster_file::load(&pod_dir).await
+            && let Some(ouster) = ouster_file::recall(&pod_dir, &self.context, &observed).await
         {
             self.history.oust(ouster);
         }
@@ -270,8 +274,12 @@ impl Worker {
             is_queued: self.turn.is_queued(),
             was_queued: self.turn.was_queued(),
         };
-        let report_at =
-            self.reporter.report(&self.context.node, snapshot, progress, now.instant).await;
+        let report_at = match self.is_restored {
+            true => None,
+            false => {
+                self.reporter.report(&self.context.node, snapshot, progress, now.instant).await
+            }
+        };
         // After the report, so that a shutdown does not go on before the last status is on its way.
         self.tenancy.take_if(|_| plan.stage >= Stage::Released);
         (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
@@ -331,6 +339,7 @@ impl Worker {
         let new = self.assignments.borrow_and_update().clone();
         let old = std::mem::replace(&mut self.assignment, new.clone());
         self.history.removed = new.removed;
+        self.is_restored &= !new.removed && Arc::ptr_eq(&old.entry.pod, &new.entry.pod);
         if old.doubts != new.doubts {
             self.look_at.get_or_insert_with(Instant::now);
         }
@@ -348,7 +357,9 @@ impl Worker {
             self.check_support().await;
         }
         if old.entry.status != new.entry.status {
-            self.reporter.source_shows(&plan::owned_part(&new.entry));
+            let shown = plan::owned_part(&new.entry);
+            self.history.heed(&shown);
+            self.reporter.source_shows(&shown);
         }
     }
 

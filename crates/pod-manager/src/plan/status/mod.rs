@@ -8,8 +8,8 @@ use std::net::IpAddr;
 
 pub(crate) use containers::back_off_notices;
 use k8s_openapi::api::core::v1::{HostIP, Pod, PodIP, PodStatus};
-pub(crate) use recall::owned_part;
-pub(super) use recall::{bare_id, find, remembered_run};
+pub(super) use recall::{bare_id, remembered_run};
+pub(crate) use recall::{find, owned_part};
 
 use super::{Agenda, Host, Verdict, view::PodView};
 use crate::{

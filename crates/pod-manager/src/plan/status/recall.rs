@@ -43,7 +43,7 @@ pub(super) fn all(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> 
     .flat_map(items)
 }
 
-pub(in crate::plan) fn find<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
+pub(crate) fn find<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
     all(status).find(|container| container.name == name)
 }
 
