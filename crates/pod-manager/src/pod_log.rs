@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use pod_source::text::printable;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -113,14 +114,8 @@ impl PodContext {
         let message = format!("{message:.MAX_MESSAGE_CHARS$}");
         if self.recent_troubles.is_news(container, reason, &message) {
             let pod = self.pod();
-            warn!(
-                pod = full_name(&pod),
-                uid = pod.uid(),
-                container,
-                reason,
-                cause = message,
-                "a pod has trouble"
-            );
+            let line = printable(&format!("{reason}: {message}"));
+            warn!(pod = full_name(&pod), uid = pod.uid(), container, "{line}");
         }
     }
 

@@ -136,7 +136,7 @@ impl Keeper {
         store.save(pair)?;
         kubeconfig
             .map_or(Ok(()), |text| files::write(&self.kubeconfig, text.as_bytes(), 0o600))
-            .with_context(|| format!("cannot write {}", self.kubeconfig.display()))
+            .context("cannot write the kubeconfig")
     }
 
     /// Asks as the node if it can, and else with the bootstrap credentials alone.

@@ -20,7 +20,7 @@ impl Shutdown {
     /// manager; the others have failed for good.
     pub async fn stop_pods(&self, periods: &BTreeMap<i32, Duration>) {
         self.0.shutting_down.send_replace(true);
-        let mut state = self.0.shutting_down.subscribe();
+        let mut state = self.state();
         tokio::select! {
             biased;
             _ = state.wait_for(|is_on| !is_on).map(drop) => {}
@@ -46,6 +46,11 @@ impl Shutdown {
                 );
             }
         }
+    }
+
+    /// Whether the machine is shutting down, and each change of that.
+    pub fn state(&self) -> tokio::sync::watch::Receiver<bool> {
+        self.0.shutting_down.subscribe()
     }
 
     /// Ends [`stop_pods`](Self::stop_pods), and admits pods again. Those that it had begun to stop

@@ -40,7 +40,7 @@ async fn each_trouble_is_logged_once_with_its_cause() {
     let from_map = json!({"envFrom": [{"configMapRef": {"name": "settings"}}]});
     for (fields, expected) in [
         (json!({"command": ["exit", "1", "2"]}), &["exited with code 1", "Back-off"][..]),
-        (json!({"image": "missing"}), &["Failed to pull image \\\"missing\\\": not found"]),
+        (json!({"image": "missing"}), &["Failed to pull image \"missing\": not found"]),
         (json!({"lifecycle": {"postStart": exec("hang")}}), &["a postStart hook has taken 60s"]),
         (
             json!({"livenessProbe": exec("down")}),

@@ -11,6 +11,7 @@ mod log;
 mod ousting;
 mod outages;
 mod probes;
+mod pulls;
 mod random;
 mod runtime;
 mod shutdown;

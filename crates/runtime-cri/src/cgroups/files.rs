@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use pod_manager::pod_source::disk::at;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Shares, limits::Limits};
@@ -182,8 +183,4 @@ fn read(file: &Path) -> String {
 fn write(file: &Path, value: &str) -> io::Result<()> {
     let opened = File::options().write(true).truncate(true).open(file);
     opened.and_then(|mut file| file.write_all(value.as_bytes())).map_err(at(file))
-}
-
-fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
