@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail};
 use http_body_util::BodyExt;
-use pod_source::text::is_printable;
+use podwright_core::text::is_printable;
 use serde_json::Value;
 
 use super::{Agent, full_name, items, print, remark, text};

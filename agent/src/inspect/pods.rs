@@ -4,7 +4,7 @@ use std::{fmt::Write, time::SystemTime};
 
 use anyhow::Result;
 use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
-use pod_source::text::{printable, printable_json};
+use podwright_core::text::{printable, printable_json};
 use serde_json::Value;
 
 use super::{Agent, Summary, cause, full_name, items, print, remark, summary::Outline, text};

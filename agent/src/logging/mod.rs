@@ -12,7 +12,7 @@ use std::{
     },
 };
 
-pub(crate) use pod_source::text::printable;
+pub(crate) use podwright_core::text::printable;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::{
     Registry,

@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 use node_observer::{Builder, ProbeMarkers};
 use pod_manager::{
     async_trait,
-    prober::Exec,
     runtime::{ExecOutput, Runtime, RuntimeError},
 };
+use podwright_probe::Exec;
 use runtime_cri::{Config, CriRuntime};
 
 /// How long the runtime may take beyond a probe's own time-out, while the probe holds its slot.

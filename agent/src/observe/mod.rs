@@ -11,8 +11,11 @@ use node_observer::Observer;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::empty_flag::{self, OptionalPath, OrEmpty};
-use crate::{client, heap, logging, systemd};
+use crate::{
+    client,
+    empty_flag::{self, OptionalPath, OrEmpty},
+    heap, logging, systemd,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -100,5 +103,5 @@ fn set_log_level(level: Option<Level>) {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    pod_manager::quantity::duration(text).ok_or("write a duration, such as 90s or 5m")
+    podwright_core::duration::parse(text).ok_or("write a duration, such as 90s or 5m")
 }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 use nix::sys::utsname::uname;
-use pod_manager::usage::{Disk, process_ids};
+use podwright_host::{Disk, process_ids};
 
 use super::kernel::{self, KERNEL_DEFAULTS};
 

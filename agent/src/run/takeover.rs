@@ -15,7 +15,8 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use kube::Client;
 use pod_manager::runtime::{FoundPod, Observed, Runtime, RuntimeError, Source};
-use pod_source::{ExistingPod, disk};
+use pod_source::ExistingPod;
+use podwright_core::file;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{error, info, warn};
@@ -71,7 +72,7 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
         }
     }
     let saved = socket::create_private_dir(root_dir)
-        .and_then(|()| disk::replace(&path, record.as_bytes(), 0o600));
+        .and_then(|()| file::replace(&path, record.as_bytes(), 0o600));
     if let Err(error) = saved {
         warn!("cannot record the takeover, so the next start will check the pods again: {error}");
     }

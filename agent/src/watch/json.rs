@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Pod;
-use pod_source::{Op, PodUpdate, text::printable_json};
+use pod_source::{Op, PodUpdate};
+use podwright_core::text::printable_json;
 use resource_watch::Owner;
 use serde::Serialize;
 

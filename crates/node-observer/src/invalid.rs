@@ -64,8 +64,9 @@ impl Reports {
         if !reported.insert((text(&object.uid).into(), generation)) {
             return;
         }
-        let message =
-            pod_source::text::printable(&message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
+        let message = podwright_core::text::printable(
+            &message[..message.floor_char_boundary(LONGEST_MESSAGE)],
+        );
         warn!("{}: {reason}: {message}", describe(&object));
         let due = Instant::now() + SPREAD.mul_f64(fastrand::f64());
         // With a full queue, the log has to do.

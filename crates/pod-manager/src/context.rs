@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
+use podwright_core::{containers, pod::PodExt};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
     admission::Ledger,
-    containers,
     oversight::Oversight,
-    pod::PodExt,
     pod_log::RecentTroubles,
     pulls::Pulls,
     references::References,

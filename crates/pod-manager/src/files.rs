@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pod_source::disk::at;
+use podwright_core::file::at;
 
 use crate::{
     Config,

@@ -3,16 +3,9 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::PodExt;
 
-use crate::{Config, pod::PodExt};
-
-/// Whether `name` can be one component of a path and no more.
-///
-/// A pod whose UID, namespace, name, container names or volume names fail this is refused before
-/// any path is built from them.
-pub(crate) fn is_file_name(name: &str) -> bool {
-    !matches!(name, "" | "." | "..") && !name.contains(['/', '\0'])
-}
+use crate::Config;
 
 impl Config {
     pub(crate) fn pods_dir(&self) -> PathBuf {
@@ -60,7 +53,7 @@ fn around_name(before: &str, pod: &Pod, after: &str) -> String {
 mod tests {
     use serde_json::json;
 
-    use crate::{pod::test_pod, test_cluster::config};
+    use crate::test_cluster::{config, test_pod};
 
     #[test]
     fn only_the_pods_name_is_cut_and_only_if_it_must_be() {

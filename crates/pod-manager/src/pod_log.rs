@@ -7,17 +7,15 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use pod_source::text::printable;
+use podwright_core::{
+    containers,
+    pod::{PodExt, items, text},
+    text::printable,
+};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::{
-    containers,
-    context::PodContext,
-    plan::ProbeKind,
-    pod::{PodExt, items, text},
-    runtime::Run,
-};
+use crate::{context::PodContext, plan::ProbeKind, runtime::Run};
 
 /// A trouble that lasts is logged again this often.
 const REMINDER_PERIOD: Duration = Duration::from_secs(600);

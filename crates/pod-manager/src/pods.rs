@@ -7,9 +7,10 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podwright_core::pod::PodExt;
 use tokio::sync::watch;
 
-use crate::{pod::PodExt, runtime::Observed};
+use crate::runtime::Observed;
 
 /// The pods that a manager runs. Cheap to clone.
 #[derive(Clone, Debug, Default)]

@@ -9,9 +9,9 @@ use std::{
 
 use flate2::read::GzDecoder;
 use k8s_openapi::jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use podwright_core::file::at;
 
 use crate::files::entry_names;
-use pod_source::disk::at;
 
 pub(crate) const STAMP: &str = "%Y%m%d-%H%M%S";
 

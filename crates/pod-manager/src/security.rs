@@ -1,8 +1,9 @@
 //! A container's effective security context.
 
 use k8s_openapi::api::core::v1::{Container, Pod, SecurityContext};
+use podwright_core::pod::PodExt;
 
-use crate::{pod::PodExt, runtime::Image};
+use crate::runtime::Image;
 
 /// The container's own settings, with the pod's filling the gaps. Fails if the container would
 /// break its `runAsNonRoot`.
@@ -50,7 +51,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pod::test_pod;
+    use crate::test_cluster::test_pod;
 
     #[test]
     fn a_containers_settings_win_over_the_pods() {

@@ -6,17 +6,16 @@ use std::{collections::BTreeSet, io, path::Path};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use pod_source::{PodEntry, Source};
+use podwright_core::names::is_file_name;
 
 pub use self::attached::MountedVolumes;
 use crate::{
     Config,
     admission::devices,
-    files,
-    layout::is_file_name,
-    plan,
+    files, plan,
     runtime::{Refusal, Runtime},
-    volumes,
-    worker::{self, status_file},
+    volumes, worker,
+    worker::status_file,
 };
 
 /// Why the pod, which runs, could not be started again.

@@ -15,7 +15,7 @@ use k8s_openapi::{
     api::{
         authentication::v1::TokenRequestSpec,
         core::v1::{
-            ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service,
+            ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service,
             ServiceAccount,
         },
         node::v1::RuntimeClass,
@@ -145,4 +145,10 @@ pub(crate) fn config() -> Config {
         node_ips: tokio::sync::watch::channel(node_ips).1,
         ..Config::new("node-1", allocatable)
     }
+}
+
+/// A pod for tests, from the JSON of its spec.
+pub(crate) fn test_pod(spec: serde_json::Value) -> Pod {
+    let metadata = serde_json::json!({"name": "web", "namespace": "default", "uid": "uid-1"});
+    serde_json::from_value(serde_json::json!({"metadata": metadata, "spec": spec})).unwrap()
 }

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use pod_source::text::{self, NotUnicode};
+use podwright_core::{text, text::NotUnicode};
 
 const MAX_SIZE: u64 = 1 << 20;
 

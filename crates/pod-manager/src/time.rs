@@ -3,7 +3,12 @@
 use std::time::Duration;
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use podwright_core::backoff::Backoff;
 use tokio::time::Instant;
+
+/// For calls to a runtime that is away.
+pub(crate) const RUNTIME_BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(100), max: Duration::from_secs(2) };
 
 /// One moment, on both clocks.
 #[derive(Clone, Copy, Debug)]
@@ -40,49 +45,6 @@ pub(crate) fn api_time(time: Timestamp) -> Time {
     Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
 }
 
-/// A pod's count of seconds, in a range that can safely be added to an instant.
-pub(crate) fn seconds(count: impl Into<i64>) -> Duration {
-    Duration::from_secs(count.into().clamp(0, u32::MAX.into()).unsigned_abs())
-}
-
-/// A wait that doubles with each failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Backoff {
-    pub(crate) first: Duration,
-    pub(crate) max: Duration,
-}
-
-impl Backoff {
-    /// For calls to a runtime that is away.
-    pub(crate) const RUNTIME: Self =
-        Self { first: Duration::from_millis(100), max: Duration::from_secs(2) };
-
-    pub(crate) const fn from_secs(first: u64, max: u64) -> Self {
-        Self { first: Duration::from_secs(first), max: Duration::from_secs(max) }
-    }
-
-    pub(crate) fn after(self, failures: u32) -> Duration {
-        match failures.checked_sub(1) {
-            None => Duration::ZERO,
-            Some(doublings) => {
-                self.first.saturating_mul(2_u32.saturating_pow(doublings)).min(self.max)
-            }
-        }
-    }
-}
-
-/// A duration as the kubelet's messages print it, such as `1m20s` or `235ms`.
-pub(crate) fn go_format(duration: Duration) -> String {
-    let (minutes, millis) = (duration.as_secs() / 60, duration.as_millis() % 60_000);
-    let seconds = millis as f64 / 1000.0;
-    match minutes {
-        0 if (1..1000).contains(&millis) => format!("{millis}ms"),
-        0 => format!("{seconds}s"),
-        1..60 => format!("{minutes}m{seconds}s"),
-        _ => format!("{}h{}m{seconds}s", minutes / 60, minutes % 60),
-    }
-}
-
 /// Sleeps until `deadline`, or for ever, with no timer, if there is none.
 pub(crate) async fn until(deadline: Option<Instant>) {
     match deadline {
@@ -93,21 +55,9 @@ pub(crate) async fn until(deadline: Option<Instant>) {
 
 #[cfg(test)]
 mod tests {
+    use podwright_core::duration::seconds;
+
     use super::*;
-
-    #[test]
-    fn backoff_doubles_up_to_its_cap() {
-        let waits = [0, 1, 2, 3, 5, 6, u32::MAX]
-            .map(|failures| Backoff::from_secs(10, 300).after(failures).as_secs());
-        assert_eq!(waits, [0, 10, 20, 40, 160, 300, 300]);
-    }
-
-    #[test]
-    fn durations_read_like_the_kubelets() {
-        let texts = [235, 1500, 10_000, 80_000, 300_000]
-            .map(|millis| go_format(Duration::from_millis(millis)));
-        assert_eq!(texts, ["235ms", "1.5s", "10s", "1m20s", "5m0s"]);
-    }
 
     #[test]
     fn a_time_in_the_future_counts_as_now() {

@@ -215,3 +215,14 @@ impl Transform {
         (meta.uid, meta.namespace, meta.name, meta.deletion_timestamp) = kept;
     }
 }
+
+#[cfg(any(feature = "api", feature = "file"))]
+pub(crate) fn check_node_name(name: &str) -> Result<(), ConfigError> {
+    if name.trim().is_empty() {
+        Err(ConfigError::EmptyNodeName)
+    } else if podwright_core::names::is_dns_subdomain(name) {
+        Ok(())
+    } else {
+        Err(ConfigError::InvalidName { of: "node", name: name.into() })
+    }
+}

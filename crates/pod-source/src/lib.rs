@@ -41,24 +41,15 @@ mod backlog;
 mod builder;
 #[cfg(any(feature = "api", feature = "file"))]
 mod decode;
-#[cfg(unix)]
-#[doc(hidden)]
-pub mod disk;
 mod feed;
 #[cfg(feature = "file")]
 mod file;
 mod handle;
 mod hub;
 mod index;
-#[cfg(any(feature = "api", feature = "file"))]
-mod names;
-#[doc(hidden)]
-pub mod quantity;
 mod reader;
 mod source;
 mod subscriber;
-#[doc(hidden)]
-pub mod text;
 mod update;
 
 #[cfg(feature = "api")]
@@ -70,6 +61,7 @@ pub use file::{ExistingPod, ManifestProblem, Manifests};
 pub use handle::{Handle, Health};
 pub use index::PodKey;
 pub use k8s_openapi;
+pub use podwright_core::Source;
 pub use reader::{Reader, Unavailable};
 #[cfg(feature = "http2")]
 pub use resource_watch::http2_client;
@@ -77,7 +69,7 @@ pub use resource_watch::http2_client;
 pub use resource_watch::{self, kube};
 pub use source::PodSource;
 pub use subscriber::Updates;
-pub use update::{Changes, Op, PodEntry, PodUpdate, Removal, Source, UnreadablePod};
+pub use update::{Changes, Op, PodEntry, PodUpdate, Removal, UnreadablePod};
 
 /// Locks data that is valid after every statement, so that a panic elsewhere does not spread.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use podwright_core::Source;
 
 /// One message: the same operation on any number of pods from one source.
 #[derive(Clone, Debug)]
@@ -60,26 +61,6 @@ impl Op {
             Self::Add => "ADD",
             Self::Update => "UPDATE",
             Self::Remove => "REMOVE",
-        }
-    }
-}
-
-/// Where pods come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Source {
-    /// The API server.
-    Api,
-    /// Manifest files.
-    File,
-}
-
-impl Source {
-    /// The kubelet's name for the source, as in the `kubernetes.io/config.source` annotation.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Api => "api",
-            Self::File => "file",
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use hyper_util::rt::TokioIo;
-use pod_manager::runtime::RuntimeError;
+use podwright_runtime::RuntimeError;
 use prost::{
     Message,
     bytes::{Buf, BufMut, Bytes},

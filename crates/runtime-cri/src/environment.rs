@@ -1,6 +1,6 @@
 //! A container's variables, from the runtime's verbose status.
 
-use pod_manager::runtime::{RuntimeError, Variables};
+use podwright_runtime::{RuntimeError, Variables};
 use serde::Deserialize;
 
 use crate::{client::Client, observe};

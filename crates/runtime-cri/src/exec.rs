@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use pod_manager::runtime::{ExecOutput, RuntimeError};
+use podwright_runtime::{ExecOutput, RuntimeError};
 use tokio::time::{Instant, sleep_until};
 use tonic::Code;
 

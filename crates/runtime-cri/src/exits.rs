@@ -5,7 +5,7 @@
 
 use std::{collections::HashSet, os::fd::OwnedFd, time::Duration};
 
-use pod_manager::runtime::Part;
+use podwright_runtime::Part;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Deserialize;
 use tokio::{

@@ -4,7 +4,7 @@
 use std::{fs, path::Path, sync::OnceLock};
 
 use k8s_openapi::api::core::v1::Pod;
-use pod_manager::runtime::{Refusal, RuntimeStatus};
+use podwright_runtime::{Refusal, RuntimeStatus};
 
 use crate::{CgroupDriver, cri};
 

@@ -1,6 +1,6 @@
 //! The images on the node.
 
-use pod_manager::runtime::Image;
+use podwright_runtime::Image;
 use serde::Deserialize;
 
 use crate::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use pod_manager::runtime::{ContainerSpec, SandboxSpec};
+use podwright_runtime::{ContainerSpec, SandboxSpec};
 use serde::Serialize;
 
 pub(crate) const POD_UID: &str = "io.kubernetes.pod.uid";

@@ -1,4 +1,4 @@
-//! A [`Runtime`](pod_manager::runtime::Runtime) that speaks CRI v1 to containerd or CRI-O.
+//! A [`Runtime`](podwright_runtime::Runtime) that speaks CRI v1 to containerd or CRI-O.
 //!
 //! Its labels, annotations and cgroup paths are the kubelet's, so each can adopt the other's pods.
 //!
@@ -35,5 +35,5 @@ mod cri {
 
 pub use config::{Budget, CgroupDriver, Config, Endpoint, InvalidEndpoint};
 pub use k8s_openapi;
-pub use pod_manager;
+pub use podwright_runtime;
 pub use runtime::CriRuntime;

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use k8s_openapi::{api::core::v1::LinuxContainerUser, jiff::Timestamp};
-use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
     aborted,

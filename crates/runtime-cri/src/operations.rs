@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use pod_manager::runtime::Operation;
+use podwright_runtime::Operation;
 
 const NAMES: [(&str, &str); 25] = [
     ("Attach", "attach"),

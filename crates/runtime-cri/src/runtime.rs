@@ -2,19 +2,16 @@
 
 use std::{
     io,
+    path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use pod_manager::{
-    async_trait,
-    runtime::{
-        ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageStore,
-        Observed, Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
-        Source, StreamRequest, Streams, Variables,
-    },
-    usage::Cgroup,
+use podwright_runtime::{
+    ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageStore, Observed,
+    Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source,
+    StreamRequest, Streams, Variables, async_trait,
 };
 use tonic::Code;
 
@@ -324,12 +321,12 @@ impl Runtime for CriRuntime {
         Ok(usage::containers(&self.client, uid).await?)
     }
 
-    async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<Cgroup> {
+    async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {
         let driver = self.identity().await.ok()?.features.cgroup_driver;
         // A Guaranteed pod's cgroup is right below that of all pods.
         let (uid, qos_class) = pod.unwrap_or(("", "Guaranteed"));
         let path = crate::cgroups::pod_path(&self.config.cgroup_root, driver, qos_class, uid);
-        Some(Cgroup::new(if pod.is_some() { &path } else { path.rsplit_once('/')?.0 }))
+        Some(PathBuf::from(if pod.is_some() { &path } else { path.rsplit_once('/')?.0 }))
     }
 
     async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {

@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use pod_manager::{
-    runtime::{ContainerUsage, ImageStore},
-    usage::{Footprint, Memory},
-};
+use podwright_core::usage::{Footprint, Memory};
+use podwright_runtime::{ContainerUsage, ImageStore};
 
 use crate::{
     client::{CallError, Client},

@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Container;
-use pod_manager::compute::{self, Compute};
+use podwright_core::{compute, compute::Compute};
 
 use crate::record::about;
 

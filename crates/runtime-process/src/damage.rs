@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use pod_manager::pod_source::disk;
+use podwright_core::file;
 
 use crate::{
     control,
@@ -30,7 +30,7 @@ fn check<T: Record>(entry: &Entry) {
     if let Err(error) = T::read(&entry.folder)
         && matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof)
     {
-        let outcome = disk::set_aside(&entry.folder.join(T::FILE));
+        let outcome = file::set_aside(&entry.folder.join(T::FILE));
         tracing::warn!("a record is damaged: {error}; {outcome}");
     }
 }
@@ -64,7 +64,7 @@ mod tests {
             assert!(error.contains(damaged) && path.exists(), "{error}");
             drop(supervisor);
             assert_eq!(PodRecords::read(&store, "u1").unwrap().running().count(), 0);
-            assert!(disk::aside(&path).exists());
+            assert!(file::aside(&path).exists());
         }
     }
 }

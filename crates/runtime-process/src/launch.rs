@@ -3,7 +3,7 @@
 use std::{io, path::Path};
 
 use k8s_openapi::api::core::v1::PodSpec;
-use pod_manager::runtime::{ContainerSpec, Mount, SandboxSpec};
+use podwright_runtime::{ContainerSpec, Mount, SandboxSpec};
 
 use crate::{
     Config,

@@ -1,4 +1,4 @@
-//! A [`Runtime`](pod_manager::runtime::Runtime) that runs each container's command as a process of
+//! A [`Runtime`](podwright_runtime::Runtime) that runs each container's command as a process of
 //! the host. It needs no root and no image, and **it does not isolate**.
 //!
 //! Each container has a supervisor: a process that outlives the agent, writes the log and records
@@ -39,7 +39,7 @@ mod usage;
 
 pub use config::Config;
 pub use k8s_openapi;
-pub use pod_manager;
+pub use podwright_runtime;
 pub use refusal::TAINT_KEY;
 pub use runtime::ProcessRuntime;
 pub use supervisor::{SUPERVISE, supervise};

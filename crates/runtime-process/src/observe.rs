@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use k8s_openapi::api::core::v1::LinuxContainerUser;
-use pod_manager::runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
     control, damage,

@@ -9,7 +9,7 @@ use std::{
 };
 
 use k8s_openapi::{api::core::v1::LifecycleHandler, jiff::Timestamp};
-use pod_manager::pod_source::disk;
+use podwright_core::file;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -33,7 +33,7 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
         let path = folder.join(Self::FILE);
         // Two readers may end a run at once.
         let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
-        disk::replace_by_way_of(&draft, &path, &encode(self)?, 0o600)
+        file::replace_by_way_of(&draft, &path, &encode(self)?, 0o600)
     }
 }
 

@@ -4,13 +4,10 @@ use std::{fs::File, io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Durati
 
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
-use pod_manager::{
+use podwright_runtime::{
+    ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
+    Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source, StreamRequest,
     async_trait,
-    runtime::{
-        ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
-        Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source,
-        StreamRequest,
-    },
 };
 use tokio::{process::Command, sync::Notify, time::timeout};
 

@@ -3,7 +3,7 @@
 use std::{fs::File, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
-use pod_manager::runtime::{Run, Runtime, RuntimeError};
+use podwright_runtime::{Run, Runtime, RuntimeError};
 use tokio::time::{Instant, sleep};
 
 use crate::{ProcessRuntime, observe::INTERRUPTED, record::SandboxRecord};
@@ -76,7 +76,7 @@ impl ProcessRuntime {
 mod tests {
     use std::{fs, path::Path};
 
-    use pod_manager::runtime::RunState;
+    use podwright_runtime::RunState;
     use tokio::{io::AsyncReadExt, net::UnixListener};
 
     use super::*;

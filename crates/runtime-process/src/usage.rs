@@ -3,10 +3,9 @@
 use std::{cell::LazyCell, fs, io, path::Path, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pod_manager::{
-    runtime::ContainerUsage,
-    usage::{Cgroup, Memory},
-};
+use podwright_core::usage::Memory;
+use podwright_host::Cgroup;
+use podwright_runtime::ContainerUsage;
 use rustix::param::{clock_ticks_per_second, page_size};
 
 use crate::{

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result};
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use node_sync::{CertificateError, CertificateUse};
-use pod_manager::wall_clock;
+use podwright_host::wall_clock;
 use tokio::time::sleep;
 use tracing::{info, warn};
 

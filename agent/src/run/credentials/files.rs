@@ -23,5 +23,5 @@ pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>> {
 /// Creates the folder too. The file appears whole or not at all, and never has a wider mode.
 pub(crate) fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    pod_source::disk::replace(path, content, mode)
+    podwright_core::file::replace(path, content, mode)
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
 use kube::Client;
 use node_sync::CertificateUse;
-use pod_manager::{Lookup, Subscription, wall_clock};
+use pod_manager::{Lookup, Subscription};
+use podwright_host::wall_clock;
 use tracing::info;
 
 use super::{

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow};
-use pod_source::disk::set_aside;
+use podwright_core::file::set_aside;
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::{
     crypto::CryptoProvider,
@@ -155,7 +155,7 @@ mod tests {
                 fs::write(file, damaged).unwrap();
                 let served = self_signed(folder.path()).current();
                 assert_eq!(read_pair(&chain, &key, &crypto_provider()).unwrap().cert, served.cert);
-                assert_eq!(fs::read_to_string(pod_source::disk::aside(file)).unwrap(), damaged);
+                assert_eq!(fs::read_to_string(podwright_core::file::aside(file)).unwrap(), damaged);
             }
         }
     }

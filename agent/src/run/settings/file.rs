@@ -93,7 +93,7 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
 
 fn parse_kind(bytes: &[u8], kind: &str, versions: &[&str]) -> Result<Map<String, Value>> {
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 1 MiB");
-    let text = pod_source::text::decode(bytes)?;
+    let text = podwright_core::text::decode(bytes)?;
     require_plain_spaces(&text)?;
     let options = serde_saphyr::options! { with_snippet: false, legacy_octal_numbers: true };
     let documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(&text, options)?;

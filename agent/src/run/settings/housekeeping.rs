@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use pod_manager::{Housekeeping, quantity};
+use pod_manager::Housekeeping;
+use podwright_core::quantity;
 
 use super::{DAY, SECOND, keys::Keys, resources::as_text};
 

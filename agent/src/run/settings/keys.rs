@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, ops::RangeInclusive, path::PathBuf, str::FromStr, time::Duration};
 
-pub(super) use pod_manager::quantity::duration as parse_duration;
+pub(super) use podwright_core::duration::parse as parse_duration;
 use serde_json::{Map, Value};
 
 use crate::run::flags::Override;

@@ -1,6 +1,7 @@
 //! What is held back from pods, and the cgroups that enforce it.
 
-use pod_manager::{Allocatable, quantity};
+use pod_manager::Allocatable;
+use podwright_core::quantity;
 use runtime_cri::Budget;
 use serde_json::json;
 

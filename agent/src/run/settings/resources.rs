@@ -5,8 +5,8 @@ use std::time::Duration;
 use pod_manager::{
     Allocatable,
     eviction::{Amount, Eviction, Signal, Threshold},
-    quantity,
 };
+use podwright_core::quantity;
 use serde_json::{Map, Value};
 
 use super::{

@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pod_manager::compute;
+use podwright_core::compute;
 
 use super::*;
 

@@ -1,4 +1,4 @@
-use pod_manager::usage::Cgroup;
+use podwright_host::Cgroup;
 
 use super::*;
 

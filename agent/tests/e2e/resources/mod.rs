@@ -12,7 +12,7 @@ use std::{fs, process::Command};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
-use pod_manager::quantity;
+use podwright_core::quantity;
 use serde_json::{Value, json};
 
 use crate::support::{BUSYBOX, ExclusiveLab, LAB_SCRIPT, Lab, NODE, Namespace, wait_until};

@@ -5,8 +5,9 @@ use std::fs;
 use pod_manager::{
     ManagedPod, PodSnapshot,
     runtime::{Operation, RunState},
-    usage::{Cgroup, PodUsage, VolumeUsage},
+    usage::{PodUsage, VolumeUsage},
 };
+use podwright_host::Cgroup;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{

@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pod_manager::usage::Cgroup;
+use podwright_host::Cgroup;
 use serde_json::{Value, json};
 
 /// Those that the kubelet leaves out, by how their names begin.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use pod_manager::usage::{self, Memory, PodUsage};
+use pod_manager::usage::PodUsage;
+use podwright_core::usage::Memory;
 
 use super::{Exposition, Kind, identity, proc, unix_seconds};
 
@@ -32,7 +33,7 @@ pub(super) fn page(pods: Option<&[PodUsage]>) -> Exposition {
             of_containers.push(Row { time: usage.time, started_at, ..figures });
         }
     }
-    let of_node = vec![row(Vec::new(), proc::node_cpu_time(), usage::node_memory())];
+    let of_node = vec![row(Vec::new(), proc::node_cpu_time(), podwright_host::node_memory())];
 
     for (cpu, memory, rows) in [
         ("container_cpu_usage_seconds_total", "container_memory_working_set_bytes", &of_containers),

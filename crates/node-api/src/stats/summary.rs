@@ -6,8 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 use pod_manager::{
     Config,
     runtime::{ImageStore, RuntimeError},
-    usage::{self, Cgroup, Disk, Footprint, Memory, PodUsage, Scope},
+    usage::{PodUsage, Scope},
 };
+use podwright_core::usage::{Footprint, Memory};
+use podwright_host::{Cgroup, Disk};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -31,7 +33,8 @@ impl Stats {
     pub(super) async fn summary(&self, scope: Scope) -> Result<String, RuntimeError> {
         let mut history = self.cpu_history.lock().await;
         let own = Cgroup::own().filter(|own| *own != Cgroup::new("/"));
-        let system = [("kubelet", own), ("pods", self.runtime.cgroup_of(None).await)];
+        let system =
+            [("kubelet", own), ("pods", self.runtime.cgroup_of(None).await.map(Cgroup::new))];
         let system = Vec::from_iter(system.into_iter().filter_map(|(name, it)| Some((name, it?))));
         if history.is_stale() {
             history.restart(reading(&self.measure(Scope::Compute).await?, &system));
@@ -100,7 +103,7 @@ impl Writer {
     }
 
     fn node(&self, system: &[(&str, Cgroup)], agent_started_at: Timestamp) -> Value {
-        let memory = usage::node_memory();
+        let memory = podwright_host::node_memory();
         let system = system.iter().filter_map(|(name, cgroup)| {
             let mut used = cgroup.memory()?;
             // All pods together are bound by the machine, if by nothing else.
@@ -127,7 +130,7 @@ impl Writer {
             node["runtime"] = json!({"imageFs": images, "containerFs": images});
             node["fs"] = self.root_disk.map(|disk| files(disk, disk.used(), self.now)).into();
             node["network"] = self.network(Some("self".into()));
-            node["rlimit"] = json!(usage::process_ids().map(|pids| {
+            node["rlimit"] = json!(podwright_host::process_ids().map(|pids| {
                 json!({"time": time(self.now), "maxpid": pids.total, "curproc": pids.total - pids.free})
             }));
         }

@@ -87,7 +87,7 @@ async fn load(folder: &Path, context: &Context) -> Result<Vec<(Program, Config)>
     let (mut hooks, mut refusals) = (Vec::new(), Vec::new());
     for relative in found {
         let program = Program {
-            name: pod_source::text::printable(&relative.to_string_lossy()),
+            name: podwright_core::text::printable(&relative.to_string_lossy()),
             path: folder.join(relative),
             node: context.node.clone(),
             settings: context.settings.clone(),

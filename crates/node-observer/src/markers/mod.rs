@@ -26,8 +26,8 @@ use std::{
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::core::GroupVersionResource;
-use pod_manager::prober::Exec;
 use pod_source::PodEntry;
+use podwright_probe::Exec;
 use resource_watch::{Accessor, Change, Key, Query, WorkQueue};
 
 use self::{marker::Marker, metrics::Metrics, reconcile::Reconciler, slots::Slots};

@@ -3,11 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use pod_manager::{
-    async_trait,
-    prober::{Exec, Outcome, Target, probe},
-    runtime::{ExecOutput, RuntimeError},
-};
+use podwright_probe::{Exec, Outcome, Target, probe};
+use podwright_runtime::{ExecOutput, RuntimeError, async_trait};
 use tokio::{
     sync::watch,
     task::JoinHandle,

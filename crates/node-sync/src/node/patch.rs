@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pod_manager::quantity;
+use podwright_core::quantity;
 use serde_json::{Map, Value, json};
 
 use super::health::{Health, Readiness};

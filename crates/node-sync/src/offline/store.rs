@@ -11,7 +11,8 @@ use std::{
     time::Duration,
 };
 
-use pod_source::{PodEntry, disk};
+use pod_source::PodEntry;
+use podwright_core::file;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
@@ -185,7 +186,7 @@ fn read(folder: &Path, name: &str, reader: &mut Reader<'_>) -> io::Result<Option
     // serde's own message may quote a secret.
     let taken = serde_json::from_slice(&content).ok().and_then(|file| reader(name, file));
     if taken.is_none() {
-        let outcome = disk::set_aside(&path);
+        let outcome = file::set_aside(&path);
         warn!("starting without {path:?}, which is damaged; {outcome}");
     }
     Ok(taken.map(|()| digest(&content)))
@@ -201,7 +202,7 @@ fn apply(folder: &Path, mut changes: Changes) -> (Changes, Option<io::Error>) {
                 None if is_removal => remove(folder, name),
                 Some(content) if !is_removal => (DirBuilder::new().recursive(true).mode(0o700))
                     .create(folder)
-                    .and_then(|()| disk::replace(&folder.join(name), content, 0o600)),
+                    .and_then(|()| file::replace(&folder.join(name), content, 0o600)),
                 _ => return true,
             };
             outcome.map_err(|error| failure = Some(error)).is_err()
@@ -213,7 +214,7 @@ fn apply(folder: &Path, mut changes: Changes) -> (Changes, Option<io::Error>) {
 /// A draft, or a file that was set aside, may hold a secret too.
 fn remove(folder: &Path, name: &str) -> io::Result<()> {
     let path = folder.join(name);
-    for file in [path.with_added_extension("tmp"), disk::aside(&path), path] {
+    for file in [path.with_added_extension("tmp"), file::aside(&path), path] {
         match fs::remove_file(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             // A power cut must not bring a deleted pod back.

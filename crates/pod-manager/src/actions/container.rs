@@ -3,18 +3,21 @@
 use std::path::PathBuf;
 
 use k8s_openapi::api::core::v1::Container;
+use podwright_core::{
+    backoff::Backoff,
+    containers,
+    pod::{PodExt, items},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, image, pod_ips, sandbox, unless_away};
 use crate::{
-    PodSnapshot, Severity, containers,
+    PodSnapshot, Severity,
     context::PodContext,
     env, files, kubelet_sizes, network,
     plan::{Failure, Outcome, Reason, Start},
-    pod::{PodExt, items},
     runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
     security,
-    time::Backoff,
 };
 
 /// A changed ConfigMap or Secret ends the wait early.

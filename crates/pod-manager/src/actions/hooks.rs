@@ -3,18 +3,16 @@
 use std::{fs, path::PathBuf};
 
 use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
+use podwright_core::{containers, names::is_file_name, pod::PodExt};
+use podwright_probe::{HandlerError, Target};
 
 use super::pod_ips;
 use crate::{
-    containers,
     context::PodContext,
     files,
-    handlers::{self, HandlerError, Target},
-    layout::is_file_name,
     plan::{Failure, Outcome},
-    pod::PodExt,
     runtime::Run,
-    time::Backoff,
+    time::RUNTIME_BACKOFF,
 };
 
 pub(super) async fn post_start(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
@@ -68,9 +66,9 @@ async fn run(
     let Some(hook) = hook_of(&container) else { return Ok(true) };
     let pod_ip = pod_ips(&snapshot).first().copied();
     let target = Target::new(&context.node.runtime, id, &container, pod_ip);
-    match handlers::hook(hook, &target).await {
+    match podwright_probe::hook(hook, &target).await {
         Ok(()) => return Ok(true),
-        Err(HandlerError::Unavailable(_)) => return Err(Failure::quiet(Backoff::RUNTIME)),
+        Err(HandlerError::Unavailable(_)) => return Err(Failure::quiet(RUNTIME_BACKOFF)),
         Err(HandlerError::Failed(_)) => {}
     }
     // The hook's command and output may hold secrets, so they go to no event.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Container;
+use podwright_core::{backoff::Backoff, duration::go_format, pod::text};
 use tokio::time::{Instant, timeout};
 
 use super::{container::refuse, unless_away};
@@ -10,11 +11,10 @@ use crate::{
     Severity,
     context::PodContext,
     plan::{Failure, find_status},
-    pod::text,
     pulls::{Pulled, is_unreachable},
-    registry::{self, ImageName, Logins},
+    registry,
+    registry::{ImageName, Logins},
     runtime::{Image, RuntimeError, SandboxSpec},
-    time::{Backoff, go_format},
 };
 
 const BACKOFF: Backoff = Backoff::from_secs(10, 300);

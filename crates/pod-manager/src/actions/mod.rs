@@ -12,6 +12,7 @@ mod teardown;
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use podwright_core::{backoff::Backoff, pod::items};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::hooks::has_post_started;
@@ -21,9 +22,8 @@ use crate::{
     context::PodContext,
     eviction,
     plan::{Action, Failure, Outcome, Verdict},
-    pod::items,
     runtime::{Part, RuntimeError},
-    time::Backoff,
+    time::RUNTIME_BACKOFF,
 };
 
 const VOLUME_BACKOFF: Backoff =
@@ -124,7 +124,7 @@ async fn watch_storage(context: &PodContext) -> Outcome {
 /// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.
 fn unless_away(error: RuntimeError) -> Result<RuntimeError, Failure> {
     match error {
-        RuntimeError::Unavailable(_) => Err(Failure::quiet(Backoff::RUNTIME)),
+        RuntimeError::Unavailable(_) => Err(Failure::quiet(RUNTIME_BACKOFF)),
         error => Ok(error),
     }
 }

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{pod::PodExt, resources::Amounts};
 
 use crate::{
-    admission::{preemption, resources::Amounts},
+    admission::preemption,
     context::PodContext,
     oversight::{Tenant, priority},
     plan::Ouster,
-    pod::PodExt,
 };
 
 /// The pods that are to free what is `lacking`. They have been told, but have yet to stop.

@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Probe};
+use podwright_core::{containers, duration::seconds, pod::items};
+use podwright_probe::{ExecSettings, ProbeVariables, Target};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::pod_ips;
 use crate::{
-    PodSnapshot, containers,
+    PodSnapshot,
     context::PodContext,
-    env::{self, ProbeVariables},
-    handlers::{self, ExecSettings, Target},
+    env,
     plan::{Outcome, ProbeKind, ProbeWatch},
-    pod::items,
     runtime::RuntimeError,
-    time::seconds,
 };
 
 /// Most programs are up within a moment of their start, but not at its very instant. These extra
@@ -106,12 +105,7 @@ async fn try_once(
     let snapshot = context.snapshot();
     let (_, container) = containers::find(&snapshot.pod, &snapshot.observed.run(&watch.id)?.name)?;
     let pod_ip = pod_ips(&snapshot).first().copied();
-    let target = Target {
-        runtime: &context.node.runtime,
-        container_id: &watch.id,
-        container: &container,
-        pod_ip,
-    };
+    let target = Target::new(&context.node.runtime, &watch.id, &container, pod_ip);
     let probe = watch.kind.of(&container)?;
     let attempt = async {
         if let Some(action) = probe.exec.as_ref().filter(|_| variables.is_none()) {
@@ -121,17 +115,21 @@ async fn try_once(
         }
         let enforces_timeout = context.node.config.enforces_exec_probe_timeout;
         let settings = ExecSettings { variables: variables.as_ref(), enforces_timeout };
-        Ok(handlers::probe_with(probe, &target, settings).await)
+        Ok(podwright_probe::probe_with(probe, &target, settings).await)
     };
-    let (passing, reason, verb, output) =
-        match attempt.await.unwrap_or_else(handlers::Outcome::Error) {
-            handlers::Outcome::Success => return Some(true),
-            handlers::Outcome::Warning(output) => (Some(true), "ProbeWarning", "warning", output),
-            handlers::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
-            handlers::Outcome::Error(output) => {
-                (None, "Unhealthy", "errored and resulted in unknown state", output)
-            }
-        };
+    let (passing, reason, verb, output) = match attempt
+        .await
+        .unwrap_or_else(podwright_probe::Outcome::Error)
+    {
+        podwright_probe::Outcome::Success => return Some(true),
+        podwright_probe::Outcome::Warning(output) => {
+            (Some(true), "ProbeWarning", "warning", output)
+        }
+        podwright_probe::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
+        podwright_probe::Outcome::Error(output) => {
+            (None, "Unhealthy", "errored and resulted in unknown state", output)
+        }
+    };
     if counts || passing == Some(true) {
         context
             .warn(

@@ -1,14 +1,14 @@
 //! Starts a pod's sandbox.
 
+use podwright_core::{pod::PodExt, resources::qos_class};
 use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, admit::await_predecessors, unless_away};
 use crate::{
-    Severity, admission,
+    Severity,
     context::PodContext,
     files, network,
     plan::{Failure, Outcome},
-    pod::PodExt,
     runtime::{Part, SandboxSpec},
 };
 
@@ -89,7 +89,7 @@ pub(super) async fn spec(
     Ok(SandboxSpec {
         source: context.source,
         attempt,
-        qos_class: admission::qos_class(&pod),
+        qos_class: qos_class(&pod),
         hostname: network::hostname(&pod, config)?,
         dns,
         log_dir: config.pod_log_dir(&pod),

@@ -2,17 +2,15 @@
 
 use std::{fmt::Display, time::Duration};
 
+use podwright_core::{backoff::Backoff, names::is_file_name, pod::PodExt};
 use tokio::time::Instant;
 
 use super::{RETRY_BACKOFF, unless_away};
 use crate::{
     context::PodContext,
     files,
-    layout::is_file_name,
     plan::{Failure, Outcome},
-    pod::PodExt,
     runtime::RuntimeError,
-    time::Backoff,
     volumes,
 };
 

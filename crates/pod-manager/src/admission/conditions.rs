@@ -1,13 +1,13 @@
 //! Whether the node is in a state to take the pod.
 
 use k8s_openapi::api::core::v1::{Pod, Taint};
-
-use super::{Rejection, placement::tolerates, qos_class};
-use crate::{
-    eviction::Pressure,
-    plan::Ouster,
+use podwright_core::{
     pod::{PodExt, items},
+    resources::qos_class,
 };
+
+use super::{Rejection, placement::tolerates};
+use crate::{eviction::Pressure, plan::Ouster};
 
 /// For a pod that is not critical. A lack of memory alone turns away only those that request none.
 pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Rejection> {
@@ -33,7 +33,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pod::test_pod;
+    use crate::test_cluster::test_pod;
 
     #[test]
     fn memory_pressure_turns_away_the_best_effort_and_any_other_pressure_all() {

@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, io, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
+use podwright_core::pod::PodExt;
 
-use crate::{pod::PodExt, runtime::Refusal};
+use crate::runtime::Refusal;
 
 const USUAL_ROOT: &str = "/var/lib/kubelet";
 
@@ -59,7 +60,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pod::test_pod;
+    use crate::test_cluster::test_pod;
 
     #[test]
     fn only_a_listed_resource_of_no_plugin_passes() {

@@ -6,16 +6,13 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Node, Pod};
-
-use super::{
-    Rejection, placement,
-    resources::{Amounts, amount, claimed},
-    security,
-};
-use crate::{
-    Config,
+use podwright_core::{
     pod::{PodExt, is_sidecar, items, text},
+    resources::{Amounts, amount, claimed},
 };
+
+use super::{Rejection, placement, security};
+use crate::Config;
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 

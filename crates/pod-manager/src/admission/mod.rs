@@ -5,14 +5,12 @@ pub(crate) mod devices;
 mod ledger;
 mod placement;
 pub(crate) mod preemption;
-pub(crate) mod resources;
 mod security;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use ledger::{Ledger, Reservation};
 pub(crate) use placement::term_matches;
-pub(crate) use resources::qos_class;
 
 /// Why a pod may not run here. It fails for good.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration,
 };
+use podwright_core::pod::{PodExt, items, text};
 
 use super::Rejection;
-use crate::pod::{PodExt, items, text};
 
 const OS: &str = "linux";
 

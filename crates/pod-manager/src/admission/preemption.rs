@@ -1,11 +1,7 @@
 //! Which pods make room for a critical one, as the kubelet chooses them.
 
 use k8s_openapi::api::core::v1::Pod;
-
-use super::{
-    qos_class,
-    resources::{Amounts, claimed},
-};
+use podwright_core::resources::{Amounts, claimed, qos_class};
 
 /// The indices of the `candidates` that cover what is `lacking` once the `leaving` have gone, or
 /// `None` if all of them would not. A Guaranteed pod goes only if all lower ones are too little,
@@ -58,7 +54,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::pod::test_pod;
+    use crate::test_cluster::test_pod;
 
     #[test]
     fn the_fewest_and_smallest_pods_of_the_lowest_classes_go() {

@@ -3,9 +3,9 @@
 use std::{fs, path::Path};
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::{PodExt, items};
 
 use super::Rejection;
-use crate::pod::{PodExt, items};
 
 /// The sysctls that cannot affect another pod.
 const SAFE_SYSCTLS: [&str; 12] = [

@@ -1,8 +1,9 @@
 use k8s_openapi::api::core::v1::Node;
+use podwright_core::resources::{self, qos_class};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Allocatable, Config, pod::test_pod};
+use crate::{Allocatable, Config, test_cluster::test_pod};
 
 fn admit(ledger: &Ledger, spec: Value) -> Result<Reservation, Rejection> {
     let node: Node = serde_json::from_value(json!({

@@ -6,12 +6,12 @@ use k8s_openapi::{
     api::core::v1::{Container, Pod, ResourceFieldSelector, ResourceRequirements},
     apimachinery::pkg::api::resource::Quantity,
 };
-
-use crate::{
-    Config,
+use podwright_core::{
     pod::{PodExt, text},
     quantity,
 };
+
+use crate::Config;
 
 /// The value of a `fieldRef`.
 pub(crate) fn field(

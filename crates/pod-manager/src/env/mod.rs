@@ -1,8 +1,6 @@
 //! A container's environment variables.
 
 pub(crate) mod downward;
-pub(crate) mod expand;
-mod probe;
 #[cfg(test)]
 mod scale_tests;
 mod services;
@@ -13,19 +11,18 @@ use std::{net::IpAddr, sync::Arc};
 
 use futures_util::future::FutureExt;
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod, Service};
-pub(crate) use probe::ProbeVariables;
+use podwright_core::{
+    expand,
+    expand::MAX_BYTES,
+    pod::{PodExt, items, text},
+};
 use tokio::task::coop::{consume_budget, unconstrained};
 
 use crate::{
     Config,
-    pod::{PodExt, items, text},
     references::{Data, Kind, References},
     runtime::Variables,
 };
-
-/// Bounds the variables, command and arguments together, since a few references to references can
-/// expand to gigabytes. Linux starts no program with more than 6 MiB of them.
-const MAX_BYTES: usize = 8 << 20;
 
 /// What Linux counts for a variable besides its name and value: `=`, a NUL and a pointer.
 const VARIABLE_OVERHEAD: usize = 10;

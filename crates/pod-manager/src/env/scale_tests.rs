@@ -8,8 +8,7 @@ use serde_json::{Map, Value, json};
 use super::*;
 use crate::{
     Lookup,
-    pod::test_pod,
-    test_cluster::{TestCluster, config},
+    test_cluster::{TestCluster, config, test_pod},
 };
 
 /// The thread's own time on a CPU, which the machine's load does not stretch as it does a clock's.

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Pod, Service, ServiceSpec};
-
-use crate::pod::{PodExt, items, text};
+use podwright_core::pod::{PodExt, items, text};
 
 /// The variables for the API server's Service and, unless the pod opts out, those of its namespace.
 /// Of two with one name, the later wins.

@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     Lookup,
-    pod::test_pod,
-    test_cluster::{TestCluster, config},
+    test_cluster::{TestCluster, config, test_pod},
 };
 
 fn cluster() -> Arc<TestCluster> {

@@ -2,13 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use podwright_core::usage::Memory;
+use podwright_host::{Cgroup, Disk, Supply};
 use tokio::time::timeout;
 
 use super::Signal;
-use crate::{
-    context::NodeContext,
-    usage::{self, Cgroup, Disk, Memory, Supply},
-};
+use crate::context::NodeContext;
 
 /// A runtime that hangs must not keep the other signals from being read.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);
@@ -42,7 +41,7 @@ impl<'a> Gauge<'a> {
         let NodeContext { config, runtime, .. } = self.node;
         let mut signals = config.eviction.thresholds.iter().map(|it| it.signal);
         if self.pods.is_none() && signals.clone().any(|it| it == Signal::PodsMemory) {
-            self.pods = runtime.cgroup_of(None).await;
+            self.pods = runtime.cgroup_of(None).await.map(Cgroup::new);
         }
         if self.image_dir.is_none() && signals.any(Signal::is_of_disk) {
             self.image_dir = runtime.image_store().await.ok().map(|store| Some(store?.path));
@@ -51,13 +50,13 @@ impl<'a> Gauge<'a> {
 
     fn supply(&self, signal: Signal) -> Option<Supply> {
         match signal {
-            Signal::Memory => of_memory(usage::node_memory()?),
+            Signal::Memory => of_memory(podwright_host::node_memory()?),
             Signal::PodsMemory => of_memory(self.pods.as_ref()?.memory()?),
             Signal::NodeFs => Some(self.node_disk()?.bytes),
             Signal::NodeFsInodes => Some(self.node_disk()?.inodes),
             Signal::ImageFs => Some(self.image_disk()?.bytes),
             Signal::ImageFsInodes => Some(self.image_disk()?.inodes),
-            Signal::Pids => usage::process_ids(),
+            Signal::Pids => podwright_host::process_ids(),
         }
     }
 

@@ -1,9 +1,9 @@
 //! From readings to pressure and shortage. It does no I/O and reads no clock.
 
+use podwright_host::Supply;
 use tokio::time::Instant;
 
 use super::{Eviction, Pressure, Signal};
-use crate::usage::Supply;
 
 /// What earlier readings have shown.
 pub(super) struct Judge<'a> {

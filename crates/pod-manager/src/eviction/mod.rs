@@ -13,6 +13,7 @@ mod victim;
 use std::{convert::Infallible, future::pending, time::Duration};
 
 use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
+use podwright_core::pod::{PodExt, items};
 use rustix::time::{ClockId, clock_gettime};
 pub use settings::{Amount, Eviction, Pressure, Signal, Threshold};
 pub(crate) use storage::{has_storage_limits, outgrown};
@@ -28,8 +29,8 @@ use crate::{
     Housekeeper, Lookup, Report, Severity, Subscription,
     context::NodeContext,
     oversight::Tenant,
-    plan::{self, Ouster},
-    pod::{PodExt, items},
+    plan,
+    plan::Ouster,
     usage::{Meter, Scope},
 };
 

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
+use podwright_core::{
+    pod::PodExt,
+    resources::{limits, listed, peak},
+};
 
 use super::victim::bytes;
 use crate::{
-    admission::resources::{limits, listed, peak},
     context::PodContext,
     plan::Ouster,
-    pod::PodExt,
     usage::{Meter, PodUsage, Scope},
     volumes,
 };

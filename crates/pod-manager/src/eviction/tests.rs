@@ -1,13 +1,13 @@
 use std::{fs, path::Path, sync::Arc};
 
+use podwright_host::Supply;
 use serde_json::json;
 
 use super::*;
 use crate::{
     housekeeping::tests::{Fake, snapshot},
-    pod::test_pod,
     test_cluster,
-    usage::Supply,
+    test_cluster::test_pod,
     volumes,
 };
 

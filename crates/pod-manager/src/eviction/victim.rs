@@ -3,14 +3,13 @@
 use std::{cmp::Reverse, fmt::Write, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{
+    pod::PodExt,
+    resources::{listed, peak_request, requests},
+};
 
 use super::{Signal, judge::Shortage};
-use crate::{
-    admission::resources::{listed, peak_request, requests},
-    oversight::priority,
-    pod::PodExt,
-    usage::PodUsage,
-};
+use crate::{oversight::priority, usage::PodUsage};
 
 /// A pod, and how much it uses of what is short.
 pub(super) struct Suspect {

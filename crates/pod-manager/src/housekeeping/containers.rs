@@ -1,10 +1,13 @@
 //! Removes the containers of pods that are over, and whose objects remain.
 
+use podwright_core::{
+    names::is_file_name,
+    pod::{PodExt, text},
+};
+
 use super::House;
 use crate::{
     PodSnapshot, files,
-    layout::is_file_name,
-    pod::{PodExt, text},
     runtime::{Run, RuntimeError},
 };
 

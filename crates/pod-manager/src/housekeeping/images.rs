@@ -11,15 +11,15 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::ContainerImage;
+use podwright_core::{containers, pod::text};
+use podwright_host::{Disk, Supply};
 use tokio::time::Instant;
 
 use super::{House, Housekeeping};
 use crate::{
-    containers, files, plan,
-    pod::text,
+    files, plan,
     registry::ImageName,
     runtime::{Image, RuntimeError},
-    usage::{Disk, Supply},
 };
 
 /// As in the kubelet's Node.

@@ -6,8 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use podwright_core::pod::PodExt;
+
 use super::House;
-use crate::{Config, files, pod::PodExt};
+use crate::{Config, files};
 
 impl House {
     pub(super) async fn remove_leftover_logs(&self) -> io::Result<()> {

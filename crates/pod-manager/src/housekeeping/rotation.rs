@@ -13,14 +13,14 @@ use std::{
 use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, stream};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use podwright_core::file::at;
 
 use super::{House, every, quiet::QuietLogs};
-use crate::files;
-use crate::rotated::Part;
-use crate::rotated::STAMP;
-use crate::rotated::with_leftovers;
-use crate::runtime::RunState;
-use pod_source::disk::at;
+use crate::{
+    files,
+    rotated::{Part, STAMP, with_leftovers},
+    runtime::RunState,
+};
 
 /// A log that is too large, or missing.
 struct Due {

@@ -3,10 +3,11 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use podwright_core::pod::PodExt;
 use tokio::time::Instant;
 
 use super::House;
-use crate::{pod::PodExt, runtime::Observed};
+use crate::runtime::Observed;
 
 impl House {
     /// The runtime is called only while a source is overdue. What it cannot tell is left out.

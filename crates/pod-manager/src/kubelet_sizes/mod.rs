@@ -14,13 +14,14 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use pod_source::{Source, disk};
-use serde_json::{Map, Value, json, map::Entry};
-
-use crate::{
-    Config,
+use pod_source::Source;
+use podwright_core::{
+    file,
     pod::{PodExt, items},
 };
+use serde_json::{Map, Value, json, map::Entry};
+
+use crate::Config;
 
 const NAME: &str = "actuated_pods_state";
 const MAX_SIZE: u64 = 4 << 20;
@@ -66,7 +67,7 @@ fn amend(path: &Path, uid: &str, container: &Container, config: &Config) -> io::
         // The pod's cgroup has kept its first size, which the kubelet mends only in a resize.
         Entry::Occupied(mut outdated) => drop(outdated.insert(json!({}))),
     }
-    disk::replace(path, seal(&Value::Object(data).to_string()).to_string().as_bytes(), 0o600)
+    file::replace(path, seal(&Value::Object(data).to_string()).to_string().as_bytes(), 0o600)
 }
 
 /// Adds it if it is missing.

@@ -3,7 +3,7 @@ use std::{fs, path::PathBuf, thread};
 use tempfile::TempDir;
 
 use super::*;
-use crate::{Allocatable, pod::test_pod};
+use crate::{Allocatable, test_cluster::test_pod};
 
 const THEIRS: &str = include_str!("written-by-1.34.json");
 /// One of the three pods in it.

@@ -9,6 +9,8 @@ use std::{pin::pin, sync::Arc};
 
 use orphans::Orphans;
 use pod_source::{Op, PodUpdate, Source};
+use podwright_core::pod::PodExt;
+use podwright_host::wall_clock;
 pub use pulse::Pulse;
 use tokio::sync::{Semaphore, mpsc, watch};
 use workers::Workers;
@@ -17,11 +19,10 @@ use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
     admission::Ledger,
     context::NodeContext,
-    oversight::{self, Oversight},
-    pod::PodExt,
+    oversight,
+    oversight::Oversight,
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
-    wall_clock,
 };
 
 const STARTS_PER_CORE: usize = 4;

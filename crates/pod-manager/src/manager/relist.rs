@@ -8,7 +8,7 @@ use crate::{
     context::NodeContext,
     files,
     runtime::{FoundPod, RuntimeError},
-    time::Backoff,
+    time::RUNTIME_BACKOFF,
 };
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -54,7 +54,7 @@ async fn inventory(node: &NodeContext) -> Vec<FoundPod> {
             Err(_) => {}
         }
         failures = failures.saturating_add(1);
-        sleep(Backoff::RUNTIME.after(failures)).await;
+        sleep(RUNTIME_BACKOFF.after(failures)).await;
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 
 use futures_util::FutureExt;
 use pod_source::{PodEntry, Source};
+use podwright_core::pod::PodExt;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,6 @@ use crate::{
     PodSnapshot, Pods,
     context::{NodeContext, PodContext},
     plan,
-    pod::PodExt,
     references::References,
     runtime::FoundPod,
     volumes::Volumes,

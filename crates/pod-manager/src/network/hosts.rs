@@ -9,12 +9,12 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use podwright_core::{
+    file::at,
+    pod::{PodExt, items},
+};
 
-use crate::Config;
-use crate::pod::PodExt;
-use crate::pod::items;
-use crate::runtime::Mount;
-use pod_source::disk::at;
+use crate::{Config, runtime::Mount};
 
 const ETC_HOSTS: &str = "/etc/hosts";
 const MAX_LABEL: usize = 63;
@@ -130,7 +130,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Allocatable, pod::test_pod};
+    use crate::{Allocatable, test_cluster::test_pod};
 
     fn config() -> Config {
         let config = Config::new("node", Allocatable::default());

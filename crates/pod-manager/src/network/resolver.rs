@@ -6,13 +6,9 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig};
+use podwright_core::pod::{PodExt, items, text};
 
-use crate::{
-    Config,
-    pod::{PodExt, items, text},
-    runtime::Dns,
-    text_file,
-};
+use crate::{Config, runtime::Dns, text_file};
 
 const MAX_SERVERS: usize = 3;
 const MAX_SEARCHES: usize = 32;
@@ -166,7 +162,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{Allocatable, pod::test_pod};
+    use crate::{Allocatable, test_cluster::test_pod};
 
     const HOST: &str = "# a comment\r\nnameserver 192.0.2.1\r\nsearch old\r\n\
         search corp. . cluster.local # why\r\noptions ndots:1 edns0\r\noptions ndots:2\r\n";

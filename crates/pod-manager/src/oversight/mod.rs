@@ -5,16 +5,12 @@ mod tenants;
 
 use std::convert::Infallible;
 
+use podwright_core::backoff::Backoff;
 pub use shutdown::Shutdown;
 pub(crate) use tenants::{Tenancy, Tenant, Tenants, priority};
 use tokio::sync::watch;
 
-use crate::{
-    Housekeeper,
-    context::NodeContext,
-    eviction::{self, Pressure},
-    time::Backoff,
-};
+use crate::{Housekeeper, context::NodeContext, eviction, eviction::Pressure};
 
 const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 

@@ -7,13 +7,10 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
+use podwright_core::pod::{PodExt, text};
 use tokio::sync::watch;
 
-use crate::{
-    context::PodContext,
-    plan::Ouster,
-    pod::{PodExt, text},
-};
+use crate::{context::PodContext, plan::Ouster};
 
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 

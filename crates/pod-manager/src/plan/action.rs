@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Probe};
+use podwright_core::backoff::Backoff;
 use tokio::time::Instant;
 
 use super::Ouster;
-use crate::{runtime::Refusal, time::Backoff};
+use crate::runtime::Refusal;
 
 /// Something that should be under way. Equal actions are the same piece of work.
 #[derive(Clone, Debug, PartialEq, Eq)]

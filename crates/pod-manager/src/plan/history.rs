@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podwright_core::duration::seconds;
 use tokio::time::Instant;
 
 use super::{Action, Failure, Ouster, Outcome, ProbeKind, Verdict, ouster::was_ousted, status};
 use crate::{
     runtime::{Observed, Refusal},
-    time::{Backoff, Now, seconds},
+    time::{Now, RUNTIME_BACKOFF},
 };
 
 #[derive(Debug)]
@@ -145,7 +146,7 @@ impl History {
         let outcome = match outcome {
             // If it did take effect, the next plan does not want it and the setback is forgotten.
             Outcome::Done if action.shows_in_runtime() => {
-                Outcome::Failed(Failure::quiet(Backoff::RUNTIME))
+                Outcome::Failed(Failure::quiet(RUNTIME_BACKOFF))
             }
             outcome => outcome,
         };

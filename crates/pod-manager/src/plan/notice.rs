@@ -4,6 +4,11 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{
+    containers,
+    duration::seconds,
+    pod::{PodExt, text},
+};
 use tokio::time::Instant;
 
 use super::{
@@ -13,10 +18,9 @@ use super::{
     view::PodView,
 };
 use crate::{
-    Severity, containers,
-    pod::{PodExt, text},
+    Severity,
     runtime::{Observed, Run, RunState},
-    time::{Now, api_time, seconds},
+    time::{Now, api_time},
 };
 
 const DEFAULT_GRACE_SECONDS: i64 = 30;

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Pod, PodCondition, PodStatus};
+use podwright_core::pod::{PodExt, items, text};
 
 use super::{History, Reason, Verdict};
-use crate::{
-    pod::{PodExt, items, text},
-    runtime::{Observed, Run},
-};
+use crate::runtime::{Observed, Run};
 
 pub(super) const DISRUPTION: &str = "DisruptionTarget";
 pub(super) const BY_KUBELET: &str = "TerminationByKubelet";
@@ -125,8 +123,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        pod::test_pod,
         runtime::{Exit, RunState},
+        test_cluster::test_pod,
     };
 
     #[test]

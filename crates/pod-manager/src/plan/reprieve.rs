@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::{PodExt, text};
 
 use super::{History, final_phase, history::Cause, ouster::is_own_disruption};
-use crate::pod::{PodExt, text};
 
 impl History {
     /// Whether the pod has been stopped, or turned away, because the node was shutting down.

@@ -3,6 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{
+    backoff::Backoff,
+    containers::Role,
+    pod::{PodExt, items},
+};
 use tokio::time::Instant;
 
 use super::{
@@ -10,11 +15,8 @@ use super::{
     view::{ContainerView, PodView},
 };
 use crate::{
-    containers::Role,
     eviction,
-    pod::{PodExt, items},
     runtime::{Run, RunState},
-    time::Backoff,
 };
 
 /// The newest run and the one before, for `kubectl logs --previous`.

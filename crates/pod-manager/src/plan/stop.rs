@@ -1,10 +1,9 @@
 //! Plans for stopping runs, and for a pod that is over.
 
+use podwright_core::{containers, containers::Role};
+
 use super::{Action, Agenda, Stage, history::Cause, view::PodView};
-use crate::{
-    containers::{self, Role},
-    runtime::{Run, RunState},
-};
+use crate::runtime::{Run, RunState};
 
 /// A run's preStop hook, its wait for its turn and its SIGTERM all share one deadline.
 pub(super) fn doomed_runs(view: &PodView<'_>, agenda: &mut Agenda<'_>) {

@@ -3,17 +3,18 @@
 use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
+use podwright_core::{
+    containers,
+    containers::Role,
+    pod::{PodExt, text},
+};
 
 use super::{
     Action, Start,
     history::{Cause, Doom, History, RunHistory},
     status,
 };
-use crate::{
-    containers::{self, Role},
-    pod::{PodExt, text},
-    runtime::{Exit, Observed, Run, RunState, Sandbox},
-};
+use crate::runtime::{Exit, Observed, Run, RunState, Sandbox};
 
 pub(super) struct PodView<'a> {
     pub(super) pod: &'a Pod,

@@ -1,9 +1,10 @@
 //! A login, and who holds it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use podwright_core::pod::text;
 use serde::{Deserialize, Serialize};
 
-use crate::{pod::text, runtime::Credentials};
+use crate::runtime::Credentials;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Login {

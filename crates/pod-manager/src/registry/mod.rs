@@ -17,16 +17,12 @@ pub(crate) use login::Login;
 use login::{Coordinates, Holder};
 pub(crate) use name::ImageName;
 pub use plugins::{CredentialProvider, TokenAttributes};
+use podwright_core::pod::{PodExt, items, text};
 pub(crate) use records::PullRecords;
 pub(crate) use single_flight::SingleFlight;
 pub use verification::ImageVerification;
 
-use crate::{
-    Config,
-    pod::{PodExt, items, text},
-    references::References,
-    text_file,
-};
+use crate::{Config, references::References, text_file};
 
 pub(crate) struct Logins {
     /// In the order in which to try them.

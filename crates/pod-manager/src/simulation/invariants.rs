@@ -3,8 +3,9 @@
 //! The runtime itself checks that nothing runs twice at once, and the API server that a terminal
 //! phase is final.
 
+use podwright_core::backoff::Backoff;
+
 use super::{random::GRACE, *};
-use crate::time::Backoff;
 
 /// What was done to the pods.
 #[derive(Default)]

@@ -32,6 +32,10 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use pod_source::{Op, PodUpdate, Source};
+use podwright_core::{
+    duration::seconds,
+    pod::{PodExt, items, text},
+};
 use runtime::SimRuntime;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -43,10 +47,10 @@ use tokio::{
 
 use crate::{
     Config, PodManager, Report,
-    pod::{PodExt, items, test_pod, text},
     runtime::{Exit, RunState},
-    test_cluster::{self, TestCluster},
-    time::{api_time, seconds},
+    test_cluster,
+    test_cluster::{TestCluster, test_pod},
+    time::api_time,
 };
 
 struct Sim {

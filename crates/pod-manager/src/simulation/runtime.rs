@@ -13,17 +13,14 @@ use std::{
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{duration::seconds, pod::PodExt};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout},
 };
 
 use super::clock;
-use crate::{
-    pod::PodExt,
-    runtime::*,
-    time::{seconds, until},
-};
+use crate::{runtime::*, time::until};
 
 const CALL_TIME: Duration = Duration::from_millis(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);

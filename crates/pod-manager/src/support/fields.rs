@@ -1,9 +1,8 @@
 //! How this node treats each field of a pod's spec. `docs/compatibility.md` shows the same table.
 
 use Support::{Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
+use podwright_core::quantity;
 use serde_json::Value;
-
-use crate::quantity;
 
 /// One of the API's object types.
 pub(super) struct Kind {

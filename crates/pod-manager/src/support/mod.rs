@@ -7,13 +7,13 @@ mod tests;
 use fields::{Kind, Support};
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::PodEntry;
+use podwright_core::{
+    names::is_file_name,
+    pod::{PodExt, items},
+};
 use serde_json::Value;
 
-use crate::{
-    layout::is_file_name,
-    pod::{PodExt, items},
-    runtime::Refusal,
-};
+use crate::runtime::Refusal;
 
 /// The first field for which the pod must not be started. Volume sources are checked elsewhere.
 pub(crate) fn refusal(entry: &PodEntry) -> Option<Refusal> {

@@ -11,7 +11,7 @@ use k8s_openapi::{
 use serde_json::json;
 
 use super::*;
-use crate::pod::test_pod;
+use crate::test_cluster::test_pod;
 
 /// A deserializer that only notes which fields a struct asks it for.
 struct FieldNames<'a>(&'a mut BTreeSet<&'static str>);

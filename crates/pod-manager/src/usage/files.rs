@@ -7,7 +7,8 @@ use std::{
     path::Path,
 };
 
-use super::Footprint;
+use podwright_core::usage::Footprint;
+
 use crate::volumes::is_mounted;
 
 /// How many of a pod's processes are looked through before a file is taken not to be there.

@@ -10,13 +10,18 @@ use std::{
 
 use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
+use podwright_core::{
+    names::is_file_name,
+    pod::{PodExt, items, text},
+    resources::qos_class,
+    usage::{Footprint, Memory},
+};
+use podwright_host::{Cgroup, Disk};
 use tokio::time::{Instant, timeout};
 
-use super::{Cgroup, Disk, Footprint, Memory, PodUsage, RunUsage, VolumeUsage, files};
+use super::{PodUsage, RunUsage, VolumeUsage, files};
 use crate::{
-    Config, PodSnapshot, admission,
-    layout::is_file_name,
-    pod::{PodExt, items, text},
+    Config, PodSnapshot,
     runtime::{ContainerUsage, RunState, Runtime, RuntimeError},
     volumes::{disk_usage, empty_dir_path, in_turn},
 };
@@ -111,7 +116,8 @@ impl Meter {
             Some(RunUsage { name, started_at: run.started_at, usage, logs, termination_logs })
         }));
         let (pod, parts) = (&snapshot.pod, || containers.iter().map(|it| &it.usage));
-        let cgroup = self.runtime.cgroup_of(Some((pod.uid(), admission::qos_class(pod)))).await;
+        let cgroup =
+            self.runtime.cgroup_of(Some((pod.uid(), qos_class(pod)))).await.map(Cgroup::new);
         PodUsage {
             cpu_time: (cgroup.as_ref().and_then(Cgroup::cpu_time))
                 .or_else(|| parts().filter_map(|it| it.cpu_time).reduce(Duration::saturating_add)),

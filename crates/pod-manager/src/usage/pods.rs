@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use podwright_core::usage::{Footprint, Memory};
+use podwright_host::{Cgroup, Disk};
 
-use super::{Cgroup, Disk, Footprint, Memory};
 use crate::{PodSnapshot, runtime::ContainerUsage};
 
 /// What a pod uses.

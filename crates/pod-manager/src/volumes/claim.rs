@@ -1,18 +1,17 @@
 //! From a pod's claim to the persistent volume that it is bound to.
 
 use k8s_openapi::api::core::v1::{PersistentVolumeSpec, Pod, Volume};
+use podwright_core::{
+    names::is_file_name,
+    pod::{PodExt, items, text},
+};
 
 use super::{
     local::Local,
     plan::{Plan, Source, failed},
     refusal::to_json,
 };
-use crate::{
-    Cluster, Lookup,
-    admission::term_matches,
-    layout::is_file_name,
-    pod::{PodExt, items, text},
-};
+use crate::{Cluster, Lookup, admission::term_matches};
 
 /// Plans a `persistentVolumeClaim` or an `ephemeral` volume. The error is a `FailedMount` message.
 pub(super) async fn plan(

@@ -5,13 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use podwright_core::names::is_file_name;
+
 use super::{
     disk::{children, in_turn},
     mount::remove_mount_point,
     paths::{DEVICES, LOCAL_DEVICES, Plugin, SUB_PATHS, VOLUMES, markers_dir, receipts_dir},
     tree::{self, OnMount},
 };
-use crate::{Config, layout::is_file_name};
+use crate::Config;
 
 /// Unmounts and deletes a stopped pod's volumes and subPaths, save those of kinds that we do not
 /// manage.

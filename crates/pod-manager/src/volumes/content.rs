@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{
     DownwardAPIVolumeFile, KeyToPath, Pod, ServiceAccountTokenProjection, Volume, VolumeProjection,
 };
+use podwright_core::pod::{items, text};
 
 use super::{
     Volumes,
@@ -21,7 +22,6 @@ use super::{
 use crate::{
     Config,
     env::downward,
-    pod::{items, text},
     references::{Data, Kind},
 };
 

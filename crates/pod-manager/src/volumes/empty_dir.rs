@@ -10,6 +10,11 @@ use k8s_openapi::{
     api::core::v1::{EmptyDirVolumeSource, Pod, Volume},
     apimachinery::pkg::api::resource::Quantity,
 };
+use podwright_core::{
+    compute::Compute,
+    pod::{PodExt, items, text},
+    quantity,
+};
 use rustix::{io::Errno, mount::MountFlags};
 
 use super::{
@@ -18,12 +23,7 @@ use super::{
     paths::Plugin,
     tree,
 };
-use crate::{
-    Config,
-    compute::Compute,
-    pod::{PodExt, items, text},
-    quantity,
-};
+use crate::Config;
 
 #[derive(Clone, Copy)]
 pub(super) enum Medium {

@@ -7,12 +7,12 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::HostPathVolumeSource;
+use podwright_core::pod::text;
 
 use super::{
     disk::{At, make_dirs},
     sub_path::has_backsteps,
 };
-use crate::pod::text;
 
 /// Checks the path against its `type`, which may ask for it to be created.
 pub(super) fn set_up(source: &HostPathVolumeSource) -> Result<(), String> {

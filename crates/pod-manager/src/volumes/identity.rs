@@ -1,8 +1,7 @@
 //! Who owns the files of a pod's volumes.
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-
-use crate::pod::PodExt;
+use podwright_core::pod::PodExt;
 
 pub(super) fn fs_group(pod: &Pod) -> Option<u32> {
     id(pod.spec().security_context.as_ref()?.fs_group?)

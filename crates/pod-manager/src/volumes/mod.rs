@@ -39,14 +39,15 @@ use std::{
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Volume};
+use podwright_core::pod::{PodExt, items};
 
-pub(crate) use self::token::token_request;
 pub(crate) use self::{
     cleanup::{release, remove_pod_dir, unsupported_on_disk},
     disk::in_turn,
     empty_dir::{empty_dir_path, has_size_limits},
     mount::is_mounted,
     refusal::refusal,
+    token::token_request,
     tree::disk_usage,
 };
 use self::{
@@ -56,11 +57,7 @@ use self::{
     plan::{Kind, Plan, Ready, Source, failed},
     token::Tokens,
 };
-use crate::{
-    Config,
-    pod::{PodExt, items},
-    references::References,
-};
+use crate::{Config, references::References};
 
 /// The volumes of one pod.
 pub(crate) struct Volumes {

@@ -7,6 +7,10 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Container, Pod, Volume, VolumeMount};
+use podwright_core::{
+    expand,
+    pod::{PodExt, items, text},
+};
 
 use super::{
     Volumes,
@@ -21,8 +25,7 @@ use super::{
     visible,
 };
 use crate::{
-    env::{Environment, expand},
-    pod::{PodExt, items, text},
+    env::Environment,
     runtime::{Mount, Propagation},
 };
 

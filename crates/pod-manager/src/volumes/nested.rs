@@ -7,6 +7,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Container, Pod, VolumeMount};
+use podwright_core::pod::{items, text};
 
 use super::{
     atomic::is_hidden,
@@ -15,10 +16,7 @@ use super::{
     sub_path::{self, has_backsteps},
     visible,
 };
-use crate::{
-    pod::{items, text},
-    runtime::Mount,
-};
+use crate::runtime::Mount;
 
 /// The files that every container gets besides its termination log.
 const NETWORK_FILES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];

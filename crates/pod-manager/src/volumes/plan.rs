@@ -6,6 +6,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{HostPathVolumeSource, NFSVolumeSource, Pod, Volume};
+use podwright_core::pod::PodExt;
 
 use super::{
     atomic::{self, DATA},
@@ -18,7 +19,6 @@ use super::{
     paths::Plugin,
     visible,
 };
-use crate::pod::PodExt;
 
 pub(super) struct Plan {
     /// The volume's name in the pod or, for a claim, that of its persistent volume.

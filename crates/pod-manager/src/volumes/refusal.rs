@@ -1,12 +1,10 @@
 //! The volumes that a pod is refused for.
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::{PodExt, items, text};
 use serde_json::Value;
 
-use crate::{
-    pod::{PodExt, items, text},
-    runtime::Refusal,
-};
+use crate::runtime::Refusal;
 
 const UNSUPPORTED: &str = "not supported by this node";
 

@@ -13,13 +13,11 @@ use k8s_openapi::api::{
     authentication::v1::{BoundObjectReference, TokenRequestSpec},
     core::v1::{Pod, ServiceAccountTokenProjection},
 };
+use podwright_core::pod::{PodExt, text};
 use tokio::time::Instant;
 
 use super::atomic::{DATA, checked_path};
-use crate::{
-    Cluster, Token,
-    pod::{PodExt, text},
-};
+use crate::{Cluster, Token};
 
 const DEFAULT_SECONDS: i64 = 3600;
 const MAX_AGE: Duration = Duration::from_secs(24 * 3600);

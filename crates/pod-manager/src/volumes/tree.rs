@@ -11,6 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use podwright_core::usage::Footprint;
 use rustix::{
     fs::{self, AtFlags, Dir, FileType, Gid, IFlags, Mode, OFlags, Stat},
     io::Errno,
@@ -20,7 +21,6 @@ use super::{
     disk::{At, found},
     mount::{fd_path, in_parent, is_mount_root, pin, pin_dir, unmount_at},
 };
-use crate::usage::Footprint;
 
 pub(super) const SET_GID: u32 = 0o2000;
 

@@ -9,6 +9,11 @@ mod turn;
 use std::{panic, path::PathBuf, sync::Arc};
 
 use pod_source::{PodEntry, Source};
+use podwright_core::{
+    containers,
+    names::is_file_name,
+    pod::{PodExt, text},
+};
 pub(crate) use refusal::{refusal, without_ephemeral_containers};
 use reporter::{Progress, Reporter};
 use status_file::StatusFile;
@@ -20,15 +25,13 @@ use crate::{
     PodSnapshot,
     actions::{has_post_started, perform},
     admission::Reservation,
-    containers,
     context::PodContext,
     env, files,
-    layout::is_file_name,
     oversight::Tenancy,
-    plan::{self, Action, History, Host, Notice, Outcome, Stage},
-    pod::{PodExt, text},
+    plan,
+    plan::{Action, History, Host, Notice, Outcome, Stage},
     runtime::{Observed, Run},
-    time::{Backoff, Now, until},
+    time::{Now, RUNTIME_BACKOFF, until},
 };
 
 /// What the manager tells a worker.
@@ -193,7 +196,7 @@ impl Worker {
                     format!("cannot read a pod from the runtime; will try again: {error}");
                 self.context.log_trouble(None, "FailedSync", &message);
                 self.failed_looks = self.failed_looks.saturating_add(1);
-                self.look_at = Some(Instant::now() + Backoff::RUNTIME.after(self.failed_looks));
+                self.look_at = Some(Instant::now() + RUNTIME_BACKOFF.after(self.failed_looks));
                 return;
             }
         };

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use pod_source::disk;
+use podwright_core::file;
 use serde_json::{Value, json};
 
 use crate::{
@@ -27,7 +27,7 @@ const WRITE_PATIENCE: Duration = Duration::from_secs(1);
 /// If this fails, as on a full disk, the pod's status is the only record.
 pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
     let (path, text) = (pod_dir.join(NAME), encode(ouster).to_string());
-    let write = files::blocking(move || disk::replace(&path, text.as_bytes(), 0o600));
+    let write = files::blocking(move || file::replace(&path, text.as_bytes(), 0o600));
     if let Ok(Err(error)) = tokio::time::timeout(WRITE_PATIENCE, write).await
         && error.kind() != ErrorKind::NotFound
     {
@@ -60,7 +60,7 @@ async fn load(pod_dir: &Path) -> Option<Ouster> {
         let mut bytes = Vec::new();
         File::open(&path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
         decode(&serde_json::from_slice(&bytes).unwrap_or_default())
-            .map_err(|why| io::Error::other(format!("{why}; {}", disk::set_aside(&path))))
+            .map_err(|why| io::Error::other(format!("{why}; {}", file::set_aside(&path))))
     });
     let warn = |error: &io::Error| {
         if error.kind() != ErrorKind::NotFound {

@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::PodStatus;
+use podwright_core::pod::{PodExt, text};
 use tokio::time::Instant;
 
 use crate::{
     PodSnapshot, Report,
     context::NodeContext,
     plan::{Action, History, Stage},
-    pod::{PodExt, text},
 };
 
 /// How long a status that is about to be outdated may be held back. A quick start or stop thus

@@ -8,7 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::PodStatus;
-use pod_source::disk;
+use podwright_core::file;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -54,7 +54,7 @@ impl StatusFile {
         let status = self.kept.clone();
         self.writing.spawn(volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
             let path = pod_dir.join(NAME);
-            let remove = || fs::remove_file(&path).map_err(disk::at(&path));
+            let remove = || fs::remove_file(&path).map_err(file::at(&path));
             let outcome = status.map_or_else(remove, |it| write(pod_dir, &it));
             files::unless_missing(outcome).map_err(|error| error.to_string())
         }));
@@ -76,7 +76,7 @@ impl StatusFile {
 
 fn read(path: &Path) -> io::Result<PodStatus> {
     // serde's own message may quote a container's output.
-    let unusable = |why: &str| io::Error::other(format!("{why}; {}", disk::set_aside(path)));
+    let unusable = |why: &str| io::Error::other(format!("{why}; {}", file::set_aside(path)));
     let damaged = || unusable("it is damaged");
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
@@ -93,5 +93,5 @@ fn read(path: &Path) -> io::Result<PodStatus> {
 /// Never creates the folder, so a late write cannot bring a removed one back.
 pub(crate) fn write(pod_dir: &Path, status: &PodStatus) -> io::Result<()> {
     let content = json!({"version": VERSION, "status": status}).to_string();
-    disk::replace(&pod_dir.join(NAME), content.as_bytes(), 0o600)
+    file::replace(&pod_dir.join(NAME), content.as_bytes(), 0o600)
 }

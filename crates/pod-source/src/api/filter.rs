@@ -1,8 +1,9 @@
 //! Which of the API server's pods to take.
 
+use podwright_core::names;
 use resource_watch::Query;
 
-use crate::{ConfigError, names};
+use crate::ConfigError;
 
 /// Which of the API server's pods to take: those bound to one node, narrowed down at will.
 ///
@@ -51,8 +52,8 @@ impl PodFilter {
     }
 
     pub(super) fn query(&self) -> Result<Query, ConfigError> {
-        names::check_node(&self.node)?;
-        if !(self.namespace.is_empty() || names::is_label(&self.namespace)) {
+        crate::builder::check_node_name(&self.node)?;
+        if !(self.namespace.is_empty() || names::is_dns_label(&self.namespace)) {
             return Err(ConfigError::InvalidName { of: "namespace", name: self.namespace.clone() });
         }
         Ok(Query::all()

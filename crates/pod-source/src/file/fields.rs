@@ -76,7 +76,7 @@ pub(super) fn drop_zero_fractions(value: &mut Value) {
 /// A quantity, which may have been written as a number, in thousandths.
 pub(super) fn millis(quantity: &Value) -> Option<i64> {
     let text = quantity.as_str().map_or_else(|| quantity.to_string(), String::from);
-    crate::quantity::millis(&text).ok()
+    podwright_core::quantity::millis(&text).ok()
 }
 
 pub(super) const QUANTITIES: [&str; 4] = [

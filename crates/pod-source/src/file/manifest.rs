@@ -3,6 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{text, text::Invisible};
 use serde_json::{Value, json};
 
 use super::{
@@ -13,10 +14,7 @@ use super::{
     validate,
     yaml::{self, Lines},
 };
-use crate::{
-    decode,
-    text::{self, Invisible},
-};
+use crate::decode;
 
 const MAX_PODS: usize = 256;
 const MAX_WARNINGS: usize = 32;

@@ -35,7 +35,7 @@ use self::{
     state::Store,
 };
 pub use self::{alias::ExistingPod, problem::ManifestProblem};
-use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock, names};
+use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -118,7 +118,7 @@ pub(crate) struct FileInput {
 impl FileInput {
     pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
         let Manifests { path, node, state_dir, is_dry_run, rescan_period } = manifests;
-        names::check_node(&node)?;
+        crate::builder::check_node_name(&node)?;
         let path = path::absolute(&path)
             .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
         let store = state_dir.map(|folder| Store::new(&folder, &node, is_dry_run));

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::text::printable;
+use podwright_core::text::printable;
 
 /// Something that is wrong with a manifest file. It is logged once, and stays in
 /// [`Health`](crate::Health) until it is mended.

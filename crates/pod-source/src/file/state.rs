@@ -10,10 +10,11 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::file;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ConfigError, decode, disk};
+use crate::{ConfigError, decode};
 
 const VERSION: u64 = 1;
 
@@ -83,7 +84,7 @@ impl Store {
                 ErrorKind::NotFound => return Vec::new(),
                 ErrorKind::InvalidData if self.is_read_only => "the file is damaged".into(),
                 ErrorKind::InvalidData => {
-                    format!("the file is damaged; {}", disk::set_aside(&self.path))
+                    format!("the file is damaged; {}", file::set_aside(&self.path))
                 }
                 _ => error.to_string(),
             };
@@ -127,7 +128,7 @@ impl Store {
         });
         let format = Format { version: VERSION, node: self.node.clone(), pods: items.collect() };
         let folder = self.path.parent().unwrap_or(&self.path);
-        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(disk::at(folder))?;
-        disk::replace(&self.path, &serde_json::to_vec(&format)?, 0o600)
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(file::at(folder))?;
+        file::replace(&self.path, &serde_json::to_vec(&format)?, 0o600)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use podwright_core::names;
 use serde_json::Value;
 
 use super::{
     fields::{QUANTITIES, each, join, millis},
     problem::Flaw,
 };
-use crate::names;
 
 const API_REFERENCES: [&str; 7] = [
     "spec.serviceAccountName|serviceAccount|imagePullSecrets|resourceClaims",
@@ -87,11 +87,11 @@ pub(super) fn check(pod: &mut Value, node: &str) -> Result<(), Flaw> {
 fn check_names(pod: &mut Value, node: &str) -> Result<(), Flaw> {
     let why = "must be lower-case letters, digits, '-' and '.', at most 253 with the node's name";
     require(pod, "metadata.name", why, &mut |it| {
-        names::is_subdomain(&format!("{}-{node}", text(it)))
+        names::is_dns_subdomain(&format!("{}-{node}", text(it)))
     })?;
-    require(pod, "metadata.namespace", LABEL, &mut |it| names::is_label(text(it)))?;
+    require(pod, "metadata.namespace", LABEL, &mut |it| names::is_dns_label(text(it)))?;
     require(pod, "spec.hostname|subdomain", LABEL, &mut |it| {
-        it == "" || names::is_label(text(it))
+        it == "" || names::is_dns_label(text(it))
     })?;
     unique_names(pod, "spec.CONTAINER")?;
     let is_trimmed = &mut |image: &Value| text(image).trim() == text(image);
@@ -108,7 +108,7 @@ fn check_names(pod: &mut Value, node: &str) -> Result<(), Flaw> {
 fn unique_names(pod: &mut Value, list: &str) -> Result<HashSet<String>, Flaw> {
     let mut seen = HashSet::new();
     first_flaw(pod, list, &mut |item| match text(&item["name"]) {
-        name if !names::is_label(name) => Some(Flaw::new("name", LABEL)),
+        name if !names::is_dns_label(name) => Some(Flaw::new("name", LABEL)),
         name => (!seen.insert(name.to_owned())).then(|| Flaw::new("name", "is used twice")),
     })?;
     Ok(seen)

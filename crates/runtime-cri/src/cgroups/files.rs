@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use pod_manager::pod_source::disk::at;
+use podwright_core::file::at;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Shares, limits::Limits};

@@ -1,6 +1,9 @@
 //! A cgroup's limits, in the terms of the kernel and of systemd.
 
-use pod_manager::compute::{self, CPU_PERIOD, Compute};
+use podwright_core::{
+    compute,
+    compute::{CPU_PERIOD, Compute},
+};
 
 use crate::{Budget, Config};
 

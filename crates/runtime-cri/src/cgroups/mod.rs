@@ -11,7 +11,8 @@ mod tests;
 
 use std::{collections::BTreeMap, io, time::Duration};
 
-use pod_manager::{compute, runtime::SandboxSpec};
+use podwright_core::compute;
+use podwright_runtime::SandboxSpec;
 use tokio::sync::Mutex;
 
 pub(crate) use self::{check::problems, names::pod_path};

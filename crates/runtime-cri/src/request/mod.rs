@@ -6,7 +6,7 @@ mod security;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
-use pod_manager::runtime::{ContainerSpec, Mount, Propagation, RuntimeError, SandboxSpec};
+use podwright_runtime::{ContainerSpec, Mount, Propagation, RuntimeError, SandboxSpec};
 
 use crate::{Config, cgroups, cri, features::Features, labels};
 

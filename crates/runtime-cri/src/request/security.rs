@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, PodSecurityContext, SELinuxOptions, SeccompProfile,
 };
-use pod_manager::runtime::{ContainerSpec, RuntimeError};
+use podwright_runtime::{ContainerSpec, RuntimeError};
 
 use super::Translator;
 use crate::{

@@ -5,7 +5,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::{
     Container, Pod, PodSpec, SELinuxOptions, SecurityContext, Toleration, VolumeMount,
 };
-use pod_manager::runtime::{Refusal, Source};
+use podwright_runtime::{Refusal, Source};
 
 use crate::rights::Rights;
 

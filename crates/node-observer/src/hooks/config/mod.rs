@@ -5,7 +5,10 @@ mod selectors;
 #[cfg(test)]
 mod tests;
 
-use pod_source::text::{self, Invisible, NotUnicode};
+use podwright_core::{
+    text,
+    text::{Invisible, NotUnicode},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

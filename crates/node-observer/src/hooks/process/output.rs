@@ -1,6 +1,6 @@
 //! What a hook prints.
 
-use pod_source::text::printable;
+use podwright_core::text::printable;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 /// A longer line is logged in parts.

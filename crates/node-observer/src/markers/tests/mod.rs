@@ -8,11 +8,8 @@ use std::{convert::Infallible, sync::Mutex, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::client::Body;
-use pod_manager::{
-    async_trait,
-    runtime::{ExecOutput, RuntimeError},
-};
 use pod_source::{PodSource, Source};
+use podwright_runtime::{ExecOutput, RuntimeError, async_trait};
 use serde_json::{Value, json};
 use tokio::{task::JoinSet, time::sleep};
 

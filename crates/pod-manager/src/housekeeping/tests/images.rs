@@ -1,12 +1,13 @@
 use std::time::Duration;
 
+use podwright_host::Supply;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{advance, sleep},
 };
 
 use super::{Housekeeping, Node, snapshot};
-use crate::{Report, runtime::Image, usage::Supply};
+use crate::{Report, runtime::Image};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -15,9 +15,9 @@ use tokio::sync::watch;
 use super::{Housekeeper, Housekeeping};
 use crate::{
     PodSnapshot, Pods, files,
-    pod::test_pod,
     runtime::{Observed, Run, RunState},
     test_cluster,
+    test_cluster::test_pod,
 };
 
 struct Node {

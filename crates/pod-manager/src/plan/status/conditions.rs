@@ -1,15 +1,18 @@
 //! The pod conditions that a node owns.
 
 use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use podwright_core::{
+    containers::Role,
+    pod::{PodExt, items},
+};
 
 use super::non_empty_text;
 use crate::{
-    containers::Role,
     plan::{
-        ouster::{self, BY_KUBELET, DISRUPTION},
+        ouster,
+        ouster::{BY_KUBELET, DISRUPTION},
         view::{ContainerView, PodView},
     },
-    pod::{PodExt, items},
     time::{Now, api_time},
 };
 

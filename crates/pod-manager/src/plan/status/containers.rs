@@ -6,20 +6,23 @@ use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateRunning, ContainerStateTerminated, ContainerStateWaiting,
     ContainerStatus, ContainerUser, Pod, PodStatus, VolumeMount, VolumeMountStatus,
 };
+use podwright_core::{
+    containers::Role,
+    duration::go_format,
+    pod::{PodExt, items, text},
+};
 
 use super::{conditions, non_empty, non_empty_text, recall};
 use crate::{
     Severity,
-    containers::Role,
     plan::{
         Action, Agenda, Failure, Host, Notice, Reason,
         history::Setback,
         start,
         view::{ContainerView, PodView},
     },
-    pod::{PodExt, items, text},
     runtime::{Exit, Refusal, Run},
-    time::{api_time, go_format},
+    time::api_time,
 };
 
 const CRASH_LOOP: &str = "CrashLoopBackOff";
@@ -219,8 +222,8 @@ pub(crate) fn back_off_notices(pod: &Pod, before: &PodStatus, after: &PodStatus)
                 notice(Severity::Warning, "BackOff", message);
             }
             Some((PULL_BACK_OFF, _)) => {
-                let image =
-                    crate::containers::find(pod, name).and_then(|(_, spec)| spec.image.clone());
+                let image = podwright_core::containers::find(pod, name)
+                    .and_then(|(_, spec)| spec.image.clone());
                 notice(
                     Severity::Normal,
                     "BackOff",

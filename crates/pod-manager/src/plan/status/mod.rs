@@ -8,16 +8,16 @@ use std::net::IpAddr;
 
 pub(crate) use containers::back_off_notices;
 use k8s_openapi::api::core::v1::{HostIP, Pod, PodIP, PodStatus};
+use podwright_core::{
+    containers::Role,
+    pod::{PodExt, text},
+    resources::qos_class,
+};
 pub(super) use recall::{bare_id, remembered_run};
 pub(crate) use recall::{find, owned_part};
 
 use super::{Agenda, Host, Verdict, view::PodView};
-use crate::{
-    admission,
-    containers::Role,
-    pod::{PodExt, text},
-    time::{Now, api_time},
-};
+use crate::time::{Now, api_time};
 
 pub(super) fn of(
     view: &PodView<'_>,
@@ -36,7 +36,7 @@ pub(super) fn of(
         phase: Some(phase.to_owned()),
         reason: last.reason.clone(),
         message: last.message.clone(),
-        qos_class: last.qos_class.clone().or_else(|| Some(admission::qos_class(pod).to_owned())),
+        qos_class: last.qos_class.clone().or_else(|| Some(qos_class(pod).to_owned())),
         start_time: last.start_time.clone().or_else(|| has_started.then(|| api_time(now.wall))),
         observed_generation: pod.metadata.generation,
         ..PodStatus::default()

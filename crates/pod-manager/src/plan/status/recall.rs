@@ -1,11 +1,11 @@
 //! Reads an earlier status, which is the only record of what the runtime has lost.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
+use podwright_core::pod::{items, text};
 
 use super::{conditions, non_empty};
 use crate::{
     plan::ouster::is_own_disruption,
-    pod::{items, text},
     runtime::{Exit, Run, RunState, Sandbox},
 };
 

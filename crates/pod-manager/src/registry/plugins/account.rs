@@ -6,11 +6,11 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::{PodExt, text};
 use serde_json::{Value, json};
 
 use crate::{
     Cluster,
-    pod::{PodExt, text},
     registry::login::{Coordinates, Holder},
     volumes::token_request,
 };

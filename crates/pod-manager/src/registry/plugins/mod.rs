@@ -10,6 +10,7 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{duration, pod::PodExt};
 use serde_json::{Value, json};
 
 pub use self::account::TokenAttributes;
@@ -22,7 +23,7 @@ use super::{
     keyring::{Keyring, covers, location},
     login::{Holder, Login},
 };
-use crate::{Cluster, pod::PodExt, quantity};
+use crate::Cluster;
 
 /// A program that speaks the kubelet's credential provider protocol. Clones share one cache.
 #[derive(Clone)]
@@ -126,9 +127,7 @@ impl CredentialProvider {
             Value::Null => self.default_cache_duration,
             // What has expired already is good for this once.
             Value::String(text) if text.starts_with('-') => Duration::ZERO,
-            given => {
-                given.as_str().and_then(quantity::duration).ok_or("its cacheDuration is bad")?
-            }
+            given => given.as_str().and_then(duration::parse).ok_or("its cacheDuration is bad")?,
         };
         if self.token.as_ref().is_some_and(|token| token.is_cached_per_token) {
             life = life.min(token_life.unwrap_or(life));

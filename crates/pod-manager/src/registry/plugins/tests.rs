@@ -150,7 +150,8 @@ async fn a_login_belongs_to_the_account_whose_token_got_it() {
     let account = json!({"uid": "7", "namespace": "default", "name": "a"});
     let account = Holder::ServiceAccount(serde_json::from_value(account).unwrap());
     for (name, holder) in [("a", account), ("", Holder::Node)] {
-        let pod = crate::pod::test_pod(json!({"serviceAccountName": name, "containers": []}));
+        let pod =
+            crate::test_cluster::test_pod(json!({"serviceAccountName": name, "containers": []}));
         let image = ImageName::parse("a.example/x").unwrap();
         assert_eq!(plugin.provider.logins(&image, &pod, &plugin.cluster).await[0].holder, holder);
     }

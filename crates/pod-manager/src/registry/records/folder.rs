@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use pod_source::disk;
+use podwright_core::file;
 use serde_json::{Value, json};
 
 use super::record::sha256;
@@ -99,5 +99,6 @@ fn apply(folder: &Path, name: &str, content: Option<&Value>) -> io::Result<()> {
     let path = folder.join(name);
     let Some(content) = content else { return files::remove_file(&path) };
     files::create_dir(folder, 0o700)?;
-    disk::replace(&path, content.to_string().as_bytes(), 0o600).map_err(pod_source::disk::at(&path))
+    file::replace(&path, content.to_string().as_bytes(), 0o600)
+        .map_err(podwright_core::file::at(&path))
 }

@@ -21,9 +21,8 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     env::Environment,
-    pod::test_pod,
     runtime::Mount,
-    test_cluster::{TestCluster, config},
+    test_cluster::{TestCluster, config, test_pod},
 };
 
 /// An agent with one pod.

@@ -1,0 +1,18 @@
+#![doc = include_str!("../README.md")]
+
+pub mod backoff;
+pub mod compute;
+pub mod containers;
+pub mod duration;
+pub mod expand;
+#[cfg(unix)]
+pub mod file;
+pub mod names;
+pub mod pod;
+pub mod quantity;
+pub mod resources;
+mod source;
+pub mod text;
+pub mod usage;
+
+pub use source::Source;

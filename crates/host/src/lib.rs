@@ -1,0 +1,8 @@
+#![doc = include_str!("../README.md")]
+
+mod cgroup;
+mod machine;
+pub mod wall_clock;
+
+pub use cgroup::Cgroup;
+pub use machine::{Disk, Supply, node_memory, process_ids};

@@ -1,0 +1,105 @@
+//! The machine's memory, file systems and process IDs.
+
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
+
+use podwright_core::usage::{Footprint, Memory};
+
+use crate::Cgroup;
+
+/// How much there is of something, and how much of it is free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Supply {
+    /// All of it.
+    pub total: i64,
+    /// What can still be had.
+    pub free: i64,
+}
+
+/// A file system.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Disk {
+    /// Its space. The blocks that are reserved for root are not free.
+    pub bytes: Supply,
+    /// Its inodes. The total is 0 where they are made on demand, as on btrfs.
+    pub inodes: Supply,
+    /// The space that files take.
+    pub used_bytes: u64,
+    /// Equal for two paths on one file system.
+    pub device: u64,
+}
+
+impl Disk {
+    /// The file system in which `path` is, or would be created. Blocks.
+    pub fn holding(path: &Path) -> Option<Self> {
+        path.ancestors().find_map(Self::at)
+    }
+
+    /// What all its files take.
+    pub fn used(self) -> Footprint {
+        let inodes = self.inodes.total.saturating_sub(self.inodes.free);
+        Footprint { bytes: self.used_bytes, inodes: inodes.try_into().unwrap_or(0) }
+    }
+
+    /// The file system of a path that exists. Blocks.
+    pub fn at(path: &Path) -> Option<Self> {
+        let stats = rustix::fs::statvfs(path).ok()?;
+        let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
+        let supply = |total: u64, free: u64| Supply {
+            total: total.try_into().unwrap_or(i64::MAX),
+            free: free.try_into().unwrap_or(i64::MAX),
+        };
+        Some(Self {
+            bytes: supply(bytes(stats.f_blocks), bytes(stats.f_bavail)),
+            inodes: supply(stats.f_files, stats.f_ffree),
+            used_bytes: bytes(stats.f_blocks.saturating_sub(stats.f_bfree)),
+            device: fs::metadata(path).ok()?.dev(),
+        })
+    }
+}
+
+/// The machine's process IDs, of which each thread takes one.
+pub fn process_ids() -> Option<Supply> {
+    let number = |path| fs::read_to_string(path).ok()?.trim().parse::<i64>().ok();
+    let total = number("/proc/sys/kernel/pid_max")?.min(number("/proc/sys/kernel/threads-max")?);
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    let used: i64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
+    Some(Supply { total, free: total - used })
+}
+
+/// The machine's memory as the kubelet counts it: that of the root cgroup, with all the machine's
+/// memory as its limit.
+pub fn node_memory() -> Option<Memory> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let bytes = |field: &str| {
+        let amount = meminfo.lines().find_map(|line| line.strip_prefix(field))?;
+        amount.trim_end_matches("kB").trim().parse::<u64>().ok()?.checked_mul(1024)
+    };
+    let total = bytes("MemTotal:")?;
+    let without_cgroup = || {
+        Some(Memory {
+            working_set: total.saturating_sub(bytes("MemAvailable:")?),
+            usage: total.saturating_sub(bytes("MemFree:")?),
+            rss: bytes("AnonPages:")?,
+            ..Memory::default()
+        })
+    };
+    let memory = Cgroup::new("/").memory().or_else(without_cgroup)?;
+    Some(Memory { available: Some(total.saturating_sub(memory.working_set)), ..memory })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_machine_is_measured_before_the_root_folder_exists() {
+        let disk = Disk::holding(&std::env::temp_dir().join("no/such/folder")).unwrap();
+        for supply in [process_ids().unwrap(), disk.bytes] {
+            assert!((1..=supply.total).contains(&supply.free), "{supply:?}");
+        }
+        let memory = node_memory().unwrap();
+        assert!((1..=memory.usage).contains(&memory.working_set), "{memory:?}");
+        assert!(memory.available > Some(0), "{memory:?}");
+    }
+}

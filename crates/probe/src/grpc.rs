@@ -1,0 +1,103 @@
+//! The one call of `grpc.health.v1.Health` that a probe makes.
+
+use std::time::Duration;
+
+use http::{HeaderMap, Request, header};
+use k8s_openapi::{api::core::v1::GRPCAction, apimachinery::pkg::util::intstr::IntOrString};
+use percent_encoding::percent_decode;
+use podwright_core::{duration::go_format, pod::text};
+use prost::Message;
+use tokio::{net::TcpStream, time::sleep};
+
+use crate::{
+    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, http2, http2::Failure,
+    timer::Timer,
+};
+
+/// A compression flag and a length come before each message.
+const PREFIX_LEN: usize = 5;
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
+const SERVING_STATUSES: [&str; 4] = ["UNKNOWN", "SERVING", "NOT_SERVING", "SERVICE_UNKNOWN"];
+const CODES: &str = "OK Canceled Unknown InvalidArgument DeadlineExceeded NotFound AlreadyExists \
+    PermissionDenied ResourceExhausted FailedPrecondition Aborted OutOfRange Unimplemented \
+    Internal Unavailable DataLoss Unauthenticated";
+
+/// The error means that the probe could not be made.
+pub(super) async fn probe(
+    action: &GRPCAction,
+    target: &Target<'_>,
+    timer: &mut Timer,
+) -> Result<Outcome, String> {
+    let address = target.address("", &IntOrString::Int(action.port))?;
+    let limit = go_format(timer.limit());
+    let Some(stream) = timer.within(connect(&address)).await.transpose()? else {
+        return Ok(Outcome::Failure(format!(
+            "timeout: failed to connect service \"{address}\" within {limit}: \
+             context deadline exceeded"
+        )));
+    };
+    let problem = match timer.within(check(stream, &address, text(&action.service))).await {
+        Some(Ok(Ok("SERVING"))) => return Ok(Outcome::Success),
+        Some(Ok(Ok(status))) => format!("service unhealthy (responded with {status:?})"),
+        Some(Ok(Err(("Unimplemented", message)))) => format!(
+            "error: this server does not implement the grpc health protocol \
+             (grpc.health.v1.Health): {message}"
+        ),
+        Some(Ok(Err((code, message)))) => {
+            format!("error: health rpc probe failed: rpc error: code = {code} desc = {message}")
+        }
+        Some(Err(error)) => format!("error: health rpc probe failed: {error}"),
+        None => format!("timeout: health rpc did not complete within {limit}"),
+    };
+    Ok(Outcome::Failure(problem))
+}
+
+/// Keeps trying, as gRPC clients do.
+async fn connect(address: &Address) -> Result<TcpStream, String> {
+    loop {
+        match address.connect().await {
+            Ok(stream) => return Ok(stream),
+            Err(HandlerError::Unavailable(why)) => return Err(why),
+            Err(HandlerError::Failed(_)) => sleep(RECONNECT_DELAY).await,
+        }
+    }
+}
+
+/// The serving status, or the code and message of the server's error.
+type Answer = Result<&'static str, (&'static str, String)>;
+
+async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<Answer, Failure> {
+    let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
+        .header(header::CONTENT_TYPE, "application/grpc")
+        .header(header::TE, "trailers")
+        .header(header::USER_AGENT, PROBE_AGENT)
+        .body(())?;
+    // The request and the reply each have one field, number 1: on the wire, they are protobuf's
+    // wrappers for a string and an integer.
+    let message = service.to_owned().encode_to_vec();
+    let frame = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
+
+    http2::call(Box::new(stream), request, frame, async |head, mut body| {
+        let mut reply = Vec::new();
+        while let Some(chunk) = body.data().await {
+            reply.extend_from_slice(&chunk?);
+            if reply.len() > MAX_OUTPUT {
+                return Err("the reply is too long".into());
+            }
+        }
+        // An error may come with no body, and so in the headers.
+        interpret(&body.trailers().await?.unwrap_or(head.headers), &reply)
+    })
+    .await
+}
+
+fn interpret(trailers: &HeaderMap, reply: &[u8]) -> Result<Answer, Failure> {
+    let code = trailers.get("grpc-status").ok_or("the server does not speak gRPC")?;
+    let code = CODES.split(' ').nth(code.to_str()?.parse()?).unwrap_or("Unknown");
+    if code != "OK" {
+        let message = trailers.get("grpc-message").map_or(&[][..], |message| message.as_bytes());
+        return Ok(Err((code, percent_decode(message).decode_utf8_lossy().into_owned())));
+    }
+    let status = u32::decode(reply.get(PREFIX_LEN..).ok_or("the reply is empty")?)?;
+    Ok(Ok(SERVING_STATUSES.get(status as usize).unwrap_or(&SERVING_STATUSES[0])))
+}

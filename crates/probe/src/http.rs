@@ -1,0 +1,188 @@
+//! `httpGet`, over a new connection each time.
+
+use std::io;
+
+use http::{
+    HeaderMap, StatusCode,
+    header::{self, HeaderName, HeaderValue},
+};
+use k8s_openapi::api::core::v1::HTTPGetAction;
+use podwright_core::pod::{items, text};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+
+use crate::{
+    HandlerError, Outcome, PROBE_AGENT, Target, dial, excerpt, http1, http2, timer::Timer, tls,
+    url, url::Url,
+};
+
+const HOOK_AGENT: &str = "kube-lifecycle/1.34";
+const MAX_REQUESTS: usize = 10;
+const NOT_TLS: &str = "http: server gave HTTP response to HTTPS client";
+
+/// The error means that the probe could not be made.
+pub(super) async fn probe(
+    action: &HTTPGetAction,
+    target: &Target<'_>,
+    timer: &mut Timer,
+) -> Result<Outcome, String> {
+    let mut get = Get::new(action, target, PROBE_AGENT)?;
+    let result = timer.within(get.follow()).await.unwrap_or_else(|| {
+        Err(HandlerError::Failed(
+            match get.answer.status {
+                None => {
+                    "context deadline exceeded (Client.Timeout exceeded while awaiting headers)"
+                }
+                Some(_) => {
+                    "context deadline exceeded \
+                 (Client.Timeout or context cancellation while reading body)"
+                }
+            }
+            .into(),
+        ))
+    });
+    match (result, get.answer.status.map(|status| status.as_u16())) {
+        (Ok(()), Some(200..300)) => Ok(Outcome::Success),
+        (Ok(()), Some(300..400)) => {
+            let body = excerpt(&get.answer.body);
+            Ok(Outcome::Warning(format!("Probe terminated redirects, Response body: {body}")))
+        }
+        // As under the kubelet, a good status whose body breaks off counts neither way.
+        (Err(error), Some(200..400)) => Err(error.to_string()),
+        (Err(error), None) => Ok(error.map(|why| get.describe(&why)).into()),
+        (_, code) => {
+            let code = code.unwrap_or_default();
+            Ok(Outcome::Failure(format!("HTTP probe failed with statuscode: {code}")))
+        }
+    }
+}
+
+/// As under the kubelet, any answer is a success, whatever its status.
+pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<(), HandlerError> {
+    let mut get = Get::new(action, target, HOOK_AGENT).map_err(HandlerError::Failed)?;
+    let mut result = get.follow().await;
+    // Old kubelets ignored a hook's scheme, so HTTPS hooks for plain servers are still around.
+    if matches!(&result, Err(HandlerError::Failed(why)) if why == NOT_TLS) {
+        get.url.tls = false;
+        get.headers.remove(header::AUTHORIZATION);
+        result = get.follow().await;
+    }
+    match result {
+        Err(error) if get.answer.status.is_none() => Err(error.map(|why| get.describe(&why))),
+        _ => Ok(()),
+    }
+}
+
+/// As much of an answer as has come.
+#[derive(Default)]
+pub(super) struct Answer {
+    pub(super) status: Option<StatusCode>,
+    /// The start of the body.
+    pub(super) body: Vec<u8>,
+    /// The redirect to follow, and whether its `Location` was absolute.
+    redirect: Option<(Url, bool)>,
+}
+
+impl Answer {
+    /// Takes the head of the answer from `url`, and says whether its body is wanted.
+    pub(super) fn begin(&mut self, url: &Url, status: StatusCode, location: Option<&[u8]>) -> bool {
+        let is_redirect = matches!(status.as_u16(), 301 | 302 | 303 | 307 | 308);
+        let location = location.filter(|_| is_redirect).map(String::from_utf8_lossy);
+        self.redirect = location.filter(|it| !it.is_empty()).and_then(|location| {
+            let next = url.join(&location).filter(|to| to.address.host == url.address.host)?;
+            Some((next, url::is_absolute(&location)))
+        });
+        self.status = self.redirect.is_none().then_some(status);
+        self.redirect.is_none()
+    }
+}
+
+struct Get {
+    url: Url,
+    headers: HeaderMap,
+    answer: Answer,
+}
+
+impl Get {
+    fn new(
+        action: &HTTPGetAction,
+        target: &Target<'_>,
+        agent: &'static str,
+    ) -> Result<Self, String> {
+        let tls = text(&action.scheme).eq_ignore_ascii_case("https");
+        if tls {
+            tls::connector()?;
+        }
+        let address = target.address(text(&action.host), &action.port)?;
+        let mut headers = HeaderMap::new();
+        for own in items(&action.http_headers) {
+            let name = HeaderName::try_from(&own.name).ok();
+            let field = name.zip(HeaderValue::from_bytes(own.value.as_bytes()).ok());
+            if field.and_then(|(name, value)| headers.try_append(name, value).ok()).is_none() {
+                return Err(format!("invalid header field {:?}", own.name));
+            }
+        }
+        // An empty value leaves a default header out.
+        for (name, default) in [(header::USER_AGENT, agent), (header::ACCEPT, "*/*")] {
+            match headers.get(&name).map(HeaderValue::is_empty) {
+                None => drop(headers.insert(name, HeaderValue::from_static(default))),
+                Some(true) => drop(headers.remove(name)),
+                Some(false) => {}
+            }
+        }
+        // They would announce a body.
+        for name in [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::TRAILER] {
+            headers.remove(name);
+        }
+        let url = Url::new(tls, address, text(&action.path));
+        Ok(Self { url, headers, answer: Answer::default() })
+    }
+
+    fn describe(&self, error: &str) -> String {
+        format!("Get \"{}\": {error}", self.url)
+    }
+
+    /// Follows redirects as long as they stay on the host.
+    async fn follow(&mut self) -> Result<(), HandlerError> {
+        for _ in 0..MAX_REQUESTS {
+            let stream = self.url.address.connect().await?;
+            let exchange = self.exchange(stream).await;
+            exchange.map_err(|error| HandlerError::Failed(dial::plain_words(&error)))?;
+            let Some((next, is_absolute)) = self.answer.redirect.take() else { return Ok(()) };
+            if is_absolute {
+                self.headers.remove(header::HOST);
+            }
+            self.url = next;
+        }
+        Err(HandlerError::Failed(format!("stopped after {MAX_REQUESTS} redirects")))
+    }
+
+    async fn exchange(&mut self, stream: TcpStream) -> io::Result<()> {
+        let Self { url, headers, answer } = self;
+        let mut headers = headers.clone();
+        if headers.get(header::HOST).is_none_or(HeaderValue::is_empty) {
+            let host = url.address.to_string().try_into().map_err(io::Error::other)?;
+            headers.try_insert(header::HOST, host).map_err(io::Error::other)?;
+        }
+        if !url.tls {
+            return http1::get(&mut { stream }, url, &headers, answer).await;
+        }
+        let name = ServerName::try_from(url.address.host.clone()).map_err(io::Error::other)?;
+        let handshake = tls::connector().map_err(io::Error::other)?.connect(name, stream);
+        let mut stream = Box::new(Box::pin(handshake).await.map_err(explain_handshake)?);
+        if stream.get_ref().1.alpn_protocol() == Some(tls::H2) {
+            Box::pin(http2::get(stream, url, headers, answer)).await.map_err(io::Error::other)
+        } else {
+            http1::get(&mut stream, url, &headers, answer).await
+        }
+    }
+}
+
+fn explain_handshake(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType)) => {
+            io::Error::other(NOT_TLS)
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,299 @@
+#![doc = include_str!("../README.md")]
+
+#[cfg(feature = "contract")]
+pub mod contract;
+mod observed;
+mod spec;
+mod usage;
+
+use std::{path::PathBuf, time::Duration};
+
+pub use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Pod;
+pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
+pub use podwright_core::{
+    Source,
+    usage::{Footprint, Memory},
+};
+pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
+pub use usage::{ContainerUsage, ImageStore, Operation};
+
+/// Runs sandboxes and containers, and is the record of what it runs.
+///
+/// - Whatever it starts outlives the agent, and is reported again after a restart.
+/// - Every call but [`exited`](Self::exited) and an `exec` with no time-out ends within a time
+///   limit of the implementation's choosing. Calls about one pod never wait for another pod.
+/// - Stopping or removing what is already stopped or gone succeeds.
+/// - The futures of reads, pulls, `exec` and `stop_container` may be dropped at any point.
+///
+/// The `contract` feature adds a test suite for these rules, in the module of that name.
+#[async_trait]
+pub trait Runtime: Send + Sync + 'static {
+    /// The runtime's name and health.
+    async fn status(&self) -> Result<RuntimeStatus, RuntimeError>;
+
+    /// What in `pod` this runtime cannot honour, if anything. Such a pod is not started.
+    ///
+    /// Unlike the pod's annotations, `source` is not for its author to choose.
+    fn refusal(&self, _pod: &Pod, _source: Source) -> Option<Refusal> {
+        None
+    }
+
+    /// Whether mounts can be made on this node. If not, the volumes of files that would get a
+    /// tmpfs are kept on disk.
+    fn can_mount(&self) -> bool {
+        true
+    }
+
+    /// Tells the runtime the node's pod address ranges.
+    async fn set_pod_cidrs(&self, _cidrs: &[String]) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// Sets the limits that hold for all pods together. It is called once the node is this agent's
+    /// to change, and again until it succeeds. Pods start meanwhile.
+    async fn prepare_node(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// Every pod of which the runtime holds anything.
+    async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError>;
+
+    /// All that the runtime holds of one pod. `known` is the last answer, whose unchanged parts
+    /// need not be read again.
+    async fn observe(&self, uid: &str, known: &Observed) -> Result<Observed, RuntimeError>;
+
+    /// Resolves once [`observe`](Self::observe) no longer shows this sandbox as ready or this
+    /// container as running. It should cost nothing while it waits.
+    async fn exited(&self, part: Part<'_>);
+
+    /// Creates and starts a sandbox.
+    async fn start_sandbox(&self, sandbox: &SandboxSpec) -> Result<(), RuntimeError>;
+
+    /// Kills all that runs in a sandbox and frees its addresses.
+    async fn stop_sandbox(&self, id: &str) -> Result<(), RuntimeError>;
+
+    /// Forgets a stopped sandbox and its containers.
+    async fn remove_sandbox(&self, id: &str) -> Result<(), RuntimeError>;
+
+    /// Frees what is left of a pod once all its sandboxes have stopped, such as its cgroup.
+    async fn release_pod(&self, _uid: &str) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// The image of this name, if it is on the node.
+    async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError>;
+
+    /// Brings an image to the node.
+    async fn pull_image(
+        &self,
+        name: &str,
+        credentials: Option<&Credentials>,
+        sandbox: &SandboxSpec,
+    ) -> Result<Image, RuntimeError>;
+
+    /// Creates a container and returns its ID.
+    async fn create_container(
+        &self,
+        sandbox: &SandboxSpec,
+        container: &ContainerSpec,
+    ) -> Result<String, RuntimeError>;
+
+    /// Starts a created container.
+    async fn start_container(&self, id: &str) -> Result<(), RuntimeError>;
+
+    /// Asks a container to stop, kills it after `grace`, and returns when it has exited.
+    async fn stop_container(&self, id: &str, grace: Duration) -> Result<(), RuntimeError>;
+
+    /// Forgets a container that is not running.
+    async fn remove_container(&self, id: &str) -> Result<(), RuntimeError>;
+
+    /// Runs a command in a container. Past `timeout`, the command is killed and the error is
+    /// [`RuntimeError::TimedOut`]. If it is the runtime that was late, the error is another.
+    async fn exec(
+        &self,
+        id: &str,
+        command: &[String],
+        timeout: Option<Duration>,
+    ) -> Result<ExecOutput, RuntimeError>;
+
+    /// The variables that a container was created with, if the runtime can tell.
+    async fn environment(&self, _id: &str) -> Result<Option<Variables>, RuntimeError> {
+        Ok(None)
+    }
+
+    /// Prepares an interactive session, and returns the URL to which its client's connection
+    /// should be passed on.
+    async fn stream_url(&self, _request: &StreamRequest) -> Result<String, RuntimeError> {
+        Err(RuntimeError::Failed("this runtime has no interactive sessions".into()))
+    }
+
+    /// What the containers use: all of them, or at least those of the pod with this UID.
+    async fn container_usage(
+        &self,
+        _uid: Option<&str>,
+    ) -> Result<Vec<ContainerUsage>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// The path of the cgroup of the pod with this UID and QoS class or, for `None`, of all pods.
+    async fn cgroup_of(&self, _pod: Option<(&str, &str)>) -> Option<PathBuf> {
+        None
+    }
+
+    /// Whether it keeps what it pulls, and lists it all in [`images`](Self::images). If so, the
+    /// manager records which login pulled each image, and holds pods to that.
+    fn keeps_images(&self) -> bool {
+        false
+    }
+
+    /// Where images are kept, if they are.
+    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
+        Ok(None)
+    }
+
+    /// The images on the node.
+    async fn images(&self) -> Result<Vec<Image>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// The IDs or names of the images that containers use, dead ones too, and that sandboxes need.
+    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError> {
+        Ok(Vec::new())
+    }
+
+    /// Removes one of [`images`](Self::images), under all its names.
+    async fn remove_image(&self, _id: &str) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Failed("this runtime cannot remove images".into()))
+    }
+
+    /// Whether it has [`reopen_log`](Self::reopen_log). If not, it must rotate logs by itself.
+    fn can_reopen_logs(&self) -> bool {
+        false
+    }
+
+    /// Has a running container's output go to a new file at its log's path.
+    async fn reopen_log(&self, _id: &str) -> Result<(), RuntimeError> {
+        Err(RuntimeError::Failed("this runtime cannot reopen logs".into()))
+    }
+
+    /// The calls that it has made, for the node's metrics.
+    fn operations(&self) -> Vec<Operation> {
+        Vec::new()
+    }
+}
+
+/// Why a call failed, classed by what the caller should do. The text holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RuntimeError {
+    /// The runtime cannot be reached. Wait for it.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Time ran out. The call may still have taken effect, so look before trying again.
+    #[error("{0}")]
+    TimedOut(String),
+    /// The runtime tried and failed. Tell the user, and back off.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A pod field that cannot be honoured.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {why}")]
+pub struct Refusal {
+    field: String,
+    why: String,
+}
+
+impl Refusal {
+    /// The reason in a refused pod's status and event.
+    pub const REASON: &str = "Unsupported";
+
+    /// Refuses the field at a path such as `spec.volumes[0].csi`.
+    pub fn new(field: impl Into<String>, why: impl Into<String>) -> Self {
+        Self { field: field.into(), why: why.into() }
+    }
+}
+
+/// A sandbox or a container, by its ID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    /// A sandbox.
+    Sandbox(&'a str),
+    /// A container.
+    Container(&'a str),
+}
+
+/// A container's environment variables, by name. They may hold secrets.
+pub type Variables = std::collections::BTreeMap<String, String>;
+
+/// The result of [`Runtime::exec`].
+#[derive(Clone, Debug, Default)]
+pub struct ExecOutput {
+    /// The command's exit code.
+    pub exit_code: i32,
+    /// Its standard output, then its standard error.
+    pub output: Vec<u8>,
+}
+
+/// An interactive session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StreamRequest {
+    /// A new process in a container.
+    #[non_exhaustive]
+    Exec {
+        /// The container's ID.
+        container: String,
+        /// The program and its arguments.
+        command: Vec<String>,
+        /// What to connect.
+        streams: Streams,
+    },
+    /// A container's first process.
+    #[non_exhaustive]
+    Attach {
+        /// The container's ID.
+        container: String,
+        /// What to connect.
+        streams: Streams,
+    },
+    /// Ports in a sandbox.
+    #[non_exhaustive]
+    PortForward {
+        /// The sandbox's ID.
+        sandbox: String,
+        /// The ports, where the client names them in advance.
+        ports: Vec<u16>,
+    },
+}
+
+impl StreamRequest {
+    /// An [`Exec`](Self::Exec).
+    pub fn exec(container: String, command: Vec<String>, streams: Streams) -> Self {
+        Self::Exec { container, command, streams }
+    }
+
+    /// An [`Attach`](Self::Attach).
+    pub fn attach(container: String, streams: Streams) -> Self {
+        Self::Attach { container, streams }
+    }
+
+    /// A [`PortForward`](Self::PortForward).
+    pub fn port_forward(sandbox: String, ports: Vec<u16>) -> Self {
+        Self::PortForward { sandbox, ports }
+    }
+}
+
+/// The standard streams of a session.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Streams {
+    /// Standard input.
+    pub stdin: bool,
+    /// Standard output.
+    pub stdout: bool,
+    /// Standard error.
+    pub stderr: bool,
+    /// Whether they are a terminal.
+    pub tty: bool,
+}

@@ -1,0 +1,117 @@
+//! What a runtime is asked to run: the pod's own words, and all that the manager resolved for it.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use k8s_openapi::api::core::v1::{Container, Pod, SecurityContext};
+use podwright_core::Source;
+
+use super::Image;
+
+/// A sandbox to start.
+#[derive(Clone, Debug)]
+pub struct SandboxSpec {
+    /// The pod. Its namespaces, ports, sysctls and security context are the runtime's to honour.
+    pub pod: Arc<Pod>,
+    /// Where the pod came from, to be reported in the inventory.
+    pub source: Source,
+    /// Counts the pod's sandboxes from 0.
+    pub attempt: u32,
+    /// `Guaranteed`, `Burstable` or `BestEffort`.
+    pub qos_class: &'static str,
+    /// The pod's host name. Empty on the host's network.
+    pub hostname: String,
+    /// The pod's resolver settings.
+    pub dns: Dns,
+    /// The folder for its containers' logs, which exists.
+    pub log_dir: PathBuf,
+    /// The handler of its RuntimeClass. Empty for the default.
+    pub handler: String,
+}
+
+/// The contents of a `resolv.conf`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Dns {
+    /// Name servers.
+    pub servers: Vec<String>,
+    /// Search domains.
+    pub searches: Vec<String>,
+    /// Options, such as `ndots:5`.
+    pub options: Vec<String>,
+}
+
+/// A container to create. It has no `Debug`, since its environment may hold secrets.
+#[derive(Clone)]
+pub struct ContainerSpec {
+    /// The container as the pod has it. Its resources, terminal settings and working directory are
+    /// the runtime's to honour.
+    pub container: Container,
+    /// The ID of the sandbox to run it in.
+    pub sandbox_id: String,
+    /// Counts the container's runs from 0. It is the restart count.
+    pub attempt: u32,
+    /// How many short runs came right before this one. The runtime keeps it, so that a crash
+    /// loop's back-off outlives the agent.
+    pub crash_streak: u32,
+    /// The image.
+    pub image: Image,
+    /// The command and its arguments, expanded. Either may be empty, which leaves the image's.
+    pub command: Vec<String>,
+    /// See `command`.
+    pub args: Vec<String>,
+    /// The environment, each name once.
+    pub env: Vec<(String, String)>,
+    /// The volumes, `/etc/hosts` and the termination log.
+    pub mounts: Vec<Mount>,
+    /// The container's security context, with the pod's filling its gaps.
+    pub security: SecurityContext,
+    /// The log file, relative to the sandbox's `log_dir`.
+    pub log_path: PathBuf,
+    /// The file on the node that is mounted at `terminationMessagePath`.
+    pub termination_log: Option<PathBuf>,
+    /// For an ephemeral container, the ID of the container whose processes it should see.
+    pub target: Option<String>,
+}
+
+/// A file or folder of the node, shown in a container.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mount {
+    /// The path on the node.
+    pub host_path: PathBuf,
+    /// The absolute path in the container.
+    pub container_path: String,
+    /// Whether the container may only read it.
+    pub read_only: bool,
+    /// Whether mounts below it must be read-only too.
+    pub recursive_read_only: bool,
+    /// Whether the runtime should give it the container's SELinux label.
+    pub selinux_relabel: bool,
+    /// Which way later mounts below it are seen.
+    pub propagation: Propagation,
+}
+
+/// A `mountPropagation`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Propagation {
+    /// Neither way.
+    #[default]
+    None,
+    /// The container sees the node's mounts.
+    HostToContainer,
+    /// Both ways.
+    Bidirectional,
+}
+
+/// A login to a registry.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Credentials {
+    /// The user's name.
+    pub username: String,
+    /// The password.
+    pub password: String,
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").finish_non_exhaustive()
+    }
+}

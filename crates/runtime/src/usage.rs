@@ -1,0 +1,66 @@
+//! What a runtime has measured. These types grow, so take the fields that you do not set from `Default`.
+
+use std::{path::PathBuf, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+use podwright_core::usage::{Footprint, Memory};
+
+/// What one run of a container uses. What the runtime cannot tell is `None`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerUsage {
+    /// The run's ID.
+    pub id: String,
+    /// When its CPU time was read.
+    pub time: Timestamp,
+    /// The time that it has run, on all cores together.
+    pub cpu_time: Option<Duration>,
+    /// Its memory.
+    pub memory: Option<Memory>,
+    /// Its writable layer. The figure may be some seconds old.
+    pub layer: Option<Footprint>,
+}
+
+/// Where a runtime keeps images and writable layers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImageStore {
+    /// A folder on its file system.
+    pub path: PathBuf,
+    /// What it takes there.
+    pub used: Footprint,
+}
+
+/// The calls of one kind that a runtime has been asked to make since the agent started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Operation {
+    /// The kubelet's name for it, such as `run_podsandbox`.
+    pub name: &'static str,
+    /// How many have ended.
+    pub count: u64,
+    /// How many of them failed.
+    pub errors: u64,
+    /// How long they took together.
+    pub time: Duration,
+    /// How many took no longer than each bound.
+    within: [u64; 14],
+}
+
+impl Operation {
+    /// The kubelet's histogram: each bound in seconds, and how many calls took no longer.
+    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
+        Self::bounds().zip(self.within)
+    }
+
+    fn bounds() -> impl Iterator<Item = f64> {
+        std::iter::successors(Some(0.005), |bound| Some(bound * 2.5))
+    }
+
+    /// Counts a call that has ended.
+    pub fn record(&mut self, took: Duration, has_failed: bool) {
+        self.count += 1;
+        self.errors += u64::from(has_failed);
+        self.time = self.time.saturating_add(took);
+        for (count, bound) in self.within.iter_mut().zip(Self::bounds()) {
+            *count += u64::from(took.as_secs_f64() <= bound);
+        }
+    }
+}
