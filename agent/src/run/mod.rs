@@ -141,7 +141,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
     let vitals = Vitals {
         node: name,
-        manager: manager.pulse(),
+        manager: manager.heartbeat(),
         pods: manager.pods(),
         reports: reports.downgrade(),
         source: source.handle(),

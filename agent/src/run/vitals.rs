@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use pod_manager::{Pods, Pulse, Report, runtime::Runtime};
+use pod_manager::{Heartbeat, Pods, Report, runtime::Runtime};
 use pod_source::Handle;
 use tokio::{sync::mpsc::WeakSender, time::timeout};
 
@@ -12,7 +12,7 @@ const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Vitals {
     pub(super) node: String,
-    pub(super) manager: Pulse,
+    pub(super) manager: Heartbeat,
     pub(super) pods: Pods,
     pub(super) reports: WeakSender<Report>,
     pub(super) source: Handle,

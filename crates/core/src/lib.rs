@@ -7,6 +7,7 @@ pub mod duration;
 pub mod expand;
 #[cfg(unix)]
 pub mod file;
+pub mod hash;
 pub mod names;
 pub mod pod;
 pub mod quantity;

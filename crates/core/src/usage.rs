@@ -37,14 +37,14 @@ impl Add for Memory {
 
 /// What some files take of a file system.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Footprint {
+pub struct FsUsage {
     /// The size of their blocks.
     pub bytes: u64,
     /// Their number.
     pub inodes: u64,
 }
 
-impl Add for Footprint {
+impl Add for FsUsage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -55,7 +55,7 @@ impl Add for Footprint {
     }
 }
 
-impl Sum for Footprint {
+impl Sum for FsUsage {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), Self::add)
     }

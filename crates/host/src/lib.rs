@@ -5,4 +5,4 @@ mod machine;
 pub mod wall_clock;
 
 pub use cgroup::Cgroup;
-pub use machine::{Disk, Supply, node_memory, process_ids};
+pub use machine::{Capacity, Disk, node_memory, process_ids};

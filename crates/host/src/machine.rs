@@ -2,13 +2,13 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
-use podwright_core::usage::{Footprint, Memory};
+use podwright_core::usage::{FsUsage, Memory};
 
 use crate::Cgroup;
 
 /// How much there is of something, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Supply {
+pub struct Capacity {
     /// All of it.
     pub total: i64,
     /// What can still be had.
@@ -20,9 +20,9 @@ pub struct Supply {
 #[non_exhaustive]
 pub struct Disk {
     /// Its space. The blocks that are reserved for root are not free.
-    pub bytes: Supply,
+    pub bytes: Capacity,
     /// Its inodes. The total is 0 where they are made on demand, as on btrfs.
-    pub inodes: Supply,
+    pub inodes: Capacity,
     /// The space that files take.
     pub used_bytes: u64,
     /// Equal for two paths on one file system.
@@ -36,16 +36,16 @@ impl Disk {
     }
 
     /// What all its files take.
-    pub fn used(self) -> Footprint {
+    pub fn used(self) -> FsUsage {
         let inodes = self.inodes.total.saturating_sub(self.inodes.free);
-        Footprint { bytes: self.used_bytes, inodes: inodes.try_into().unwrap_or(0) }
+        FsUsage { bytes: self.used_bytes, inodes: inodes.try_into().unwrap_or(0) }
     }
 
     /// The file system of a path that exists. Blocks.
     pub fn at(path: &Path) -> Option<Self> {
         let stats = rustix::fs::statvfs(path).ok()?;
         let bytes = |blocks: u64| blocks.saturating_mul(stats.f_frsize);
-        let supply = |total: u64, free: u64| Supply {
+        let supply = |total: u64, free: u64| Capacity {
             total: total.try_into().unwrap_or(i64::MAX),
             free: free.try_into().unwrap_or(i64::MAX),
         };
@@ -59,12 +59,12 @@ impl Disk {
 }
 
 /// The machine's process IDs, of which each thread takes one.
-pub fn process_ids() -> Option<Supply> {
+pub fn process_ids() -> Option<Capacity> {
     let number = |path| fs::read_to_string(path).ok()?.trim().parse::<i64>().ok();
     let total = number("/proc/sys/kernel/pid_max")?.min(number("/proc/sys/kernel/threads-max")?);
     let load = fs::read_to_string("/proc/loadavg").ok()?;
     let used: i64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
-    Some(Supply { total, free: total - used })
+    Some(Capacity { total, free: total - used })
 }
 
 /// The machine's memory as the kubelet counts it: that of the root cgroup, with all the machine's

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
+use podwright_core::names;
 
 const NAME: &str = "must be at most 63 letters, digits, '-', '_' and '.', with a letter or digit \
                     at each end";
@@ -39,13 +40,9 @@ pub(crate) fn label(key: &str, value: &str) -> Result<(), String> {
 /// A name with an optional prefix, as in `example.com/idle`.
 pub(crate) fn qualified(key: &str) -> Result<(), String> {
     let (prefix, name) = key.split_once('/').map_or((None, key), |(it, name)| (Some(it), name));
-    let is_part = |part: &str| is_made_of(part, b"-");
-    let is_domain = |it: &str| {
-        it.len() <= 253 && !it.contains(char::is_uppercase) && it.split('.').all(is_part)
-    };
     if !is_name(name) {
         Err(format!("the name in {key:?} {NAME}"))
-    } else if !prefix.is_none_or(is_domain) {
+    } else if !prefix.is_none_or(names::is_dns_subdomain) {
         Err(format!("the prefix of {key:?} must be a lower-case DNS name"))
     } else {
         Ok(())
@@ -53,12 +50,5 @@ pub(crate) fn qualified(key: &str) -> Result<(), String> {
 }
 
 pub(crate) fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_made_of(text, b"-_.")
-}
-
-/// Letters and digits, with `inner` characters between them.
-fn is_made_of(text: &str, inner: &[u8]) -> bool {
-    let bytes = text.as_bytes();
-    [bytes.first(), bytes.last()].iter().all(|end| end.is_some_and(u8::is_ascii_alphanumeric))
-        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || inner.contains(byte))
+    !text.is_empty() && names::is_label_value(text)
 }

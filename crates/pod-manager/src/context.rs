@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
     admission::Ledger,
-    oversight::Oversight,
+    node_state::NodeState,
     pod_log::RecentTroubles,
     pulls::Pulls,
     references::References,
@@ -26,7 +26,7 @@ pub(crate) struct NodeContext {
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) reports: mpsc::Sender<Report>,
     pub(crate) ledger: Ledger,
-    pub(crate) oversight: Oversight,
+    pub(crate) node_state: NodeState,
     pub(crate) pulls: Pulls,
     /// One for each pod that may set up its volumes and sandbox at once.
     pub(crate) start_slots: Arc<Semaphore>,

@@ -75,7 +75,5 @@ fn hash(container: &Container) -> u32 {
     let fields = serde_json::json!({"image": container.image.as_deref().unwrap_or_default(), "name": container.name});
     let bytes: Vec<_> = fields.to_string().bytes().map(|byte| byte.to_string()).collect();
     let printed = format!("([]uint8)[{}]", bytes.join(" "));
-    printed
-        .bytes()
-        .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+    podwright_core::hash::fnv1a(printed.bytes())
 }

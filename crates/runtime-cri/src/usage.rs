@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::usage::{Footprint, Memory};
+use podwright_core::usage::{FsUsage, Memory};
 use podwright_runtime::{ContainerUsage, ImageStore};
 
 use crate::{
@@ -41,7 +41,7 @@ fn container(stats: cri::ContainerStats) -> ContainerUsage {
         memory.major_page_faults = value(found.major_page_faults);
         Some(memory)
     });
-    usage.layer = stats.writable_layer.as_ref().map(footprint);
+    usage.layer = stats.writable_layer.as_ref().map(fs_usage);
     usage
 }
 
@@ -49,14 +49,14 @@ pub(crate) async fn image_store(images: &Client) -> Result<Option<ImageStore>, C
     let reply: cri::ImageFsInfoResponse = images.call("ImageFsInfo", Empty {}).await?;
     Ok(reply.image_filesystems.into_iter().find_map(|found| {
         let mut store = ImageStore::default();
-        store.used = footprint(&found);
+        store.used = fs_usage(&found);
         store.path = found.fs_id?.mountpoint.into();
         store.path.is_absolute().then_some(store)
     }))
 }
 
-fn footprint(usage: &cri::FilesystemUsage) -> Footprint {
-    Footprint { bytes: value(usage.used_bytes), inodes: value(usage.inodes_used) }
+fn fs_usage(usage: &cri::FilesystemUsage) -> FsUsage {
+    FsUsage { bytes: value(usage.used_bytes), inodes: value(usage.inodes_used) }
 }
 
 fn value(wrapped: Option<cri::UInt64Value>) -> u64 {

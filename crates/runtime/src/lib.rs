@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Pod;
 pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
 pub use podwright_core::{
     Source,
-    usage::{Footprint, Memory},
+    usage::{FsUsage, Memory},
 };
 pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
 pub use usage::{ContainerUsage, ImageStore, Operation};

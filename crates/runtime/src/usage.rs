@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::usage::{Footprint, Memory};
+use podwright_core::usage::{FsUsage, Memory};
 
 /// What one run of a container uses. What the runtime cannot tell is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct ContainerUsage {
     /// Its memory.
     pub memory: Option<Memory>,
     /// Its writable layer. The figure may be some seconds old.
-    pub layer: Option<Footprint>,
+    pub layer: Option<FsUsage>,
 }
 
 /// Where a runtime keeps images and writable layers.
@@ -26,7 +26,7 @@ pub struct ImageStore {
     /// A folder on its file system.
     pub path: PathBuf,
     /// What it takes there.
-    pub used: Footprint,
+    pub used: FsUsage,
 }
 
 /// The calls of one kind that a runtime has been asked to make since the agent started.

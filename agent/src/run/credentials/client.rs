@@ -25,7 +25,7 @@ const REREAD_PERIOD: Duration = Duration::from_secs(10);
 pub(crate) const HOW_TO_REJOIN: &str = "put a fresh token (`kubeadm token create`) in the file that \
     --bootstrap-kubeconfig names, or a fresh certificate in the kubeconfig";
 
-pub(super) struct Keeper {
+pub(super) struct CertificateManager {
     kubeconfig: PathBuf,
     settings: CredentialSettings,
     node_name: String,
@@ -35,7 +35,7 @@ pub(super) struct Keeper {
     last_problem: Option<String>,
 }
 
-impl Keeper {
+impl CertificateManager {
     pub(super) fn load(
         kubeconfig: PathBuf,
         settings: CredentialSettings,

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Taint;
+use podwright_core::names;
 use serde_json::Value;
 
 use super::keys::Keys;
@@ -25,7 +26,7 @@ impl Identity {
     pub(super) fn read(keys: &mut Keys, flags: &Flags, machine: &Machine) -> Self {
         let chosen = flags.hostname_override.as_deref().filter(|name| !name.is_empty());
         let name = chosen.unwrap_or(&machine.host_name).trim().to_lowercase();
-        if !is_dns_name(&name) {
+        if !names::is_dns_subdomain(&name) {
             let what = format!("{name:?} is no name for a Node; use letters, digits, - and .");
             keys.problem("--hostname-override", &what);
         }
@@ -144,22 +145,5 @@ fn taint(key: &str, value: &str, effect: &str) -> Option<Taint> {
 }
 
 fn is_label(key: &str, value: &str) -> bool {
-    let is_part = |text: &str| text.len() <= 63 && is_word(text, "-_.");
-    let (prefix, name) =
-        key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(is_dns_name) && is_part(name) && (value.is_empty() || is_part(value))
-}
-
-fn is_dns_name(name: &str) -> bool {
-    name.len() <= 253
-        && !name.contains(char::is_uppercase)
-        && name.split('.').all(|part| is_word(part, "-"))
-}
-
-/// Letters and digits, with any of `inner` between them.
-fn is_word(text: &str, inner: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || inner.contains(c))
+    names::is_qualified_name(key) && names::is_label_value(value)
 }

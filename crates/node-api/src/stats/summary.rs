@@ -8,7 +8,7 @@ use pod_manager::{
     runtime::{ImageStore, RuntimeError},
     usage::{PodUsage, Scope},
 };
-use podwright_core::usage::{Footprint, Memory};
+use podwright_core::usage::{FsUsage, Memory};
 use podwright_host::{Cgroup, Disk};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -83,7 +83,7 @@ struct Writer {
     rates: HashMap<String, u64>,
     root_disk: Option<Disk>,
     log_disk: Option<Disk>,
-    images: Option<(Disk, Footprint)>,
+    images: Option<(Disk, FsUsage)>,
 }
 
 impl Writer {
@@ -218,7 +218,7 @@ impl Writer {
     }
 }
 
-fn files(disk: Disk, used: Footprint, measured: Timestamp) -> Value {
+fn files(disk: Disk, used: FsUsage, measured: Timestamp) -> Value {
     json!({
         "time": time(measured),
         "availableBytes": disk.bytes.free,

@@ -118,7 +118,7 @@ async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
 }
 
 async fn watch_storage(context: &PodContext) -> Outcome {
-    Outcome::Condemned(Verdict::Ousted(Box::new(eviction::outgrown(context).await)))
+    Outcome::PodFailed(Verdict::Disrupted(Box::new(eviction::outgrown(context).await)))
 }
 
 /// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.

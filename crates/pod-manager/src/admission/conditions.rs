@@ -7,7 +7,7 @@ use podwright_core::{
 };
 
 use super::{Rejection, placement::tolerates};
-use crate::{eviction::Pressure, plan::Ouster};
+use crate::{eviction::Pressure, plan::Disruption};
 
 /// For a pod that is not critical. A lack of memory alone turns away only those that request none.
 pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Rejection> {
@@ -19,7 +19,7 @@ pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Reject
         return Ok(());
     }
     let conditions = Vec::from_iter(pressure.conditions()).join(" ");
-    Err(Rejection::new(Ouster::EVICTED, format!("The node had condition: [{conditions}]. ")))
+    Err(Rejection::new(Disruption::EVICTED, format!("The node had condition: [{conditions}]. ")))
 }
 
 pub(crate) fn check_shutdown(is_shutting_down: bool) -> Result<(), Rejection> {

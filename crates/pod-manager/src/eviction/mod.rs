@@ -2,12 +2,12 @@
 //!
 //! Pods are measured only once a threshold calls for a victim.
 
-mod gauge;
-mod judge;
+mod observer;
 mod settings;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod victim;
 
 use std::{convert::Infallible, future::pending, time::Duration};
@@ -20,17 +20,17 @@ pub(crate) use storage::{has_storage_limits, outgrown};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{
-    gauge::Gauge,
-    judge::{Finding, Judge, Shortage},
+    observer::SignalObserver,
     settings::CONDITIONS,
-    victim::Suspect,
+    tracker::{Finding, Shortage, ThresholdTracker},
+    victim::Candidate,
 };
 use crate::{
     Housekeeper, Lookup, Report, Severity, Subscription,
     context::NodeContext,
-    oversight::Tenant,
+    node_state::ActivePod,
     plan,
-    plan::Ouster,
+    plan::Disruption,
     usage::{Meter, Scope},
 };
 
@@ -44,8 +44,8 @@ const VICTIM_PATIENCE: Duration = Duration::from_secs(30);
 struct Evictor<'a> {
     node: &'a NodeContext,
     housekeeper: Option<Housekeeper>,
-    gauge: Gauge<'a>,
-    judge: Judge<'a>,
+    observer: SignalObserver<'a>,
+    tracker: ThresholdTracker<'a>,
     /// Until the conditions that an earlier agent left on the Node have been read.
     unread_node: Option<Subscription<Node>>,
     reported: Option<Pressure>,
@@ -54,8 +54,8 @@ struct Evictor<'a> {
 
 /// The pod that is being evicted.
 struct Victim {
-    tenant: Tenant,
-    ouster: Ouster,
+    active_pod: ActivePod,
+    disruption: Disruption,
     given_up_at: Instant,
 }
 
@@ -63,8 +63,8 @@ pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
     let mut evictor = Evictor {
         node,
         housekeeper,
-        gauge: Gauge::new(node),
-        judge: Judge::new(&node.config.eviction),
+        observer: SignalObserver::new(node),
+        tracker: ThresholdTracker::new(&node.config.eviction),
         unread_node: Some(node.cluster.node()),
         reported: None,
         victim: None,
@@ -85,11 +85,11 @@ pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
 
 impl Evictor<'_> {
     async fn look(&mut self) -> Finding {
-        let readings = self.gauge.read().await;
+        let readings = self.observer.read().await;
         self.inherit_conditions();
-        let finding = self.judge.observe(&readings, Instant::now());
+        let finding = self.tracker.observe(&readings, Instant::now());
         let pressure = finding.pressure;
-        self.node.oversight.pressure.send_replace(Some(pressure));
+        self.node.node_state.pressure.send_replace(Some(pressure));
         if self.unread_node.is_none() && self.reported.replace(pressure) != Some(pressure) {
             self.node.report(Report::Pressure(pressure)).await;
         }
@@ -115,7 +115,7 @@ impl Evictor<'_> {
                     .as_ref()
                     .is_some_and(|it| it.0.as_second() > booted)
             {
-                self.judge.inherit(index, Instant::now());
+                self.tracker.inherit(index, Instant::now());
             }
         }
     }
@@ -123,7 +123,7 @@ impl Evictor<'_> {
     /// Waits for the victim to leave, and is then true, or for the Node to be read.
     async fn news(&mut self) -> bool {
         let victim_left = async {
-            self.victim.as_ref()?.tenant.left().await;
+            self.victim.as_ref()?.active_pod.left().await;
             Some(())
         };
         let node_read = async { self.unread_node.as_mut()?.changed().await.ok() };
@@ -140,7 +140,10 @@ impl Evictor<'_> {
         let (now, signal) = (Instant::now(), shortage.signal);
         if let Some(victim) = self.victim.as_mut().filter(|it| now < it.given_up_at) {
             if shortage.is_hard {
-                victim.tenant.oust(Ouster { grace: Some(Duration::ZERO), ..victim.ouster.clone() });
+                victim.active_pod.disrupt(Disruption {
+                    grace: Some(Duration::ZERO),
+                    ..victim.disruption.clone()
+                });
                 victim.given_up_at = victim.given_up_at.min(now + VICTIM_PATIENCE);
             }
             return;
@@ -164,7 +167,7 @@ impl Evictor<'_> {
     async fn collect_garbage(&self, signal: Signal) -> bool {
         let Some(housekeeper) = &self.housekeeper else { return false };
         let mut outcome = housekeeper.reclaim_containers().await;
-        if signal.is_of_images() || !self.gauge.has_image_disk() {
+        if signal.is_of_images() || !self.observer.has_image_disk() {
             outcome = outcome.and(housekeeper.reclaim_images().await);
         }
         if let Err(error) = outcome {
@@ -175,31 +178,37 @@ impl Evictor<'_> {
     }
 
     async fn evict(&self, shortage: Shortage) -> Option<Victim> {
-        let (NodeContext { config, runtime, oversight, .. }, signal) = (self.node, shortage.signal);
-        let mut tenants = oversight.tenants.list();
-        tenants.retain(|it| it.holds_share() && !it.is_ousted() && !it.context.is_critical());
-        if tenants.is_empty() {
+        let (NodeContext { config, runtime, node_state, .. }, signal) =
+            (self.node, shortage.signal);
+        let mut active_pods = node_state.active_pods.list();
+        active_pods
+            .retain(|it| it.holds_share() && !it.is_disrupted() && !it.context.is_critical());
+        if active_pods.is_empty() {
             return None;
         }
-        let snapshots = tenants.iter().map(|tenant| tenant.context.snapshot()).collect();
+        let snapshots =
+            active_pods.iter().map(|active_pod| active_pod.context.snapshot()).collect();
         let scope = if signal.is_of_disk() { Scope::All } else { Scope::Compute };
         let usages = Meter::new(config.clone(), runtime.clone()).measure(snapshots, scope).await;
         let usages = usages
             .inspect_err(|error| tracing::warn!("cannot measure the pods to evict one: {error}"));
-        let has_image_disk = self.gauge.has_image_disk();
-        let suspects: Vec<_> =
-            usages.ok()?.iter().map(|usage| Suspect::new(usage, signal, has_image_disk)).collect();
+        let has_image_disk = self.observer.has_image_disk();
+        let candidates: Vec<_> = usages
+            .ok()?
+            .iter()
+            .map(|usage| Candidate::new(usage, signal, has_image_disk))
+            .collect();
 
-        let index = victim::choose(&suspects, signal)?;
-        let (tenant, pod) = (tenants.swap_remove(index), &suspects[index].pod);
-        let message = victim::message(&suspects[index], shortage);
+        let index = victim::choose(&candidates, signal)?;
+        let (active_pod, pod) = (active_pods.swap_remove(index), &candidates[index].pod);
+        let message = victim::message(&candidates[index], shortage);
         tracing::warn!(pod = ?pod.describe(), "evicting a pod: {}", message.escape_debug());
         let grace =
             if shortage.is_hard { Some(Duration::ZERO) } else { config.eviction.max_pod_grace };
-        let ouster = Ouster::pressure(message.clone(), grace);
-        tenant.context.warn(None, Ouster::EVICTED, message).await;
-        tenant.oust(ouster.clone());
+        let disruption = Disruption::pressure(message.clone(), grace);
+        active_pod.context.warn(None, Disruption::EVICTED, message).await;
+        active_pod.disrupt(disruption.clone());
         let given_up_at = Instant::now() + plan::grace(pod, grace) + VICTIM_PATIENCE;
-        Some(Victim { tenant, ouster, given_up_at })
+        Some(Victim { active_pod, disruption, given_up_at })
     }
 }

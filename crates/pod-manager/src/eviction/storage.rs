@@ -11,7 +11,7 @@ use podwright_core::{
 use super::victim::bytes;
 use crate::{
     context::PodContext,
-    plan::Ouster,
+    plan::Disruption,
     usage::{Meter, PodUsage, Scope},
     volumes,
 };
@@ -24,7 +24,7 @@ pub(crate) fn has_storage_limits(pod: &Pod) -> bool {
 }
 
 /// Waits until the pod has outgrown a limit.
-pub(crate) async fn outgrown(context: &PodContext) -> Ouster {
+pub(crate) async fn outgrown(context: &PodContext) -> Disruption {
     let message = loop {
         tokio::time::sleep(PERIOD).await;
         if let Some(message) = measure(context).await {
@@ -36,8 +36,8 @@ pub(crate) async fn outgrown(context: &PodContext) -> Ouster {
         tracing::warn!(?pod, "a critical pod is not evicted: {}", message.escape_debug());
         std::future::pending::<()>().await;
     }
-    context.warn(None, Ouster::EVICTED, message.clone()).await;
-    Ouster::over_limit(message)
+    context.warn(None, Disruption::EVICTED, message.clone()).await;
+    Disruption::over_limit(message)
 }
 
 async fn measure(context: &PodContext) -> Option<String> {

@@ -1,6 +1,6 @@
 use std::{fs, path::Path, sync::Arc};
 
-use podwright_host::Supply;
+use podwright_host::Capacity;
 use serde_json::json;
 
 use super::*;
@@ -11,13 +11,13 @@ use crate::{
     volumes,
 };
 
-/// Gives a judge `free` of 1,000 for every threshold, at each second in turn.
+/// Gives a tracker `free` of 1,000 for every threshold, at each second in turn.
 fn play(thresholds: &[Threshold], steps: &[(u64, i64)]) -> Vec<Finding> {
     let settings = Eviction { thresholds: thresholds.into(), ..Eviction::default() };
-    let (mut judge, start) = (Judge::new(&settings), Instant::now());
+    let (mut tracker, start) = (ThresholdTracker::new(&settings), Instant::now());
     let step = |&(second, free): &(u64, i64)| {
-        let readings = vec![Some(Supply { total: 1000, free }); thresholds.len()];
-        judge.observe(&readings, start + Duration::from_secs(second))
+        let readings = vec![Some(Capacity { total: 1000, free }); thresholds.len()];
+        tracker.observe(&readings, start + Duration::from_secs(second))
     };
     steps.iter().map(step).collect()
 }
@@ -75,36 +75,36 @@ fn hard_comes_before_soft_and_memory_before_the_rest() {
 fn what_cannot_be_measured_is_not_short_and_only_a_watched_condition_is_inherited() {
     let thresholds = vec![Threshold::new(Signal::NodeFsInodes, Amount::Fixed(5)); 2];
     let settings = Eviction { thresholds, ..Eviction::default() };
-    let (mut judge, now) = (Judge::new(&settings), Instant::now());
-    let readings = [None, Some(Supply::default())];
-    assert_eq!(judge.observe(&readings, now).pressure, Pressure::default());
-    (0..CONDITIONS.len()).for_each(|condition| judge.inherit(condition, now));
-    let finding = judge.observe(&readings, now);
+    let (mut tracker, now) = (ThresholdTracker::new(&settings), Instant::now());
+    let readings = [None, Some(Capacity::default())];
+    assert_eq!(tracker.observe(&readings, now).pressure, Pressure::default());
+    (0..CONDITIONS.len()).for_each(|condition| tracker.inherit(condition, now));
+    let finding = tracker.observe(&readings, now);
     assert_eq!(
         (finding.shortage, finding.pressure),
         (None, Pressure { disk: true, ..Pressure::default() })
     );
 }
 
-fn suspect(name: &str, priority: i32, request: &str, used: Option<u64>) -> Suspect {
+fn candidate(name: &str, priority: i32, request: &str, used: Option<u64>) -> Candidate {
     let container = json!({"name": name, "resources": {"requests": {"memory": request}}});
     let pod = Arc::new(test_pod(json!({"priority": priority, "containers": [container]})));
-    Suspect { pod, used, containers: Vec::from_iter(used.map(|used| (name.into(), used))) }
+    Candidate { pod, used, containers: Vec::from_iter(used.map(|used| (name.into(), used))) }
 }
 
 #[test]
 fn pods_go_in_the_kubelets_order() {
     let order = |signal| {
-        let mut suspects = vec![
-            suspect("within", 0, "900", Some(900)),
-            suspect("important", 5, "0", Some(800)),
-            suspect("large", 0, "600", Some(700)),
-            suspect("excessive", 0, "100", Some(300)),
-            suspect("unknown", 9, "0", None),
+        let mut candidates = vec![
+            candidate("within", 0, "900", Some(900)),
+            candidate("important", 5, "0", Some(800)),
+            candidate("large", 0, "600", Some(700)),
+            candidate("excessive", 0, "100", Some(300)),
+            candidate("unknown", 9, "0", None),
         ];
         let next = || {
             Some(
-                suspects.remove(victim::choose(&suspects, signal)?).pod.spec().containers[0]
+                candidates.remove(victim::choose(&candidates, signal)?).pod.spec().containers[0]
                     .name
                     .clone(),
             )
@@ -131,8 +131,9 @@ async fn first_for_disk(root: &Path, sizes: [usize; 2]) -> Option<usize> {
     }));
     let meter = Meter::new(config.into(), Arc::new(Fake::default()));
     let usages = meter.measure(pods, Scope::All).await.unwrap();
-    let suspects = Vec::from_iter(usages.iter().map(|it| Suspect::new(it, Signal::NodeFs, false)));
-    victim::choose(&suspects, Signal::NodeFs)
+    let candidates =
+        Vec::from_iter(usages.iter().map(|it| Candidate::new(it, Signal::NodeFs, false)));
+    victim::choose(&candidates, Signal::NodeFs)
 }
 
 #[tokio::test]
@@ -167,9 +168,9 @@ fn the_message_is_the_kubelets() {
         Shortage { signal: Signal::Memory, is_hard: true, least: 100 << 20, free: 5000 << 10 };
     let low =
         "The node was low on resource: memory. Threshold quantity: 100Mi, available: 5000Ki. ";
-    assert_eq!(victim::message(&suspect("app", 0, "1Mi", Some(1 << 20)), shortage), low);
+    assert_eq!(victim::message(&candidate("app", 0, "1Mi", Some(1 << 20)), shortage), low);
     assert_eq!(
-        victim::message(&suspect("app", 0, "1M", Some(1 << 20)), shortage),
+        victim::message(&candidate("app", 0, "1M", Some(1 << 20)), shortage),
         format!(
             "{low}Container app was using 1Mi, request is 1M, has larger consumption of memory. "
         )

@@ -8,11 +8,11 @@ use podwright_core::{
     resources::{listed, peak_request, requests},
 };
 
-use super::{Signal, judge::Shortage};
-use crate::{oversight::priority, usage::PodUsage};
+use super::{Signal, tracker::Shortage};
+use crate::{node_state::priority, usage::PodUsage};
 
 /// A pod, and how much it uses of what is short.
-pub(super) struct Suspect {
+pub(super) struct Candidate {
     pub(super) pod: Arc<Pod>,
     /// `None` if that is not known.
     pub(super) used: Option<u64>,
@@ -20,7 +20,7 @@ pub(super) struct Suspect {
     pub(super) containers: Vec<(String, u64)>,
 }
 
-impl Suspect {
+impl Candidate {
     pub(super) fn new(usage: &PodUsage, signal: Signal, has_image_disk: bool) -> Self {
         let files = match (has_image_disk, signal.is_of_images()) {
             (true, true) => Some(usage.layers()),
@@ -50,17 +50,17 @@ impl Suspect {
 /// Pods that use more than they requested, then the lowest priority, then the largest excess.
 /// Process IDs cannot be requested, so there priority comes first. As for the kubelet, a pod that
 /// cannot be measured counts as the worst.
-pub(super) fn choose(suspects: &[Suspect], signal: Signal) -> Option<usize> {
-    let rank = |(_, suspect): &(usize, &Suspect)| {
-        let request = peak_request(&suspect.pod, signal.resource());
-        let excess = suspect.used.map_or(i128::MAX, |used| i128::from(used) - request);
-        let standing = (signal != Signal::Pids).then_some((suspect.used.is_some(), excess <= 0));
-        (standing, priority(&suspect.pod), Reverse(excess))
+pub(super) fn choose(candidates: &[Candidate], signal: Signal) -> Option<usize> {
+    let rank = |(_, candidate): &(usize, &Candidate)| {
+        let request = peak_request(&candidate.pod, signal.resource());
+        let excess = candidate.used.map_or(i128::MAX, |used| i128::from(used) - request);
+        let standing = (signal != Signal::Pids).then_some((candidate.used.is_some(), excess <= 0));
+        (standing, priority(&candidate.pod), Reverse(excess))
     };
-    suspects.iter().enumerate().min_by_key(rank).map(|(index, _)| index)
+    candidates.iter().enumerate().min_by_key(rank).map(|(index, _)| index)
 }
 
-pub(super) fn message(victim: &Suspect, shortage: Shortage) -> String {
+pub(super) fn message(victim: &Candidate, shortage: Shortage) -> String {
     let resource = shortage.signal.resource();
     let is_bytes = matches!(resource, "memory" | "ephemeral-storage");
     let [least, free] = [shortage.least, shortage.free]

@@ -12,7 +12,7 @@ use std::{
 
 use k8s_openapi::api::core::v1::ContainerImage;
 use podwright_core::{containers, pod::text};
-use podwright_host::{Disk, Supply};
+use podwright_host::{Capacity, Disk};
 use tokio::time::Instant;
 
 use super::{House, Housekeeping};
@@ -162,7 +162,7 @@ fn listed(image: &Image) -> ContainerImage {
 }
 
 impl Housekeeping {
-    pub(super) fn bytes_to_free(&self, Supply { total, free }: Supply) -> u64 {
+    pub(super) fn bytes_to_free(&self, Capacity { total, free }: Capacity) -> u64 {
         let (total, free) = (i128::from(total), i128::from(free.min(total)));
         if total <= 0 || 100 - free * 100 / total < self.image_high_percent.into() {
             return 0;

@@ -77,8 +77,7 @@ fn object_at<'a>(map: &'a mut Map<String, Value>, key: &str) -> Option<&'a mut M
 
 /// The checksum is FNV-1a over Go's debug print of the string.
 fn seal(data: &str) -> Value {
-    let fnv = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    let checksum = "(string)".bytes().chain(data.bytes()).fold(0x811c_9dc5, fnv);
+    let checksum = podwright_core::hash::fnv1a("(string)".bytes().chain(data.bytes()));
     json!({"data": data, "checksum": checksum})
 }
 

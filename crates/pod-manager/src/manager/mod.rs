@@ -1,17 +1,17 @@
 //! Routes updates to the pods' workers, and finds what no source claims.
 
+mod heartbeat;
 mod orphans;
-mod pulse;
 mod relist;
 mod workers;
 
 use std::{pin::pin, sync::Arc};
 
+pub use heartbeat::Heartbeat;
 use orphans::Orphans;
 use pod_source::{Op, PodUpdate, Source};
 use podwright_core::pod::PodExt;
 use podwright_host::wall_clock;
-pub use pulse::Pulse;
 use tokio::sync::{Semaphore, mpsc, watch};
 use workers::Workers;
 
@@ -19,8 +19,8 @@ use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
     admission::Ledger,
     context::NodeContext,
-    oversight,
-    oversight::Oversight,
+    node_state,
+    node_state::NodeState,
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
 };
@@ -33,9 +33,9 @@ pub struct PodManager {
     runtime: Arc<dyn Runtime>,
     cluster: Arc<dyn Cluster>,
     pods: Pods,
-    oversight: Oversight,
+    node_state: NodeState,
     housekeeper: Option<Housekeeper>,
-    pulse: (Pulse, mpsc::Receiver<()>),
+    heartbeat: (Heartbeat, mpsc::Receiver<()>),
 }
 
 impl PodManager {
@@ -46,9 +46,9 @@ impl PodManager {
             runtime,
             cluster,
             pods: Pods::default(),
-            oversight: Oversight::default(),
+            node_state: NodeState::default(),
             housekeeper: None,
-            pulse: Pulse::new(),
+            heartbeat: Heartbeat::new(),
         }
     }
 
@@ -60,7 +60,7 @@ impl PodManager {
 
     /// The way to have the pods stopped before the machine goes down.
     pub fn shutdown(&self) -> Shutdown {
-        Shutdown(self.oversight.clone())
+        Shutdown(self.node_state.clone())
     }
 
     /// A view of the pods that this manager runs.
@@ -69,8 +69,8 @@ impl PodManager {
     }
 
     /// A way to ask whether this manager is making progress.
-    pub fn pulse(&self) -> Pulse {
-        self.pulse.0.clone()
+    pub fn heartbeat(&self) -> Heartbeat {
+        self.heartbeat.0.clone()
     }
 
     /// Makes the runtime follow `updates` until that channel closes. Pods keep running when this
@@ -92,10 +92,10 @@ impl PodManager {
             cluster: self.cluster,
             reports,
             ledger: Ledger::default(),
-            oversight: self.oversight,
+            node_state: self.node_state,
             start_slots: Arc::new(Semaphore::new(start_slots())),
         });
-        let (_, mut asked) = self.pulse;
+        let (_, mut asked) = self.heartbeat;
         let mut first = pin!(relist::first(&node));
         let mut orphans = loop {
             tokio::select! {
@@ -105,9 +105,9 @@ impl PodManager {
         };
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
-        let mut oversight = pin!(oversight::run(&node, self.housekeeper));
+        let mut node_state = pin!(node_state::run(&node, self.housekeeper));
         let mut node_ips = node.config.node_ips.clone();
-        let mut shutting_down = node.oversight.shutting_down.subscribe();
+        let mut shutting_down = node.node_state.shutting_down.subscribe();
         let mut clock_jump = pin!(wall_clock::jumped());
         loop {
             tokio::select! {
@@ -119,7 +119,7 @@ impl PodManager {
                     clock_jump.set(wall_clock::jumped());
                     workers.node_changed();
                 }
-                never = &mut oversight => match never {},
+                never = &mut node_state => match never {},
                 update = updates.recv() => match update {
                     Some(update) => apply(update, &mut workers, &mut orphans),
                     None => return,

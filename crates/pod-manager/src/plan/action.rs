@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, Probe};
 use podwright_core::backoff::Backoff;
 use tokio::time::Instant;
 
-use super::Ouster;
+use super::Disruption;
 use crate::runtime::Refusal;
 
 /// Something that should be under way. Equal actions are the same piece of work.
@@ -150,7 +150,7 @@ pub(crate) enum Outcome {
     /// The pod must wait, for something that this node cannot give.
     Refused(Refusal),
     /// The pod must fail.
-    Condemned(Verdict),
+    PodFailed(Verdict),
     VolumesSynced {
         refresh_in: Option<Duration>,
     },
@@ -193,7 +193,7 @@ impl Reason {
 pub(crate) enum Verdict {
     Rejected(Reason),
     DeadlineExceeded,
-    Ousted(Box<Ouster>),
+    Disrupted(Box<Disruption>),
 }
 
 impl Verdict {
@@ -204,7 +204,7 @@ impl Verdict {
                 "DeadlineExceeded",
                 "Pod was active on the node longer than the specified deadline",
             ),
-            Self::Ousted(ouster) => ouster.why.clone(),
+            Self::Disrupted(disruption) => disruption.why.clone(),
         }
     }
 }

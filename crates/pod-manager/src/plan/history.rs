@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::duration::seconds;
 use tokio::time::Instant;
 
-use super::{Action, Failure, Ouster, Outcome, ProbeKind, Verdict, ouster::was_ousted, status};
+use super::{
+    Action, Disruption, Failure, Outcome, ProbeKind, Verdict, disruption::was_disrupted, status,
+};
 use crate::{
     runtime::{Observed, Refusal},
     time::{Now, RUNTIME_BACKOFF},
@@ -32,7 +34,7 @@ pub(crate) struct History {
     /// Set once the pod is over: when its grace period runs out.
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
-    pub(super) setbacks: Vec<Setback>,
+    pub(super) retries: Vec<Retry>,
     pub(super) volumes: Volumes,
     /// Keeps a sandbox that dies at once from being re-created in a hot loop.
     pub(super) next_sandbox_at: Instant,
@@ -48,7 +50,7 @@ pub(super) struct Volumes {
 
 /// An action that failed.
 #[derive(Debug)]
-pub(super) struct Setback {
+pub(super) struct Retry {
     pub(super) action: Action,
     pub(super) failure: Failure,
     pub(super) count: u32,
@@ -66,16 +68,16 @@ pub(super) struct RunHistory {
     pub(super) startup_passed: bool,
     pub(super) readiness_passing: bool,
     pub(super) readiness_changed_at: Option<Instant>,
-    /// A fault that the next look turns into a `doom`.
+    /// A fault that the next look turns into a `kill`.
     pub(super) fault: Option<Cause>,
-    pub(super) doom: Option<Doom>,
+    pub(super) kill: Option<Kill>,
     pub(super) pre_stop_done: bool,
     pub(super) termination_message: Option<String>,
 }
 
 /// A run is to be stopped.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Doom {
+pub(super) struct Kill {
     pub(super) cause: Cause,
     pub(super) deadline: Instant,
 }
@@ -95,7 +97,7 @@ pub(super) enum Cause {
 impl History {
     pub(crate) fn new(pod: &Pod, now: Now) -> Self {
         let status = status::owned_part(pod);
-        let ouster = Ouster::shown_in(&status);
+        let disruption = Disruption::shown_in(&status);
         Self {
             started: now.instant_of(status.start_time.as_ref().map(|time| time.0)),
             last_look: now,
@@ -105,11 +107,11 @@ impl History {
             refusal: None,
             ephemeral_refusal: None,
             removed: false,
-            max_grace: ouster.as_ref().and_then(|it| it.grace),
-            verdict: ouster.map(|it| Verdict::Ousted(Box::new(it))),
+            max_grace: disruption.as_ref().and_then(|it| it.grace),
+            verdict: disruption.map(|it| Verdict::Disrupted(Box::new(it))),
             stop_by: None,
             runs: BTreeMap::new(),
-            setbacks: Vec::new(),
+            retries: Vec::new(),
             volumes: Volumes { mounted: false, sync_at: Some(now.instant) },
             next_sandbox_at: now.instant,
             done: Vec::new(),
@@ -117,9 +119,9 @@ impl History {
     }
 
     /// Carries on from the status that an earlier agent kept. A pod of which the runtime has lost
-    /// even the sandbox, as some do at a reboot, starts afresh. So does one that a kubelet ousted.
+    /// even the sandbox, as some do at a reboot, starts afresh. So does one that a kubelet disrupted.
     pub(crate) fn resume(&mut self, status: Arc<PodStatus>, observed: &Observed, now: Now) {
-        if !observed.sandboxes.is_empty() && !was_ousted(&status) {
+        if !observed.sandboxes.is_empty() && !was_disrupted(&status) {
             self.started = now.instant_of(status.start_time.as_ref().map(|time| time.0));
             self.status = status;
         }
@@ -128,8 +130,8 @@ impl History {
     /// The status for the next agent to resume from. A pod that was rejected, evicted or removed
     /// has none, so that it gets another chance.
     pub(crate) fn status_to_keep(&self, observed: &Observed) -> Option<&Arc<PodStatus>> {
-        let was_ousted = self.removed || self.ouster().is_some();
-        (!was_ousted && !observed.sandboxes.is_empty()).then_some(&self.status)
+        let was_disrupted = self.removed || self.disruption().is_some();
+        (!was_disrupted && !observed.sandboxes.is_empty()).then_some(&self.status)
     }
 
     pub(crate) fn began(&mut self, action: Action) {
@@ -141,10 +143,10 @@ impl History {
 
     pub(crate) fn ended(&mut self, action: Action, outcome: Outcome, now: Instant) {
         self.busy.retain(|busy| *busy != action);
-        let earlier = self.setbacks.iter().position(|setback| setback.action == action);
-        let failures = earlier.map_or(0, |index| self.setbacks.swap_remove(index).count);
+        let earlier = self.retries.iter().position(|retry| retry.action == action);
+        let failures = earlier.map_or(0, |index| self.retries.swap_remove(index).count);
         let outcome = match outcome {
-            // If it did take effect, the next plan does not want it and the setback is forgotten.
+            // If it did take effect, the next plan does not want it and the retry is forgotten.
             Outcome::Done if action.shows_in_runtime() => {
                 Outcome::Failed(Failure::quiet(RUNTIME_BACKOFF))
             }
@@ -154,11 +156,11 @@ impl History {
             (Outcome::Failed(failure), action) => {
                 let count = failures.saturating_add(1);
                 let retry_at = now + failure.backoff.after(count);
-                self.setbacks.push(Setback { action, failure, count, at: now, retry_at });
+                self.retries.push(Retry { action, failure, count, at: now, retry_at });
             }
             (Outcome::Refused(refusal), _) => self.refusal = Some(refusal),
-            (Outcome::Condemned(Verdict::Ousted(ouster)), _) => self.oust(*ouster),
-            (Outcome::Condemned(verdict), _) => self.verdict = Some(verdict),
+            (Outcome::PodFailed(Verdict::Disrupted(disruption)), _) => self.disrupt(*disruption),
+            (Outcome::PodFailed(verdict), _) => self.verdict = Some(verdict),
             (Outcome::VolumesSynced { refresh_in }, _) => {
                 self.volumes.mounted = true;
                 self.volumes.sync_at =
@@ -193,15 +195,11 @@ impl History {
     /// Something that volumes or environments are made from has changed.
     pub(crate) fn inputs_changed(&mut self, now: Instant) {
         self.volumes.sync_at = Some(now);
-        for setback in &mut self.setbacks {
-            let is_pull = setback
-                .failure
-                .waiting
-                .as_ref()
-                .is_some_and(|it| it.reason == Failure::PULL_REASON);
-            if matches!(setback.action, Action::SyncVolumes | Action::StartContainer(_)) && !is_pull
-            {
-                setback.retry_at = now;
+        for retry in &mut self.retries {
+            let is_pull =
+                retry.failure.waiting.as_ref().is_some_and(|it| it.reason == Failure::PULL_REASON);
+            if matches!(retry.action, Action::SyncVolumes | Action::StartContainer(_)) && !is_pull {
+                retry.retry_at = now;
             }
         }
     }
@@ -216,7 +214,7 @@ impl History {
 
     /// Whether the node has asked this run to stop.
     pub(crate) fn is_stopping(&self, id: &str) -> bool {
-        self.runs.get(id).is_some_and(|run| run.doom.is_some())
+        self.runs.get(id).is_some_and(|run| run.kill.is_some())
     }
 
     pub(crate) fn lacks_termination_message(&self, id: &str) -> bool {
@@ -227,8 +225,8 @@ impl History {
         self.edit_run(id, |run| run.termination_message = Some(message));
     }
 
-    pub(super) fn setback(&self, action: &Action) -> Option<&Setback> {
-        self.setbacks.iter().find(|setback| setback.action == *action)
+    pub(super) fn retry(&self, action: &Action) -> Option<&Retry> {
+        self.retries.iter().find(|retry| retry.action == *action)
     }
 
     pub(super) fn edit_run(&mut self, id: &str, edit: impl FnOnce(&mut RunHistory)) {

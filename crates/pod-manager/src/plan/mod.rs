@@ -5,9 +5,9 @@
 //! longer is.
 
 mod action;
+mod disruption;
 mod history;
 mod notice;
-mod ouster;
 mod reprieve;
 mod start;
 mod status;
@@ -17,10 +17,10 @@ mod view;
 use std::net::IpAddr;
 
 pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Reason, Start, Verdict};
+pub(crate) use disruption::Disruption;
 pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub(crate) use notice::{Notice, grace};
-pub(crate) use ouster::Ouster;
 pub(crate) use status::{back_off_notices, final_phase, find as find_status, owned_part};
 use tokio::time::Instant;
 use view::PodView;
@@ -71,7 +71,7 @@ pub(crate) fn plan(
     now: Now,
 ) -> Plan {
     let view = PodView::new(pod, observed, history);
-    let mut agenda = Agenda {
+    let mut plan = PlanBuilder {
         history,
         now: now.instant,
         actions: Vec::new(),
@@ -82,48 +82,42 @@ pub(crate) fn plan(
     let stage = if history.stop_by.is_some() {
         // A grace period may outlast a token. A pod that has left its source can get no other.
         if !history.removed && view.settled_alive_runs().next().is_some() {
-            start::serve_volumes(&view, host, &mut agenda);
+            start::serve_volumes(&view, host, &mut plan);
         }
-        stop::wind_down(&view, &mut agenda)
+        stop::wind_down(&view, &mut plan)
     } else {
-        start::keep_running(&view, host, &mut agenda);
+        start::keep_running(&view, host, &mut plan);
         Stage::Active
     };
-    stop::doomed_runs(&view, &mut agenda);
+    stop::runs_to_kill(&view, &mut plan);
     for container in &view.containers {
-        start::post_start(container, &mut agenda);
-        start::probes(container, &mut agenda);
+        start::post_start(container, &mut plan);
+        start::probes(container, &mut plan);
     }
     for run in view.settled_alive_runs().filter(|run| run.state == RunState::Running) {
         // A stop ends with the exit. In a burst, asking after it as well would cost many calls.
         let stops_it =
             |it: &Action| matches!(it, Action::StopContainer { id, .. } if *id == run.id);
-        if !agenda.actions.iter().any(stops_it) {
-            agenda.want(Action::AwaitContainerExit(run.id.clone()));
+        if !plan.actions.iter().any(stops_it) {
+            plan.want(Action::AwaitContainerExit(run.id.clone()));
         }
     }
 
-    let status = status::of(&view, host, now, &mut agenda);
-    Plan {
-        actions: agenda.actions,
-        deferred: agenda.deferred,
-        status,
-        stage,
-        wake_at: agenda.wake_at,
-    }
+    let status = status::of(&view, host, now, &mut plan);
+    Plan { actions: plan.actions, deferred: plan.deferred, status, stage, wake_at: plan.wake_at }
 }
 
 impl History {
     /// Forgets the failures of what is no longer wanted.
     pub(crate) fn follow(&mut self, plan: &Plan) {
-        self.setbacks.retain(|setback| {
-            plan.actions.iter().chain(&plan.deferred).any(|it| *it == setback.action)
+        self.retries.retain(|retry| {
+            plan.actions.iter().chain(&plan.deferred).any(|it| *it == retry.action)
         });
     }
 }
 
 /// Collects a plan's actions and its next deadline.
-struct Agenda<'a> {
+struct PlanBuilder<'a> {
     history: &'a History,
     now: Instant,
     actions: Vec<Action>,
@@ -131,11 +125,11 @@ struct Agenda<'a> {
     wake_at: Option<Instant>,
 }
 
-impl Agenda<'_> {
+impl PlanBuilder<'_> {
     /// Asks for an action, as soon as its back-off allows.
     fn want(&mut self, action: Action) {
-        match self.history.setback(&action) {
-            Some(setback) if !self.has_come(setback.retry_at) => self.deferred.push(action),
+        match self.history.retry(&action) {
+            Some(retry) if !self.has_come(retry.retry_at) => self.deferred.push(action),
             _ => self.actions.push(action),
         }
     }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     Action, Verdict,
-    history::{Cause, Doom, History, RunHistory},
+    history::{Cause, History, Kill, RunHistory},
     status,
     view::PodView,
 };
@@ -85,7 +85,7 @@ impl History {
             readiness_passing: reported.is_some_and(|status| status.ready),
             readiness_changed_at: None,
             fault: None,
-            doom: None,
+            kill: None,
             pre_stop_done: false,
             termination_message: None,
         }
@@ -123,22 +123,22 @@ impl History {
         }
 
         let view = PodView::new(pod, observed, self);
-        let dooms: Vec<_> =
-            observed.runs.iter().filter_map(|run| Some((run, view.doom_of(run, now)?))).collect();
-        for (run, doom) in dooms {
+        let kills: Vec<_> =
+            observed.runs.iter().filter_map(|run| Some((run, view.kill_of(run, now)?))).collect();
+        for (run, kill) in kills {
             let Some(known) = self.runs.get_mut(&run.id) else { continue };
-            match &mut known.doom {
-                Some(earlier) => earlier.deadline = earlier.deadline.min(doom.deadline),
+            match &mut known.kill {
+                Some(earlier) => earlier.deadline = earlier.deadline.min(kill.deadline),
                 None => {
                     let is_trouble =
-                        matches!(doom.cause, Cause::ProbeFailed(_) | Cause::StateUnknown);
+                        matches!(kill.cause, Cause::ProbeFailed(_) | Cause::StateUnknown);
                     notice(
                         Some(&run.name),
                         "Killing",
-                        killing_message(pod, &run.name, doom.cause),
+                        killing_message(pod, &run.name, kill.cause),
                         is_trouble,
                     );
-                    known.doom = Some(doom);
+                    known.kill = Some(kill);
                 }
             }
         }
@@ -151,12 +151,12 @@ impl History {
 }
 
 impl PodView<'_> {
-    fn doom_of(&self, run: &Run, now: Now) -> Option<Doom> {
+    fn kill_of(&self, run: &Run, now: Now) -> Option<Kill> {
         if !self.is_settled_and_alive(run) {
             return None;
         }
         if let Some(deadline) = self.history.stop_by {
-            return Some(Doom { cause: Cause::PodOver, deadline });
+            return Some(Kill { cause: Cause::PodOver, deadline });
         }
         let known = self.history.runs.get(&run.id)?;
         let container = self.container(&run.name)?;
@@ -178,7 +178,7 @@ impl PodView<'_> {
             }
             _ => None,
         };
-        Some(Doom {
+        Some(Kill {
             cause,
             deadline: now.instant + probe_grace.map_or_else(|| grace(self.pod, None), seconds),
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::pod::{PodExt, text};
 
-use super::{History, final_phase, history::Cause, ouster::is_own_disruption};
+use super::{History, disruption::is_own_disruption, final_phase, history::Cause};
 
 impl History {
     /// Whether the pod has been stopped, or turned away, because the node was shutting down.
@@ -19,15 +19,15 @@ impl History {
     /// cannot be taken back, so they finish stopping first.
     pub(crate) fn cancel_shutdown(&mut self, pod: &Pod) -> bool {
         let may_live = self.is_lost_to_shutdown()
-            && self.ouster().is_some()
+            && self.disruption().is_some()
             && !self.removed
             && pod.metadata.deletion_timestamp.is_none()
             && final_phase(pod, &self.status).is_none()
             && text(&pod.spec().restart_policy) != "Never";
         if may_live {
             (self.verdict, self.stop_by, self.max_grace) = (None, None, None);
-            for doom in self.runs.values_mut().filter_map(|run| run.doom.as_mut()) {
-                doom.cause = Cause::ShutdownCancelled;
+            for kill in self.runs.values_mut().filter_map(|run| run.kill.as_mut()) {
+                kill.cause = Cause::ShutdownCancelled;
             }
             let status = Arc::make_mut(&mut self.status);
             (status.reason, status.message) = (None, None);

@@ -11,7 +11,7 @@ use podwright_core::{
 use tokio::time::Instant;
 
 use super::{
-    Action, Agenda, Host, ProbeKind, ProbeWatch, Start,
+    Action, Host, PlanBuilder, ProbeKind, ProbeWatch, Start,
     view::{ContainerView, PodView},
 };
 use crate::{
@@ -22,62 +22,62 @@ use crate::{
 /// The newest run and the one before, for `kubectl logs --previous`.
 const KEPT_RUNS: usize = 2;
 
-pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<'_>) {
     let history = view.history;
     if let Some(deadline) = history.active_deadline(view.pod) {
-        agenda.has_come(deadline);
+        plan.has_come(deadline);
     }
     if let Some(sandbox) = view.sandbox {
-        agenda.want(Action::AwaitSandboxExit(sandbox.id.clone()));
+        plan.want(Action::AwaitSandboxExit(sandbox.id.clone()));
     }
     // A refused pod that already runs still gets fresh tokens and files.
     if history.refusal.is_some() && !(history.admitted && view.sandbox.is_some()) {
         return;
     }
     if !history.admitted {
-        return agenda.want(Action::Admit);
+        return plan.want(Action::Admit);
     }
 
-    serve_volumes(view, host, agenda);
+    serve_volumes(view, host, plan);
     if history.busy.contains(&Action::StartSandbox) {
-        return agenda.want(Action::StartSandbox);
+        return plan.want(Action::StartSandbox);
     }
-    collect_garbage(view, agenda);
+    collect_garbage(view, plan);
     let may_go_on = history.volumes.mounted
-        || (view.sandbox.is_none() && history.setbacks.is_empty() && has_only_its_token(view.pod));
+        || (view.sandbox.is_none() && history.retries.is_empty() && has_only_its_token(view.pod));
     if !may_go_on || history.refusal.is_some() {
         return;
     }
 
     if view.sandbox.is_some() {
-        start_containers(view, host, agenda);
+        start_containers(view, host, plan);
     } else if view.is_still()
         && view.observed.sandboxes.iter().all(|sandbox| view.is_stopped(sandbox))
-        && agenda.has_come(history.next_sandbox_at)
+        && plan.has_come(history.next_sandbox_at)
     {
-        agenda.want(Action::StartSandbox);
+        plan.want(Action::StartSandbox);
     }
 }
 
 /// Keeps its tokens and files fresh, and holds it to its limits of disk space.
-pub(super) fn serve_volumes(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+pub(super) fn serve_volumes(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<'_>) {
     let (history, sync) = (view.history, Action::SyncVolumes);
-    let sync_is_due = history.volumes.sync_at.is_some_and(|time| agenda.has_come(time));
-    if sync_is_due || history.busy.contains(&sync) || history.setback(&sync).is_some() {
-        agenda.want(sync);
+    let sync_is_due = history.volumes.sync_at.is_some_and(|time| plan.has_come(time));
+    if sync_is_due || history.busy.contains(&sync) || history.retry(&sync).is_some() {
+        plan.want(sync);
     }
     if view.sandbox.is_some()
         && host.config.eviction.enforces_storage_limits
         && eviction::has_storage_limits(view.pod)
     {
-        agenda.want(Action::WatchStorage);
+        plan.want(Action::WatchStorage);
     }
 }
 
 /// A hook needs nothing but its container, so it waits for nothing else.
-pub(super) fn post_start(container: &ContainerView<'_>, agenda: &mut Agenda<'_>) {
+pub(super) fn post_start(container: &ContainerView<'_>, plan: &mut PlanBuilder<'_>) {
     if let Some(run) = container.post_starting {
-        agenda.want(Action::PostStart(run.id.clone()));
+        plan.want(Action::PostStart(run.id.clone()));
     }
 }
 
@@ -89,14 +89,14 @@ fn has_only_its_token(pod: &Pod) -> bool {
 
 /// Containers start one after the other, each after the postStart hook of the one before. One
 /// that has failed to start holds up no other.
-fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>) {
+fn start_containers(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<'_>) {
     let mut is_turn = true;
     for container in due_containers(view) {
         if container.post_starting.is_some() {
             is_turn = false;
             continue;
         }
-        if restart_wait(container, host).is_some_and(|wait| !agenda.has_come(wait.until)) {
+        if restart_wait(container, host).is_some_and(|wait| !plan.has_come(wait.until)) {
             continue;
         }
         if container.role == Role::Ephemeral && view.history.ephemeral_refusal.is_some() {
@@ -105,7 +105,7 @@ fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>
         // It may mount a volume that is only now being set up.
         if container.role == Role::Ephemeral
             && container.starting.is_none()
-            && agenda.actions.contains(&Action::SyncVolumes)
+            && plan.actions.contains(&Action::SyncVolumes)
         {
             continue;
         }
@@ -120,11 +120,11 @@ fn start_containers(view: &PodView<'_>, host: &Host<'_>, agenda: &mut Agenda<'_>
             |under_way| *under_way != start,
         );
         let action = Action::StartContainer(start);
-        let has_failed = view.history.setback(&action).is_some();
+        let has_failed = view.history.retry(&action).is_some();
         let may_jump =
             has_failed || container.starting.is_some() || container.role == Role::Ephemeral;
         if (is_turn || may_jump) && !is_blocked {
-            agenda.want(action);
+            plan.want(action);
         }
         is_turn &= has_failed;
     }
@@ -189,7 +189,7 @@ fn is_leftover(view: &PodView<'_>, run: &Run) -> bool {
             && view.sandbox.is_none_or(|sandbox| sandbox.id != run.sandbox_id))
 }
 
-fn collect_garbage(view: &PodView<'_>, agenda: &mut Agenda<'_>) {
+fn collect_garbage(view: &PodView<'_>, plan: &mut PlanBuilder<'_>) {
     let runs = &view.observed.runs;
     for run in runs {
         let newer = runs
@@ -197,25 +197,25 @@ fn collect_garbage(view: &PodView<'_>, agenda: &mut Agenda<'_>) {
             .filter(|other| other.name == run.name && other.attempt > run.attempt)
             .count();
         if is_leftover(view, run) || (newer >= KEPT_RUNS && !run.is_alive()) {
-            agenda.want(Action::RemoveContainer(run.id.clone()));
+            plan.want(Action::RemoveContainer(run.id.clone()));
         }
     }
     for sandbox in view.observed.sandboxes.iter().filter(|&sandbox| view.sandbox != Some(sandbox)) {
         let mut its_runs = runs.iter().filter(|run| run.sandbox_id == sandbox.id);
         if !view.is_stopped(sandbox) {
             if !its_runs.any(Run::is_alive) {
-                agenda.want(Action::StopSandbox(sandbox.id.clone()));
+                plan.want(Action::StopSandbox(sandbox.id.clone()));
             }
         } else if its_runs.next().is_none() && view.observed.newest_sandbox() != Some(sandbox) {
-            agenda.want(Action::RemoveSandbox(sandbox.id.clone()));
+            plan.want(Action::RemoveSandbox(sandbox.id.clone()));
         }
     }
 }
 
 /// Readiness is probed for as long as a container runs, the others only until it is to stop.
-pub(super) fn probes(container: &ContainerView<'_>, agenda: &mut Agenda<'_>) {
+pub(super) fn probes(container: &ContainerView<'_>, plan: &mut PlanBuilder<'_>) {
     let Some((run, known)) = container.alive_run().zip(container.run_history) else { return };
-    let may_fail = known.doom.is_none() && known.fault.is_none();
+    let may_fail = known.kill.is_none() && known.fault.is_none();
     let is_started = container.is_started();
     let probes = [
         (ProbeKind::Startup, !is_started && may_fail, None, None),
@@ -230,7 +230,7 @@ pub(super) fn probes(container: &ContainerView<'_>, agenda: &mut Agenda<'_>) {
     for (kind, applies, passing, last_changed) in probes {
         if applies && kind.of(&container.spec).is_some() {
             let id = run.id.clone();
-            agenda.want(Action::Probe(ProbeWatch {
+            plan.want(Action::Probe(ProbeWatch {
                 id,
                 kind,
                 passing,

@@ -11,7 +11,7 @@ use podwright_core::{
 
 use super::{
     Action, Start,
-    history::{Cause, Doom, History, RunHistory},
+    history::{Cause, History, Kill, RunHistory},
     status,
 };
 use crate::runtime::{Exit, Observed, Run, RunState, Sandbox};
@@ -94,7 +94,7 @@ impl<'a> PodView<'a> {
     /// Whether a container that has exited is to run again in the same sandbox.
     pub(super) fn restarts(&self, container: &ContainerView<'_>) -> bool {
         let policy = self.pod.spec().restart_policy.as_deref().unwrap_or("Always");
-        match (container.role, container.doom().map(|doom| doom.cause)) {
+        match (container.role, container.kill().map(|kill| kill.cause)) {
             (Role::Ephemeral, _) => false,
             (Role::Sidecar, _) | (_, Some(Cause::ImageChanged)) => true,
             _ if policy == "Never" => false,
@@ -170,7 +170,7 @@ impl<'a> ContainerView<'a> {
         let newest = newest_before(starting.map(|start| start.attempt));
         let post_starting = newest.filter(|run| {
             let is_due =
-                |it: &RunHistory| it.awaits_post_start && it.fault.is_none() && it.doom.is_none();
+                |it: &RunHistory| it.awaits_post_start && it.fault.is_none() && it.kill.is_none();
             run.state == RunState::Running && history.runs.get(&run.id).is_some_and(is_due)
         });
         let recorded = post_starting.map_or(newest, |run| newest_before(Some(run.attempt)));
@@ -224,8 +224,8 @@ impl<'a> ContainerView<'a> {
             .is_some_and(|exit| exit.code == 0 && !(self.role == Role::Init && exit.is_oom_kill()))
     }
 
-    pub(super) fn doom(&self) -> Option<Doom> {
-        self.run_history?.doom
+    pub(super) fn kill(&self) -> Option<Kill> {
+        self.run_history?.kill
     }
 
     pub(super) fn is_running(&self) -> bool {

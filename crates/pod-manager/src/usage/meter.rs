@@ -14,7 +14,7 @@ use podwright_core::{
     names::is_file_name,
     pod::{PodExt, items, text},
     resources::qos_class,
-    usage::{Footprint, Memory},
+    usage::{FsUsage, Memory},
 };
 use podwright_host::{Cgroup, Disk};
 use tokio::time::{Instant, timeout};
@@ -127,8 +127,8 @@ impl Meter {
             cgroup,
             containers,
             volumes: Vec::new(),
-            logs: Footprint::default(),
-            node_files: Footprint::default(),
+            logs: FsUsage::default(),
+            node_files: FsUsage::default(),
             is_walked: false,
             snapshot,
         }
@@ -150,7 +150,7 @@ impl Meter {
         let sandbox = usage.snapshot.observed.ready_sandbox().map(|sandbox| sandbox.id.as_str());
         let processes = usage.cgroup.as_ref().map(|cgroup| cgroup.members(sandbox));
         usage.logs = logs.into_values().sum();
-        usage.node_files = messages.into_values().sum::<Footprint>()
+        usage.node_files = messages.into_values().sum::<FsUsage>()
             + files::of_file(&self.config.hosts_file(pod.uid()))
             + files::of_sandbox(&processes.unwrap_or_default());
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
@@ -201,7 +201,7 @@ impl Meter {
                 .or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{name}", pod.name())));
                 let is_ephemeral = volume.config_map.is_some()
                     || volume.empty_dir.as_ref().is_some_and(|it| text(&it.medium).is_empty());
-                let (used, disk, time) = (Footprint::default(), Disk::default(), Timestamp::now());
+                let (used, disk, time) = (FsUsage::default(), Disk::default(), Timestamp::now());
                 let volume =
                     VolumeUsage { name: name.clone(), claim, used, disk, is_ephemeral, time };
                 Some((volume, path))

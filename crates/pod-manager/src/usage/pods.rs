@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::usage::{Footprint, Memory};
+use podwright_core::usage::{FsUsage, Memory};
 use podwright_host::{Cgroup, Disk};
 
 use crate::{PodSnapshot, runtime::ContainerUsage};
@@ -27,31 +27,31 @@ pub struct PodUsage {
     /// Its volumes, but for host paths.
     pub volumes: Vec<VolumeUsage>,
     /// The logs of all its containers.
-    pub logs: Footprint,
+    pub logs: FsUsage,
     /// The node's files that its containers can write: termination logs, `/etc/hosts` and its like.
-    pub node_files: Footprint,
+    pub node_files: FsUsage,
     /// Whether `volumes` and `logs` were measured. A walk over very many files is given up.
     pub(crate) is_walked: bool,
 }
 
 impl PodUsage {
     /// The writable layers of its running containers.
-    pub(crate) fn layers(&self) -> Footprint {
+    pub(crate) fn layers(&self) -> FsUsage {
         self.containers.iter().filter_map(|container| container.usage.layer).sum()
     }
 
     /// The volumes that count as ephemeral storage.
-    fn local_volumes(&self) -> Footprint {
+    fn local_volumes(&self) -> FsUsage {
         self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
     }
 
     /// All that counts against its limit of `ephemeral-storage`.
-    pub fn ephemeral_storage(&self) -> Footprint {
+    pub fn ephemeral_storage(&self) -> FsUsage {
         self.layers() + self.outside_layers()
     }
 
     /// What of that is not on the images' file system, if they have one.
-    pub(crate) fn outside_layers(&self) -> Footprint {
+    pub(crate) fn outside_layers(&self) -> FsUsage {
         self.local_volumes() + self.logs + self.node_files
     }
 }
@@ -67,19 +67,19 @@ pub struct RunUsage {
     /// What the runtime says.
     pub usage: ContainerUsage,
     /// Its logs, with those of its earlier runs.
-    pub logs: Footprint,
+    pub logs: FsUsage,
     /// Its termination logs, likewise.
-    pub termination_logs: Footprint,
+    pub termination_logs: FsUsage,
 }
 
 impl RunUsage {
     /// What it has written to its own file tree, outside its volumes.
-    pub fn root_fs(&self) -> Footprint {
+    pub fn root_fs(&self) -> FsUsage {
         self.usage.layer.unwrap_or_default() + self.termination_logs
     }
 
     /// All that counts against its limit of `ephemeral-storage`.
-    pub(crate) fn ephemeral_storage(&self) -> Footprint {
+    pub(crate) fn ephemeral_storage(&self) -> FsUsage {
         self.root_fs() + self.logs
     }
 }
@@ -93,7 +93,7 @@ pub struct VolumeUsage {
     /// The name of its claim, if it has one.
     pub claim: Option<String>,
     /// Its files or, for a claim, all that is on its file system.
-    pub used: Footprint,
+    pub used: FsUsage,
     /// The file system that it is on.
     pub disk: Disk,
     /// Whether it counts as ephemeral storage: an emptyDir on disk, or a ConfigMap.

@@ -11,7 +11,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use podwright_core::usage::Footprint;
+use podwright_core::usage::FsUsage;
 use rustix::{
     fs::{self, AtFlags, Dir, FileType, Gid, IFlags, Mode, OFlags, Stat},
     io::Errno,
@@ -147,13 +147,13 @@ fn make_mutable(entry: BorrowedFd<'_>) -> Result<(), Errno> {
 }
 
 /// What a tree takes on disk, as far as it could be read. Its root may be a mount.
-pub(crate) fn disk_usage(path: &Path) -> Footprint {
-    let mut used = Footprint::default();
+pub(crate) fn disk_usage(path: &Path) -> FsUsage {
+    let mut used = FsUsage::default();
     let mut linked = BTreeSet::new();
     let mut count = |Entry { stat, .. }: Entry<'_>| {
         let has_twins = stat.st_nlink > 1 && file_type(stat) != FileType::Directory;
         if !has_twins || linked.insert(stat.st_ino) {
-            used = used + Footprint { bytes: stat.st_blocks as u64 * 512, inodes: 1 };
+            used = used + FsUsage { bytes: stat.st_blocks as u64 * 512, inodes: 1 };
         }
         Ok(())
     };

@@ -1,10 +1,10 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
-mod ouster_file;
+mod disruption_file;
 mod refusal;
 mod reporter;
+mod start_permit;
 pub(crate) mod status_file;
-mod turn;
 
 use std::{panic, path::PathBuf, sync::Arc};
 
@@ -16,10 +16,10 @@ use podwright_core::{
 };
 pub(crate) use refusal::{refusal, without_ephemeral_containers};
 use reporter::{Progress, Reporter};
+use start_permit::StartPermit;
 use status_file::StatusFile;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
-use turn::Turn;
 
 use crate::{
     PodSnapshot,
@@ -27,7 +27,7 @@ use crate::{
     admission::Reservation,
     context::PodContext,
     env, files,
-    oversight::Tenancy,
+    node_state::ActivePodGuard,
     plan,
     plan::{Action, History, Host, Notice, Outcome, Stage},
     runtime::{Observed, Run},
@@ -96,10 +96,10 @@ pub(crate) struct Worker {
     is_restored: bool,
     reservation: Option<Reservation>,
     /// From the pod's admission until it is released.
-    tenancy: Option<Tenancy>,
-    is_ouster_saved: bool,
+    active: Option<ActivePodGuard>,
+    is_disruption_saved: bool,
     starts_again: bool,
-    turn: Turn,
+    start_permit: StartPermit,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
 }
@@ -133,10 +133,10 @@ impl Worker {
             status_file,
             is_resuming: look_at.is_some(),
             is_restored: context.source == Source::Api && context.node.cluster.is_offline(),
-            tenancy: reservation.is_some().then(|| Tenancy::begin(&context)),
-            is_ouster_saved: false,
+            active: reservation.is_some().then(|| ActivePodGuard::begin(&context)),
+            is_disruption_saved: false,
             starts_again: false,
-            turn: Turn::default(),
+            start_permit: StartPermit::default(),
             context,
             assignments,
             assignment,
@@ -175,8 +175,8 @@ impl Worker {
                 Ok(()) = self.assignments.changed() => Box::pin(self.reassign()).await,
                 () = self.context.references.changed() => self.inputs_changed(),
                 Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
-                Some(ouster) = Tenancy::ousted(self.tenancy.as_mut()) => self.history.oust(ouster),
-                () = self.turn.changed() => {}
+                Some(disruption) = ActivePodGuard::disrupted(self.active.as_mut()) => self.history.disrupt(disruption),
+                () = self.start_permit.changed() => {}
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -187,7 +187,7 @@ impl Worker {
 
     async fn look(&mut self) {
         // A look that hangs must keep no other pod from starting.
-        self.turn.give_up();
+        self.start_permit.give_up();
         let pod = self.assignment.entry.pod.clone();
         let observed = match self.context.node.runtime.observe(pod.uid(), &self.observed).await {
             Ok(observed) => observed,
@@ -203,10 +203,11 @@ impl Worker {
         (self.look_at, self.failed_looks) = (None, 0);
         let is_resuming = std::mem::take(&mut self.is_resuming);
         if is_resuming
-            && let Some(pod_dir) = self.ouster_dir()
-            && let Some(ouster) = ouster_file::recall(&pod_dir, &self.context, &observed).await
+            && let Some(pod_dir) = self.disruption_dir()
+            && let Some(disruption) =
+                disruption_file::recall(&pod_dir, &self.context, &observed).await
         {
-            self.history.oust(ouster);
+            self.history.disrupt(disruption);
         }
         if is_resuming
             && let Some(file) = &mut self.status_file
@@ -245,19 +246,19 @@ impl Worker {
         read.unwrap_or_else(|error| format!("Error on reading termination log {error}"))
     }
 
-    /// A static pod gets another chance, so why it was ousted is not kept.
-    fn ouster_dir(&self) -> Option<PathBuf> {
+    /// A static pod gets another chance, so why it was disrupted is not kept.
+    fn disruption_dir(&self) -> Option<PathBuf> {
         let uid = self.assignment.entry.uid();
         (self.context.source == Source::Api && self.reservation.is_some() && is_file_name(uid))
             .then(|| self.context.node.config.pod_dir(uid))
     }
 
     async fn step(&mut self) -> (Stage, Option<Instant>) {
-        if let Some(ouster) = self.history.ouster()
-            && !std::mem::replace(&mut self.is_ouster_saved, true)
-            && let Some(pod_dir) = self.ouster_dir()
+        if let Some(disruption) = self.history.disruption()
+            && !std::mem::replace(&mut self.is_disruption_saved, true)
+            && let Some(pod_dir) = self.disruption_dir()
         {
-            ouster_file::save(&pod_dir, ouster).await;
+            disruption_file::save(&pod_dir, disruption).await;
         }
         let (pod, now, node) = (self.assignment.entry.pod.clone(), Now::read(), &self.context.node);
         let mut notices = self.history.advance(&pod, &self.observed, now);
@@ -281,7 +282,7 @@ impl Worker {
         if plan.stage >= Stage::Stopped || self.history.removed {
             // Before anyone hears of it, so that the pod that takes its place finds the room.
             if self.reservation.take().is_some() {
-                self.tenancy.iter().for_each(Tenancy::free_share);
+                self.active.iter().for_each(ActivePodGuard::free_share);
             }
         }
         if plan.stage >= Stage::Stopped && self.history.removed {
@@ -295,7 +296,7 @@ impl Worker {
         };
         self.context.snapshots.send_replace(snapshot.clone());
 
-        let actions = self.in_turn(plan.actions);
+        let actions = self.permitted(plan.actions);
         self.carry_out(actions);
         for Notice { container, severity, reason, message, is_trouble } in notices {
             if is_trouble {
@@ -306,8 +307,8 @@ impl Worker {
         let progress = Progress {
             history: &self.history,
             stage: plan.stage,
-            is_queued: self.turn.is_queued(),
-            was_queued: self.turn.was_queued(),
+            is_queued: self.start_permit.is_queued(),
+            was_queued: self.start_permit.was_queued(),
         };
         let report_at = match self.is_restored {
             true => None,
@@ -316,7 +317,7 @@ impl Worker {
             }
         };
         // After the report, so that a shutdown does not go on before the last status is on its way.
-        self.tenancy.take_if(|_| plan.stage >= Stage::Released);
+        self.active.take_if(|_| plan.stage >= Stage::Released);
         (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
     }
 
@@ -363,7 +364,7 @@ impl Worker {
         if reservation.is_some() {
             self.context.log_start();
             self.reservation = reservation;
-            self.tenancy.get_or_insert_with(|| Tenancy::begin(&self.context));
+            self.active.get_or_insert_with(|| ActivePodGuard::begin(&self.context));
         }
         self.history.ended(action, outcome, now);
         if retries_at_once {
@@ -413,12 +414,13 @@ impl Worker {
             return;
         }
         // The old one holds the order to stop, and must go first.
-        self.tenancy = None;
-        self.tenancy = Some(Tenancy::begin(&self.context));
-        self.is_ouster_saved = false;
-        if let Some(pod_dir) = self.ouster_dir()
+        self.active = None;
+        self.active = Some(ActivePodGuard::begin(&self.context));
+        self.is_disruption_saved = false;
+        if let Some(pod_dir) = self.disruption_dir()
             && let Err(error) =
-                files::blocking(move || files::remove_file(&pod_dir.join(ouster_file::NAME))).await
+                files::blocking(move || files::remove_file(&pod_dir.join(disruption_file::NAME)))
+                    .await
         {
             self.context.log_trouble(None, "FailedCleanup", &error.to_string());
         }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use podwright_host::Supply;
+use podwright_host::Capacity;
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{advance, sleep},
@@ -132,6 +132,6 @@ async fn images_do_not_go_for_the_fullness_of_a_disk_that_may_not_be_theirs() {
 #[test]
 fn past_the_high_threshold_enough_is_freed_to_reach_the_low_one() {
     let to_free = [(1000, 160), (1000, 159), (1000, 0), (1000, 2000), (0, 0), (i64::MAX, i64::MAX)]
-        .map(|(total, free)| Housekeeping::default().bytes_to_free(Supply { total, free }));
+        .map(|(total, free)| Housekeeping::default().bytes_to_free(Capacity { total, free }));
     assert_eq!(to_free, [0, 41, 200, 0, 0, 0]);
 }

@@ -9,8 +9,8 @@ use podwright_core::{
 use super::non_empty_text;
 use crate::{
     plan::{
-        ouster,
-        ouster::{BY_KUBELET, DISRUPTION},
+        disruption,
+        disruption::{BY_KUBELET, DISRUPTION},
         view::{ContainerView, PodView},
     },
     time::{Now, api_time},
@@ -60,14 +60,16 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
             observed_generation: view.pod.metadata.generation,
         }
     };
-    let disruption = disruption(view).map(|state| (DISRUPTION, state));
+    let disruption = disruption_target(view).map(|state| (DISRUPTION, state));
     OWNED.into_iter().zip(states).chain(disruption).map(condition).collect()
 }
 
-/// It stays when the agent that ousted the pod has gone.
-fn disruption(view: &PodView<'_>) -> Option<State> {
-    let message = view.history.ouster().and_then(|ouster| ouster.disruption.clone());
-    let message = message.or_else(|| ouster::disruption(&view.history.status)?.message.clone())?;
+/// It stays when the agent that disrupted the pod has gone.
+fn disruption_target(view: &PodView<'_>) -> Option<State> {
+    let message =
+        view.history.disruption().and_then(|disruption| disruption.target_message.clone());
+    let message =
+        message.or_else(|| disruption::disruption_target(&view.history.status)?.message.clone())?;
     Some(State { holds: true, reason: BY_KUBELET, message })
 }
 

@@ -16,8 +16,8 @@ use super::{conditions, non_empty, non_empty_text, recall};
 use crate::{
     Severity,
     plan::{
-        Action, Agenda, Failure, Host, Notice, Reason,
-        history::Setback,
+        Action, Failure, Host, Notice, PlanBuilder, Reason,
+        history::Retry,
         start,
         view::{ContainerView, PodView},
     },
@@ -38,14 +38,14 @@ pub(super) fn status(
     view: &PodView<'_>,
     container: &ContainerView<'_>,
     host: &Host<'_>,
-    agenda: &mut Agenda<'_>,
+    plan: &mut PlanBuilder<'_>,
 ) -> ContainerStatus {
     let run = container.run.as_deref();
     let ended = |run: &Run| run.exit().map(|exit| terminated(view, host, run, exit));
     let earlier_state =
         || container.previous_run.and_then(ended).or_else(|| remembered_last_state(container));
 
-    let (state, last_state) = match (run, waiting_reason(view, container, host, agenda)) {
+    let (state, last_state) = match (run, waiting_reason(view, container, host, plan)) {
         (Some(run), _) if run.is_alive() => {
             let running = ContainerStateRunning { started_at: run.started_at.map(api_time) };
             (
@@ -90,7 +90,7 @@ fn waiting_reason(
     view: &PodView<'_>,
     container: &ContainerView<'_>,
     host: &Host<'_>,
-    agenda: &mut Agenda<'_>,
+    plan: &mut PlanBuilder<'_>,
 ) -> Option<Reason> {
     if view.history.stop_by.is_some() {
         return None;
@@ -105,10 +105,10 @@ fn waiting_reason(
     if !is_due {
         return None;
     }
-    if let Some(setback) =
-        view.history.setback(&Action::StartContainer(start::next_start(container, host)))
+    if let Some(retry) =
+        view.history.retry(&Action::StartContainer(start::next_start(container, host)))
     {
-        return setback_reason(setback, container, agenda);
+        return retry_reason(retry, container, plan);
     }
     // The reason stays until the next run has started, so that a restart is one change of status.
     let delay = start::restart_wait(container, host)
@@ -121,13 +121,13 @@ fn waiting_reason(
     ))
 }
 
-fn setback_reason(
-    setback: &Setback,
+fn retry_reason(
+    retry: &Retry,
     container: &ContainerView<'_>,
-    agenda: &mut Agenda<'_>,
+    plan: &mut PlanBuilder<'_>,
 ) -> Option<Reason> {
-    let why = setback.failure.waiting.clone()?;
-    if why.reason != Failure::PULL_REASON || !agenda.has_come(setback.at + PULL_ERROR_SHOWN_FOR) {
+    let why = retry.failure.waiting.clone()?;
+    if why.reason != Failure::PULL_REASON || !plan.has_come(retry.at + PULL_ERROR_SHOWN_FOR) {
         return Some(why);
     }
     let message =

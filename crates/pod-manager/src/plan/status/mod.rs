@@ -16,14 +16,14 @@ use podwright_core::{
 pub(super) use recall::{bare_id, remembered_run};
 pub(crate) use recall::{find, owned_part};
 
-use super::{Agenda, Host, Verdict, view::PodView};
+use super::{Host, PlanBuilder, Verdict, view::PodView};
 use crate::time::{Now, api_time};
 
 pub(super) fn of(
     view: &PodView<'_>,
     host: &Host<'_>,
     now: Now,
-    agenda: &mut Agenda<'_>,
+    plan: &mut PlanBuilder<'_>,
 ) -> PodStatus {
     let (pod, last) = (view.pod, &*view.history.status);
     if !view.history.admitted && view.history.refusal.is_none() && view.history.stop_by.is_none() {
@@ -68,7 +68,7 @@ pub(super) fn of(
 
     let mut statuses = |roles: &[Role]| {
         let of_roles = view.containers.iter().filter(|container| roles.contains(&container.role));
-        non_empty(of_roles.map(|container| containers::status(view, container, host, agenda)))
+        non_empty(of_roles.map(|container| containers::status(view, container, host, plan)))
     };
     status.init_container_statuses = statuses(&[Role::Init, Role::Sidecar]);
     status.container_statuses = statuses(&[Role::Regular]);

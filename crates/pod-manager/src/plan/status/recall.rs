@@ -5,7 +5,7 @@ use podwright_core::pod::{items, text};
 
 use super::{conditions, non_empty};
 use crate::{
-    plan::ouster::is_own_disruption,
+    plan::disruption::is_own_disruption,
     runtime::{Exit, Run, RunState, Sandbox},
 };
 

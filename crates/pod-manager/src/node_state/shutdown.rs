@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 use futures_util::FutureExt;
 use tokio::time::timeout;
 
-use super::{Oversight, priority};
-use crate::{Report, Severity, context::NodeContext, plan::Ouster};
+use super::{NodeState, priority};
+use crate::{Report, Severity, context::NodeContext, plan::Disruption};
 
 /// Tells a manager that its machine is shutting down. Cheap to clone.
 #[derive(Clone)]
-pub struct Shutdown(pub(crate) Oversight);
+pub struct Shutdown(pub(crate) NodeState);
 
 impl Shutdown {
     /// Rejects new pods from now on, and stops the others, those of the lowest priority first.
@@ -32,12 +32,12 @@ impl Shutdown {
         let ceilings = periods.keys().skip(1).map(Some).chain([None]);
         for (period, ceiling) in periods.values().zip(ceilings) {
             // Those of earlier groups too, in case one was admitted at the last moment.
-            let mut group = self.0.tenants.list();
+            let mut group = self.0.active_pods.list();
             group.retain(|it| ceiling.is_none_or(|above| priority(&it.context.pod()) < *above));
-            group.iter().for_each(|tenant| tenant.oust(Ouster::shutdown(*period)));
+            group.iter().for_each(|active_pod| active_pod.disrupt(Disruption::shutdown(*period)));
             let all_left = async {
-                for tenant in &group {
-                    tenant.left().await;
+                for active_pod in &group {
+                    active_pod.left().await;
                 }
             };
             if timeout(*period, all_left).await.is_err() {
@@ -67,7 +67,7 @@ impl fmt::Debug for Shutdown {
 }
 
 pub(super) async fn announce(node: &NodeContext) {
-    let (mut state, mut announced) = (node.oversight.shutting_down.subscribe(), false);
+    let (mut state, mut announced) = (node.node_state.shutting_down.subscribe(), false);
     while state.wait_for(|is_on| *is_on != announced).await.is_ok() {
         announced = !announced;
         let what = if announced { "event" } else { "cancellation" };

@@ -14,35 +14,35 @@ const PREEMPTING: &str = "Preempting";
 const TERMINATED: &str = "Terminated";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Ouster {
+pub(crate) struct Disruption {
     pub(crate) why: Reason,
     /// The message of the condition which tells a Job that the pod is not to blame.
-    pub(crate) disruption: Option<String>,
+    pub(crate) target_message: Option<String>,
     /// Cuts the pod's own grace period short.
     pub(crate) grace: Option<Duration>,
 }
 
-impl Ouster {
+impl Disruption {
     pub(crate) const EVICTED: &str = "Evicted";
 
     pub(crate) fn over_limit(message: String) -> Self {
-        Self { disruption: None, ..Self::pressure(message, Some(Duration::ZERO)) }
+        Self { target_message: None, ..Self::pressure(message, Some(Duration::ZERO)) }
     }
 
     pub(crate) fn pressure(message: String, grace: Option<Duration>) -> Self {
-        Self { why: Reason::new(Self::EVICTED, &message), disruption: Some(message), grace }
+        Self { why: Reason::new(Self::EVICTED, &message), target_message: Some(message), grace }
     }
 
     pub(crate) fn preemption() -> Self {
         let disruption = "Pod was preempted by Kubelet to accommodate a critical pod.";
         let why = Reason::new(PREEMPTING, "Preempted in order to admit critical pod");
-        Self { why, disruption: Some(disruption.into()), grace: None }
+        Self { why, target_message: Some(disruption.into()), grace: None }
     }
 
     pub(crate) fn shutdown(grace: Duration) -> Self {
         let message = "Pod was terminated in response to imminent node shutdown.";
         let why = Reason::new(TERMINATED, message);
-        Self { why, disruption: Some(message.into()), grace: Some(grace) }
+        Self { why, target_message: Some(message.into()), grace: Some(grace) }
     }
 
     /// The one that an earlier agent had begun to carry out.
@@ -69,16 +69,17 @@ impl Ouster {
 
     fn named_in(status: &PodStatus) -> Option<Self> {
         let reason = text(&status.reason);
-        was_ousted(status).then(|| Self {
+        was_disrupted(status).then(|| Self {
             why: Reason::new(reason, text(&status.message)),
-            disruption: disruption(status).and_then(|condition| condition.message.clone()),
+            target_message: disruption_target(status)
+                .and_then(|condition| condition.message.clone()),
             grace: (reason == Self::EVICTED).then_some(Duration::ZERO),
         })
     }
 }
 
-pub(super) fn was_ousted(status: &PodStatus) -> bool {
-    [Ouster::EVICTED, PREEMPTING, TERMINATED].contains(&text(&status.reason))
+pub(super) fn was_disrupted(status: &PodStatus) -> bool {
+    [Disruption::EVICTED, PREEMPTING, TERMINATED].contains(&text(&status.reason))
 }
 
 /// Others set the same condition, with other reasons.
@@ -86,16 +87,16 @@ pub(super) fn is_own_disruption(condition: &PodCondition) -> bool {
     condition.type_ == DISRUPTION && text(&condition.reason) == BY_KUBELET
 }
 
-pub(super) fn disruption(status: &PodStatus) -> Option<&PodCondition> {
+pub(super) fn disruption_target(status: &PodStatus) -> Option<&PodCondition> {
     items(&status.conditions).iter().find(|condition| is_own_disruption(condition))
 }
 
 impl History {
     /// A pod that is over already keeps its own outcome, and only loses grace.
-    pub(crate) fn oust(&mut self, ouster: Ouster) {
-        self.max_grace = self.max_grace.into_iter().chain(ouster.grace).min();
+    pub(crate) fn disrupt(&mut self, disruption: Disruption) {
+        self.max_grace = self.max_grace.into_iter().chain(disruption.grace).min();
         if self.stop_by.is_none() {
-            self.verdict.get_or_insert(Verdict::Ousted(Box::new(ouster)));
+            self.verdict.get_or_insert(Verdict::Disrupted(Box::new(disruption)));
         }
     }
 
@@ -103,15 +104,15 @@ impl History {
     pub(crate) fn heed(&mut self, shown: &PodStatus) {
         if self.verdict.is_none()
             && text(&shown.reason) == TERMINATED
-            && let Some(ouster) = Ouster::named_in(shown)
+            && let Some(disruption) = Disruption::named_in(shown)
         {
-            self.verdict = Some(Verdict::Ousted(Box::new(ouster)));
+            self.verdict = Some(Verdict::Disrupted(Box::new(disruption)));
         }
     }
 
-    pub(crate) fn ouster(&self) -> Option<&Ouster> {
+    pub(crate) fn disruption(&self) -> Option<&Disruption> {
         match &self.verdict {
-            Some(Verdict::Ousted(ouster)) => Some(ouster),
+            Some(Verdict::Disrupted(disruption)) => Some(disruption),
             _ => None,
         }
     }
@@ -129,19 +130,19 @@ mod tests {
 
     #[test]
     fn only_a_shutdown_ends_with_the_boot_and_only_if_the_work_goes_on() {
-        let shutdown = Ouster::shutdown(Duration::ZERO);
-        for (ouster, policy, code, expected) in [
+        let shutdown = Disruption::shutdown(Duration::ZERO);
+        for (disruption, policy, code, expected) in [
             (&shutdown, "Always", 0, true),
             (&shutdown, "OnFailure", 143, true),
             (&shutdown, "OnFailure", 0, false),
             (&shutdown, "Never", 143, false),
-            (&Ouster::preemption(), "Always", 143, false),
+            (&Disruption::preemption(), "Always", 143, false),
         ] {
             let pod = test_pod(json!({"restartPolicy": policy, "containers": [{"name": "app"}]}));
             let state = RunState::Exited(Exit { code, ..Exit::default() });
             let runs = vec![Run { name: "app".into(), state, ..Run::default() }];
             let observed = Observed { runs, ..Observed::default() };
-            assert_eq!(ouster.ends_with_boot(&pod, &observed), expected, "{policy} {code}");
+            assert_eq!(disruption.ends_with_boot(&pod, &observed), expected, "{policy} {code}");
         }
     }
 }

@@ -19,8 +19,8 @@ const LONGEST: Duration = Duration::from_secs(2);
 
 impl Worker {
     /// Leaves out what must wait for the pod's turn.
-    pub(super) fn in_turn(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
-        let Self { context, history, observed, turn, .. } = self;
+    pub(super) fn permitted(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
+        let Self { context, history, observed, start_permit, .. } = self;
         let is_first_sync = !history.has_mounted() && observed.ready_sandbox().is_none();
         let takes_turn = |action: &Action| {
             *action == Action::StartSandbox || (*action == Action::SyncVolumes && is_first_sync)
@@ -31,11 +31,11 @@ impl Worker {
             || context.is_critical()
             || context.network_fault().is_some()
         {
-            turn.give_up();
+            start_permit.give_up();
         } else if wanted.iter().any(awaits_turn) {
-            turn.ask(&context.node.start_slots);
+            start_permit.ask(&context.node.start_slots);
         }
-        if turn.is_queued() {
+        if start_permit.is_queued() {
             wanted.retain(|action| !awaits_turn(action));
         }
         wanted
@@ -44,7 +44,7 @@ impl Worker {
 
 /// One pod's place in the queue.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct StartPermit {
     state: State,
     /// Whether the pod's latest start had to wait.
     was_queued: bool,
@@ -61,7 +61,7 @@ enum State {
     },
 }
 
-impl Turn {
+impl StartPermit {
     /// Takes a slot or joins the queue for a step that is about to begin, unless it has done so.
     fn ask(&mut self, slots: &Arc<Semaphore>) {
         if let State::None = self.state {

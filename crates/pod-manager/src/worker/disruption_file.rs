@@ -1,4 +1,4 @@
-//! Keeps an ousted pod from being started again by an agent that follows a `kill -9`, when the
+//! Keeps a disrupted pod from being started again by an agent that follows a `kill -9`, when the
 //! pod's status has not reached the API server.
 
 use std::{
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     context::PodContext,
     files,
-    plan::{Ouster, Reason},
+    plan::{Disruption, Reason},
     runtime::Observed,
 };
 
@@ -25,8 +25,8 @@ const MAX_SIZE: u64 = 1 << 20;
 const WRITE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// If this fails, as on a full disk, the pod's status is the only record.
-pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
-    let (path, text) = (pod_dir.join(NAME), encode(ouster).to_string());
+pub(super) async fn save(pod_dir: &Path, disruption: &Disruption) {
+    let (path, text) = (pod_dir.join(NAME), encode(disruption).to_string());
     let write = files::blocking(move || file::replace(&path, text.as_bytes(), 0o600));
     if let Ok(Err(error)) = tokio::time::timeout(WRITE_PATIENCE, write).await
         && error.kind() != ErrorKind::NotFound
@@ -35,17 +35,17 @@ pub(super) async fn save(pod_dir: &Path, ouster: &Ouster) {
     }
 }
 
-/// The ouster that still holds for an adopted pod. An offline node has nobody to replace the pods
+/// The disruption that still holds for an adopted pod. An offline node has nobody to replace the pods
 /// that its shutdown has stopped, so it runs them again.
 pub(super) async fn recall(
     pod_dir: &Path,
     context: &PodContext,
     observed: &Observed,
-) -> Option<Ouster> {
-    let (ouster, node) = (load(pod_dir).await?, &context.node);
-    let is_back = node.cluster.is_offline() && !*node.oversight.shutting_down.borrow();
-    if !(is_back && ouster.ends_with_boot(&context.pod(), observed)) {
-        return Some(ouster);
+) -> Option<Disruption> {
+    let (disruption, node) = (load(pod_dir).await?, &context.node);
+    let is_back = node.cluster.is_offline() && !*node.node_state.shutting_down.borrow();
+    if !(is_back && disruption.ends_with_boot(&context.pod(), observed)) {
+        return Some(disruption);
     }
     let path = pod_dir.join(NAME);
     if let Err(error) = files::blocking(move || files::remove_file(&path)).await {
@@ -54,7 +54,7 @@ pub(super) async fn recall(
     None
 }
 
-async fn load(pod_dir: &Path) -> Option<Ouster> {
+async fn load(pod_dir: &Path) -> Option<Disruption> {
     let path = pod_dir.join(NAME);
     let read = files::blocking(move || {
         let mut bytes = Vec::new();
@@ -70,21 +70,21 @@ async fn load(pod_dir: &Path) -> Option<Ouster> {
     read.await.inspect_err(warn).ok()
 }
 
-fn encode(Ouster { why, disruption, grace }: &Ouster) -> Value {
+fn encode(Disruption { why, target_message, grace }: &Disruption) -> Value {
     json!({
         "version": VERSION,
         "reason": why.reason,
         "message": why.message,
-        "disruption": disruption,
+        "disruption": target_message,
         "graceSeconds": grace.map(|grace| grace.as_secs()),
     })
 }
 
-fn decode(saved: &Value) -> io::Result<Ouster> {
+fn decode(saved: &Value) -> io::Result<Disruption> {
     match (saved["version"].as_u64(), saved["reason"].as_str(), saved["message"].as_str()) {
-        (Some(VERSION), Some(reason), Some(message)) => Ok(Ouster {
+        (Some(VERSION), Some(reason), Some(message)) => Ok(Disruption {
             why: Reason::new(reason, message),
-            disruption: saved["disruption"].as_str().map(String::from),
+            target_message: saved["disruption"].as_str().map(String::from),
             grace: saved["graceSeconds"].as_u64().map(Duration::from_secs),
         }),
         (Some(found), ..) if found != VERSION => Err(io::Error::other(format!(
@@ -103,8 +103,8 @@ mod tests {
         let mut saved = json!({
             "version": 1, "reason": "Evicted", "message": "low", "disruption": "low", "graceSeconds": 5,
         });
-        let ouster = Ouster::pressure("low".into(), Some(Duration::from_secs(5)));
-        assert_eq!((&encode(&ouster), decode(&saved).unwrap()), (&saved, ouster));
+        let disruption = Disruption::pressure("low".into(), Some(Duration::from_secs(5)));
+        assert_eq!((&encode(&disruption), decode(&saved).unwrap()), (&saved, disruption));
         saved["version"] = 2.into();
         assert!(decode(&saved).unwrap_err().to_string().contains("format version 2"));
         assert!(decode(&Value::Null).is_err());

@@ -4,9 +4,9 @@ use tokio::sync::mpsc;
 
 /// Asks a manager for a sign of life, as a watchdog needs. It costs nothing between questions.
 #[derive(Clone, Debug)]
-pub struct Pulse(mpsc::Sender<()>);
+pub struct Heartbeat(mpsc::Sender<()>);
 
-impl Pulse {
+impl Heartbeat {
     pub(super) fn new() -> (Self, mpsc::Receiver<()>) {
         let (asks, asked) = mpsc::channel(1);
         (Self(asks), asked)
@@ -28,10 +28,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_check_passes_only_if_the_question_is_taken() {
-        let (pulse, mut asked) = Pulse::new();
-        assert_eq!(tokio::join!(pulse.check(), asked.recv()), (true, Some(())));
-        assert!(tokio::time::timeout(Duration::from_secs(60), pulse.check()).await.is_err());
+        let (heartbeat, mut asked) = Heartbeat::new();
+        assert_eq!(tokio::join!(heartbeat.check(), asked.recv()), (true, Some(())));
+        assert!(tokio::time::timeout(Duration::from_secs(60), heartbeat.check()).await.is_err());
         drop(asked);
-        assert!(!pulse.check().await);
+        assert!(!heartbeat.check().await);
     }
 }

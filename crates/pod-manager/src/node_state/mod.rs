@@ -1,13 +1,13 @@
 //! What the manager does for the node as a whole.
 
+mod active_pods;
 mod shutdown;
-mod tenants;
 
 use std::convert::Infallible;
 
+pub(crate) use active_pods::{ActivePod, ActivePodGuard, ActivePods, priority};
 use podwright_core::backoff::Backoff;
 pub use shutdown::Shutdown;
-pub(crate) use tenants::{Tenancy, Tenant, Tenants, priority};
 use tokio::sync::watch;
 
 use crate::{Housekeeper, context::NodeContext, eviction, eviction::Pressure};
@@ -16,8 +16,8 @@ const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
 /// The state of the node, as far as it bears on every pod. Clones share it.
 #[derive(Clone, Default)]
-pub(crate) struct Oversight {
-    pub(crate) tenants: Tenants,
+pub(crate) struct NodeState {
+    pub(crate) active_pods: ActivePods,
     /// `None` until the first measurement.
     pub(crate) pressure: watch::Sender<Option<Pressure>>,
     pub(crate) shutting_down: watch::Sender<bool>,

@@ -1,12 +1,12 @@
 //! From readings to pressure and shortage. It does no I/O and reads no clock.
 
-use podwright_host::Supply;
+use podwright_host::Capacity;
 use tokio::time::Instant;
 
 use super::{Eviction, Pressure, Signal};
 
 /// What earlier readings have shown.
-pub(super) struct Judge<'a> {
+pub(super) struct ThresholdTracker<'a> {
     settings: &'a Eviction,
     /// One for each threshold.
     crossings: Vec<Option<Crossing>>,
@@ -39,7 +39,7 @@ pub(super) struct Shortage {
     pub(super) free: i64,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> ThresholdTracker<'a> {
     pub(super) fn new(settings: &'a Eviction) -> Self {
         Self { settings, crossings: vec![None; settings.thresholds.len()], last_seen: [None; 3] }
     }
@@ -52,13 +52,15 @@ impl<'a> Judge<'a> {
     }
 
     /// `readings` has one for each threshold. What could not be measured is not short.
-    pub(super) fn observe(&mut self, readings: &[Option<Supply>], now: Instant) -> Finding {
+    pub(super) fn observe(&mut self, readings: &[Option<Capacity>], now: Instant) -> Finding {
         let mut finding = Finding::default();
         let thresholds = self.settings.thresholds.iter().zip(readings);
         for ((threshold, reading), crossing) in thresholds.zip(&mut self.crossings) {
             let earlier = crossing.take();
             // Some file systems have no count of inodes.
-            let Some(Supply { total, free }) = reading.filter(|it| it.total > 0) else { continue };
+            let Some(Capacity { total, free }) = reading.filter(|it| it.total > 0) else {
+                continue;
+            };
             let (signal, least) = (threshold.signal, threshold.least.of(total));
             finding.is_close |= signal.is_of_memory() && free < least.saturating_mul(2);
             let is_reclaiming = earlier.is_some_and(|it| it.is_due);

@@ -10,16 +10,16 @@ use pod_source::Source;
 use podwright_core::pod::{PodExt, text};
 use tokio::sync::watch;
 
-use crate::{context::PodContext, plan::Ouster};
+use crate::{context::PodContext, plan::Disruption};
 
 const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// By UID. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct Tenants(Arc<Mutex<BTreeMap<String, Tenant>>>);
+pub(crate) struct ActivePods(Arc<Mutex<BTreeMap<String, ActivePod>>>);
 
 #[derive(Clone)]
-pub(crate) struct Tenant {
+pub(crate) struct ActivePod {
     pub(crate) context: Arc<PodContext>,
     standing: watch::Sender<Standing>,
 }
@@ -27,39 +27,39 @@ pub(crate) struct Tenant {
 #[derive(Default)]
 struct Standing {
     /// The first reason that the pod was given, with the shortest grace period.
-    ouster: Option<Arc<Ouster>>,
+    disruption: Option<Arc<Disruption>>,
     has_freed_share: bool,
     has_left: bool,
 }
 
-/// A worker's end of a [`Tenant`]. The pod has left once this is dropped.
-pub(crate) struct Tenancy {
-    tenant: Tenant,
-    heard: Option<Arc<Ouster>>,
+/// A worker's end of an [`ActivePod`]. The pod has left once this is dropped.
+pub(crate) struct ActivePodGuard {
+    active_pod: ActivePod,
+    heard: Option<Arc<Disruption>>,
 }
 
-impl Tenants {
-    pub(crate) fn list(&self) -> Vec<Tenant> {
+impl ActivePods {
+    pub(crate) fn list(&self) -> Vec<ActivePod> {
         self.lock().values().cloned().collect()
     }
 
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Tenant>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, ActivePod>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Tenant {
+impl ActivePod {
     /// Has the pod stopped and failed. One that is stopping already only loses grace.
-    pub(crate) fn oust(&self, ouster: Ouster) {
+    pub(crate) fn disrupt(&self, disruption: Disruption) {
         self.standing.send_modify(|standing| {
-            let first = standing.ouster.as_deref().unwrap_or(&ouster);
-            let grace = first.grace.into_iter().chain(ouster.grace).min();
-            standing.ouster = Some(Arc::new(Ouster { grace, ..first.clone() }));
+            let first = standing.disruption.as_deref().unwrap_or(&disruption);
+            let grace = first.grace.into_iter().chain(disruption.grace).min();
+            standing.disruption = Some(Arc::new(Disruption { grace, ..first.clone() }));
         });
     }
 
-    pub(crate) fn is_ousted(&self) -> bool {
-        self.standing.borrow().ouster.is_some()
+    pub(crate) fn is_disrupted(&self) -> bool {
+        self.standing.borrow().disruption.is_some()
     }
 
     /// Whether its requests still count against the node.
@@ -79,31 +79,36 @@ impl Tenant {
     }
 }
 
-impl Tenancy {
+impl ActivePodGuard {
     pub(crate) fn begin(context: &Arc<PodContext>) -> Self {
-        let tenant = Tenant { context: context.clone(), standing: watch::Sender::default() };
-        context.node.oversight.tenants.lock().insert(context.pod().uid().into(), tenant.clone());
-        Self { tenant, heard: None }
+        let active_pod = ActivePod { context: context.clone(), standing: watch::Sender::default() };
+        context
+            .node
+            .node_state
+            .active_pods
+            .lock()
+            .insert(context.pod().uid().into(), active_pod.clone());
+        Self { active_pod, heard: None }
     }
 
     /// Waits for an order that has not been heard yet.
-    pub(crate) async fn ousted(tenancy: Option<&mut Self>) -> Option<Ouster> {
-        let Self { tenant, heard } = tenancy?;
-        let mut standing = tenant.standing.subscribe();
-        let news = standing.wait_for(|it| it.ouster != *heard).await.ok()?.ouster.clone();
+    pub(crate) async fn disrupted(active: Option<&mut Self>) -> Option<Disruption> {
+        let Self { active_pod, heard } = active?;
+        let mut standing = active_pod.standing.subscribe();
+        let news = standing.wait_for(|it| it.disruption != *heard).await.ok()?.disruption.clone();
         *heard = news;
         heard.as_deref().cloned()
     }
 
     pub(crate) fn free_share(&self) {
-        self.tenant.standing.send_modify(|standing| standing.has_freed_share = true);
+        self.active_pod.standing.send_modify(|standing| standing.has_freed_share = true);
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for ActivePodGuard {
     fn drop(&mut self) {
-        let Tenant { context, standing } = &self.tenant;
-        context.node.oversight.tenants.lock().remove(context.pod().uid());
+        let ActivePod { context, standing } = &self.active_pod;
+        context.node.node_state.active_pods.lock().remove(context.pod().uid());
         standing.send_modify(|it| (it.has_freed_share, it.has_left) = (true, true));
     }
 }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use podwright_core::usage::Memory;
-use podwright_host::{Cgroup, Disk, Supply};
+use podwright_host::{Capacity, Cgroup, Disk};
 use tokio::time::timeout;
 
 use super::Signal;
@@ -12,20 +12,20 @@ use crate::context::NodeContext;
 /// A runtime that hangs must not keep the other signals from being read.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) struct Gauge<'a> {
+pub(super) struct SignalObserver<'a> {
     node: &'a NodeContext,
     /// These two are `None` until the runtime has answered.
     image_dir: Option<Option<PathBuf>>,
     pods: Option<Cgroup>,
 }
 
-impl<'a> Gauge<'a> {
+impl<'a> SignalObserver<'a> {
     pub(super) fn new(node: &'a NodeContext) -> Self {
         Self { node, image_dir: None, pods: None }
     }
 
     /// One reading for each threshold.
-    pub(super) async fn read(&mut self) -> Vec<Option<Supply>> {
+    pub(super) async fn read(&mut self) -> Vec<Option<Capacity>> {
         let _asked_again_next_time = timeout(RUNTIME_PATIENCE, self.ask_runtime()).await;
         let thresholds = self.node.config.eviction.thresholds.iter();
         thresholds.map(|threshold| self.supply(threshold.signal)).collect()
@@ -48,7 +48,7 @@ impl<'a> Gauge<'a> {
         }
     }
 
-    fn supply(&self, signal: Signal) -> Option<Supply> {
+    fn supply(&self, signal: Signal) -> Option<Capacity> {
         match signal {
             Signal::Memory => of_memory(podwright_host::node_memory()?),
             Signal::PodsMemory => of_memory(self.pods.as_ref()?.memory()?),
@@ -70,8 +70,8 @@ impl<'a> Gauge<'a> {
     }
 }
 
-fn of_memory(memory: Memory) -> Option<Supply> {
+fn of_memory(memory: Memory) -> Option<Capacity> {
     let (used, free) =
         (i64::try_from(memory.working_set).ok()?, memory.available?.try_into().ok()?);
-    Some(Supply { total: used.saturating_add(free), free })
+    Some(Capacity { total: used.saturating_add(free), free })
 }
