@@ -2,10 +2,24 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
+
+/// The content of a file of at most `max_bytes`. A larger one is an error, and is not read further.
+pub fn read_bounded(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        let why = match max_bytes % (1 << 20) {
+            0 => format!("the file is larger than {} MiB", max_bytes >> 20),
+            _ => format!("the file is larger than {max_bytes} bytes"),
+        };
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+    }
+    Ok(bytes)
+}
 
 /// A reader finds the old content or the new, even after a power cut, and never a wider mode.
 /// The folder must exist, and the file must have one writer at a time.
