@@ -73,13 +73,9 @@ impl PodContext {
         } else {
             "its sandbox has died".into()
         };
-        info!(
-            pod = full_name(pod),
-            uid = pod.uid(),
-            phase = text(&status.phase),
-            cause,
-            "a pod has ended"
-        );
+        // Of a pod that no source has, too little is known to say whether it has succeeded.
+        let phase = status.phase.as_deref().filter(|_| !is_removed);
+        info!(pod = full_name(pod), uid = pod.uid(), phase, cause, "a pod has ended");
     }
 
     /// For a run that has ended unasked. What it wrote as its last words is not for this log.

@@ -34,8 +34,8 @@ pub(super) async fn keep(
 }
 
 async fn renew_in_time(client: &Client, store: &Store, name: &str, wanted: &Hosts) -> Result<()> {
-    // With an external cloud provider, the Node has no address at first.
-    if wanted.is_empty() {
+    // With an external cloud provider, or a late network, the Node has only its name at first.
+    if wanted.iter().all(|host| host.parse::<IpAddr>().is_err()) {
         return future::pending().await;
     }
     let current = store.current().filter(|pair| pair.hosts.is_superset(wanted));

@@ -23,6 +23,9 @@ const IPV6: Iptables = Iptables("ip6tables");
 const CHECK_PERIOD: Duration = Duration::from_secs(60);
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
+/// For the exit codes by which a check says no, unlike one that could not be made.
+const ABSENT: io::ErrorKind = io::ErrorKind::InvalidInput;
+
 /// Makes them, and again after a firewall's reload has flushed them. Ends if there is no iptables.
 pub(super) async fn keep_chains() {
     tokio::join!(IPV4.keep_chains(), IPV6.keep_chains());
@@ -76,8 +79,8 @@ impl Iptables {
         rule: &[&str],
     ) -> io::Result<()> {
         match self.run(table, check, chain, rule).await {
-            Ok(()) => Ok(()),
-            Err(_) => self.run(table, add, chain, rule).await,
+            Err(error) if error.kind() == ABSENT => self.run(table, add, chain, rule).await,
+            outcome => outcome,
         }
     }
 
@@ -90,6 +93,8 @@ impl Iptables {
             return Ok(());
         }
         let complaint = String::from_utf8_lossy(&output.stderr);
-        Err(io::Error::other(format!("{}: {:?}", output.status, complaint.trim())))
+        let kind =
+            if matches!(output.status.code(), Some(1 | 2)) { ABSENT } else { io::ErrorKind::Other };
+        Err(io::Error::new(kind, format!("{}: {:?}", output.status, complaint.trim())))
     }
 }

@@ -20,11 +20,8 @@ pub(super) fn read_all(
     defaults: fn(&mut Map<String, Value>),
     drop_ins: Option<&Path>,
 ) -> Result<Map<String, Value>> {
-    let mut keys = Map::new();
-    if let Some(file) = file {
-        keys = read(file, "--config")?;
-        defaults(&mut keys);
-    }
+    let mut keys = file.map(|file| read(file, "--config")).transpose()?.unwrap_or_default();
+    defaults(&mut keys);
     let Some(folder) = drop_ins else { return Ok(keys) };
     let mut files = Vec::new();
     find_drop_ins(folder, &mut files).with_context(|| {

@@ -61,13 +61,7 @@ const REFUSED: &[(Gate, &str, &str)] = &[
         "evictionMaxPodGracePeriod",
         "an evicted pod gets no more than its own grace period",
     ),
-    (Gate("KubeletCgroupDriverFromCRI", Other, true), "", LOCKED),
-    (Gate("PodLifecycleSleepAction", Other, true), "", LOCKED),
-    (Gate("RecursiveReadOnlyMounts", Other, true), "", LOCKED),
-    (Gate("SidecarContainers", Other, true), "", LOCKED),
-    (Gate("SizeMemoryBackedVolumes", Other, true), "", LOCKED),
 ];
-const LOCKED: &str = "it is always on in Kubernetes 1.34";
 
 /// These pass in silence: at either value or, with `=`, at the one that podwright's behaviour
 /// matches. Most are about fields and keys that are refused by name, or parts that podwright lacks.
@@ -83,7 +77,9 @@ const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManager
     ReloadKubeletServerCertificateFile=true ResourceHealthStatus SELinuxChangePolicy SELinuxMount \
     SELinuxMountReadWriteOncePod SupplementalGroupsPolicy=true SystemdWatchdog=true \
     TopologyManagerPolicyAlphaOptions TopologyManagerPolicyBetaOptions \
-    TopologyManagerPolicyOptions UserNamespacesSupport";
+    TopologyManagerPolicyOptions UserNamespacesSupport KubeletCgroupDriverFromCRI=true \
+    PodLifecycleSleepAction=true RecursiveReadOnlyMounts=true SidecarContainers=true \
+    SizeMemoryBackedVolumes=true";
 
 /// Those that are named.
 #[derive(Default)]
@@ -106,9 +102,15 @@ impl Gates {
         for &(gate @ Gate(name, _, default), key, instead) in REFUSED {
             let has_effect = (key.is_empty() || asks_for(keys, key))
                 && (name != MEMORY_QOS.0 || machine.cgroup_v2);
-            if gates.is_on(gate) != default && has_effect {
-                let what = format!("not supported, since {instead}; set it to {default}");
-                keys.problem(&format!("{KEY}.{name}"), &what);
+            if gates.is_on(gate) == default || !has_effect {
+                continue;
+            }
+            let key = format!("{KEY}.{name}");
+            // `AllAlpha` asks for whatever there is, not for this one.
+            if gates.0.contains_key(name) {
+                keys.problem(&key, &format!("not supported, since {instead}; set it to {default}"));
+            } else {
+                keys.warn(&key, &format!("is ignored: {instead}"));
             }
         }
         for (name, is_on) in &gates.0 {

@@ -373,7 +373,7 @@ fn huge_pages_are_not_allocatable_as_memory() {
     }
 }
 
-/// Each count is what `/configz` of kubelet 1.34.3 shows.
+/// Each count is what `/configz` of kubelet 1.34.3 shows, but that it has no defaults without a file.
 #[test]
 fn a_drop_in_adds_to_the_thresholds_that_the_file_has_or_defaults_to() {
     let one = "evictionHard: {memory.available: 7Mi}";
@@ -381,7 +381,7 @@ fn a_drop_in_adds_to_the_thresholds_that_the_file_has_or_defaults_to() {
         (Some(""), one, 5),
         (Some(""), "evictionHard: {}", 5),
         (Some("evictionHard: {pid.available: 5}"), one, 2),
-        (None, one, 1),
+        (None, one, 5),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let mut args = format!("--config-dir={}", folder.path().display());

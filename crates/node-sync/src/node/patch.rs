@@ -121,6 +121,8 @@ pub(super) fn changes(status: &Value, stored: &Value) -> bool {
             fields(value).any(|(name, ours)| amount(ours) != amount(&stored[key][name]))
         }
         "nodeInfo" => fields(value).any(|(name, ours)| !equivalent(ours, &stored[key][name])),
+        // An API server drops these unless its own gates are on, so they go with other writes.
+        "features" | "runtimeHandlers" if stored[key].is_null() => false,
         _ => !equivalent(value, &stored[key]),
     })
 }

@@ -226,3 +226,10 @@ fn the_runtimes_features_are_told_once_it_has_answered() {
     assert_eq!(status(&known)["runtimeHandlers"], json!([{"name": "runc", "features": features}]));
     assert_eq!(status(&known)["features"], json!({"supplementalGroupsPolicy": true}));
 }
+
+#[test]
+fn features_that_the_server_drops_are_no_reason_to_write_again() {
+    let status = json!({"features": {"supplementalGroupsPolicy": true}, "runtimeHandlers": [{"name": "runc"}]});
+    assert!(!patch::changes(&status, &json!({})));
+    assert!(patch::changes(&status, &json!({"runtimeHandlers": [{"name": "gone"}]})));
+}

@@ -49,7 +49,11 @@ pub(crate) fn field(
         "metadata.annotations" => lines(annotations),
         "spec.nodeName" | "spec.host" => config.node_name.clone(),
         "spec.serviceAccountName" => text(&pod.spec().service_account_name).to_owned(),
-        "status.hostIP" | "status.hostIPs" if host_ips.is_empty() => {
+        // A container keeps what it is started with, so it waits for the node's address.
+        "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs"
+            if host_ips.is_empty()
+                && (path.starts_with("status.host") || pod.uses_host_network()) =>
+        {
             return Err("host IP unknown; known addresses: []".to_owned());
         }
         "status.hostIP" => list(host_ips, 1),

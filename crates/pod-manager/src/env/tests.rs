@@ -97,6 +97,20 @@ async fn fields_put_the_primary_address_family_first() {
     }
 }
 
+#[test]
+fn no_variable_holds_the_nodes_address_before_it_has_one() {
+    let config = Config::new("node-1", crate::Allocatable::default());
+    for (path, on_host, is_known) in [
+        ("status.hostIP", false, false),
+        ("status.podIPs", true, false),
+        ("status.podIP", false, true),
+    ] {
+        let pod = test_pod(json!({"hostNetwork": on_host, "containers": []}));
+        let value = downward::field(path, &pod, &[[192, 0, 2, 7].into()], &config);
+        assert_eq!(value.is_ok(), is_known, "{path}");
+    }
+}
+
 #[tokio::test]
 async fn resources_round_up_and_limits_default_to_the_node() {
     let cases = [

@@ -25,8 +25,8 @@ fn the_flag_and_the_file_are_merged_gate_by_gate() {
 #[test]
 fn a_gate_that_would_change_pods_in_another_way_is_refused_by_name() {
     for (file, gates, expected) in [
-        ("", "AllAlpha=true", "featureGates.MemoryQoS featureGates.RuntimeClassInImageCriApi"),
-        ("", "SidecarContainers=false", "featureGates.SidecarContainers"),
+        ("", "MemoryQoS=true", "featureGates.MemoryQoS"),
+        ("", "RuntimeClassInImageCriApi=true", "featureGates.RuntimeClassInImageCriApi"),
         ("", "QOSReserved=true,CustomCPUCFSQuotaPeriod=true,ImageVolume=true", ""),
         ("qosReserved: {memory: 50%}", "QOSReserved=true", "featureGates.QOSReserved"),
         ("cpuCFSQuotaPeriod: 100ms", "CustomCPUCFSQuotaPeriod=true", ""),
@@ -37,6 +37,8 @@ fn a_gate_that_would_change_pods_in_another_way_is_refused_by_name() {
         let problems = load(file, &format!("--feature-gates={gates}")).err().unwrap_or_default();
         assert_eq!(named(&problems).join(" "), expected, "{gates}");
     }
+    let warnings = good("", "--feature-gates=AllAlpha=true,SidecarContainers=false").warnings;
+    assert_eq!(warnings.len(), 3, "{warnings:?}");
     let on_v1 = Machine { cgroup_v2: false, ..machine() };
     assert!(load_on(&on_v1, "", "--feature-gates=MemoryQoS=true").is_ok());
 }
