@@ -12,8 +12,7 @@ use k8s_openapi::api::core::v1::{Container, Pod};
 
 use crate::{
     pod::PodExt,
-    resources,
-    resources::{ResourceList, limits, requests},
+    resources::{self, ResourceList, limits, requests},
 };
 
 /// The period, in microseconds, that a [`cpu_quota`] is a part of.

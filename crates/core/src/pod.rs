@@ -69,3 +69,15 @@ pub fn items<T>(list: &Option<Vec<T>>) -> &[T] {
 pub fn text(string: &Option<String>) -> &str {
     string.as_deref().unwrap_or_default()
 }
+
+/// The lowest priority of the classes that are critical to a cluster.
+pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// No API server has turned a static pod's class into a number, but two classes are built in.
+pub fn priority(pod: &Pod) -> i32 {
+    pod.spec().priority.unwrap_or(match text(&pod.spec().priority_class_name) {
+        "system-node-critical" => CRITICAL_PRIORITY + 1000,
+        "system-cluster-critical" => CRITICAL_PRIORITY,
+        _ => 0,
+    })
+}

@@ -3,7 +3,11 @@
 //! They go as plain JSON through one function, since every use of a typed `kube::Api` would add
 //! its own copy of that code to the binary.
 
-use std::{error::Error, fmt, fmt::Write, time::Duration};
+use std::{
+    error::Error,
+    fmt::{self, Write},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use http::{Method, Request, header};

@@ -40,7 +40,11 @@ impl Pulls {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, config: &Config) -> Self {
         let slots = config.max_parallel_image_pulls.unwrap_or(usize::MAX);
         Self {
-            records: PullRecords::new(runtime.clone(), config),
+            records: PullRecords::new(
+                runtime.clone(),
+                config.image_verification.clone(),
+                &config.root_dir,
+            ),
             runtime,
             slots: Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS))),
             under_way: SingleFlight::default(),

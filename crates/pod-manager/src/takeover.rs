@@ -14,8 +14,8 @@ use crate::{
     admission::devices,
     files, plan,
     runtime::{Refusal, Runtime},
-    volumes, worker,
-    worker::status_file,
+    volumes,
+    worker::{self, status_file},
 };
 
 /// Why the pod, which runs, could not be started again.

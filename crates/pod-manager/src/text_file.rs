@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use podwright_core::{text, text::NotUnicode};
+use podwright_core::text::{self, NotUnicode};
 
 const MAX_SIZE: u64 = 1 << 20;
 

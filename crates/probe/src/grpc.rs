@@ -10,7 +10,9 @@ use prost::Message;
 use tokio::{net::TcpStream, time::sleep};
 
 use crate::{
-    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, http2, http2::Failure,
+    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target,
+    dial::Address,
+    http2::{self, Failure},
     timer::Timer,
 };
 

@@ -12,8 +12,10 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 
 use crate::{
-    HandlerError, Outcome, PROBE_AGENT, Target, dial, excerpt, http1, http2, timer::Timer, tls,
-    url, url::Url,
+    HandlerError, Outcome, PROBE_AGENT, Target, dial, excerpt, http1, http2,
+    timer::Timer,
+    tls,
+    url::{self, Url},
 };
 
 const HOOK_AGENT: &str = "kube-lifecycle/1.34";

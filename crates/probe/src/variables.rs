@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::Container;
 use podwright_core::{
-    expand,
-    expand::MAX_BYTES,
+    expand::{self, MAX_BYTES},
     pod::{items, text},
 };
 use podwright_runtime::Variables;

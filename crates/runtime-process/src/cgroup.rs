@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Container;
-use podwright_core::{compute, compute::Compute};
+use podwright_core::compute::{self, Compute};
 
 use crate::record::about;
 

@@ -26,7 +26,7 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
         Err(refusal) => return refuse(context, refusal).await,
     };
     if !context.is_critical() {
-        let mut pressure = context.node.node_state.pressure.subscribe();
+        let mut pressure = context.node.state.pressure.subscribe();
         let _measured = pressure.wait_for(Option::is_some).await;
     }
     let mut nodes = context.node.cluster.node();
@@ -75,10 +75,10 @@ fn decide(
     node: &Node,
     is_final: bool,
 ) -> Result<(Reservation, Option<Preemption>), Rejection> {
-    let (pod, NodeContext { config, ledger, node_state, .. }) = (context.pod(), &*context.node);
-    conditions::check_shutdown(*node_state.shutting_down.borrow())?;
+    let (pod, NodeContext { config, ledger, state, .. }) = (context.pod(), &*context.node);
+    conditions::check_shutdown(*state.shutting_down.borrow())?;
     if !context.is_critical() {
-        conditions::check_pressure(&pod, node_state.pressure.borrow().unwrap_or_default())?;
+        conditions::check_pressure(&pod, state.pressure.borrow().unwrap_or_default())?;
     }
     match ledger.admit(&pod, node, config) {
         Err(rejection) if is_final && context.is_critical() => {

@@ -10,12 +10,12 @@ use podwright_core::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{RETRY_BACKOFF, image, pod_ips, sandbox, unless_away};
+use super::{RETRY_BACKOFF, image, pod_ips, refuse, sandbox, unless_away};
 use crate::{
     PodSnapshot, Severity,
     context::PodContext,
     env, files, kubelet_sizes, network,
-    plan::{Failure, Outcome, Reason, Start},
+    plan::{Failure, Outcome, Start},
     runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
     security,
 };
@@ -65,19 +65,6 @@ pub(super) async fn start(
         .event(Some(name), Severity::Normal, "Started", format!("Started container {name}"))
         .await;
     Ok(Outcome::Done)
-}
-
-/// Records that a container cannot start, and makes it wait.
-pub(super) async fn refuse(
-    context: &PodContext,
-    container: &str,
-    summary: &str,
-    reason: &str,
-    message: String,
-    backoff: Backoff,
-) -> Failure {
-    context.warn(Some(container), "Failed", format!("Error: {summary}")).await;
-    Failure { waiting: Some(Reason::new(reason, message)), backoff }
 }
 
 async fn runtime_failure(

@@ -6,14 +6,13 @@ use k8s_openapi::api::core::v1::Container;
 use podwright_core::{backoff::Backoff, duration::go_format, pod::text};
 use tokio::time::{Instant, timeout};
 
-use super::{container::refuse, unless_away};
+use super::{refuse, unless_away};
 use crate::{
     Severity,
     context::PodContext,
     plan::{Failure, find_status},
     pulls::{Pulled, is_unreachable},
-    registry,
-    registry::{ImageName, Logins},
+    registry::{self, ImageName, Logins},
     runtime::{Image, RuntimeError, SandboxSpec},
 };
 
@@ -112,7 +111,14 @@ impl Wanted<'_> {
             return logins;
         }
         let PodContext { node, references, .. } = self.context;
-        registry::logins(&self.name, &self.context.pod(), &node.config, references).await
+        registry::logins(
+            &self.name,
+            &self.context.pod(),
+            &node.config.root_dir,
+            &node.config.credential_providers,
+            references,
+        )
+        .await
     }
 
     async fn pull_or_reuse(&mut self, sandbox: &SandboxSpec) -> Result<Image, Failure> {

@@ -20,8 +20,8 @@ use crate::{
     PodSnapshot,
     admission::Reservation,
     context::PodContext,
-    eviction,
-    plan::{Action, Failure, Outcome, Verdict},
+    eviction_manager,
+    plan::{Action, Failure, Outcome, Reason, Verdict},
     runtime::{Part, RuntimeError},
     time::RUNTIME_BACKOFF,
 };
@@ -118,7 +118,20 @@ async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
 }
 
 async fn watch_storage(context: &PodContext) -> Outcome {
-    Outcome::PodFailed(Verdict::Disrupted(Box::new(eviction::outgrown(context).await)))
+    Outcome::PodFailed(Verdict::Disrupted(Box::new(eviction_manager::outgrown(context).await)))
+}
+
+/// Records that a container cannot start, and makes it wait.
+async fn refuse(
+    context: &PodContext,
+    container: &str,
+    summary: &str,
+    reason: &str,
+    message: String,
+    backoff: Backoff,
+) -> Failure {
+    context.warn(Some(container), "Failed", format!("Error: {summary}")).await;
+    Failure { waiting: Some(Reason::new(reason, message)), backoff }
 }
 
 /// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.

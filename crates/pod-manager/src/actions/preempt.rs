@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{pod::PodExt, resources::Amounts};
+use podwright_core::{
+    pod::{PodExt, priority},
+    resources::Amounts,
+};
 
 use crate::{
     admission::preemption,
-    context::PodContext,
-    node_state::{ActivePod, priority},
+    context::{ActivePod, PodContext},
     plan::Disruption,
 };
 
@@ -23,7 +25,7 @@ impl Preemption {
     pub(super) fn begin(context: &PodContext, lacking: &Amounts) -> Option<Self> {
         let own = priority(&context.pod());
         let holders =
-            context.node.node_state.active_pods.list().into_iter().filter(ActivePod::holds_share);
+            context.node.state.active_pods.list().into_iter().filter(ActivePod::holds_share);
         let (leaving, mut others): (Vec<_>, Vec<_>) = holders.partition(ActivePod::is_disrupted);
         // A static pod without a class has no priority to compare.
         others.retain(|it| {

@@ -12,8 +12,7 @@ use std::{net::IpAddr, sync::Arc};
 use futures_util::future::FutureExt;
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod, Service};
 use podwright_core::{
-    expand,
-    expand::MAX_BYTES,
+    expand::{self, MAX_BYTES},
     pod::{PodExt, items, text},
 };
 use tokio::task::coop::{consume_budget, unconstrained};

@@ -1,6 +1,7 @@
 //! Routes updates to the pods' workers, and finds what no source claims.
 
 mod heartbeat;
+mod node_tasks;
 mod orphans;
 mod relist;
 mod workers;
@@ -18,9 +19,7 @@ use workers::Workers;
 use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
     admission::Ledger,
-    context::NodeContext,
-    node_state,
-    node_state::NodeState,
+    context::{NodeContext, NodeState},
     pulls::Pulls,
     runtime::{Runtime, RuntimeStatus},
 };
@@ -92,7 +91,7 @@ impl PodManager {
             cluster: self.cluster,
             reports,
             ledger: Ledger::default(),
-            node_state: self.node_state,
+            state: self.node_state,
             start_slots: Arc::new(Semaphore::new(start_slots())),
         });
         let (_, mut asked) = self.heartbeat;
@@ -105,9 +104,9 @@ impl PodManager {
         };
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
-        let mut node_state = pin!(node_state::run(&node, self.housekeeper));
+        let mut node_tasks = pin!(node_tasks::run(&node, self.housekeeper));
         let mut node_ips = node.config.node_ips.clone();
-        let mut shutting_down = node.node_state.shutting_down.subscribe();
+        let mut shutting_down = node.state.shutting_down.subscribe();
         let mut clock_jump = pin!(wall_clock::jumped());
         loop {
             tokio::select! {
@@ -119,7 +118,7 @@ impl PodManager {
                     clock_jump.set(wall_clock::jumped());
                     workers.node_changed();
                 }
-                never = &mut node_state => match never {},
+                never = &mut node_tasks => match never {},
                 update = updates.recv() => match update {
                     Some(update) => apply(update, &mut workers, &mut orphans),
                     None => return,

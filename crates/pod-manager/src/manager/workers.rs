@@ -12,6 +12,7 @@ use pod_source::{PodEntry, Source};
 use podwright_core::pod::PodExt;
 use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug_span};
 
 use crate::{
     PodSnapshot, Pods,
@@ -162,7 +163,8 @@ impl Workers {
         let (assignment, assignments) = watch::channel(assignment);
         self.handles
             .insert(uid.clone(), Handle { assignment, snapshots, retired, successor: None });
-        self.tasks.spawn(supervise(context, assignments, arrival).map(|()| uid));
+        let span = debug_span!("pod", pod = context.pod().describe());
+        self.tasks.spawn(supervise(context, assignments, arrival).map(|()| uid).instrument(span));
     }
 }
 

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Container, Probe};
 use podwright_core::backoff::Backoff;
 use tokio::time::Instant;
 
-use super::Disruption;
+use super::{Reason, Verdict};
 use crate::runtime::Refusal;
 
 /// Something that should be under way. Equal actions are the same piece of work.
@@ -172,39 +172,5 @@ impl Failure {
 
     pub(crate) fn quiet(backoff: Backoff) -> Self {
         Self { waiting: None, backoff }
-    }
-}
-
-/// A `reason` and its `message`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Reason {
-    pub(crate) reason: String,
-    pub(crate) message: String,
-}
-
-impl Reason {
-    pub(crate) fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
-    }
-}
-
-/// Why the node fails a pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
-    Rejected(Reason),
-    DeadlineExceeded,
-    Disrupted(Box<Disruption>),
-}
-
-impl Verdict {
-    pub(crate) fn reason(&self) -> Reason {
-        match self {
-            Self::Rejected(reason) => reason.clone(),
-            Self::DeadlineExceeded => Reason::new(
-                "DeadlineExceeded",
-                "Pod was active on the node longer than the specified deadline",
-            ),
-            Self::Disrupted(disruption) => disruption.why.clone(),
-        }
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, Pod, PodCondition, PodStatus};
 use podwright_core::pod::{PodExt, items, text};
 
-use super::{History, Reason, Verdict};
+use super::Reason;
 use crate::runtime::{Observed, Run};
 
 pub(super) const DISRUPTION: &str = "DisruptionTarget";
 pub(super) const BY_KUBELET: &str = "TerminationByKubelet";
 const PREEMPTING: &str = "Preempting";
-const TERMINATED: &str = "Terminated";
+pub(super) const TERMINATED: &str = "Terminated";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Disruption {
@@ -67,7 +67,7 @@ impl Disruption {
             }
     }
 
-    fn named_in(status: &PodStatus) -> Option<Self> {
+    pub(super) fn named_in(status: &PodStatus) -> Option<Self> {
         let reason = text(&status.reason);
         was_disrupted(status).then(|| Self {
             why: Reason::new(reason, text(&status.message)),
@@ -89,33 +89,6 @@ pub(super) fn is_own_disruption(condition: &PodCondition) -> bool {
 
 pub(super) fn disruption_target(status: &PodStatus) -> Option<&PodCondition> {
     items(&status.conditions).iter().find(|condition| is_own_disruption(condition))
-}
-
-impl History {
-    /// A pod that is over already keeps its own outcome, and only loses grace.
-    pub(crate) fn disrupt(&mut self, disruption: Disruption) {
-        self.max_grace = self.max_grace.into_iter().chain(disruption.grace).min();
-        if self.stop_by.is_none() {
-            self.verdict.get_or_insert(Verdict::Disrupted(Box::new(disruption)));
-        }
-    }
-
-    /// A restored pod may learn from the API server that a shutdown has failed it.
-    pub(crate) fn heed(&mut self, shown: &PodStatus) {
-        if self.verdict.is_none()
-            && text(&shown.reason) == TERMINATED
-            && let Some(disruption) = Disruption::named_in(shown)
-        {
-            self.verdict = Some(Verdict::Disrupted(Box::new(disruption)));
-        }
-    }
-
-    pub(crate) fn disruption(&self) -> Option<&Disruption> {
-        match &self.verdict {
-            Some(Verdict::Disrupted(disruption)) => Some(disruption),
-            _ => None,
-        }
-    }
 }
 
 #[cfg(test)]

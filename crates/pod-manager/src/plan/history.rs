@@ -7,7 +7,7 @@ use podwright_core::duration::seconds;
 use tokio::time::Instant;
 
 use super::{
-    Action, Disruption, Failure, Outcome, ProbeKind, Verdict, disruption::was_disrupted, status,
+    Action, Disruption, Failure, Outcome, ProbeKind, Verdict, disruption::was_disrupted, recall,
 };
 use crate::{
     runtime::{Observed, Refusal},
@@ -96,7 +96,7 @@ pub(super) enum Cause {
 
 impl History {
     pub(crate) fn new(pod: &Pod, now: Now) -> Self {
-        let status = status::owned_part(pod);
+        let status = recall::owned_part(pod);
         let disruption = Disruption::shown_in(&status);
         Self {
             started: now.instant_of(status.start_time.as_ref().map(|time| time.0)),

@@ -5,24 +5,30 @@
 //! longer is.
 
 mod action;
+mod disrupt;
 mod disruption;
 mod history;
 mod notice;
-mod reprieve;
+mod reason;
+mod recall;
 mod start;
 mod status;
 mod stop;
+mod verdict;
 mod view;
 
 use std::net::IpAddr;
 
-pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Reason, Start, Verdict};
+pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Start};
 pub(crate) use disruption::Disruption;
 pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 pub(crate) use notice::{Notice, grace};
-pub(crate) use status::{back_off_notices, final_phase, find as find_status, owned_part};
+pub(crate) use reason::Reason;
+pub(crate) use recall::{final_phase, find as find_status, owned_part};
+pub(crate) use status::back_off_notices;
 use tokio::time::Instant;
+pub(crate) use verdict::Verdict;
 use view::PodView;
 
 use crate::{
@@ -59,6 +65,8 @@ pub(crate) struct Host<'a> {
     pub(crate) config: &'a Config,
     /// The node's addresses, the primary one first.
     pub(crate) ips: &'a [IpAddr],
+    /// Whether the pod has limits of disk space that the node enforces.
+    pub(crate) watches_storage: bool,
     /// The scheme of container IDs.
     pub(crate) runtime_name: &'a str,
 }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::{
     Action, Verdict,
     history::{Cause, History, Kill, RunHistory},
-    status,
+    recall,
     view::PodView,
 };
 use crate::{
@@ -66,8 +66,8 @@ impl History {
 
     /// A run that an earlier agent probed keeps its results.
     fn first_sight(&self, pod: &Pod, run: &Run, started_at: Instant) -> RunHistory {
-        let last = status::find(&self.status, &run.name);
-        let reported = last.filter(|it| status::bare_id(&it.container_id) == run.id);
+        let last = recall::find(&self.status, &run.name);
+        let reported = last.filter(|it| recall::bare_id(&it.container_id) == run.id);
         let spec = containers::find(pod, &run.name).map(|(_, spec)| spec);
         let present_image = || spec.as_ref().map(|spec| text(&spec.image).to_owned());
         let is_past_post_start = match run.spec_image {
@@ -108,7 +108,7 @@ impl History {
             || self.removed
             || self.verdict.is_some()
             || pod.metadata.deletion_timestamp.is_some()
-            || status::final_phase(pod, &self.status).is_some()
+            || recall::final_phase(pod, &self.status).is_some()
             || PodView::new(pod, observed, self).has_run_its_course();
         let is_overdue =
             !is_over && self.active_deadline(pod).is_some_and(|deadline| deadline <= now.instant);

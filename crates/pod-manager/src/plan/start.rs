@@ -14,10 +14,7 @@ use super::{
     Action, Host, PlanBuilder, ProbeKind, ProbeWatch, Start,
     view::{ContainerView, PodView},
 };
-use crate::{
-    eviction,
-    runtime::{Run, RunState},
-};
+use crate::runtime::{Run, RunState};
 
 /// The newest run and the one before, for `kubectl logs --previous`.
 const KEPT_RUNS: usize = 2;
@@ -66,10 +63,7 @@ pub(super) fn serve_volumes(view: &PodView<'_>, host: &Host<'_>, plan: &mut Plan
     if sync_is_due || history.busy.contains(&sync) || history.retry(&sync).is_some() {
         plan.want(sync);
     }
-    if view.sandbox.is_some()
-        && host.config.eviction.enforces_storage_limits
-        && eviction::has_storage_limits(view.pod)
-    {
+    if view.sandbox.is_some() && host.watches_storage {
         plan.want(Action::WatchStorage);
     }
 }

@@ -1,6 +1,6 @@
 //! Plans for stopping runs, and for a pod that is over.
 
-use podwright_core::{containers, containers::Role};
+use podwright_core::containers::{self, Role};
 
 use super::{Action, PlanBuilder, Stage, history::Cause, view::PodView};
 use crate::runtime::{Run, RunState};

@@ -4,15 +4,14 @@ use std::borrow::Cow;
 
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use podwright_core::{
-    containers,
-    containers::Role,
+    containers::{self, Role},
     pod::{PodExt, text},
 };
 
 use super::{
     Action, Start,
     history::{Cause, History, Kill, RunHistory},
-    status,
+    recall,
 };
 use crate::runtime::{Exit, Observed, Run, RunState, Sandbox};
 
@@ -174,18 +173,18 @@ impl<'a> ContainerView<'a> {
             run.state == RunState::Running && history.runs.get(&run.id).is_some_and(is_due)
         });
         let recorded = post_starting.map_or(newest, |run| newest_before(Some(run.attempt)));
-        let last_status = status::find(&history.status, &spec.name);
+        let last_status = recall::find(&history.status, &spec.name);
         // The runtime may have lost the newest run, but it still happened.
         let lost = last_status
             .filter(|it| {
-                post_starting.is_none_or(|run| status::bare_id(&it.container_id) != run.id)
+                post_starting.is_none_or(|run| recall::bare_id(&it.container_id) != run.id)
             })
             .filter(|status| {
                 recorded.is_none_or(|run| {
                     !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()
                 })
             })
-            .and_then(|status| status::remembered_run(status, sandbox));
+            .and_then(|status| recall::remembered_run(status, sandbox));
         let run = lost.map(Cow::Owned).or(recorded.map(Cow::Borrowed));
         Self {
             role,

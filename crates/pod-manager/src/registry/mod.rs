@@ -9,7 +9,12 @@ mod records;
 mod single_flight;
 mod verification;
 
-use std::{env, io::ErrorKind, path::PathBuf, sync::Arc};
+use std::{
+    env,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use keyring::{Format, Keyring};
@@ -22,7 +27,7 @@ pub(crate) use records::PullRecords;
 pub(crate) use single_flight::SingleFlight;
 pub use verification::ImageVerification;
 
-use crate::{Config, references::References, text_file};
+use crate::{references::References, text_file};
 
 pub(crate) struct Logins {
     /// In the order in which to try them.
@@ -34,7 +39,8 @@ pub(crate) struct Logins {
 pub(crate) async fn logins(
     image: &ImageName,
     pod: &Pod,
-    config: &Config,
+    root_dir: &Path,
+    providers: &[CredentialProvider],
     references: &References,
 ) -> Logins {
     let mut keyring = Keyring::default();
@@ -51,8 +57,8 @@ pub(crate) async fn logins(
         }
     }
     let mut logins = keyring.lookup(image);
-    logins.extend(node_keyring(&docker_configs(config)).await.lookup(image));
-    for provider in &config.credential_providers {
+    logins.extend(node_keyring(&docker_configs(root_dir)).await.lookup(image));
+    for provider in providers {
         // Boxed, so that the pulls of a node without plugins do not carry its state.
         logins.extend(Box::pin(provider.logins(image, pod, &**references.cluster())).await);
     }
@@ -72,11 +78,11 @@ fn add_secret(keyring: &mut Keyring, secret: &Secret, holder: &Holder) -> Result
 }
 
 /// Where the kubelet looks for the node's own logins.
-fn docker_configs(config: &Config) -> Vec<(PathBuf, Format)> {
+fn docker_configs(root_dir: &Path) -> Vec<(PathBuf, Format)> {
     let homes = || env::home_dir().into_iter().chain([PathBuf::from("/")]);
-    let mut files = vec![(config.root_dir.join("config.json"), Format::Config)];
+    let mut files = vec![(root_dir.join("config.json"), Format::Config)];
     files.extend(homes().map(|home| (home.join(".docker/config.json"), Format::Config)));
-    files.push((config.root_dir.join(".dockercfg"), Format::Legacy));
+    files.push((root_dir.join(".dockercfg"), Format::Legacy));
     files.extend(homes().map(|home| (home.join(".dockercfg"), Format::Legacy)));
     files
 }

@@ -48,8 +48,7 @@ use tokio::{
 use crate::{
     Config, PodManager, Report,
     runtime::{Exit, RunState},
-    test_cluster,
-    test_cluster::{TestCluster, test_pod},
+    test_cluster::{self, TestCluster, test_pod},
     time::api_time,
 };
 

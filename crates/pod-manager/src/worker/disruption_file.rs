@@ -43,7 +43,7 @@ pub(super) async fn recall(
     observed: &Observed,
 ) -> Option<Disruption> {
     let (disruption, node) = (load(pod_dir).await?, &context.node);
-    let is_back = node.cluster.is_offline() && !*node.node_state.shutting_down.borrow();
+    let is_back = node.cluster.is_offline() && !*node.state.shutting_down.borrow();
     if !(is_back && disruption.ends_with_boot(&context.pod(), observed)) {
         return Some(disruption);
     }

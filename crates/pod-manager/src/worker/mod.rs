@@ -20,15 +20,16 @@ use start_permit::StartPermit;
 use status_file::StatusFile;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug, debug_span};
 
 use crate::{
     PodSnapshot,
     actions::{has_post_started, perform},
     admission::Reservation,
-    context::PodContext,
-    env, files,
-    node_state::ActivePodGuard,
-    plan,
+    context::{ActivePodGuard, PodContext},
+    env,
+    eviction_manager::has_storage_limits,
+    files, plan,
     plan::{Action, History, Host, Notice, Outcome, Stage},
     runtime::{Observed, Run},
     time::{Now, RUNTIME_BACKOFF, until},
@@ -264,7 +265,10 @@ impl Worker {
         let mut notices = self.history.advance(&pod, &self.observed, now);
         let runtime_name = node.runtime_status.borrow().name.clone();
         let ips = node.config.node_ips.borrow().clone();
-        let host = Host { config: &node.config, ips: &ips, runtime_name: &runtime_name };
+        let watches_storage =
+            node.config.eviction.enforces_storage_limits && has_storage_limits(&pod);
+        let host =
+            Host { config: &node.config, ips: &ips, watches_storage, runtime_name: &runtime_name };
         let plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
         self.history.follow(&plan);
 
@@ -329,7 +333,7 @@ impl Worker {
             if self.history.busy.contains(&action) {
                 continue;
             }
-            tracing::debug!(pod = ?self.assignment.entry.describe(), ?action, "beginning");
+            let span = debug_span!("action", ?action);
             let (context, abandon) = (self.context.clone(), CancellationToken::new());
             self.history.began(action.clone());
             self.under_way.push(UnderWay {
@@ -337,10 +341,13 @@ impl Worker {
                 abandon: abandon.clone(),
                 is_outdated: false,
             });
-            self.tasks.spawn(async move {
+            let work = async move {
+                debug!("beginning");
                 let (outcome, reservation) = perform(&context, &action, &abandon).await;
+                debug!(?outcome, "ended");
                 Finished { action, outcome, reservation }
-            });
+            };
+            self.tasks.spawn(work.instrument(span));
         }
     }
 
@@ -351,7 +358,6 @@ impl Worker {
                 Err(Ok(panic)) => panic::resume_unwind(panic),
                 Err(Err(_shutting_down)) => return,
             };
-        tracing::debug!(pod = ?self.assignment.entry.describe(), ?action, ?outcome, "ended");
         let now = Instant::now();
         let index = self.under_way.iter().position(|it| it.action == action);
         let was_outdated = index.is_some_and(|index| self.under_way.swap_remove(index).is_outdated);

@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{text, text::Invisible};
+use podwright_core::text::{self, Invisible};
 use serde_json::{Value, json};
 
 use super::{

@@ -1,9 +1,6 @@
 //! A cgroup's limits, in the terms of the kernel and of systemd.
 
-use podwright_core::{
-    compute,
-    compute::{CPU_PERIOD, Compute},
-};
+use podwright_core::compute::{self, CPU_PERIOD, Compute};
 
 use crate::{Budget, Config};
 

@@ -1,7 +1,7 @@
 //! Requests and limits, as cgroup settings.
 
 use k8s_openapi::api::core::v1::Container;
-use podwright_core::{compute, compute::Compute};
+use podwright_core::compute::{self, Compute};
 
 use super::Translator;
 use crate::{cri::LinuxContainerResources, features::Features};

@@ -5,10 +5,7 @@ mod selectors;
 #[cfg(test)]
 mod tests;
 
-use podwright_core::{
-    text,
-    text::{Invisible, NotUnicode},
-};
+use podwright_core::text::{self, Invisible, NotUnicode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

@@ -16,8 +16,7 @@ use super::{Housekeeper, Housekeeping};
 use crate::{
     PodSnapshot, Pods, files,
     runtime::{Observed, Run, RunState},
-    test_cluster,
-    test_cluster::test_pod,
+    test_cluster::{self, test_pod},
 };
 
 struct Node {

@@ -9,15 +9,12 @@ use podwright_core::{
 use super::non_empty_text;
 use crate::{
     plan::{
-        disruption,
-        disruption::{BY_KUBELET, DISRUPTION},
+        disruption::{self, BY_KUBELET, DISRUPTION},
+        recall::OWNED_CONDITIONS,
         view::{ContainerView, PodView},
     },
     time::{Now, api_time},
 };
-
-pub(super) const OWNED: [&str; 5] =
-    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
 
 #[derive(Clone, Default)]
 struct State {
@@ -61,7 +58,7 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
         }
     };
     let disruption = disruption_target(view).map(|state| (DISRUPTION, state));
-    OWNED.into_iter().zip(states).chain(disruption).map(condition).collect()
+    OWNED_CONDITIONS.into_iter().zip(states).chain(disruption).map(condition).collect()
 }
 
 /// It stays when the agent that disrupted the pod has gone.

@@ -2,21 +2,18 @@
 
 mod conditions;
 mod containers;
-mod recall;
 
 use std::net::IpAddr;
 
 pub(crate) use containers::back_off_notices;
-use k8s_openapi::api::core::v1::{HostIP, Pod, PodIP, PodStatus};
-use podwright_core::{
-    containers::Role,
-    pod::{PodExt, text},
-    resources::qos_class,
-};
-pub(super) use recall::{bare_id, remembered_run};
-pub(crate) use recall::{find, owned_part};
+use k8s_openapi::api::core::v1::{HostIP, PodIP, PodStatus};
+use podwright_core::{containers::Role, pod::PodExt, resources::qos_class};
 
-use super::{Host, PlanBuilder, Verdict, view::PodView};
+use super::{
+    Host, PlanBuilder, Verdict,
+    recall::{self, final_phase, non_empty},
+    view::PodView,
+};
 use crate::time::{Now, api_time};
 
 pub(super) fn of(
@@ -83,12 +80,6 @@ pub(super) fn of(
     status
 }
 
-/// The terminal phase that the pod has been given, here or by anyone else. It never changes.
-pub(crate) fn final_phase<'a>(pod: &'a Pod, last: &'a PodStatus) -> Option<&'a str> {
-    let phases = pod.status.iter().chain([last]).map(|status| text(&status.phase));
-    phases.into_iter().find(|phase| matches!(*phase, "Succeeded" | "Failed"))
-}
-
 /// A terminal phase waits for the sandbox to stop, since it tells others that the pod's address,
 /// ports and resources are free.
 fn phase<'a>(view: &PodView<'a>) -> &'a str {
@@ -121,12 +112,6 @@ fn pod_ips(view: &PodView<'_>, node_ips: &[IpAddr]) -> impl Iterator<Item = IpAd
         .map(|v6| ips.iter().copied().find(|ip| ip.is_ipv6() == v6))
         .into_iter()
         .flatten()
-}
-
-fn non_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
-    let mut items: Vec<T> = items.collect();
-    items.shrink_to_fit();
-    Some(items).filter(|items| !items.is_empty())
 }
 
 fn non_empty_text(text: &str) -> Option<String> {

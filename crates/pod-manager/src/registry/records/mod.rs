@@ -8,17 +8,21 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio::{
-    sync::{Mutex, OwnedMutexGuard},
+    sync::{Mutex, OwnedMutexGuard, watch},
     time::Instant,
 };
 
 use self::store::{Store, Ticket};
 use super::{ImageName, ImageVerification, Login, login::Holder};
 use crate::{
-    Config, Housekeeper, files,
+    files,
     runtime::{Image, Runtime},
 };
 
@@ -48,9 +52,12 @@ pub(crate) struct PullIntent {
 }
 
 impl PullRecords {
-    pub(crate) fn new(runtime: Arc<dyn Runtime>, config: &Config) -> Self {
-        let (policy, path) =
-            (config.image_verification.clone(), config.root_dir.join("image_manager"));
+    pub(crate) fn new(
+        runtime: Arc<dyn Runtime>,
+        policy: ImageVerification,
+        root_dir: &Path,
+    ) -> Self {
+        let path = root_dir.join("image_manager");
         Self { runtime, policy, path, state: Arc::default() }
     }
 
@@ -130,9 +137,8 @@ impl PullRecords {
     }
 
     /// Looks over the images whenever the housekeeper has, so that records go with theirs.
-    pub(crate) async fn follow(&self, housekeeper: Option<Housekeeper>) {
-        let Some(housekeeper) = housekeeper.filter(|_| self.runtime.keeps_images()) else { return };
-        let mut surveys = housekeeper.listed_images();
+    pub(crate) async fn follow<T>(&self, surveys: Option<watch::Receiver<T>>) {
+        let Some(mut surveys) = surveys.filter(|_| self.runtime.keeps_images()) else { return };
         while surveys.changed().await.is_ok() {
             if let Ok(mut state) = self.lock().await
                 && self.survey(&mut state).await

@@ -15,7 +15,8 @@ use podwright_core::{
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::{context::PodContext, plan::ProbeKind, runtime::Run};
+use super::PodContext;
+use crate::{plan::ProbeKind, runtime::Run};
 
 /// A trouble that lasts is logged again this often.
 const REMINDER_PERIOD: Duration = Duration::from_secs(600);

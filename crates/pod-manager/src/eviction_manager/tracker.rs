@@ -3,7 +3,7 @@
 use podwright_host::Capacity;
 use tokio::time::Instant;
 
-use super::{Eviction, Pressure, Signal};
+use crate::eviction::{Eviction, Pressure, Signal};
 
 /// What earlier readings have shown.
 pub(super) struct ThresholdTracker<'a> {

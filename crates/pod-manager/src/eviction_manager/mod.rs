@@ -3,7 +3,6 @@
 //! Pods are measured only once a threshold calls for a victim.
 
 mod observer;
-mod settings;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -15,20 +14,18 @@ use std::{convert::Infallible, future::pending, time::Duration};
 use k8s_openapi::{api::core::v1::Node, jiff::Timestamp};
 use podwright_core::pod::{PodExt, items};
 use rustix::time::{ClockId, clock_gettime};
-pub use settings::{Amount, Eviction, Pressure, Signal, Threshold};
 pub(crate) use storage::{has_storage_limits, outgrown};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::{
     observer::SignalObserver,
-    settings::CONDITIONS,
     tracker::{Finding, Shortage, ThresholdTracker},
     victim::Candidate,
 };
 use crate::{
     Housekeeper, Lookup, Report, Severity, Subscription,
-    context::NodeContext,
-    node_state::ActivePod,
+    context::{ActivePod, NodeContext},
+    eviction::{CONDITIONS, Pressure, Signal},
     plan,
     plan::Disruption,
     usage::{Meter, Scope},
@@ -89,7 +86,7 @@ impl Evictor<'_> {
         self.inherit_conditions();
         let finding = self.tracker.observe(&readings, Instant::now());
         let pressure = finding.pressure;
-        self.node.node_state.pressure.send_replace(Some(pressure));
+        self.node.state.pressure.send_replace(Some(pressure));
         if self.unread_node.is_none() && self.reported.replace(pressure) != Some(pressure) {
             self.node.report(Report::Pressure(pressure)).await;
         }
@@ -178,9 +175,8 @@ impl Evictor<'_> {
     }
 
     async fn evict(&self, shortage: Shortage) -> Option<Victim> {
-        let (NodeContext { config, runtime, node_state, .. }, signal) =
-            (self.node, shortage.signal);
-        let mut active_pods = node_state.active_pods.list();
+        let (NodeContext { config, runtime, state, .. }, signal) = (self.node, shortage.signal);
+        let mut active_pods = state.active_pods.list();
         active_pods
             .retain(|it| it.holds_share() && !it.is_disrupted() && !it.context.is_critical());
         if active_pods.is_empty() {

@@ -1,35 +1,20 @@
 //! What the manager does for the node as a whole.
 
-mod active_pods;
-mod shutdown;
-
 use std::convert::Infallible;
 
-pub(crate) use active_pods::{ActivePod, ActivePodGuard, ActivePods, priority};
 use podwright_core::backoff::Backoff;
-pub use shutdown::Shutdown;
-use tokio::sync::watch;
 
-use crate::{Housekeeper, context::NodeContext, eviction, eviction::Pressure};
+use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
 
 const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
-/// The state of the node, as far as it bears on every pod. Clones share it.
-#[derive(Clone, Default)]
-pub(crate) struct NodeState {
-    pub(crate) active_pods: ActivePods,
-    /// `None` until the first measurement.
-    pub(crate) pressure: watch::Sender<Option<Pressure>>,
-    pub(crate) shutting_down: watch::Sender<bool>,
-}
-
-pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
-    let records = node.pulls.records.follow(housekeeper.clone());
+pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
+    let records = node.pulls.records.follow(housekeeper.as_ref().map(Housekeeper::listed_images));
     let (.., never) = tokio::join!(
         prepare(node),
         shutdown::announce(node),
         records,
-        eviction::run(node, housekeeper)
+        eviction_manager::run(node, housekeeper)
     );
     never
 }

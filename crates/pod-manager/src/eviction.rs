@@ -101,7 +101,7 @@ pub struct Pressure {
 }
 
 /// The Node's conditions, in the order of [`Signal::condition`].
-pub(super) const CONDITIONS: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
+pub(crate) const CONDITIONS: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
 
 impl Pressure {
     pub(crate) fn conditions(self) -> impl Iterator<Item = &'static str> {
@@ -112,7 +112,7 @@ impl Pressure {
 
 impl Signal {
     /// Also the order in which shortages are dealt with.
-    pub(super) fn condition(self) -> usize {
+    pub(crate) fn condition(self) -> usize {
         match self {
             Self::Memory | Self::PodsMemory => 0,
             Self::NodeFs | Self::NodeFsInodes | Self::ImageFs | Self::ImageFsInodes => 1,
@@ -121,7 +121,7 @@ impl Signal {
     }
 
     /// Its name in requests and in messages.
-    pub(super) fn resource(self) -> &'static str {
+    pub(crate) fn resource(self) -> &'static str {
         match self {
             Self::Memory | Self::PodsMemory => "memory",
             Self::NodeFs | Self::ImageFs => "ephemeral-storage",
@@ -130,15 +130,15 @@ impl Signal {
         }
     }
 
-    pub(super) fn is_of_memory(self) -> bool {
+    pub(crate) fn is_of_memory(self) -> bool {
         matches!(self, Self::Memory | Self::PodsMemory)
     }
 
-    pub(super) fn is_of_images(self) -> bool {
+    pub(crate) fn is_of_images(self) -> bool {
         matches!(self, Self::ImageFs | Self::ImageFsInodes)
     }
 
-    pub(super) fn is_of_disk(self) -> bool {
+    pub(crate) fn is_of_disk(self) -> bool {
         !self.is_of_memory() && self != Self::Pids
     }
 }

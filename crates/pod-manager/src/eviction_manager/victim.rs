@@ -4,12 +4,12 @@ use std::{cmp::Reverse, fmt::Write, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{
-    pod::PodExt,
+    pod::{PodExt, priority},
     resources::{listed, peak_request, requests},
 };
 
-use super::{Signal, tracker::Shortage};
-use crate::{node_state::priority, usage::PodUsage};
+use super::tracker::Shortage;
+use crate::{eviction::Signal, usage::PodUsage};
 
 /// A pod, and how much it uses of what is short.
 pub(super) struct Candidate {

@@ -3,17 +3,20 @@
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
 use podwright_core::pod::{items, text};
 
-use super::{conditions, non_empty};
 use crate::{
     plan::disruption::is_own_disruption,
     runtime::{Exit, Run, RunState, Sandbox},
 };
 
+/// The conditions that a node owns.
+pub(super) const OWNED_CONDITIONS: [&str; 5] =
+    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+
 /// The part of a pod's status that its node writes.
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
     let is_owned =
-        |it: &PodCondition| conditions::OWNED.contains(&&*it.type_) || is_own_disruption(it);
+        |it: &PodCondition| OWNED_CONDITIONS.contains(&&*it.type_) || is_own_disruption(it);
     PodStatus {
         conditions: non_empty(status.conditions.into_iter().flatten().filter(is_owned)),
         container_statuses: status.container_statuses,
@@ -48,15 +51,12 @@ pub(crate) fn find<'a>(status: &'a PodStatus, name: &str) -> Option<&'a Containe
 }
 
 /// A container ID without its scheme.
-pub(in crate::plan) fn bare_id(id: &Option<String>) -> &str {
+pub(super) fn bare_id(id: &Option<String>) -> &str {
     text(id).split_once("://").map_or(text(id), |(_, bare)| bare)
 }
 
 /// The newest run that a status tells of. If it was running then, it counts as killed.
-pub(in crate::plan) fn remembered_run(
-    status: &ContainerStatus,
-    sandbox: Option<&Sandbox>,
-) -> Option<Run> {
+pub(super) fn remembered_run(status: &ContainerStatus, sandbox: Option<&Sandbox>) -> Option<Run> {
     let state = status.state.as_ref()?;
     let (started_at, exit) = if let Some(running) = &state.running {
         (&running.started_at, not_found("deleted.  The container used to be Running"))
@@ -90,4 +90,16 @@ pub(in crate::plan) fn remembered_run(
 pub(super) fn not_found(when: &str) -> Exit {
     let message = format!("The container could not be located when the pod was {when}");
     Exit { code: 137, reason: "ContainerStatusUnknown".into(), message, finished_at: None }
+}
+
+/// The terminal phase that the pod has been given, here or by anyone else. It never changes.
+pub(crate) fn final_phase<'a>(pod: &'a Pod, last: &'a PodStatus) -> Option<&'a str> {
+    let phases = pod.status.iter().chain([last]).map(|status| text(&status.phase));
+    phases.into_iter().find(|phase| matches!(*phase, "Succeeded" | "Failed"))
+}
+
+pub(super) fn non_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
+    let mut items: Vec<T> = items.collect();
+    items.shrink_to_fit();
+    Some(items).filter(|items| !items.is_empty())
 }

@@ -6,8 +6,7 @@ use podwright_core::usage::Memory;
 use podwright_host::{Capacity, Cgroup, Disk};
 use tokio::time::timeout;
 
-use super::Signal;
-use crate::context::NodeContext;
+use crate::{context::NodeContext, eviction::Signal};
 
 /// A runtime that hangs must not keep the other signals from being read.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(2);

@@ -1,18 +1,48 @@
-//! Takes back a shutdown's order to stop.
+//! Enters a disruption in the history, or takes it back.
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::pod::{PodExt, text};
 
-use super::{History, disruption::is_own_disruption, final_phase, history::Cause};
+use super::{
+    Disruption, History, Verdict,
+    disruption::{TERMINATED, is_own_disruption},
+    final_phase,
+    history::Cause,
+};
 
 impl History {
+    /// A pod that is over already keeps its own outcome, and only loses grace.
+    pub(crate) fn disrupt(&mut self, disruption: Disruption) {
+        self.max_grace = self.max_grace.into_iter().chain(disruption.grace).min();
+        if self.stop_by.is_none() {
+            self.verdict.get_or_insert(Verdict::Disrupted(Box::new(disruption)));
+        }
+    }
+
+    /// A restored pod may learn from the API server that a shutdown has failed it.
+    pub(crate) fn heed(&mut self, shown: &PodStatus) {
+        if self.verdict.is_none()
+            && text(&shown.reason) == TERMINATED
+            && let Some(disruption) = Disruption::named_in(shown)
+        {
+            self.verdict = Some(Verdict::Disrupted(Box::new(disruption)));
+        }
+    }
+
+    pub(crate) fn disruption(&self) -> Option<&Disruption> {
+        match &self.verdict {
+            Some(Verdict::Disrupted(disruption)) => Some(disruption),
+            _ => None,
+        }
+    }
+
     /// Whether the pod has been stopped, or turned away, because the node was shutting down.
     pub(crate) fn is_lost_to_shutdown(&self) -> bool {
         self.verdict
             .as_ref()
-            .is_some_and(|it| matches!(&*it.reason().reason, "Terminated" | "NodeShutdown"))
+            .is_some_and(|it| matches!(&*it.reason().reason, TERMINATED | "NodeShutdown"))
     }
 
     /// Lets a pod live on, if its containers may run again and it has not failed yet. A signal

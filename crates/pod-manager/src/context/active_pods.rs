@@ -5,14 +5,11 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use pod_source::Source;
-use podwright_core::pod::{PodExt, text};
+use podwright_core::pod::PodExt;
 use tokio::sync::watch;
 
-use crate::{context::PodContext, plan::Disruption};
-
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+use super::PodContext;
+use crate::plan::Disruption;
 
 /// By UID. Clones share them.
 #[derive(Clone, Default)]
@@ -84,7 +81,7 @@ impl ActivePodGuard {
         let active_pod = ActivePod { context: context.clone(), standing: watch::Sender::default() };
         context
             .node
-            .node_state
+            .state
             .active_pods
             .lock()
             .insert(context.pod().uid().into(), active_pod.clone());
@@ -108,23 +105,7 @@ impl ActivePodGuard {
 impl Drop for ActivePodGuard {
     fn drop(&mut self) {
         let ActivePod { context, standing } = &self.active_pod;
-        context.node.node_state.active_pods.lock().remove(context.pod().uid());
+        context.node.state.active_pods.lock().remove(context.pod().uid());
         standing.send_modify(|it| (it.has_freed_share, it.has_left) = (true, true));
     }
-}
-
-impl PodContext {
-    /// Such a pod is never evicted, is admitted under pressure, and has room made for it.
-    pub(crate) fn is_critical(&self) -> bool {
-        self.source != Source::Api || priority(&self.pod()) >= CRITICAL_PRIORITY
-    }
-}
-
-/// No API server has turned a static pod's class into a number, but two classes are built in.
-pub(crate) fn priority(pod: &Pod) -> i32 {
-    pod.spec().priority.unwrap_or(match text(&pod.spec().priority_class_name) {
-        "system-node-critical" => CRITICAL_PRIORITY + 1000,
-        "system-cluster-critical" => CRITICAL_PRIORITY,
-        _ => 0,
-    })
 }

@@ -3,10 +3,14 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use futures_util::FutureExt;
+use podwright_core::pod::priority;
 use tokio::time::timeout;
 
-use super::{NodeState, priority};
-use crate::{Report, Severity, context::NodeContext, plan::Disruption};
+use crate::{
+    Report, Severity,
+    context::{NodeContext, NodeState},
+    plan::Disruption,
+};
 
 /// Tells a manager that its machine is shutting down. Cheap to clone.
 #[derive(Clone)]
@@ -66,8 +70,8 @@ impl fmt::Debug for Shutdown {
     }
 }
 
-pub(super) async fn announce(node: &NodeContext) {
-    let (mut state, mut announced) = (node.node_state.shutting_down.subscribe(), false);
+pub(crate) async fn announce(node: &NodeContext) {
+    let (mut state, mut announced) = (node.state.shutting_down.subscribe(), false);
     while state.wait_for(|is_on| *is_on != announced).await.is_ok() {
         announced = !announced;
         let what = if announced { "event" } else { "cancellation" };

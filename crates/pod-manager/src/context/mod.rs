@@ -1,18 +1,25 @@
 //! What all pods share, and what the actions of one pod share.
 
+mod active_pods;
+mod log;
+
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
-use podwright_core::{containers, pod::PodExt};
+use podwright_core::{
+    containers,
+    pod::{CRITICAL_PRIORITY, PodExt, priority},
+};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::active_pods::{ActivePod, ActivePodGuard};
+use self::{active_pods::ActivePods, log::RecentTroubles};
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
     admission::Ledger,
-    node_state::NodeState,
-    pod_log::RecentTroubles,
+    eviction::Pressure,
     pulls::Pulls,
     references::References,
     runtime::{Runtime, RuntimeStatus},
@@ -26,10 +33,19 @@ pub(crate) struct NodeContext {
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) reports: mpsc::Sender<Report>,
     pub(crate) ledger: Ledger,
-    pub(crate) node_state: NodeState,
+    pub(crate) state: NodeState,
     pub(crate) pulls: Pulls,
     /// One for each pod that may set up its volumes and sandbox at once.
     pub(crate) start_slots: Arc<Semaphore>,
+}
+
+/// The state of the node, as far as it bears on every pod. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct NodeState {
+    pub(crate) active_pods: ActivePods,
+    /// `None` until the first measurement.
+    pub(crate) pressure: watch::Sender<Option<Pressure>>,
+    pub(crate) shutting_down: watch::Sender<bool>,
 }
 
 impl NodeContext {
@@ -63,6 +79,11 @@ impl PodContext {
 
     pub(crate) fn pod(&self) -> Arc<Pod> {
         self.snapshots.borrow().pod.clone()
+    }
+
+    /// Such a pod is never evicted, is admitted under pressure, and has room made for it.
+    pub(crate) fn is_critical(&self) -> bool {
+        self.source != Source::Api || priority(&self.pod()) >= CRITICAL_PRIORITY
     }
 
     /// Why the pod cannot have its network yet.

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use super::*;
 use crate::{
+    eviction::{Amount, Eviction, Threshold},
     housekeeping::tests::{Fake, snapshot},
-    test_cluster,
-    test_cluster::test_pod,
+    test_cluster::{self, test_pod},
     volumes,
 };
 
