@@ -4,11 +4,12 @@ use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_source::Source;
+use podwright_resources::{Rejection, Request, Reservation};
 
 use super::{RETRY_BACKOFF, preempt::Preemption};
 use crate::{
     Lookup, Severity,
-    admission::{Rejection, Reservation, conditions, devices},
+    admission::{self, conditions, devices},
     context::{NodeContext, PodContext},
     files,
     plan::{Failure, Outcome, Reason, Verdict},
@@ -43,8 +44,8 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             continue;
         };
-        let decision = devices::refusal(&pod, &node, &plugin_resources)
-            .map_or_else(|| Ok(decide(context, &node, has_waited)), Err);
+        let refusal = devices::refusal(&pod, &node, &config.capacity.borrow(), &plugin_resources);
+        let decision = refusal.map_or_else(|| Ok(decide(context, &node, has_waited)), Err);
         match decision {
             Ok(Ok((granted, preemption))) => {
                 if let Some(preemption) = preemption {
@@ -75,17 +76,20 @@ fn decide(
     node: &Node,
     is_final: bool,
 ) -> Result<(Reservation, Option<Preemption>), Rejection> {
-    let (pod, NodeContext { config, ledger, node_state, .. }) = (context.pod(), &*context.node);
+    let (pod, NodeContext { config, allocators, node_state, .. }) = (context.pod(), &*context.node);
     conditions::check_shutdown(*node_state.shutting_down.borrow())?;
     if !context.is_critical() {
         conditions::check_pressure(&pod, node_state.pressure.borrow().unwrap_or_default())?;
     }
-    match ledger.admit(&pod, node, config) {
+    let admit = |request| admission::admit(allocators, &request, &config.allowed_unsafe_sysctls);
+    let mut request = Request::new(&pod, node);
+    match admit(request) {
         Err(rejection) if is_final && context.is_critical() => {
-            let (share, lacking) = ledger.overbook(&pod, node, config)?;
+            request.overbooks = true;
+            let (share, lacking) = admit(request)?;
             Ok((share, Some(Preemption::begin(context, &lacking).ok_or(rejection)?)))
         }
-        decision => decision.map(|share| (share, None)),
+        decision => decision.map(|(share, _)| (share, None)),
     }
 }
 

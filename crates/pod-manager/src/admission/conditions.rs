@@ -5,9 +5,10 @@ use podwright_core::{
     pod::{PodExt, items},
     resources::qos_class,
 };
+use podwright_resources::Rejection;
 
-use super::{Rejection, placement::tolerates};
-use crate::{eviction::Pressure, plan::Disruption};
+use super::placement::tolerates;
+use crate::eviction::Pressure;
 
 /// For a pod that is not critical. A lack of memory alone turns away only those that request none.
 pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Rejection> {
@@ -19,7 +20,7 @@ pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Reject
         return Ok(());
     }
     let conditions = Vec::from_iter(pressure.conditions()).join(" ");
-    Err(Rejection::new(Disruption::EVICTED, format!("The node had condition: [{conditions}]. ")))
+    Err(Rejection::new("Evicted", format!("The node had condition: [{conditions}]. ")))
 }
 
 pub(crate) fn check_shutdown(is_shutting_down: bool) -> Result<(), Rejection> {

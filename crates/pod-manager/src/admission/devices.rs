@@ -1,9 +1,10 @@
-//! Tells a device, which this node cannot hand out, from an extended resource that is only counted.
+//! Tells a device that no allocator hands out from an extended resource that is only counted.
 
 use std::{collections::BTreeSet, io, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use podwright_core::pod::PodExt;
+use podwright_resources::NodeResources;
 
 use crate::runtime::Refusal;
 
@@ -45,13 +46,15 @@ fn in_checkpoint(root_dir: &Path) -> io::Result<BTreeSet<String>> {
 pub(crate) fn refusal(
     pod: &Pod,
     node: &Node,
+    own: &NodeResources,
     plugin_resources: &BTreeSet<String>,
 ) -> Option<Refusal> {
     let listed = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
     let is_only_counted = |name: &String| {
         listed.is_some_and(|it| it.contains_key(name)) && !plugin_resources.contains(name)
     };
-    let device = extended_resources(pod).find(|name| !is_only_counted(name))?;
+    let device = extended_resources(pod)
+        .find(|name| !own.extended.contains_key(*name) && !is_only_counted(name))?;
     Some(Refusal::new(format!("resources.limits[{device:?}]"), "this node runs no device plugins"))
 }
 
@@ -81,7 +84,7 @@ mod tests {
             let pod = test_pod(
                 json!({"containers": [{"name": "app", "resources": {"limits": {resource: "1"}}}]}),
             );
-            refusal(&pod, &node, &plugins).is_some()
+            refusal(&pod, &node, &NodeResources::default(), &plugins).is_some()
         };
         assert_eq!(
             ["cpu", "example.com/seat", "example.com/gpu", "example.com/other"].map(is_refused),

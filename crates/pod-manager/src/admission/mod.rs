@@ -2,31 +2,34 @@
 
 pub(crate) mod conditions;
 pub(crate) mod devices;
-mod ledger;
 mod placement;
 pub(crate) mod preemption;
 mod security;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use ledger::{Ledger, Reservation};
 pub(crate) use placement::term_matches;
+use podwright_core::resources::Amounts;
+pub(crate) use podwright_resources::Reservation;
+use podwright_resources::{Allocators, Rejection, Request};
 
-/// Why a pod may not run here. It fails for good.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Rejection {
-    pub(crate) reason: String,
-    /// What follows "Pod was rejected: " in the pod's status.
-    pub(crate) message: String,
-}
-
-impl Rejection {
-    fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into() }
+/// Reserves the pod's share, or gives the reason that the kubelet would find first. The amounts
+/// are what a request that overbooks is lacking.
+pub(crate) fn admit(
+    allocators: &Allocators,
+    request: &Request,
+    allowed_unsafe_sysctls: &[String],
+) -> Result<(Reservation, Amounts), Rejection> {
+    let Request { pod, node, .. } = *request;
+    security::check_sysctls(pod, allowed_unsafe_sysctls)?;
+    placement::check_os(pod)?;
+    // The kubelet tests affinity after the counted resources, but before the ports.
+    let room = allocators.check(request);
+    if !room.as_ref().is_err_and(Rejection::is_shortage) {
+        placement::check_affinity(pod, node)?;
     }
-
-    /// The failure of one of the scheduler's filters, which the node applies again.
-    fn predicate(name: &str, problem: &str) -> Self {
-        Self::new(name, format!("Predicate {name} failed: {problem}"))
-    }
+    room?;
+    placement::check_taints(pod, node)?;
+    security::check_app_armor(pod, security::host_has_app_armor)?;
+    allocators.reserve(request)
 }

@@ -6,8 +6,7 @@ use k8s_openapi::api::core::v1::{
     Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration,
 };
 use podwright_core::pod::{PodExt, items, text};
-
-use super::Rejection;
+use podwright_resources::Rejection;
 
 const OS: &str = "linux";
 

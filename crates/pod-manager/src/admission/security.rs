@@ -4,8 +4,7 @@ use std::{fs, path::Path};
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::pod::{PodExt, items};
-
-use super::Rejection;
+use podwright_resources::Rejection;
 
 /// The sysctls that cannot affect another pod.
 const SAFE_SYSCTLS: [&str; 12] = [

@@ -1,26 +1,31 @@
 use k8s_openapi::api::core::v1::Node;
 use podwright_core::resources::{self, qos_class};
+use podwright_resources::Capacity;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Allocatable, Config, test_cluster::test_pod};
+use crate::test_cluster::{self, test_pod};
 
-fn admit(ledger: &Ledger, spec: Value) -> Result<Reservation, Rejection> {
+fn admit(allocators: &Allocators, spec: Value) -> Result<Reservation, Rejection> {
     let node: Node = serde_json::from_value(json!({
         "metadata": {"name": "edge", "labels": {"zone": "a", "cores": "4"}},
         "spec": {"taints": [{"key": "slow", "effect": "NoSchedule"}]},
         "status": {"allocatable": {"example.com/dongle": "1"}},
     }))
     .unwrap();
-    let allocatable =
-        Allocatable { cpu_millis: 2000, memory: 1 << 30, ephemeral_storage: 1 << 30, pods: 3 };
-    let mut config = Config::new("edge", allocatable);
-    config.allowed_unsafe_sysctls = vec!["kernel/msg*".into(), "vm.*".into()];
-    ledger.admit(&test_pod(spec), &node, &config)
+    let allowed = ["kernel/msg*".into(), "vm.*".into()];
+    let admitted = super::admit(allocators, &Request::new(&test_pod(spec), &node), &allowed);
+    admitted.map(|(reservation, _)| reservation)
+}
+
+fn allocators() -> Allocators {
+    let mut offered = test_cluster::config().allocatable();
+    (offered.ephemeral_storage, offered.pods) = (1 << 30, 3);
+    Allocators::new(Capacity::new(offered, offered))
 }
 
 fn rejection(spec: Value) -> Option<Rejection> {
-    admit(&Ledger::default(), spec).err()
+    admit(&allocators(), spec).err()
 }
 
 fn asking(requests: Value) -> Value {
@@ -45,25 +50,25 @@ fn classes_quality_of_service() {
 
 #[test]
 fn a_dropped_reservation_makes_room() {
-    let ledger = Ledger::default();
+    let allocators = allocators();
     let spec = json!({"containers": [asking(json!({"cpu": "1500m"}))]});
-    let first = admit(&ledger, spec.clone()).unwrap();
+    let first = admit(&allocators, spec.clone()).unwrap();
     let message =
         "Node didn't have enough resource: cpu, requested: 1500, used: 1500, capacity: 2000";
-    assert_eq!(admit(&ledger, spec.clone()).unwrap_err(), Rejection::new("OutOfcpu", message));
+    assert_eq!(admit(&allocators, spec.clone()).unwrap_err(), Rejection::new("OutOfcpu", message));
     drop(first);
-    assert!(admit(&ledger, spec).is_ok());
+    assert!(admit(&allocators, spec).is_ok());
 }
 
 #[test]
 fn adopted_pods_count_even_past_capacity() {
-    let ledger = Ledger::default();
+    let allocators = allocators();
     let huge = test_pod(json!({"containers": [asking(json!({"memory": "1e99"}))]}));
-    let mut held = vec![ledger.reserve(&huge), ledger.reserve(&huge)];
-    held.push(admit(&ledger, json!({"containers": []})).unwrap());
-    assert_eq!(admit(&ledger, json!({"containers": []})).unwrap_err().reason, "OutOfpods");
+    let mut held = vec![allocators.restore(&huge), allocators.restore(&huge)];
+    held.push(admit(&allocators, json!({"containers": []})).unwrap());
+    assert_eq!(admit(&allocators, json!({"containers": []})).unwrap_err().reason, "OutOfpods");
     held.clear();
-    assert!(admit(&ledger, json!({"containers": [asking(json!({"memory": "1Gi"}))]})).is_ok());
+    assert!(admit(&allocators, json!({"containers": [asking(json!({"memory": "1Gi"}))]})).is_ok());
 }
 
 #[test]
@@ -90,11 +95,11 @@ fn counts_only_the_extended_resources_that_the_node_lists() {
 
 #[test]
 fn host_ports_clash_by_protocol_and_address() {
-    let ledger = Ledger::default();
+    let allocators = allocators();
     let bind = |address: &str, protocol: &str| {
         let port =
             json!({"containerPort": 1, "hostPort": 80, "hostIP": address, "protocol": protocol});
-        admit(&ledger, json!({"containers": [{"name": "c", "ports": [port]}]}))
+        admit(&allocators, json!({"containers": [{"name": "c", "ports": [port]}]}))
     };
     let held = bind("127.0.0.1", "").unwrap();
     assert!(bind("127.0.0.2", "TCP").is_ok() && bind("", "UDP").is_ok());
@@ -103,6 +108,22 @@ fn host_ports_clash_by_protocol_and_address() {
     drop(held);
     let _everywhere = bind("", "TCP").unwrap();
     assert_eq!(bind("127.0.0.2", "TCP").unwrap_err().reason, "NodePorts");
+}
+
+#[test]
+fn affinity_is_tested_after_the_counted_resources_and_before_the_ports() {
+    let allocators = allocators();
+    let admit = |cpu: &str, zone: &str| {
+        let mut container = asking(json!({"cpu": cpu}));
+        container["ports"] = json!([{"containerPort": 1, "hostPort": 80}]);
+        admit(&allocators, json!({"containers": [container], "nodeSelector": {"zone": zone}}))
+    };
+    let _held = admit("1", "a").unwrap();
+    let rejections = [admit("2", "b"), admit("1", "b"), admit("1", "a")];
+    assert_eq!(
+        rejections.map(|it| it.unwrap_err().reason),
+        ["OutOfcpu", "NodeAffinity", "NodePorts"]
+    );
 }
 
 #[test]

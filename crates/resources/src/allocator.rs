@@ -1,0 +1,79 @@
+//! What it takes to hand out one kind of resource.
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use podwright_core::resources::Amounts;
+use podwright_runtime::ContainerSpec;
+
+/// Hands out one kind of resource. All allocators are called under one lock, so none may block.
+pub trait Allocator: Send + 'static {
+    /// Whether the pod can have what it asks for. Only for a request that
+    /// [overbooks](Request::overbooks) may it name amounts that other pods must first free.
+    fn check(&self, request: &Request) -> Result<Amounts, Rejection>;
+
+    /// Sets aside the share of a pod that every allocator has just accepted.
+    fn reserve(&mut self, id: ReservationId, pod: &Pod);
+
+    /// Takes up the share of a pod that already runs, whether or not it fits.
+    fn restore(&mut self, id: ReservationId, pod: &Pod) {
+        self.reserve(id, pod);
+    }
+
+    /// Gives a container that is about to be created its part of the pod's share.
+    fn configure(&self, _pod: &Pod, _container: &mut ContainerSpec) {}
+
+    /// Frees whatever was reserved or restored under this ID.
+    fn release(&mut self, id: ReservationId);
+}
+
+/// Names one [`Reservation`](crate::Reservation) for as long as the process lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReservationId(pub(crate) u64);
+
+/// A pod that asks for its share of a node.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// The pod.
+    pub pod: &'a Pod,
+    /// The Node, on which an operator may list extended resources.
+    pub node: &'a Node,
+    /// Whether other pods will be preempted to make up for what is lacking.
+    pub overbooks: bool,
+}
+
+impl<'a> Request<'a> {
+    /// A request that must fit in what is free.
+    pub fn new(pod: &'a Pod, node: &'a Node) -> Self {
+        Self { pod, node, overbooks: false }
+    }
+}
+
+/// Why a pod may not run on this node. It fails for good.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Rejection {
+    /// The reason in the pod's status and event.
+    pub reason: String,
+    /// What follows "Pod was rejected: " in the pod's status.
+    pub message: String,
+}
+
+impl Rejection {
+    pub(crate) const OUT_OF: &str = "OutOf";
+
+    /// A rejection in the given words.
+    pub fn new(reason: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { reason: reason.into(), message: message.into() }
+    }
+
+    /// The failure of one of the scheduler's filters, which the node applies again.
+    pub fn predicate(name: &str, problem: &str) -> Self {
+        Self::new(name, format!("Predicate {name} failed: {problem}"))
+    }
+
+    /// Whether the node has too little of a counted resource.
+    pub fn is_shortage(&self) -> bool {
+        self.reason.starts_with(Self::OUT_OF)
+    }
+}

@@ -1,0 +1,104 @@
+//! All of a node's allocators, asked as one.
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use podwright_core::resources::Amounts;
+use podwright_runtime::ContainerSpec;
+
+use crate::{
+    Allocator, Capacity, Rejection, Request, ReservationId, counted::Counted, host_ports::HostPorts,
+};
+
+/// A node's allocators, in the order in which they may reject a pod. Clones share them.
+#[derive(Clone)]
+pub struct Allocators(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    allocators: Vec<Box<dyn Allocator>>,
+    last_id: u64,
+}
+
+/// A pod's share of the node, which is free again once this is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Reservation {
+    allocators: Allocators,
+    id: ReservationId,
+}
+
+impl Allocators {
+    /// The built-in allocators, with nothing reserved.
+    pub fn new(capacity: Capacity) -> Self {
+        Self(Arc::default()).with(Counted::new(capacity)).with(HostPorts::default())
+    }
+
+    /// Adds an allocator. It is not told of earlier reservations.
+    #[must_use]
+    pub fn with(self, allocator: impl Allocator) -> Self {
+        self.lock().allocators.push(Box::new(allocator));
+        self
+    }
+
+    /// What [`reserve`](Self::reserve) would find, with nothing reserved.
+    pub fn check(&self, request: &Request) -> Result<Amounts, Rejection> {
+        self.lock().check(request)
+    }
+
+    /// Reserves the pod's share from every allocator, or from none. The amounts are those by which
+    /// it has [overbooked](Request::overbooks) the node.
+    pub fn reserve(&self, request: &Request) -> Result<(Reservation, Amounts), Rejection> {
+        let mut state = self.lock();
+        let lacking = state.check(request)?;
+        let id = state.add(|allocator, id| allocator.reserve(id, request.pod));
+        Ok((Reservation { allocators: self.clone(), id }, lacking))
+    }
+
+    /// Reserves the share of a pod that already runs, whether or not it fits.
+    pub fn restore(&self, pod: &Pod) -> Reservation {
+        let id = self.lock().add(|allocator, id| allocator.restore(id, pod));
+        Reservation { allocators: self.clone(), id }
+    }
+
+    /// Gives a container that is about to be created its part of the pod's share.
+    pub fn configure(&self, pod: &Pod, container: &mut ContainerSpec) {
+        self.lock().allocators.iter().for_each(|allocator| allocator.configure(pod, container));
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn check(&self, request: &Request) -> Result<Amounts, Rejection> {
+        let mut lacking = Amounts::new();
+        for allocator in &self.allocators {
+            lacking.append(&mut allocator.check(request)?);
+        }
+        Ok(lacking)
+    }
+
+    fn add(&mut self, take: impl Fn(&mut dyn Allocator, ReservationId)) -> ReservationId {
+        self.last_id += 1;
+        let id = ReservationId(self.last_id);
+        self.allocators.iter_mut().for_each(|allocator| take(allocator.as_mut(), id));
+        id
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.allocators.lock().allocators.iter_mut().for_each(|it| it.release(self.id));
+    }
+}
+
+impl fmt::Debug for Allocators {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Allocators").finish_non_exhaustive()
+    }
+}

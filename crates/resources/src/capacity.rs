@@ -1,0 +1,90 @@
+//! What the node offers, which may change while it runs.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use podwright_core::resources::ResourceList;
+use tokio::sync::watch;
+
+/// The node's resources as a watched value. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Capacity(watch::Sender<NodeResources>);
+
+impl Capacity {
+    /// A machine that has `capacity`, and offers `allocatable` of it to pods.
+    pub fn new(capacity: Allocatable, allocatable: Allocatable) -> Self {
+        Self(watch::Sender::new(NodeResources { capacity, allocatable, extended: BTreeMap::new() }))
+    }
+
+    /// The resources as they are now. An update waits until the result is dropped.
+    pub fn borrow(&self) -> watch::Ref<'_, NodeResources> {
+        self.0.borrow()
+    }
+
+    /// Changes the resources. Admitted pods keep their shares, even if these no longer fit.
+    pub fn update(&self, change: impl FnOnce(&mut NodeResources)) {
+        self.0.send_modify(change);
+    }
+
+    /// Tells of each update.
+    pub fn subscribe(&self) -> watch::Receiver<NodeResources> {
+        self.0.subscribe()
+    }
+}
+
+/// A node's resources at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeResources {
+    /// What the machine has.
+    pub capacity: Allocatable,
+    /// What its pods may ask for together.
+    pub allocatable: Allocatable,
+    /// The extended resources that an [`Allocator`](crate::Allocator) hands out, such as devices.
+    /// Withdraw one by setting it to 0: the Node keeps a name that is merely removed.
+    pub extended: BTreeMap<String, i64>,
+}
+
+impl NodeResources {
+    /// The `capacity` and the `allocatable` of the Node's status.
+    pub fn quantities(&self) -> [ResourceList; 2] {
+        let extended =
+            self.extended.iter().map(|(name, count)| (name.clone(), Quantity(count.to_string())));
+        [self.capacity, self.allocatable].map(|built_in| {
+            let mut list = built_in.quantities();
+            list.extend(extended.clone());
+            list
+        })
+    }
+}
+
+/// The resources that a node offers to pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocatable {
+    /// CPU, in thousandths of a core.
+    pub cpu_millis: i64,
+    /// Memory, in bytes.
+    pub memory: i64,
+    /// Local storage, in bytes.
+    pub ephemeral_storage: i64,
+    /// The number of pods.
+    pub pods: i64,
+}
+
+impl Allocatable {
+    /// The amounts as a Node's status lists them.
+    pub fn quantities(self) -> ResourceList {
+        let bytes = |n: i64| if n % 1024 == 0 { format!("{}Ki", n / 1024) } else { n.to_string() };
+        let mut quantities = ResourceList::new();
+        for (resource, amount) in [
+            ("cpu", format!("{}m", self.cpu_millis)),
+            ("memory", bytes(self.memory)),
+            ("ephemeral-storage", bytes(self.ephemeral_storage)),
+            ("pods", self.pods.to_string()),
+        ] {
+            quantities.insert(resource.into(), Quantity(amount));
+        }
+        quantities
+    }
+}
