@@ -74,24 +74,6 @@ impl Api {
     }
 }
 
-/// Fills each `{}` of `template` with a name, escaped so that it stays one segment of the path.
-pub(crate) fn path(template: &str, names: &[&str]) -> String {
-    let mut path = String::new();
-    for (index, literal) in template.split("{}").enumerate() {
-        path.push_str(literal);
-        let name = names.get(index).copied().unwrap_or_default();
-        let only_dots = name.bytes().all(|byte| byte == b'.');
-        for byte in name.bytes() {
-            if byte.is_ascii_alphanumeric() || byte == b'-' || (byte == b'.' && !only_dots) {
-                path.push(byte.into());
-            } else {
-                let _infallible = write!(path, "%{byte:02X}");
-            }
-        }
-    }
-    path
-}
-
 /// The resource version of the object in a reply.
 pub(crate) fn version_in(reply: &str) -> Option<u64> {
     #[derive(Deserialize)]
@@ -154,6 +136,8 @@ impl fmt::Display for ApiError {
     }
 }
 
+impl Error for ApiError {}
+
 #[cfg(test)]
 impl Api {
     /// With an admission webhook that takes 30 s, the most allowed, over each request whose path
@@ -169,16 +153,5 @@ impl Api {
             }
         });
         Self(kube::Client::new(service, "default"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::path;
-
-    #[test]
-    fn a_name_stays_one_segment() {
-        assert_eq!(path("/a/{}/b/{}/c", &["x-1", "y.z"]), "/a/x-1/b/y.z/c");
-        assert_eq!(path("/a/{}/b/{}", &["..", "x/y?z={}"]), "/a/%2E%2E/b/x%2Fy%3Fz%3D%7B%7D");
     }
 }

@@ -1,9 +1,9 @@
 //! Has the cluster sign a node's certificates.
 
-use std::{error::Error, fmt, time::Duration};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
-use k8s_openapi::ByteString;
+use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest};
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,11 +11,11 @@ use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use crate::{
-    api::{Api, ApiError, path},
-    retry::Backoff,
+    api::{Api, ApiError},
+    path,
+    retry::Retries,
 };
 
-const REQUESTS: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const WATCH_SECONDS: u64 = 300;
 /// How long a request that exists is waited for while the API server cannot be asked about it.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -31,14 +31,17 @@ pub enum CertificateUse {
 }
 
 /// Why no certificate was issued.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum CertificateError {
     /// The API server does not know the credentials, or they may not ask. Others may work.
+    #[error("{0}")]
     Unauthorized(String),
     /// The request was denied or deleted, or its signer failed. A new one may fare no better.
+    #[error("{0}")]
     Denied(String),
     /// The API server did not take the request, or has stopped answering.
+    #[error("{0}")]
     Unavailable(String),
 }
 
@@ -64,18 +67,19 @@ pub async fn request_certificate(
             "usages": ["digital signature", usage],
         },
     });
-    let created = decode(&api.create(REQUESTS, &object).await?);
+    let requests = path::collection::<CertificateSigningRequest>(None);
+    let created = decode(&api.create(&requests, &object).await?);
     let Some(name) = created["metadata"]["name"].as_str() else {
         return Err(CertificateError::Unavailable("the API server's reply has no name".into()));
     };
-    let name = path("{}", &[name]);
+    let name = path::escape(name);
     info!(
         "asked for a {kind} certificate; if nothing approves it, run \
          `kubectl certificate approve {name}`"
     );
 
-    let only_ours = format!("{REQUESTS}?fieldSelector=metadata.name%3D{name}");
-    let (mut backoff, mut last_answer) = (Backoff::new(), Instant::now());
+    let only_ours = format!("{requests}?fieldSelector=metadata.name%3D{name}");
+    let (mut retries, mut last_answer) = (Retries::default(), Instant::now());
     loop {
         // Unlike the object's own version, a list's is fresh enough to watch from.
         match api.get(&only_ours).await {
@@ -93,7 +97,7 @@ pub async fn request_certificate(
             }
             Err(_) => {}
         }
-        backoff.pause().await;
+        retries.pause().await;
     }
 }
 
@@ -120,7 +124,7 @@ fn decision(name: &str, list: &Value) -> Option<Result<Vec<u8>, CertificateError
 
 /// Returns at the first event of a watch, or when it ends in any way.
 async fn next_change(api: &Api, list: &str, version: &str) {
-    let from = path("&resourceVersion={}", &[version]);
+    let from = format!("&resourceVersion={}", path::escape(version));
     let request =
         http::Request::get(format!("{list}&watch=1&timeoutSeconds={WATCH_SECONDS}{from}"));
     let watch = async {
@@ -140,15 +144,6 @@ impl From<ApiError> for CertificateError {
         kind(error.to_string())
     }
 }
-
-impl fmt::Display for CertificateError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Unauthorized(why) | Self::Denied(why) | Self::Unavailable(why)) = self;
-        f.write_str(why)
-    }
-}
-
-impl Error for CertificateError {}
 
 #[cfg(test)]
 mod tests {

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
+use pod_manager::resources::Capacity;
 use tokio::sync::watch;
 
 /// The Node, and how often to write about it. The defaults are the kubelet's.
@@ -15,6 +16,9 @@ pub struct Config {
     /// What a kubelet has offered and no manager can serve is withdrawn, such as CSI drivers and
     /// huge pages. All else is left as found.
     pub node: Node,
+    /// The Node's capacity and allocatable resources, in place of those in `node`. Give it the
+    /// manager's, so that the Node offers what admission grants.
+    pub capacity: Option<Capacity>,
     /// The Node's internal addresses, in place of those in `node`. While there are none, the Node
     /// keeps those that it has.
     pub node_ips: Option<watch::Receiver<Vec<IpAddr>>>,
@@ -41,6 +45,7 @@ impl Config {
     pub fn new(node: Node) -> Self {
         Self {
             node,
+            capacity: None,
             node_ips: None,
             external_cloud: false,
             root_dir: None,

@@ -1,8 +1,4 @@
-//! What a Kubernetes node reads from and writes to the API server.
-//!
-//! [`ApiCluster`] gives a pod manager the objects that its pods refer to. [`NodeSync`] registers
-//! the Node, renews its Lease, and turns the manager's reports into statuses, events and deletes.
-//! Both need no more than a node's own credentials.
+#![doc = include_str!("../README.md")]
 
 mod api;
 mod certificates;
@@ -15,6 +11,7 @@ mod json;
 mod mirror;
 mod node;
 mod offline;
+mod path;
 mod retry;
 mod reviews;
 mod status;

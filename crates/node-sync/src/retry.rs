@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use podwright_core::backoff::Backoff;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -14,20 +15,17 @@ pub(crate) const CURE_FOR_403: &str = "; the kubeconfig's user must be system:no
     system:nodes, where NAME is this node's name (see --hostname-override)";
 pub(crate) const REMINDER_PERIOD: Duration = Duration::from_secs(60);
 
-/// Pauses that double, with jitter so that a cluster's nodes do not return in step.
-pub(crate) struct Backoff(Duration);
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(7) };
 
-impl Backoff {
-    const LONGEST: Duration = Duration::from_secs(7);
+/// Counts the failures in a row.
+#[derive(Default)]
+pub(crate) struct Retries(u32);
 
-    pub(crate) fn new() -> Self {
-        Self(Duration::from_millis(100))
-    }
-
+impl Retries {
+    /// Backs off, with jitter so that a cluster's nodes do not return in step.
     pub(crate) async fn pause(&mut self) {
-        let pause = self.0.mul_f32(1.0 - fastrand::f32() / 2.0);
-        self.0 = Self::LONGEST.min(self.0 * 2);
-        tokio::time::sleep(pause).await;
+        self.0 = self.0.saturating_add(1);
+        tokio::time::sleep(BACKOFF.after(self.0).mul_f32(1.0 - fastrand::f32() / 2.0)).await;
     }
 }
 

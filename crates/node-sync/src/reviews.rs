@@ -1,14 +1,17 @@
 //! Asks the API server about the callers of the node's own API.
 
-use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
+use k8s_openapi::api::{
+    authentication::v1::{TokenReview, UserInfo},
+    authorization::v1::{ResourceAttributes, SubjectAccessReview},
+};
 use pod_manager::ClusterError;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::{Api, ApiError};
-
-const TOKEN_REVIEWS: &str = "/apis/authentication.k8s.io/v1/tokenreviews";
-const ACCESS_REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+use crate::{
+    api::{Api, ApiError},
+    path,
+};
 
 /// TokenReviews and SubjectAccessReviews. Each call is one request: nothing is cached.
 #[derive(Clone)]
@@ -27,7 +30,8 @@ impl Reviews {
             Some(code) => format!("the API server answered {code}"),
             None => error.to_string(),
         };
-        let status = self.review(TOKEN_REVIEWS, json!({"token": token}), describe).await?;
+        let reviews = path::collection::<TokenReview>(None);
+        let status = self.review(&reviews, json!({"token": token}), describe).await?;
         let user = UserInfo::deserialize(&status["user"]).ok();
         Ok(user.filter(|_| status["authenticated"] == true))
     }
@@ -45,7 +49,8 @@ impl Reviews {
             "extra": user.extra,
             "resourceAttributes": action,
         });
-        let status = self.review(ACCESS_REVIEWS, spec, |error| error.to_string()).await?;
+        let reviews = path::collection::<SubjectAccessReview>(None);
+        let status = self.review(&reviews, spec, |error| error.to_string()).await?;
         Ok(status["allowed"] == true)
     }
 

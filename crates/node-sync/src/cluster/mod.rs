@@ -24,13 +24,17 @@ use k8s_openapi::{
 };
 use kube::{Resource, core::ApiResource};
 use pod_manager::{Cluster, ClusterError, Lookup, Subscription, Token, async_trait};
+use podwright_core::backoff::Backoff;
 use resource_watch::{Query, Watch};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::shared::{AUTHORIZER_LAG, SharedWatches, States, only_object, states};
-use crate::api::{Api, ApiError, Call, path};
+use crate::{
+    api::{Api, ApiError, Call},
+    path,
+};
 
 /// A [`Cluster`] that reads from the API server.
 ///
@@ -69,7 +73,11 @@ impl ApiCluster {
         states(Watch::with_decoder(self.api.0.clone(), &resource, query, decode), only_object)
     }
 
-    async fn get<K: DeserializeOwned>(&self, path: String) -> Result<K, ClusterError> {
+    async fn get<K>(&self, namespace: Option<&str>, name: &str) -> Result<K, ClusterError>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let path = path::object::<K>(namespace, name);
         decode(&once_caught_up(&|| self.api.get(&path), ApiError::is_forbidden).await?)
     }
 }
@@ -108,7 +116,7 @@ impl Cluster for ApiCluster {
         account: &str,
         request: TokenRequestSpec,
     ) -> Result<Token, ClusterError> {
-        let path = path("/api/v1/namespaces/{}/serviceaccounts/{}/token", &[namespace, account]);
+        let path = path::object::<ServiceAccount>(Some(namespace), account) + "/token";
         let request = json!({"spec": request});
         // If another pod has already given the node a right to the account, the request gets as far
         // as NodeRestriction, which answers 404 for a pod that it has yet to learn of.
@@ -129,11 +137,11 @@ impl Cluster for ApiCluster {
         namespace: &str,
         name: &str,
     ) -> Result<PersistentVolumeClaim, ClusterError> {
-        self.get(path("/api/v1/namespaces/{}/persistentvolumeclaims/{}", &[namespace, name])).await
+        self.get(Some(namespace), name).await
     }
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, ClusterError> {
-        self.get(path("/api/v1/persistentvolumes/{}", &[name])).await
+        self.get(None, name).await
     }
 
     async fn service_account(
@@ -141,11 +149,11 @@ impl Cluster for ApiCluster {
         namespace: &str,
         name: &str,
     ) -> Result<ServiceAccount, ClusterError> {
-        self.get(path("/api/v1/namespaces/{}/serviceaccounts/{}", &[namespace, name])).await
+        self.get(Some(namespace), name).await
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
-        self.get(path("/apis/node.k8s.io/v1/runtimeclasses/{}", &[name])).await
+        self.get(None, name).await
     }
 }
 
@@ -160,13 +168,13 @@ async fn once_caught_up(
     call: &(dyn Fn() -> Call + Sync),
     may_be_lag: fn(&ApiError) -> bool,
 ) -> Result<String, ClusterError> {
-    let started = Instant::now();
-    let mut pause = Duration::from_millis(5);
+    let backoff = Backoff { first: Duration::from_millis(5), max: Duration::from_millis(250) };
+    let (started, mut failures) = (Instant::now(), 0);
     loop {
         match call().await {
             Err(error) if may_be_lag(&error) && started.elapsed() < AUTHORIZER_LAG => {
-                sleep(pause).await;
-                pause = Duration::from_millis(250).min(pause * 2);
+                failures += 1;
+                sleep(backoff.after(failures)).await;
             }
             outcome => return outcome.map_err(|error| ClusterError::new(error.to_string())),
         }

@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{Event, Node};
 use serde_json::json;
 use tokio::{
     sync::{Mutex, MutexGuard},
@@ -18,7 +19,8 @@ use crate::{
     Config,
     api::{self, Api, ApiError},
     json::time,
-    retry::Backoff,
+    path,
+    retry::Retries,
     status,
 };
 
@@ -64,14 +66,14 @@ impl Sender<'_> {
                 (first.await, None)
             }
         };
-        let mut backoff = Backoff::new();
+        let mut retries = Retries::default();
         // The fault may be an outage, or a webhook that fails or hangs on this event alone.
         let mut second_chances = 0..3;
         while let Err(error) = outcome {
             if matches!(error.code, Some(401 | 429)) {
-                backoff.pause().await;
+                retries.pause().await;
             } else if may_be_outage(&error) && second_chances.next().is_some() {
-                self.outlast_outage(&mut backoff).await;
+                self.outlast_outage(&mut retries).await;
             } else if error.is_not_found() || error.message.contains("being terminated") {
                 // A namespace that is being deleted takes no more events.
                 return debug!("dropped the event {}: {error}", event.latest.reason);
@@ -84,10 +86,10 @@ impl Sender<'_> {
 
     /// Pauses until the server can read the Node, so that an outage uses up one try of one event.
     /// The Lease's renewal logs it.
-    async fn outlast_outage(&self, backoff: &mut Backoff) {
-        let node = api::path("/api/v1/nodes/{}", &[self.config.node_name()]);
+    async fn outlast_outage(&self, retries: &mut Retries) {
+        let node = path::object::<Node>(None, self.config.node_name());
         loop {
-            backoff.pause().await;
+            retries.pause().await;
             if !self.api.get(&node).await.is_err_and(|error| may_be_outage(&error)) {
                 return;
             }
@@ -140,7 +142,7 @@ impl Sender<'_> {
             "message": event.message,
         });
         if queued.is_repeat {
-            let path = api::path("/api/v1/namespaces/{}/events/{}", &[namespace, &name]);
+            let path = path::object::<Event>(Some(namespace), &name);
             match self.api.patch(&path, &body).await {
                 // Events expire.
                 Err(error) if error.is_not_found() => {}
@@ -165,7 +167,7 @@ impl Sender<'_> {
         body["source"] = json!({"component": "kubelet", "host": node});
         body["reportingComponent"] = "kubelet".into();
         body["reportingInstance"] = node.into();
-        let path = api::path("/api/v1/namespaces/{}/events", &[namespace]);
+        let path = path::collection::<Event>(Some(namespace));
         match self.api.create(&path, &body).await {
             // An attempt whose answer was lost has made it.
             Err(error) if error.is_conflict() => Ok(()),

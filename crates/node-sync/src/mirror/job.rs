@@ -9,8 +9,9 @@ use tracing::warn;
 
 use super::{MIRROR, Name, uid};
 use crate::{
-    api::{Api, ApiError, path},
-    retry::Backoff,
+    api::{Api, ApiError},
+    path,
+    retry::Retries,
 };
 
 /// A mirror that is deleted at once may never show in the pod stream.
@@ -40,7 +41,7 @@ impl Job {
     }
 
     async fn run(self, api: Api, (namespace, name): Name) {
-        let (mut backoff, mut last_error) = (Backoff::new(), None);
+        let (mut retries, mut last_error) = (Retries::default(), None);
         loop {
             let Err(error) = self.attempt(&api, &namespace, &name).await else {
                 sleep(LONGEST_ECHO).await;
@@ -51,18 +52,18 @@ impl Job {
                     "cannot mirror the static pod {namespace}/{name}, and will keep trying: {error}"
                 );
             }
-            backoff.pause().await;
+            retries.pause().await;
         }
     }
 
     async fn attempt(&self, api: &Api, namespace: &str, name: &str) -> Result<(), ApiError> {
         match self {
             Self::Create { pod, node_uid } => {
-                let pods = path("/api/v1/namespaces/{}/pods", &[namespace]);
+                let pods = path::collection::<Pod>(Some(namespace));
                 api.create(&pods, &mirror_of(pod, node_uid)).await.map(drop)
             }
             Self::Delete { uid } => {
-                let pod = path("/api/v1/namespaces/{}/pods/{}", &[namespace, name]);
+                let pod = path::object::<Pod>(Some(namespace), name);
                 let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
                 match api.delete(&pod, &options).await {
                     Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),

@@ -1,14 +1,15 @@
 //! Takes the drivers that a kubelet had registered off the CSINode. A kubelet adds them again.
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::{core::v1::Node, storage::v1::CSINode};
 use pod_manager::{Lookup, Subscription};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use crate::{
-    api::{self, Api, ApiError},
+    api::{Api, ApiError},
     json::items,
-    retry::{Backoff, FailureLog},
+    path,
+    retry::{FailureLog, Retries},
 };
 
 /// Does so once, when the API server has shown the Node.
@@ -16,8 +17,8 @@ pub(crate) async fn withdraw_drivers(api: &Api, name: &str, mut node: Subscripti
     if node.wait_for(|node| matches!(node, Lookup::Present(_))).await.is_err() {
         return;
     }
-    let path = api::path("/apis/storage.k8s.io/v1/csinodes/{}", &[name]);
-    let (log, mut backoff) = (FailureLog::new("update the CSINode"), Backoff::new());
+    let path = path::object::<CSINode>(None, name);
+    let (log, mut retries) = (FailureLog::new("update the CSINode"), Retries::default());
     loop {
         match withdraw(api, &path).await {
             Err(error) if error.is_forbidden() => {
@@ -26,7 +27,7 @@ pub(crate) async fn withdraw_drivers(api: &Api, name: &str, mut node: Subscripti
             Err(error) if !error.is_not_found() => log.failed(&error),
             _ => return log.succeeded(),
         }
-        backoff.pause().await;
+        retries.pause().await;
     }
 }
 

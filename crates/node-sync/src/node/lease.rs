@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::{
-    api::core::v1::Node, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+    api::{coordination::v1::Lease, core::v1::Node},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
 };
 use pod_manager::Subscription;
 use serde_json::json;
@@ -15,12 +17,13 @@ use tokio::{
 use super::{changed, current};
 use crate::{
     Config,
-    api::{self, Api, ApiError},
+    api::{Api, ApiError},
     json::replace_list,
-    retry::{Backoff, FailureLog},
+    path,
+    retry::{FailureLog, Retries},
 };
 
-const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
+const NAMESPACE: Option<&str> = Some("kube-node-lease");
 /// A renewal is given up early, so that one lost on a dead connection leaves time for another.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// After a renewal that took that long. An API server gives admission webhooks up to 34 s.
@@ -35,7 +38,7 @@ pub(crate) async fn renew_for_ever(
     lapsed: &Notify,
 ) {
     let log = FailureLog::new("renew the node's Lease");
-    let mut backoff = Backoff::new();
+    let mut retries = Retries::default();
     let mut renewed: Option<Instant> = None;
     // The UID of the Node that the Lease is known to belong to.
     let mut owner: Option<String> = None;
@@ -57,13 +60,13 @@ pub(crate) async fn renew_for_ever(
                 if previous.is_some_and(|at| at.elapsed() >= config.lease_duration) {
                     lapsed.notify_one();
                 }
-                backoff = Backoff::new();
+                retries = Retries::default();
                 let period = config.lease_duration.mul_f32(0.25 + fastrand::f32() / 100.0);
                 sleep_until(started + period).await;
             }
             Err(error) => {
                 log.failed(&error);
-                backoff.pause().await;
+                retries.pause().await;
             }
         }
     }
@@ -94,8 +97,10 @@ async fn renew(
         replace_list(patch["metadata"].get_mut("ownerReferences"));
         patch
     };
-    match api.patch(&(LEASES.to_owned() + &api::path("/{}", &[name])), &patch).await {
-        Err(error) if error.is_not_found() => api.create(LEASES, &lease).await,
+    match api.patch(&path::object::<Lease>(NAMESPACE, name), &patch).await {
+        Err(error) if error.is_not_found() => {
+            api.create(&path::collection::<Lease>(NAMESPACE), &lease).await
+        }
         outcome => outcome,
     }
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use pod_manager::{Allocatable, resources::Capacity};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 
@@ -187,6 +188,24 @@ async fn a_late_address_is_published_but_none_replaces_a_cloud_controllers() {
         rig.node.send_replace(with(&theirs, "3"));
         assert_eq!(rig.server.seen().await.is_empty(), external_cloud);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_capacity_is_published_at_once() {
+    let capacity = Capacity::new(Allocatable::default(), Allocatable::default());
+    let config = Config { capacity: Some(capacity.clone()), ..config() };
+    let rig = start_with(config, present(stored()), Readiness::Ready);
+    rig.server.seen().await;
+    capacity.update(|node| {
+        (node.capacity.cpu_millis, node.allocatable.cpu_millis) = (4000, 3500);
+        node.extended.insert("example.com/gpu".into(), 2);
+    });
+    let [write] = &rig.server.seen_after(Duration::from_millis(1)).await[..] else {
+        panic!("not one request")
+    };
+    let listed = |name| ["capacity", "allocatable"].map(|list| &write.body["status"][list][name]);
+    assert_eq!(listed("cpu"), ["4000m", "3500m"]);
+    assert_eq!(listed("example.com/gpu"), ["2", "2"]);
 }
 
 #[test]

@@ -6,8 +6,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::future::OptionFuture;
 use k8s_openapi::api::core::v1::{ContainerImage, Node};
-use pod_manager::{Lookup, Severity, Subscription};
+use pod_manager::{
+    Lookup, Severity, Subscription,
+    resources::{Capacity, NodeResources},
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, watch},
@@ -18,10 +22,11 @@ use tracing::{error, info, warn};
 use super::{changed, health::Health, offers::Leftovers, patch};
 use crate::{
     Config,
-    api::{self, Api, ApiError},
+    api::{Api, ApiError},
     events::Events,
     json::{condition, equivalent, items, replace_list, time},
-    retry::{Backoff, CURE_FOR_403, FailureLog},
+    path,
+    retry::{CURE_FOR_403, FailureLog, Retries},
 };
 
 /// Lets the watch show a write before the Node is judged again, and slows down a fight with
@@ -38,6 +43,7 @@ pub(crate) struct Writer<'a> {
     unconfirmed: Option<Value>,
     images: watch::Receiver<Images>,
     node_ips: watch::Receiver<Vec<IpAddr>>,
+    resources: Option<watch::Receiver<NodeResources>>,
     /// Whether the Node lists a volume that someone else has yet to unmount.
     awaits_unmount: bool,
 }
@@ -65,6 +71,7 @@ impl<'a> Writer<'a> {
             unconfirmed: None,
             images: watch::channel(None).1,
             node_ips: config.node_ips.clone().unwrap_or_else(|| watch::channel(Vec::new()).1),
+            resources: config.capacity.as_ref().map(Capacity::subscribe),
             awaits_unmount: false,
         }
     }
@@ -81,7 +88,7 @@ impl<'a> Writer<'a> {
     ) {
         self.event(Severity::Normal, "Starting", "Starting podwright.".into());
         let log = FailureLog::new("register or update the Node");
-        let mut backoff = Backoff::new();
+        let mut retries = Retries::default();
         loop {
             // The watch logs its failures too, but cannot know the likely cause of this one.
             if let Lookup::Failed(error) = &*node.borrow()
@@ -105,16 +112,17 @@ impl<'a> Writer<'a> {
                 if !error.is_not_found() && !error.is_conflict() {
                     log.failed(&error);
                 }
-                backoff.pause().await;
+                retries.pause().await;
                 continue;
             }
             log.succeeded();
-            backoff = Backoff::new();
+            retries = Retries::default();
             tokio::select! {
                 () = changed(&mut node) => {}
                 () = changed(&mut health) => {}
                 () = changed(&mut self.images) => {}
                 () = changed(&mut self.node_ips) => {}
+                Some(()) = OptionFuture::from(self.resources.as_mut().map(changed)) => {}
                 () = sleep(self.config.check_period), if self.awaits_unmount => {}
                 // The node may have been judged lost, and the watch may take a while to say so.
                 () = lease_lapsed.notified() => self.next_report = Instant::now(),
@@ -127,12 +135,12 @@ impl<'a> Writer<'a> {
         let name = self.config.node_name();
         match self.stage {
             Stage::Starting if self.config.register => {
-                let mut node = json!(self.config.node);
+                let mut node = self.template();
                 node["status"] = patch::status(&node, health, &Value::Null, &now());
                 if let Some(addresses) = self.addresses(&Value::Null) {
                     node["status"]["addresses"] = addresses;
                 }
-                match self.api.create("/api/v1/nodes", &node).await {
+                match self.api.create(&path::collection::<Node>(None), &node).await {
                     Ok(_) => {
                         info!("registered the Node {name}");
                         self.announce(&node["status"], &Value::Null);
@@ -160,8 +168,8 @@ impl<'a> Writer<'a> {
 
     async fn update(&mut self, stored: &Node, health: &Health) -> Result<(), ApiError> {
         self.stage = Stage::Present;
-        let (template, stored) = (json!(self.config.node), json!(stored));
-        let path = api::path("/api/v1/nodes/{}", &[self.config.node_name()]);
+        let (template, stored) = (self.template(), json!(stored));
+        let path = path::object::<Node>(None, self.config.node_name());
         let version = &stored["metadata"]["resourceVersion"];
 
         // While the watch is behind, our last write says more than it does.
@@ -212,6 +220,17 @@ impl<'a> Writer<'a> {
             sleep(PAUSE_AFTER_WRITE).await;
         }
         Ok(())
+    }
+
+    /// The configured Node, with the resources that it has now.
+    fn template(&mut self) -> Value {
+        let mut node = json!(self.config.node);
+        if let Some(resources) = &mut self.resources {
+            let [capacity, allocatable] = resources.borrow_and_update().quantities();
+            node["status"]["capacity"] = json!(capacity);
+            node["status"]["allocatable"] = json!(allocatable);
+        }
+        node
     }
 
     /// The addresses to write, unless the `stored` ones are to stay.

@@ -14,6 +14,7 @@ use k8s_openapi::{
 };
 use pod_manager::{Cluster, Subscription};
 use pod_source::PodEntry;
+use podwright_core::backoff::Backoff;
 use serde_json::{Value, json};
 use tokio::{task::AbortHandle, time::sleep};
 
@@ -24,8 +25,7 @@ use super::{
 
 /// The token that the manager asks for is kept on its way, which saves a request.
 const TOKEN_WAIT: Duration = Duration::from_secs(2);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const READ_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
 #[derive(Default)]
 pub(super) struct Copying(BTreeMap<Need, Task>);
@@ -77,11 +77,11 @@ async fn copy(need: Need, cluster: Arc<Fallback>) {
             follow(real.secret(namespace, name), |it| store.put(file(), &it.map(bare))).await;
         }
         Need::Claim { .. } | Need::RuntimeClass(_) | Need::Token(_) => {
-            let mut pause = FIRST_PAUSE;
+            let mut failures = 0;
             // The manager reads the same, and reports a failure. Boxed, for the sake of the others' size.
             while Box::pin(read_once(&need, &cluster)).await.is_none() {
-                sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                failures += 1;
+                sleep(READ_BACKOFF.after(failures)).await;
             }
         }
     }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use serde_json::json;
 
-use crate::api::path;
+use crate::path::escape;
 
 /// Leaves room for a hash and the endings in a name of 255 bytes.
 const MAX_STEM: usize = 200;
@@ -101,7 +101,7 @@ impl TokenNeed {
 
 /// `KIND_PART_PART.json`. Parts are escaped, and a long name ends in a hash of the whole.
 pub(super) fn file(kind: &str, parts: &[&str]) -> String {
-    let mut stem = path(&format!("{kind}{}", "_{}".repeat(parts.len())), parts);
+    let mut stem = parts.iter().fold(kind.to_owned(), |stem, part| stem + "_" + &escape(part));
     if stem.len() > MAX_STEM {
         let fnv = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         stem = format!("{stem:.MAX_STEM$}~{:016x}", stem.bytes().fold(0xcbf2_9ce4_8422_2325, fnv));

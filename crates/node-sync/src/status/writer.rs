@@ -13,7 +13,8 @@ use tracing::warn;
 use super::{Shared, Unwritten, Wanted, lock, patch::StatusPatch};
 use crate::{
     api::{self, ApiError},
-    retry::{Backoff, REMINDER_PERIOD},
+    path,
+    retry::{REMINDER_PERIOD, Retries},
 };
 
 /// A source that is still behind our write after this long may be right: etcd can be restored.
@@ -56,7 +57,7 @@ impl Written {
 /// Keeps the server at the newest of `changes`, until the pod is gone.
 pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwritten>) {
     let mut written = Written::Nothing;
-    let mut backoff = Backoff::new();
+    let mut retries = Retries::default();
     let mut refusal_logged: Option<Instant> = None;
     loop {
         let Ok(slot) = shared.slots.acquire().await else { return };
@@ -67,7 +68,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
         match outcome {
             Ok(()) if deleted => return,
             Ok(()) => {
-                backoff = Backoff::new();
+                retries = Retries::default();
                 forget_unless_newer(&changes.borrow());
                 if changes.changed().await.is_err() {
                     return;
@@ -84,13 +85,13 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
                     }
                 }
                 tokio::select! {
-                    () = backoff.pause() => {}
+                    () = retries.pause() => {}
                     Ok(()) = changes.changed() => {}
                 }
             }
             Err(error) => {
                 shared.log.failed(&error);
-                backoff.pause().await;
+                retries.pause().await;
             }
         }
     }
@@ -117,7 +118,7 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
     let Wanted { pod, status, deleted } = wanted;
     let [namespace, name, uid] = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid]
         .map(|text| text.as_deref().unwrap_or_default());
-    let path = api::path("/api/v1/namespaces/{}/pods/{}", &[namespace, name]);
+    let path = path::object::<Pod>(Some(namespace), name);
 
     if let Some(status) = status
         && let patch = StatusPatch::new(&status, pod.status.as_ref())
