@@ -6,7 +6,7 @@ use k8s_openapi::{
     api::core::v1::{
         DaemonEndpoint, Node, NodeDaemonEndpoints, NodeSpec, NodeStatus, NodeSystemInfo, Taint,
     },
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use pod_manager::Allocatable;
 
@@ -64,8 +64,8 @@ pub(super) fn new(
             ..Default::default()
         }),
         status: Some(NodeStatus {
-            capacity: Some(quantities(capacity)),
-            allocatable: Some(quantities(allocatable)),
+            capacity: Some(capacity.quantities()),
+            allocatable: Some(allocatable.quantities()),
             daemon_endpoints: Some(NodeDaemonEndpoints {
                 kubelet_endpoint: Some(DaemonEndpoint { port: port.into() }),
             }),
@@ -83,20 +83,6 @@ pub(super) fn new(
             ..Default::default()
         }),
     }
-}
-
-fn quantities(resources: Allocatable) -> BTreeMap<String, Quantity> {
-    let bytes = |n: i64| if n % 1024 == 0 { format!("{}Ki", n / 1024) } else { n.to_string() };
-    let mut quantities = BTreeMap::new();
-    for (resource, amount) in [
-        ("cpu", format!("{}m", resources.cpu_millis)),
-        ("memory", bytes(resources.memory)),
-        ("ephemeral-storage", bytes(resources.ephemeral_storage)),
-        ("pods", resources.pods.to_string()),
-    ] {
-        quantities.insert(resource.into(), Quantity(amount));
-    }
-    quantities
 }
 
 /// Kubernetes names architectures as Go does.

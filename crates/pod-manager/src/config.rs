@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
+use podwright_resources::{Allocatable, Capacity};
 use tokio::sync::watch;
 
 use crate::{ImageVerification, eviction::Eviction};
@@ -18,8 +19,8 @@ pub struct Config {
     /// The node's addresses: the primary one, then at most one of the other family. They may
     /// come late, as with DHCP or a cloud controller.
     pub node_ips: watch::Receiver<Vec<IpAddr>>,
-    /// What the node's pods may ask for together.
-    pub allocatable: Allocatable,
+    /// What the node offers to pods. It may change while they run.
+    pub capacity: Capacity,
     /// Holds the pods' volumes, under `pods/UID`.
     pub root_dir: PathBuf,
     /// Holds the containers' logs, under `NAMESPACE_NAME_UID/CONTAINER`.
@@ -59,7 +60,7 @@ impl Config {
             node_name: node_name.into(),
             node_labels: BTreeMap::new(),
             node_ips: watch::channel(Vec::new()).1,
-            allocatable,
+            capacity: Capacity::new(allocatable, allocatable),
             root_dir: "/var/lib/kubelet".into(),
             pod_logs_dir: "/var/log/pods".into(),
             container_logs_dir: "/var/log/containers".into(),
@@ -78,6 +79,11 @@ impl Config {
         }
     }
 
+    /// What the node's pods may now ask for together.
+    pub fn allocatable(&self) -> Allocatable {
+        self.capacity.borrow().allocatable
+    }
+
     /// The Node, as far as it is known without the API server.
     pub(crate) fn initial_node(&self) -> Node {
         let mut node = Node::default();
@@ -85,18 +91,4 @@ impl Config {
         node.metadata.labels = Some(self.node_labels.clone());
         node
     }
-}
-
-/// The resources that a node offers to pods.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Allocatable {
-    /// CPU, in thousandths of a core.
-    pub cpu_millis: i64,
-    /// Memory, in bytes.
-    pub memory: i64,
-    /// Local storage, in bytes.
-    pub ephemeral_storage: i64,
-    /// The number of pods.
-    pub pods: i64,
 }

@@ -10,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
-    admission::Ledger,
     node_state::NodeState,
     pod_log::RecentTroubles,
     pulls::Pulls,
     references::References,
+    resources::Allocators,
     runtime::{Runtime, RuntimeStatus},
     volumes::Volumes,
 };
@@ -25,7 +25,7 @@ pub(crate) struct NodeContext {
     pub(crate) runtime_status: watch::Sender<RuntimeStatus>,
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) reports: mpsc::Sender<Report>,
-    pub(crate) ledger: Ledger,
+    pub(crate) allocators: Allocators,
     pub(crate) node_state: NodeState,
     pub(crate) pulls: Pulls,
     /// One for each pod that may set up its volumes and sandbox at once.

@@ -38,7 +38,7 @@ mod worker;
 
 pub use async_trait::async_trait;
 pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
-pub use config::{Allocatable, Config};
+pub use config::Config;
 pub use housekeeping::{Housekeeper, Housekeeping};
 pub use k8s_openapi;
 pub use local_cluster::LocalCluster;
@@ -46,6 +46,7 @@ pub use manager::{Heartbeat, PodManager};
 pub use node_state::Shutdown;
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
+pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};

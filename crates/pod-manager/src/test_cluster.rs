@@ -139,7 +139,8 @@ pub(crate) fn jwt(age: Duration, serial: usize) -> String {
 
 /// A dual-stack node with 2 cores and 1 GiB.
 pub(crate) fn config() -> Config {
-    let allocatable = Allocatable { cpu_millis: 2000, memory: 1 << 30, ..Allocatable::default() };
+    let mut allocatable = Allocatable::default();
+    (allocatable.cpu_millis, allocatable.memory) = (2000, 1 << 30);
     let node_ips = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap()).into();
     Config {
         node_ips: tokio::sync::watch::channel(node_ips).1,

@@ -38,7 +38,7 @@ pub(super) fn kubelet_configuration(settings: &Settings) -> Value {
         "clusterDomain": pods.cluster_domain,
         "resolvConf": pods.resolv_conf.as_ref().map_or(Some(""), |path| path.to_str()),
         "podLogsDir": pods.pod_logs_dir.to_str(),
-        "maxPods": pods.allocatable.pods,
+        "maxPods": pods.allocatable().pods,
         "allowedUnsafeSysctls": pods.allowed_unsafe_sysctls,
         "maxParallelImagePulls": pods.max_parallel_image_pulls,
         "crashLoopBackOff": {"maxContainerRestartPeriod": seconds(pods.max_restart_delay)},

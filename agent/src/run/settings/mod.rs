@@ -133,6 +133,8 @@ impl Settings {
         let volume_stats_period = housekeeping::volume_stats_period(keys);
         let port = server.listen.port();
         let mut sync = sync(keys, node_object::new(identity, machine, capacity, allocatable, port));
+        pods.capacity.update(|node| node.capacity = capacity);
+        sync.capacity = Some(pods.capacity.clone());
         sync.external_cloud = external_cloud;
         sync.root_dir = Some(pods.root_dir.clone());
         pods.node_labels = sync.node.metadata.labels.clone().unwrap_or_default();

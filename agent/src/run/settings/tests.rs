@@ -106,10 +106,10 @@ fn flags_win_over_the_file_whose_paths_start_from_its_folder() {
     let file = "maxPods: 5.0\nport: 1\nresolvConf: resolv.conf\nclusterDomain: a.test";
     let from_file = good(file, "");
     assert_eq!(from_file.pods.resolv_conf, Some("/etc/node/resolv.conf".into()));
-    assert_eq!(from_file.pods.allocatable.pods, 5);
+    assert_eq!(from_file.pods.allocatable().pods, 5);
 
     let from_flags = good(file, "--max-pods=7 --port=2 --resolv-conf=");
-    assert_eq!((from_flags.pods.allocatable.pods, from_flags.pods.resolv_conf), (7, None));
+    assert_eq!((from_flags.pods.allocatable().pods, from_flags.pods.resolv_conf), (7, None));
     assert_eq!(from_flags.pods.cluster_domain, "a.test");
     assert_eq!(
         json!(from_flags.sync.node)["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"],
@@ -368,7 +368,7 @@ fn only_a_clusters_node_with_containers_changes_the_kernel() {
 fn huge_pages_are_not_allocatable_as_memory() {
     for (huge_pages, left) in [(2 << 30, (6 << 30) - (100 << 20)), (8 << 30, 0)] {
         let settings = load_on(&Machine { huge_pages, ..machine() }, "", "").unwrap();
-        assert_eq!(settings.pods.allocatable.memory, left);
+        assert_eq!(settings.pods.allocatable().memory, left);
         assert_eq!(json!(settings.sync.node)["status"]["capacity"]["memory"], "8388608Ki");
     }
 }

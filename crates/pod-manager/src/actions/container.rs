@@ -151,6 +151,7 @@ async fn spec(
         termination_log: None,
         target: target(snapshot, &container.name)?,
     };
+    context.node.allocators.configure(pod, &mut spec);
 
     let (pod, source) = (pod.clone(), context.source);
     let add_files = move || {

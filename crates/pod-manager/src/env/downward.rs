@@ -78,9 +78,9 @@ pub(crate) fn resource(
     let unsupported = || format!("unsupported container resource : {}", selector.resource);
     let (side, name) = selector.resource.split_once('.').ok_or_else(unsupported)?;
     let allocatable = match name {
-        "cpu" => config.allocatable.cpu_millis,
-        "memory" => config.allocatable.memory,
-        "ephemeral-storage" => config.allocatable.ephemeral_storage,
+        "cpu" => config.allocatable().cpu_millis,
+        "memory" => config.allocatable().memory,
+        "ephemeral-storage" => config.allocatable().ephemeral_storage,
         _ if name.starts_with("hugepages-") => 0,
         _ => return Err(unsupported()),
     };

@@ -17,11 +17,11 @@ use workers::Workers;
 
 use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
-    admission::Ledger,
     context::NodeContext,
     node_state,
     node_state::NodeState,
     pulls::Pulls,
+    resources::{Allocator, Allocators},
     runtime::{Runtime, RuntimeStatus},
 };
 
@@ -32,6 +32,7 @@ pub struct PodManager {
     config: Config,
     runtime: Arc<dyn Runtime>,
     cluster: Arc<dyn Cluster>,
+    allocators: Allocators,
     pods: Pods,
     node_state: NodeState,
     housekeeper: Option<Housekeeper>,
@@ -42,6 +43,7 @@ impl PodManager {
     /// A manager that does nothing until it is [`run`](Self::run).
     pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
         Self {
+            allocators: Allocators::new(config.capacity.clone()),
             config,
             runtime,
             cluster,
@@ -56,6 +58,12 @@ impl PodManager {
     #[must_use]
     pub fn with_housekeeper(self, housekeeper: Housekeeper) -> Self {
         Self { housekeeper: Some(housekeeper), ..self }
+    }
+
+    /// Adds a kind of resource that pods are given at admission, such as a device.
+    #[must_use]
+    pub fn with_allocator(self, allocator: impl Allocator) -> Self {
+        Self { allocators: self.allocators.with(allocator), ..self }
     }
 
     /// The way to have the pods stopped before the machine goes down.
@@ -91,7 +99,7 @@ impl PodManager {
             runtime_status: watch::Sender::new(RuntimeStatus::default()),
             cluster: self.cluster,
             reports,
-            ledger: Ledger::default(),
+            allocators: self.allocators,
             node_state: self.node_state,
             start_slots: Arc::new(Semaphore::new(start_slots())),
         });

@@ -168,7 +168,7 @@ impl Workers {
 
 fn adopt(context: &PodContext, Assignment { entry, removed, .. }: &Assignment) -> Arrival {
     let is_over = *removed || plan::final_phase(entry, &Default::default()).is_some();
-    Arrival::Adopted((!is_over).then(|| context.node.ledger.reserve(entry)))
+    Arrival::Adopted((!is_over).then(|| context.node.allocators.restore(entry)))
 }
 
 /// A bug that one pod brings out must not take the other pods' workers with it.

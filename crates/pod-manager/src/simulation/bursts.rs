@@ -13,7 +13,7 @@ fn with_config_map(volume: &str) -> Value {
 /// The size of a burst follows this machine's cores.
 async fn roomy() -> Sim {
     let mut sim = Sim::new(0);
-    sim.config.allocatable.pods = 100_000;
+    sim.config.capacity.update(|node| node.allocatable.pods = 100_000);
     sim.restart_agent().await;
     sim
 }

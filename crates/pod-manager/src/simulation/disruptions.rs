@@ -84,7 +84,7 @@ async fn an_eviction_outlasts_the_agent_by_either_of_its_records() {
 #[tokio::test(start_paused = true)]
 async fn critical_pods_wait_for_the_room_that_is_made_for_them() {
     let mut sim = Sim::new(0);
-    sim.config.allocatable.cpu_millis = 4000;
+    sim.config.capacity.update(|node| node.allocatable.cpu_millis = 4000);
     sim.restart_agent().await;
     sim.create("small", pod(0, "1"));
     sim.create("large", pod(0, "3"));

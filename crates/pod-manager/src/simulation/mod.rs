@@ -1,6 +1,7 @@
 //! The whole manager on a fake clock, between a fake API server and a faulty runtime.
 
 mod adoption;
+mod allocators;
 mod api;
 mod bursts;
 pub(crate) mod clock;
@@ -58,6 +59,7 @@ struct Sim {
     api: Arc<Mutex<Api>>,
     cluster: Arc<TestCluster>,
     config: Config,
+    wiring: fn(PodManager) -> PodManager,
     began: Instant,
     agent: Option<JoinHandle<()>>,
     /// Those that the newest agent has taken on.
@@ -70,7 +72,7 @@ impl Sim {
     fn new(seed: u64) -> Self {
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let mut config = test_cluster::config();
-        config.allocatable.pods = 110;
+        config.capacity.update(|node| node.allocatable.pods = 110);
         config.resolv_conf = None;
         config.cluster_dns = vec![[10, 96, 0, 10].into()];
         [config.root_dir, config.pod_logs_dir, config.container_logs_dir] =
@@ -84,6 +86,7 @@ impl Sim {
             api: Arc::default(),
             cluster: Arc::new(cluster),
             config,
+            wiring: |manager| manager,
             began: Instant::now(),
             agent: None,
             managed: crate::Pods::default(),
@@ -110,6 +113,7 @@ impl Sim {
     fn start_unsynced_agent(&mut self) {
         let manager =
             PodManager::new(self.config.clone(), self.runtime.clone(), self.cluster.clone());
+        let manager = (self.wiring)(manager);
         let ((watcher, updates), (reports, mut reported)) =
             (mpsc::channel(10_000), mpsc::channel(16));
         self.api().watcher = Some(watcher);

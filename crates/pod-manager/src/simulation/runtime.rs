@@ -59,7 +59,7 @@ pub(super) struct Process {
     /// `POD/CONTAINER`.
     pub(super) label: String,
     pub(super) run: Run,
-    command: Vec<String>,
+    pub(super) command: Vec<String>,
     ends: Option<(Instant, i32)>,
 }
 

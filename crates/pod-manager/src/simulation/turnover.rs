@@ -83,7 +83,7 @@ async fn a_pod_that_a_restore_has_undone_is_stopped_and_frees_its_share() {
 #[tokio::test(start_paused = true)]
 async fn after_a_restart_finished_pods_crowd_out_no_running_one() {
     let mut sim = Sim::new(0);
-    sim.config.allocatable.cpu_millis = 4000;
+    sim.config.capacity.update(|node| node.allocatable.cpu_millis = 4000);
     sim.restart_agent().await;
     let names = ["a", "b", "c", "d", "x", "y", "z"];
     for name in names {

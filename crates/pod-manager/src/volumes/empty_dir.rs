@@ -48,7 +48,7 @@ impl Medium {
     /// As large as the volume's limit, the pod's and the node's allow.
     pub(super) fn memory(size_limit: Option<&Quantity>, pod: &Pod, config: &Config) -> Self {
         let pod_limit = Compute::of_pod(pod).memory_limit;
-        let bounds = [bytes(size_limit), Some(pod_limit), Some(config.allocatable.memory)];
+        let bounds = [bytes(size_limit), Some(pod_limit), Some(config.allocatable().memory)];
         Self::Memory(bounds.into_iter().flatten().filter(|bytes| *bytes > 0).min().unwrap_or(0))
     }
 }

@@ -13,7 +13,10 @@ fn every_flag_may_be_empty() {
     let settings = load_on(&Machine { swaps: true, ..machine() }, file, &args).unwrap();
     assert_eq!(settings.warnings, [""; 0]);
     assert_eq!(settings.credentials.bootstrap_kubeconfig, None);
-    assert_eq!((settings.pods.allocatable.pods, settings.runtime.request_timeout), (7, 9 * SECOND));
+    assert_eq!(
+        (settings.pods.allocatable().pods, settings.runtime.request_timeout),
+        (7, 9 * SECOND)
+    );
     assert!(settings.server.listen.ip().is_loopback());
 }
 
@@ -36,5 +39,5 @@ fn quotes_and_unseen_characters_are_named_as_the_cause() {
         let error = file::parse(format!("{HEADER}{file}").as_bytes()).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
-    assert_eq!(good("maxPods: 1 # at\u{A0}most", "").pods.allocatable.pods, 1);
+    assert_eq!(good("maxPods: 1 # at\u{A0}most", "").pods.allocatable().pods, 1);
 }
