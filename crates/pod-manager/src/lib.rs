@@ -38,13 +38,14 @@ mod worker;
 
 pub use async_trait::async_trait;
 pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
-pub use config::{Allocatable, Config};
+pub use config::Config;
 pub use housekeeping::{Housekeeper, Housekeeping};
 pub use k8s_openapi;
 pub use local_cluster::LocalCluster;
 pub use manager::{Heartbeat, PodManager};
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
+pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};

@@ -18,10 +18,10 @@ pub(crate) use self::active_pods::{ActivePod, ActivePodGuard};
 use self::{active_pods::ActivePods, log::RecentTroubles};
 use crate::{
     Cluster, Config, Event, PodSnapshot, Report, Severity,
-    admission::Ledger,
     eviction::Pressure,
     pulls::Pulls,
     references::References,
+    resources::Allocators,
     runtime::{Runtime, RuntimeStatus},
     volumes::Volumes,
 };
@@ -32,7 +32,7 @@ pub(crate) struct NodeContext {
     pub(crate) runtime_status: watch::Sender<RuntimeStatus>,
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) reports: mpsc::Sender<Report>,
-    pub(crate) ledger: Ledger,
+    pub(crate) allocators: Allocators,
     pub(crate) state: NodeState,
     pub(crate) pulls: Pulls,
     /// One for each pod that may set up its volumes and sandbox at once.

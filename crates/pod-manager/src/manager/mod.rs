@@ -18,9 +18,9 @@ use workers::Workers;
 
 use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
-    admission::Ledger,
     context::{NodeContext, NodeState},
     pulls::Pulls,
+    resources::{Allocator, Allocators},
     runtime::{Runtime, RuntimeStatus},
 };
 
@@ -31,6 +31,7 @@ pub struct PodManager {
     config: Config,
     runtime: Arc<dyn Runtime>,
     cluster: Arc<dyn Cluster>,
+    allocators: Allocators,
     pods: Pods,
     node_state: NodeState,
     housekeeper: Option<Housekeeper>,
@@ -41,6 +42,7 @@ impl PodManager {
     /// A manager that does nothing until it is [`run`](Self::run).
     pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
         Self {
+            allocators: Allocators::new(config.capacity.clone()),
             config,
             runtime,
             cluster,
@@ -55,6 +57,12 @@ impl PodManager {
     #[must_use]
     pub fn with_housekeeper(self, housekeeper: Housekeeper) -> Self {
         Self { housekeeper: Some(housekeeper), ..self }
+    }
+
+    /// Adds a kind of resource that pods are given at admission, such as a device.
+    #[must_use]
+    pub fn with_allocator(self, allocator: impl Allocator) -> Self {
+        Self { allocators: self.allocators.with(allocator), ..self }
     }
 
     /// The way to have the pods stopped before the machine goes down.
@@ -90,7 +98,7 @@ impl PodManager {
             runtime_status: watch::Sender::new(RuntimeStatus::default()),
             cluster: self.cluster,
             reports,
-            ledger: Ledger::default(),
+            allocators: self.allocators,
             state: self.node_state,
             start_slots: Arc::new(Semaphore::new(start_slots())),
         });
