@@ -1,8 +1,9 @@
 //! The machine's memory, file systems and process IDs.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::LazyLock};
 
 use podwright_core::usage::{FsUsage, Memory};
+use procfs::{Current, LoadAverage, Meminfo, sys::kernel};
 
 use crate::Cgroup;
 
@@ -60,27 +61,26 @@ impl Disk {
 
 /// The machine's process IDs, of which each thread takes one.
 pub fn process_ids() -> Option<Capacity> {
-    let number = |path| fs::read_to_string(path).ok()?.trim().parse::<i64>().ok();
-    let total = number("/proc/sys/kernel/pid_max")?.min(number("/proc/sys/kernel/threads-max")?);
-    let load = fs::read_to_string("/proc/loadavg").ok()?;
-    let used: i64 = load.split_once('/')?.1.split(' ').next()?.parse().ok()?;
-    Some(Capacity { total, free: total - used })
+    let total = i64::from(kernel::pid_max().ok()?).min(kernel::threads_max().ok()?.into());
+    Some(Capacity { total, free: total - i64::from(LoadAverage::current().ok()?.max) })
+}
+
+/// Differs after each boot. Empty if the kernel does not tell.
+pub fn boot_id() -> &'static str {
+    static ID: LazyLock<String> = LazyLock::new(|| kernel::random::boot_id().unwrap_or_default());
+    ID.trim()
 }
 
 /// The machine's memory as the kubelet counts it: that of the root cgroup, with all the machine's
 /// memory as its limit.
 pub fn node_memory() -> Option<Memory> {
-    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let bytes = |field: &str| {
-        let amount = meminfo.lines().find_map(|line| line.strip_prefix(field))?;
-        amount.trim_end_matches("kB").trim().parse::<u64>().ok()?.checked_mul(1024)
-    };
-    let total = bytes("MemTotal:")?;
+    let meminfo = Meminfo::current().ok()?;
+    let total = meminfo.mem_total;
     let without_cgroup = || {
         Some(Memory {
-            working_set: total.saturating_sub(bytes("MemAvailable:")?),
-            usage: total.saturating_sub(bytes("MemFree:")?),
-            rss: bytes("AnonPages:")?,
+            working_set: total.saturating_sub(meminfo.mem_available?),
+            usage: total.saturating_sub(meminfo.mem_free),
+            rss: meminfo.anon_pages?,
             ..Memory::default()
         })
     };

@@ -2,6 +2,8 @@
 
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
+pub use podwright_host::cgroup::Driver as CgroupDriver;
+
 /// Where the runtime is, and the node's settings that shape its containers. The defaults are the
 /// kubelet's.
 #[derive(Clone, Debug)]
@@ -69,16 +71,6 @@ impl Config {
             reserved_cgroups: Vec::new(),
         })
     }
-}
-
-/// Who creates cgroups, and so how they are named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CgroupDriver {
-    /// The runtime makes folders.
-    Cgroupfs,
-    /// The runtime asks systemd for slices and scopes.
-    Systemd,
 }
 
 /// The path of a Unix socket.

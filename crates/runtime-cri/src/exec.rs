@@ -8,7 +8,7 @@ use tonic::Code;
 
 use crate::{
     client::{Client, whole_seconds},
-    cri::{self, Empty},
+    cri,
     stragglers::{Search, Stragglers},
 };
 
@@ -43,12 +43,9 @@ impl Execs {
             timeout: seconds,
         };
         let call = async {
-            let reply: cri::ExecSyncResponse =
-                client.call_with("ExecSync", request, timeout).await?;
-            let mut result = ExecOutput::default();
-            (result.exit_code, result.output) =
-                (reply.exit_code, [reply.stdout, reply.stderr].concat());
-            Ok(result)
+            let reply = client.exec_sync(request, timeout).await?;
+            let output = [reply.stdout, reply.stderr].concat();
+            Ok(ExecOutput { exit_code: reply.exit_code, output })
         };
         if timeout.is_none() {
             return call.await.map_err(blame_the_runtime);
@@ -107,7 +104,7 @@ impl Heartbeat {
         loop {
             sleep_until(self.due).await;
             // Unlike a status, this has to pass through the container's shim too.
-            let answer = client.call::<Empty>("ContainerStats", cri::Id { id: id.into() }).await;
+            let answer = client.container_stats(cri::Id { id: id.into() }).await;
             let now = Instant::now();
             let code = answer.err().map(|error| error.code);
             if self.is_late() || matches!(code, Some(Code::Unavailable | Code::DeadlineExceeded)) {
@@ -141,7 +138,7 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
-    use crate::{Config, Endpoint};
+    use crate::Config;
 
     #[tokio::test]
     async fn the_silence_of_a_runtime_is_no_time_out_of_the_command() {
@@ -150,7 +147,7 @@ mod tests {
         let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
         let mut config = Config::new(socket.to_str().unwrap()).unwrap();
         config.request_timeout = Duration::from_millis(100);
-        let client = Client::new(Endpoint(socket), "RuntimeService", &config);
+        let client = Client::new(&config);
         let (execs, command) = (Execs::default(), ["true".to_owned()]);
         let run = execs.run(&client, "id", &command, Some(Duration::from_secs(1)));
         let result = timeout(Duration::from_secs(60), run).await.unwrap();

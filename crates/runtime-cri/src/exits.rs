@@ -5,6 +5,7 @@
 
 use std::{collections::HashSet, os::fd::OwnedFd, time::Duration};
 
+use podwright_host::process::is_in_container;
 use podwright_runtime::Part;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Deserialize;
@@ -18,7 +19,6 @@ use crate::{
     client::{CallError, Client},
     cri::{ContainerState, PodSandboxState},
     observe,
-    processes::is_in_container,
 };
 
 /// Where no pidfd can be had, all such waits share one list this often.

@@ -1,19 +1,17 @@
 //! What this runtime and this kernel can do. An old runtime silently ignores a field that it does
 //! not know, so a security setting is passed on only where it is known to take effect.
 
-use std::{fs, path::Path, sync::OnceLock};
+use std::sync::OnceLock;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_host::cgroup::Hierarchy;
 use podwright_runtime::{Refusal, RuntimeStatus};
 
 use crate::{CgroupDriver, cri};
 
-const CGROUPS: &str = "/sys/fs/cgroup";
-
 #[derive(Clone, Debug)]
 pub(crate) struct Features {
     pub(crate) cgroup_driver: CgroupDriver,
-    /// A cgroup2 mount beside version 1 controllers does not count.
     pub(crate) cgroup_v2: bool,
     swap_accounting: OnceLock<bool>,
     handlers: Vec<String>,
@@ -23,7 +21,7 @@ pub(crate) struct Features {
 
 impl Features {
     pub(crate) fn new(status: &cri::StatusResponse, cgroup_driver: CgroupDriver) -> Self {
-        let cgroup_v2 = Path::new(CGROUPS).join("cgroup.controllers").exists();
+        let cgroup_v2 = Hierarchy::mounted().is_v2();
         let can_recurse = |handler: &&cri::RuntimeHandler| {
             handler.features.is_some_and(|it| it.recursive_read_only_mounts)
         };
@@ -47,7 +45,7 @@ impl Features {
     /// Without it, a limit on swap keeps a container from starting. The answer is sure only once a
     /// pod's cgroup exists.
     pub(crate) fn has_swap_accounting(&self) -> bool {
-        *self.swap_accounting.get_or_init(|| accounts_for_swap(Path::new(CGROUPS), self.cgroup_v2))
+        *self.swap_accounting.get_or_init(|| Hierarchy::mounted().accounts_for_swap())
     }
 
     #[cfg(test)]
@@ -73,30 +71,5 @@ impl Features {
         let why = "this container runtime cannot enforce Strict; containerd 2.0 and CRI-O 1.31 can";
         (policy == "Strict" && !self.strict_groups)
             .then(|| Refusal::new("spec.securityContext.supplementalGroupsPolicy", why))
-    }
-}
-
-fn accounts_for_swap(mount: &Path, cgroup_v2: bool) -> bool {
-    if !cgroup_v2 {
-        return mount.join("memory/memory.memsw.limit_in_bytes").exists();
-    }
-    // The root cgroup has no limits, so only its children show the file.
-    let mut children = fs::read_dir(mount).into_iter().flatten().flatten();
-    children.any(|child| child.path().join("memory.swap.max").exists())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cgroup_v2_may_lack_swap_accounting() {
-        let mount = tempfile::tempdir().unwrap();
-        let pods = mount.path().join("kubepods");
-        fs::create_dir(&pods).unwrap();
-        fs::write(pods.join("memory.max"), "max").unwrap();
-        assert!(!accounts_for_swap(mount.path(), true));
-        fs::write(pods.join("memory.swap.max"), "max").unwrap();
-        assert!(accounts_for_swap(mount.path(), true));
     }
 }

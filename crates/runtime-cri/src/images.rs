@@ -4,27 +4,30 @@ use podwright_runtime::Image;
 use serde::Deserialize;
 
 use crate::{
-    client::{CallError, Client, found},
+    client::{CallError, Client, ImageClient, found},
     cri::{self, Empty},
 };
 
-pub(crate) async fn find(images: &Client, name: &str) -> Result<Option<Image>, CallError> {
-    let reply: cri::ImageStatusResponse = images.call("ImageStatus", about(name)).await?;
+pub(crate) async fn find(images: &ImageClient, name: &str) -> Result<Option<Image>, CallError> {
+    let reply = images.image_status(about(name)).await?;
     Ok(reply.image.map(to_image))
 }
 
-pub(crate) async fn list(images: &Client) -> Result<Vec<Image>, CallError> {
-    let reply: cri::ListImagesResponse = images.call("ListImages", Empty {}).await?;
+pub(crate) async fn list(images: &ImageClient) -> Result<Vec<Image>, CallError> {
+    let reply = images.list_images(Empty {}).await?;
     Ok(reply.images.into_iter().map(to_image).collect())
 }
 
-pub(crate) async fn remove(images: &Client, id: &str) -> Result<(), CallError> {
-    found::<Empty>(images.call("RemoveImage", about(id)).await).map(drop)
+pub(crate) async fn remove(images: &ImageClient, id: &str) -> Result<(), CallError> {
+    found(images.remove_image(about(id)).await).map(drop)
 }
 
 /// Containers that other tools made count too.
-pub(crate) async fn in_use(client: &Client, images: &Client) -> Result<Vec<String>, CallError> {
-    let reply: cri::ContainerImages = client.call("ListContainers", Empty {}).await?;
+pub(crate) async fn in_use(
+    client: &Client,
+    images: &ImageClient,
+) -> Result<Vec<String>, CallError> {
+    let reply = client.list_container_images(Empty {}).await?;
     let used = reply.containers.into_iter().flat_map(|it| [it.image_id, it.image_ref]);
     let mut used: Vec<_> = used.filter(|image| !image.is_empty()).collect();
     if let Some(name) = sandbox_image(client).await? {
@@ -40,8 +43,7 @@ async fn sandbox_image(client: &Client) -> Result<Option<String>, CallError> {
     struct Settings {
         sandbox_image: String,
     }
-    let status: cri::StatusResponse =
-        client.call("Status", cri::StatusRequest { verbose: true }).await?;
+    let status = client.status(cri::StatusRequest { verbose: true }).await?;
     let settings = status.info.get("config").and_then(|json| serde_json::from_str(json).ok());
     Ok(settings.map(|it: Settings| it.sandbox_image).filter(|name| !name.is_empty()))
 }
@@ -51,12 +53,14 @@ fn about(name: &str) -> cri::ImageQuery {
 }
 
 fn to_image(mut found: cri::Image) -> Image {
-    let mut image = Image::default();
-    image.user = found.uid.map_or(found.username, |uid| uid.value.to_string());
     // In a fixed order, so that the Node is written only when they change.
     found.repo_digests.sort_unstable();
     found.repo_tags.sort_unstable();
-    image.names = found.repo_digests.into_iter().chain(found.repo_tags).collect();
-    (image.id, image.size, image.is_pinned) = (found.id, found.size, found.pinned);
-    image
+    Image {
+        id: found.id,
+        size: found.size,
+        user: found.uid.map_or(found.username, |uid| uid.value.to_string()),
+        names: found.repo_digests.into_iter().chain(found.repo_tags).collect(),
+        is_pinned: found.pinned,
+    }
 }

@@ -1,13 +1,4 @@
-//! A [`Runtime`](podwright_runtime::Runtime) that speaks CRI v1 to containerd or CRI-O.
-//!
-//! Its labels, annotations and cgroup paths are the kubelet's, so each can adopt the other's pods.
-//!
-//! ```
-//! let config = runtime_cri::Config::new("unix:///run/containerd/containerd.sock")?;
-//! // It connects on first use, and again whenever the connection is lost.
-//! let runtime = runtime_cri::CriRuntime::new(config);
-//! # Ok::<(), runtime_cri::InvalidEndpoint>(())
-//! ```
+#![doc = include_str!("../README.md")]
 
 mod aborted;
 mod cgroups;
@@ -21,8 +12,6 @@ mod holder;
 mod images;
 mod labels;
 mod observe;
-mod operations;
-mod processes;
 mod request;
 mod runtime;
 mod stragglers;

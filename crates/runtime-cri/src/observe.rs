@@ -24,10 +24,8 @@ pub(crate) async fn list(
     };
     let containers =
         cri::ListContainersRequest { filter: Some(cri::ContainerFilter { label_selector }) };
-    let (sandboxes, containers): (cri::ListPodSandboxResponse, cri::ListContainersResponse) = tokio::try_join!(
-        client.call("ListPodSandbox", sandboxes),
-        client.call("ListContainers", containers)
-    )?;
+    let (sandboxes, containers) =
+        tokio::try_join!(client.list_sandboxes(sandboxes), client.list_containers(containers))?;
     Ok((sandboxes.items, containers.containers))
 }
 
@@ -79,9 +77,10 @@ pub(crate) async fn pod(
         try_join_all(sandboxes.into_iter().map(|listed| sandbox(client, listed, known))),
         try_join_all(containers.into_iter().map(|listed| run(client, listed, known))),
     )?;
-    let mut observed = Observed::default();
-    observed.sandboxes = sandboxes.into_iter().flatten().collect();
-    observed.runs = runs.into_iter().flatten().collect();
+    let mut observed = Observed {
+        sandboxes: sandboxes.into_iter().flatten().collect(),
+        runs: runs.into_iter().flatten().collect(),
+    };
     observed.sandboxes.shrink_to_fit();
     observed.runs.shrink_to_fit();
     Ok(observed)
@@ -160,28 +159,31 @@ fn to_run(listed: cri::Container, status: cri::ContainerStatus) -> Run {
     let message_mount = |mount: &&cri::Mount| {
         Some(&mount.container_path) == annotation(labels::TERMINATION_MESSAGE_PATH)
     };
-    let mut run = Run::default();
-    run.state = state(&status);
-    run.crash_streak =
-        annotation(labels::CRASH_STREAK).and_then(|count| count.parse().ok()).unwrap_or(0);
-    run.spec_image = annotation(labels::SPEC_IMAGE).cloned();
-    run.termination_log =
+    let termination_log =
         status.mounts.iter().rfind(message_mount).map(|mount| mount.host_path.clone().into());
+    let state = state(&status);
     let recursive = status.mounts.into_iter().filter(|mount| mount.recursive_read_only);
-    run.recursive_read_only_mounts = recursive.map(|mount| mount.container_path).collect();
-    run.started_at = time(status.started_at);
-    run.image = status.image.map(|image| image.image).unwrap_or_default();
-    run.image_id = status.image_ref;
-    run.log_path = status.log_path.into();
-    run.user = status.user.and_then(|user| user.linux).map(|user| LinuxContainerUser {
-        uid: user.uid,
-        gid: user.gid,
-        supplemental_groups: Some(user.supplemental_groups).filter(|groups| !groups.is_empty()),
-    });
-    (run.name, run.attempt) =
-        listed.metadata.map(|metadata| (metadata.name, metadata.attempt)).unwrap_or_default();
-    (run.id, run.sandbox_id) = (listed.id, listed.pod_sandbox_id);
-    run
+    let metadata = listed.metadata.unwrap_or_default();
+    Run {
+        id: listed.id,
+        sandbox_id: listed.pod_sandbox_id,
+        name: metadata.name,
+        attempt: metadata.attempt,
+        crash_streak: annotation(labels::CRASH_STREAK).and_then(|it| it.parse().ok()).unwrap_or(0),
+        spec_image: annotation(labels::SPEC_IMAGE).cloned(),
+        image: status.image.map(|image| image.image).unwrap_or_default(),
+        image_id: status.image_ref,
+        state,
+        started_at: time(status.started_at),
+        log_path: status.log_path.into(),
+        termination_log,
+        recursive_read_only_mounts: recursive.map(|mount| mount.container_path).collect(),
+        user: status.user.and_then(|user| user.linux).map(|user| LinuxContainerUser {
+            uid: user.uid,
+            gid: user.gid,
+            supplemental_groups: Some(user.supplemental_groups).filter(|groups| !groups.is_empty()),
+        }),
+    }
 }
 
 fn state(status: &cri::ContainerStatus) -> RunState {
@@ -189,12 +191,12 @@ fn state(status: &cri::ContainerStatus) -> RunState {
         ContainerState::ContainerCreated => RunState::Created,
         ContainerState::ContainerRunning => RunState::Running,
         ContainerState::ContainerUnknown => RunState::Unknown,
-        ContainerState::ContainerExited => {
-            let mut exit = Exit::default();
-            (exit.code, exit.finished_at) = (status.exit_code, time(status.finished_at));
-            (exit.reason, exit.message) = (status.reason.clone(), status.message.clone());
-            RunState::Exited(exit)
-        }
+        ContainerState::ContainerExited => RunState::Exited(Exit {
+            code: status.exit_code,
+            reason: status.reason.clone(),
+            message: status.message.clone(),
+            finished_at: time(status.finished_at),
+        }),
     }
 }
 
@@ -207,7 +209,7 @@ pub(crate) async fn sandbox_status(
     id: &str,
     verbose: bool,
 ) -> Result<Option<cri::PodSandboxStatusResponse>, CallError> {
-    found(client.call("PodSandboxStatus", cri::StatusQuery { id: id.to_owned(), verbose }).await)
+    found(client.sandbox_status(cri::StatusQuery { id: id.to_owned(), verbose }).await)
 }
 
 pub(crate) async fn container_status(
@@ -215,5 +217,5 @@ pub(crate) async fn container_status(
     id: &str,
     verbose: bool,
 ) -> Result<Option<cri::ContainerStatusResponse>, CallError> {
-    found(client.call("ContainerStatus", cri::StatusQuery { id: id.to_owned(), verbose }).await)
+    found(client.container_status(cri::StatusQuery { id: id.to_owned(), verbose }).await)
 }

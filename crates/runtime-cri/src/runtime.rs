@@ -9,16 +9,17 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_runtime::{
-    ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageStore, Observed,
-    Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source,
-    StreamRequest, Streams, Variables, async_trait,
+    ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageCollection,
+    ImageStore, LogRotation, Observed, Operation, Part, Refusal, Runtime, RuntimeError,
+    RuntimeStatus, SandboxSpec, Source, Stats, StreamRequest, Streaming, Streams, Variables,
+    async_trait,
 };
 use tonic::Code;
 
 use crate::{
     CgroupDriver, Config,
     cgroups::Cgroups,
-    client::{CallError, Client, found, whole_seconds},
+    client::{CallError, Client, ImageClient, found, whole_seconds},
     cri::{self, Empty},
     exec::Execs,
     exits::Exits,
@@ -34,8 +35,8 @@ const MAX_PULL_TIME: Duration = Duration::from_secs(3600);
 /// containerd, CRI-O or any other runtime that serves CRI v1 on a Unix socket.
 pub struct CriRuntime {
     config: Config,
-    client: Arc<Client>,
-    images: Client,
+    client: Client,
+    images: ImageClient,
     exits: Exits,
     execs: Execs,
     cgroups: Cgroups,
@@ -51,10 +52,9 @@ struct Identity {
 impl CriRuntime {
     /// A runtime that connects on first use, and again whenever the connection is lost.
     pub fn new(config: Config) -> Self {
-        let image_endpoint = config.image_endpoint.as_ref().unwrap_or(&config.endpoint);
         Self {
-            client: Arc::new(Client::new(config.endpoint.clone(), "RuntimeService", &config)),
-            images: Client::new(image_endpoint.clone(), "ImageService", &config),
+            client: Client::new(&config),
+            images: ImageClient::new(&config),
             exits: Exits::default(),
             execs: Execs::default(),
             cgroups: Cgroups::default(),
@@ -84,13 +84,12 @@ impl CriRuntime {
         if let Some(identity) = self.known_identity().clone() {
             return Ok(identity);
         }
-        let version = self.client.call("Version", Empty {}).await?;
-        let status = self.client.call("Status", Empty {}).await?;
-        let named_driver =
-            match self.client.call::<cri::RuntimeConfigResponse>("RuntimeConfig", Empty {}).await {
-                Err(error) if error.code == Code::Unimplemented => None,
-                reply => reply?.linux.map(|linux| linux.cgroup_driver()),
-            };
+        let version = self.client.version(Empty {}).await?;
+        let status = self.client.status(cri::StatusRequest::default()).await?;
+        let named_driver = match self.client.runtime_config(Empty {}).await {
+            Err(error) if error.code == Code::Unimplemented => None,
+            reply => reply?.linux.map(|linux| linux.cgroup_driver()),
+        };
         let driver = named_driver.map_or(self.config.cgroup_driver, |driver| match driver {
             cri::CgroupDriver::Systemd => CgroupDriver::Systemd,
             cri::CgroupDriver::Cgroupfs => CgroupDriver::Cgroupfs,
@@ -99,18 +98,12 @@ impl CriRuntime {
         *self.known_identity() = Some(identity.clone());
         Ok(identity)
     }
-
-    /// A stop or a removal, for which "not found" is success.
-    async fn dispose(&self, method: &str, id: &str) -> Result<(), RuntimeError> {
-        found::<Empty>(self.client.call(method, cri::Id { id: id.to_owned() }).await)?;
-        Ok(())
-    }
 }
 
 #[async_trait]
 impl Runtime for CriRuntime {
     async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
-        let reply = self.client.call::<cri::StatusResponse>("Status", Empty {}).await;
+        let reply = self.client.status(cri::StatusRequest::default()).await;
         let conditions = reply
             .inspect_err(|_| *self.known_identity() = None)?
             .status
@@ -140,7 +133,7 @@ impl Runtime for CriRuntime {
         let request = cri::UpdateRuntimeConfigRequest {
             runtime_config: Some(cri::RuntimeConfig { network_config }),
         };
-        let Empty {} = self.client.call("UpdateRuntimeConfig", request).await?;
+        self.client.update_runtime_config(request).await?;
         Ok(())
     }
 
@@ -172,19 +165,16 @@ impl Runtime for CriRuntime {
         let request =
             cri::RunPodSandboxRequest { config, runtime_handler: sandbox.handler.clone() };
         // It may have to pull the sandbox's own image.
-        let Empty {} = self
-            .client
-            .call_with("RunPodSandbox", request, Some(self.config.request_timeout))
-            .await?;
+        self.client.run_sandbox(request, Some(self.config.request_timeout)).await?;
         Ok(())
     }
 
     async fn stop_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
-        self.dispose("StopPodSandbox", id).await
+        disposed(self.client.stop_sandbox(cri::Id { id: id.into() }).await)
     }
 
     async fn remove_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
-        self.dispose("RemovePodSandbox", id).await
+        disposed(self.client.remove_sandbox(cri::Id { id: id.into() }).await)
     }
 
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
@@ -217,9 +207,9 @@ impl Runtime for CriRuntime {
             }),
             sandbox_config: Some(config),
         };
-        let pulled: cri::Id = self
+        let pulled = self
             .images
-            .call_with("PullImage", request, Some(MAX_PULL_TIME))
+            .pull_image(request, Some(MAX_PULL_TIME))
             .await
             .map_err(CallError::with_code)?;
         self.image(&pulled.id)
@@ -239,11 +229,11 @@ impl Runtime for CriRuntime {
             config: Some(translator.container_config(container)?),
             sandbox_config: Some(translator.sandbox_config()),
         };
-        Ok(self.client.call::<cri::Id>("CreateContainer", request).await?.id)
+        Ok(self.client.create_container(request).await?.id)
     }
 
     async fn start_container(&self, id: &str) -> Result<(), RuntimeError> {
-        Ok(self.client.clone().call_to_the_end("StartContainer", cri::Id { id: id.into() }).await?)
+        Ok(self.client.start_container(cri::Id { id: id.into() }).await?)
     }
 
     async fn stop_container(&self, id: &str, grace: Duration) -> Result<(), RuntimeError> {
@@ -251,12 +241,11 @@ impl Runtime for CriRuntime {
             container_id: id.to_owned(),
             timeout: whole_seconds(grace),
         };
-        found::<Empty>(self.client.call_with("StopContainer", request, Some(grace)).await)?;
-        Ok(())
+        disposed(self.client.stop_container(request, Some(grace)).await)
     }
 
     async fn remove_container(&self, id: &str) -> Result<(), RuntimeError> {
-        self.dispose("RemoveContainer", id).await
+        disposed(self.client.remove_container(cri::Id { id: id.into() }).await)
     }
 
     async fn exec(
@@ -272,8 +261,27 @@ impl Runtime for CriRuntime {
         crate::environment::read(&self.client, id).await
     }
 
+    fn image_collection(&self) -> Option<&dyn ImageCollection> {
+        Some(self)
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        Some(self)
+    }
+
+    fn streaming(&self) -> Option<&dyn Streaming> {
+        Some(self)
+    }
+
+    fn log_rotation(&self) -> Option<&dyn LogRotation> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Streaming for CriRuntime {
     async fn stream_url(&self, request: &StreamRequest) -> Result<String, RuntimeError> {
-        let reply: cri::Url = match request.clone() {
+        let reply = match request.clone() {
             StreamRequest::Exec {
                 container,
                 command,
@@ -288,32 +296,32 @@ impl Runtime for CriRuntime {
                     stdout,
                     stderr,
                 };
-                self.client.call("Exec", request).await?
+                self.client.exec(request).await?
             }
             StreamRequest::Attach {
                 container,
                 streams: Streams { stdin, stdout, stderr, tty },
                 ..
             } => {
-                self.client
-                    .call(
-                        "Attach",
-                        cri::AttachRequest { container_id: container, stdin, tty, stdout, stderr },
-                    )
-                    .await?
+                let request =
+                    cri::AttachRequest { container_id: container, stdin, tty, stdout, stderr };
+                self.client.attach(request).await?
             }
             StreamRequest::PortForward { sandbox, ports, .. } => {
                 let request = cri::PortForwardRequest {
                     pod_sandbox_id: sandbox,
                     port: ports.into_iter().map(i32::from).collect(),
                 };
-                self.client.call("PortForward", request).await?
+                self.client.port_forward(request).await?
             }
             _ => return Err(RuntimeError::Failed("CRI has no such session".into())),
         };
         Ok(reply.url)
     }
+}
 
+#[async_trait]
+impl Stats for CriRuntime {
     async fn container_usage(
         &self,
         uid: Option<&str>,
@@ -329,6 +337,13 @@ impl Runtime for CriRuntime {
         Some(PathBuf::from(if pod.is_some() { &path } else { path.rsplit_once('/')?.0 }))
     }
 
+    fn operations(&self) -> Vec<Operation> {
+        self.client.operations(&self.images)
+    }
+}
+
+#[async_trait]
+impl ImageCollection for CriRuntime {
     async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
         Ok(usage::image_store(&self.images).await?)
     }
@@ -344,23 +359,19 @@ impl Runtime for CriRuntime {
     async fn remove_image(&self, id: &str) -> Result<(), RuntimeError> {
         Ok(images::remove(&self.images, id).await?)
     }
+}
 
-    fn keeps_images(&self) -> bool {
-        true
-    }
-
-    fn can_reopen_logs(&self) -> bool {
-        true
-    }
-
+#[async_trait]
+impl LogRotation for CriRuntime {
     async fn reopen_log(&self, id: &str) -> Result<(), RuntimeError> {
-        let Empty {} = self.client.call("ReopenContainerLog", cri::Id { id: id.into() }).await?;
+        self.client.reopen_container_log(cri::Id { id: id.into() }).await?;
         Ok(())
     }
+}
 
-    fn operations(&self) -> Vec<Operation> {
-        [self.client.operations.read(), self.images.operations.read()].concat()
-    }
+/// For a stop or a removal, "not found" is success.
+fn disposed(reply: Result<Empty, CallError>) -> Result<(), RuntimeError> {
+    Ok(found(reply).map(drop)?)
 }
 
 fn failed(error: io::Error) -> RuntimeError {

@@ -15,6 +15,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use podwright_host::process::{Process, is_in_container};
 use rustix::{
     process::{Pid, Signal, kill_process_group},
     time::{ClockId, clock_gettime},
@@ -24,8 +25,6 @@ use tokio::{
     task::spawn_blocking,
     time::{Instant, sleep},
 };
-
-use crate::processes::{Process, is_in_container};
 
 /// The end of the name of containerd's folder of bundles.
 const BUNDLES: &str = "/io.containerd.runtime.v2.task/k8s.io/";
@@ -213,7 +212,7 @@ impl Search {
         let container = self.container.clone();
         let kill = move || {
             let (zombies, mut members): (Vec<_>, Vec<_>) =
-                Process::all().into_iter().partition(|it| it.is_zombie);
+                Process::all().partition(|it| it.is_zombie);
             members.retain(|it| it.session == leader && is_in_container(it.pid, &container));
             let is_reaper = |pid| members.iter().any(|member| member.parent == pid);
             if zombies.iter().filter(|it| is_reaper(it.parent)).count() < max_zombies {

@@ -7,7 +7,7 @@ use podwright_core::usage::{FsUsage, Memory};
 use podwright_runtime::{ContainerUsage, ImageStore};
 
 use crate::{
-    client::{CallError, Client},
+    client::{CallError, Client, ImageClient},
     cri::{self, Empty},
     labels,
 };
@@ -19,38 +19,37 @@ pub(crate) async fn containers(
     let label_selector =
         uid.map(|uid| (labels::POD_UID.to_owned(), uid.to_owned())).into_iter().collect();
     let filter = Some(cri::ContainerStatsFilter { label_selector });
-    let reply: cri::ListContainerStatsResponse =
-        client.call("ListContainerStats", cri::ListContainerStatsRequest { filter }).await?;
+    let reply = client.list_container_stats(cri::ListContainerStatsRequest { filter }).await?;
     Ok(reply.stats.into_iter().map(container).collect())
 }
 
 fn container(stats: cri::ContainerStats) -> ContainerUsage {
-    let (mut usage, cpu) = (ContainerUsage::default(), stats.cpu.unwrap_or_default());
-    usage.id = stats.attributes.unwrap_or_default().id;
-    usage.time = (Timestamp::from_nanosecond(cpu.timestamp.into()).ok())
-        .filter(|_| cpu.timestamp > 0)
-        .unwrap_or_else(Timestamp::now);
-    usage.cpu_time = cpu.usage_core_nano_seconds.map(|it| Duration::from_nanos(it.value));
-    usage.memory = stats.memory.and_then(|found| {
-        let mut memory = Memory::default();
-        memory.working_set = found.working_set_bytes?.value;
-        (memory.usage, memory.rss) = (value(found.usage_bytes), value(found.rss_bytes));
-        // Zero stands for no limit.
-        memory.available = Some(value(found.available_bytes)).filter(|bytes| *bytes > 0);
-        memory.page_faults = value(found.page_faults);
-        memory.major_page_faults = value(found.major_page_faults);
-        Some(memory)
+    let cpu = stats.cpu.unwrap_or_default();
+    let time = Timestamp::from_nanosecond(cpu.timestamp.into()).ok().filter(|_| cpu.timestamp > 0);
+    let memory = stats.memory.and_then(|found| {
+        Some(Memory {
+            working_set: found.working_set_bytes?.value,
+            usage: value(found.usage_bytes),
+            rss: value(found.rss_bytes),
+            // Zero stands for no limit.
+            available: Some(value(found.available_bytes)).filter(|bytes| *bytes > 0),
+            page_faults: value(found.page_faults),
+            major_page_faults: value(found.major_page_faults),
+        })
     });
-    usage.layer = stats.writable_layer.as_ref().map(fs_usage);
-    usage
+    ContainerUsage {
+        id: stats.attributes.unwrap_or_default().id,
+        time: time.unwrap_or_else(Timestamp::now),
+        cpu_time: cpu.usage_core_nano_seconds.map(|it| Duration::from_nanos(it.value)),
+        memory,
+        layer: stats.writable_layer.as_ref().map(fs_usage),
+    }
 }
 
-pub(crate) async fn image_store(images: &Client) -> Result<Option<ImageStore>, CallError> {
-    let reply: cri::ImageFsInfoResponse = images.call("ImageFsInfo", Empty {}).await?;
+pub(crate) async fn image_store(images: &ImageClient) -> Result<Option<ImageStore>, CallError> {
+    let reply = images.image_fs_info(Empty {}).await?;
     Ok(reply.image_filesystems.into_iter().find_map(|found| {
-        let mut store = ImageStore::default();
-        store.used = fs_usage(&found);
-        store.path = found.fs_id?.mountpoint.into();
+        let store = ImageStore { used: fs_usage(&found), path: found.fs_id?.mountpoint.into() };
         store.path.is_absolute().then_some(store)
     }))
 }

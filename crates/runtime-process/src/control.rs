@@ -16,7 +16,10 @@ use tokio::{
     net::UnixStream,
 };
 
-use crate::record::{self, about, found};
+use crate::{
+    errors::{about, found},
+    record,
+};
 
 const SOCKET: &str = "control";
 

@@ -3,12 +3,16 @@
 use std::{io, path::Path};
 
 use k8s_openapi::api::core::v1::PodSpec;
+use podwright_core::compute::Compute;
+use podwright_host::{
+    boot_id,
+    cgroup::{Hierarchy, Leaf, Limits},
+};
 use podwright_runtime::{ContainerSpec, Mount, SandboxSpec};
 
 use crate::{
     Config,
-    cgroup::{self, Limits},
-    processes::{ID_VARIABLE, boot_id},
+    processes::ID_VARIABLE,
     record::{Bind, ContainerRecord, Launch, LogLimits, Nanos, Record, SandboxRecord, User},
     refusal::{SERVICE_ACCOUNT_DIR, check_container, items},
     rights::Rights,
@@ -65,12 +69,13 @@ pub(crate) fn write_container(
     };
     launch.write(&entry.folder)?;
 
-    let limits = Limits::of(&spec.container);
+    let limits = Limits::of(Compute::of_container(&spec.container));
     let cgroups = match &config.cgroup_root {
-        Some(root) => cgroup::create(cgroup::HIERARCHY.as_ref(), root, &entry.id, limits)?,
-        None => Vec::new(),
+        Some(root) => Leaf::create(&Hierarchy::mounted(), root, &entry.id, limits)?,
+        None => Leaf::default(),
     };
-    if cgroups.is_empty() && limits.has_ceiling() && spec.attempt == 0 {
+    let has_ceiling = limits.memory.is_some() || limits.cpu_quota.is_some();
+    if config.cgroup_root.is_none() && has_ceiling && spec.attempt == 0 {
         let pod = sandbox.pod.metadata.name.as_deref().unwrap_or_default();
         tracing::warn!(?pod, container = ?name, "resources.limits is not enforced without a cgroupRoot");
     }
@@ -88,7 +93,7 @@ pub(crate) fn write_container(
         log_limits: Some(LogLimits { size: config.log_max_size, files: config.log_max_files }),
         mount_points: launch.binds.into_iter().map(|bind| bind.target).collect(),
     };
-    record.write(&entry.folder).inspect_err(|_| cgroup::remove(&record.cgroups))
+    record.write(&entry.folder).inspect_err(|_| record.cgroups.remove())
 }
 
 /// Who the container runs as, and that user's home folder.

@@ -15,7 +15,7 @@ use std::{
 
 use rustix::fs::{CWD, RenameFlags, XattrFlags, fsetxattr, getxattr, removexattr, renameat_with};
 
-use crate::record::found;
+use crate::errors::found;
 
 const MARK: &str = "trusted.podwright.mount-point";
 const TRIES: usize = 200;

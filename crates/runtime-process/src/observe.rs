@@ -3,12 +3,14 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use k8s_openapi::api::core::v1::LinuxContainerUser;
+use podwright_host::boot_id;
 use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
     control, damage,
-    processes::{boot_id, sweep},
-    record::{ContainerRecord, End, Launch, Record, SandboxRecord, State, found},
+    errors::found,
+    processes::sweep,
+    record::{ContainerRecord, End, Launch, Record, SandboxRecord, State},
     store::{Entry, Store},
 };
 
@@ -51,29 +53,33 @@ impl PodRecords {
     }
 
     pub(crate) fn observed(self) -> Observed {
-        let sandbox = |(entry, record): (Entry, SandboxRecord)| {
-            let mut sandbox = Sandbox::default();
-            (sandbox.id, sandbox.attempt) = (entry.id, record.attempt);
-            (sandbox.ready, sandbox.created_at) = (is_ready(&record), record.created_at.time());
-            sandbox.ips = record.ips;
-            sandbox
+        let sandbox = |(entry, record): (Entry, SandboxRecord)| Sandbox {
+            id: entry.id,
+            attempt: record.attempt,
+            ready: is_ready(&record),
+            created_at: record.created_at.time(),
+            ips: record.ips,
+            ..Sandbox::default()
         };
-        let mut observed = Observed::default();
-        observed.sandboxes = self.sandboxes.into_iter().map(sandbox).collect();
-        observed.runs = self.runs.into_iter().map(|(_, run)| run).collect();
-        observed
+        Observed {
+            sandboxes: self.sandboxes.into_iter().map(sandbox).collect(),
+            runs: self.runs.into_iter().map(|(_, run)| run).collect(),
+        }
     }
 
     pub(crate) fn found(&self, uid: String) -> Option<FoundPod> {
         let newest = self.newest_sandbox()?;
         let ready = self.sandboxes.iter().filter(|(_, record)| is_ready(record));
         let live = ready.map(|(entry, _)| &entry.id).chain(self.running().map(|run| &run.id));
-        let mut pod = FoundPod::default();
-        (pod.uid, pod.namespace, pod.name) = (uid, newest.namespace.clone(), newest.name.clone());
-        (pod.source, pod.live) = (Some(newest.source.clone()), live.cloned().collect());
-        pod.grace = newest.grace_seconds.map(Duration::from_secs);
-        pod.pre_stop.clone_from(&newest.pre_stop);
-        Some(pod)
+        Some(FoundPod {
+            uid,
+            namespace: newest.namespace.clone(),
+            name: newest.name.clone(),
+            source: Some(newest.source.clone()),
+            live: live.cloned().collect(),
+            grace: newest.grace_seconds.map(Duration::from_secs),
+            pre_stop: newest.pre_stop.clone(),
+        })
     }
 }
 
@@ -108,10 +114,8 @@ pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
                 );
                 end = End { finished_at: end.finished_at, ..as_by_reboot(why.trim_end()) };
             }
-            let mut exit = Exit::default();
-            (exit.code, exit.reason, exit.message) = (end.code, end.reason, end.message);
-            exit.finished_at = Some(end.finished_at.time());
-            RunState::Exited(exit)
+            let End { code, reason, message, finished_at } = end;
+            RunState::Exited(Exit { code, reason, message, finished_at: Some(finished_at.time()) })
         }
         None if run.started_at.is_some() => RunState::Running,
         None => RunState::Created,

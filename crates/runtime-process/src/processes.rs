@@ -1,7 +1,11 @@
-//! The host's processes, as `/proc` shows them. It all blocks.
+//! Finds and kills a container's processes. It all blocks.
 
-use std::{fs, io, path::PathBuf, sync::LazyLock, thread, time::Duration};
+use std::{io, thread, time::Duration};
 
+use podwright_host::{
+    cgroup::Leaf,
+    process::{Process as Stat, has_variable},
+};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +15,6 @@ pub(crate) const ID_VARIABLE: &str = "PODWRIGHT_CONTAINER_ID";
 const SWEEPS: usize = 250;
 const SWEEP_PAUSE: Duration = Duration::from_millis(20);
 
-/// Differs after each boot.
-pub(crate) fn boot_id() -> &'static str {
-    static ID: LazyLock<String> =
-        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
-    ID.trim()
-}
-
 /// One process within a boot. A later one with the same PID has another start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Process {
@@ -25,39 +22,15 @@ pub(crate) struct Process {
     start_ticks: u64,
 }
 
-pub(crate) struct Stat {
-    pub(crate) process: Process,
-    pub(crate) parent: i32,
-    /// Its CPU time.
-    pub(crate) ticks: u64,
-    /// That of the children that it has reaped.
-    pub(crate) children_ticks: u64,
-    pub(crate) resident_pages: u64,
-    is_zombie: bool,
-}
-
-impl Stat {
-    fn read(pid: i32) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The name before it may hold any character.
-        let mut fields = text.rsplit_once(')')?.1.split_whitespace();
-        let (is_zombie, parent) = (fields.next()? == "Z", fields.next()?.parse().ok()?);
-        let mut after = |skipped| fields.nth(skipped)?.parse::<u64>().ok();
-        let (ticks, children_ticks) = (after(9)? + after(0)?, after(0)? + after(0)?);
-        let process = Process { pid, start_ticks: after(4)? };
-        Some(Self { process, parent, ticks, children_ticks, resident_pages: after(1)?, is_zombie })
-    }
-
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
+impl From<&Stat> for Process {
+    fn from(&Stat { pid, start_ticks, .. }: &Stat) -> Self {
+        Self { pid, start_ticks }
     }
 }
 
 impl Process {
     pub(crate) fn of(pid: Pid) -> Option<Self> {
-        Some(Stat::read(pid.as_raw_nonzero().get())?.process)
+        Stat::read(pid.as_raw_pid()).as_ref().map(Self::from)
     }
 
     /// The handle is taken before the check, so the signal cannot reach a successor.
@@ -69,38 +42,31 @@ impl Process {
             let _gone = pidfd_send_signal(handle, Signal::KILL);
         }
     }
-
-    fn has_variable(self, assignment: &str) -> bool {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|entry| entry == assignment.as_bytes())
-    }
 }
 
 /// The children of this process. Their PIDs are safe to signal until it reaps them.
 pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
     let own = rustix::process::getpid().as_raw_nonzero().get();
-    Stat::all().filter(move |it| it.parent == own).filter_map(|it| Pid::from_raw(it.process.pid))
+    Stat::all().filter(move |it| it.parent == own).filter_map(|it| Pid::from_raw(it.pid))
 }
 
 /// Kills what is left of a container whose supervisor has died: its first process, those that
 /// carry its ID or are in its cgroups, and all their descendants.
-pub(crate) fn sweep(id: &str, first: Option<Process>, cgroups: &[PathBuf]) -> io::Result<()> {
-    let mark = format!("{ID_VARIABLE}={id}");
+pub(crate) fn sweep(id: &str, first: Option<Process>, cgroup: &Leaf) -> io::Result<()> {
     for _ in 0..SWEEPS {
         let all: Vec<_> = Stat::all().filter(|stat| !stat.is_zombie).collect();
-        let members = crate::cgroup::members(cgroups);
-        let (mut ours, mut others): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|Stat { process, .. }| {
-                first == Some(*process)
-                    || members.contains(&process.pid)
-                    || process.has_variable(&mark)
-            });
+        let members = cgroup.members();
+        let (mut ours, mut others): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| {
+            first == Some(it.into())
+                || members.contains(&it.pid)
+                || has_variable(it.pid, ID_VARIABLE, id)
+        });
         if ours.is_empty() {
             return Ok(());
         }
-        while let Some(Stat { process, .. }) = ours.pop() {
+        while let Some(process) = ours.pop() {
             ours.extend(others.extract_if(.., |other| other.parent == process.pid));
-            process.kill();
+            Process::from(&process).kill();
         }
         thread::sleep(SWEEP_PAUSE);
     }
@@ -118,9 +84,9 @@ mod tests {
         let mut child = Command::new("sleep").arg("600").spawn().unwrap();
         let process = Process::of(Pid::from_child(&child)).unwrap();
         let predecessor = Process { start_ticks: process.start_ticks - 1, ..process };
-        sweep("unused", Some(predecessor), &[]).unwrap();
+        sweep("unused", Some(predecessor), &Leaf::default()).unwrap();
         let survived = child.try_wait().unwrap().is_none();
-        sweep("unused", Some(process), &[]).unwrap();
+        sweep("unused", Some(process), &Leaf::default()).unwrap();
         assert_eq!((survived, child.wait().unwrap().signal()), (true, Some(9)));
     }
 }

@@ -1,19 +1,22 @@
 //! What is kept on disk. A supervisor outlives upgrades of the agent, so all of it has a version.
 
 use std::{
-    fmt::Display,
-    fs,
-    io::{self, ErrorKind},
+    fs, io,
     net::IpAddr,
     path::{Path, PathBuf},
 };
 
 use k8s_openapi::{api::core::v1::LifecycleHandler, jiff::Timestamp};
 use podwright_core::file;
+use podwright_host::cgroup::Leaf;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{cgroup, mount_points, processes::Process};
+use crate::{
+    errors::{about, found},
+    mount_points,
+    processes::Process,
+};
 
 /// Raise it for a change that an older reader would misread. A new optional field is none.
 const VERSION: u32 = 1;
@@ -66,7 +69,7 @@ pub(crate) struct ContainerRecord {
     pub(crate) user: User,
     pub(crate) log_path: PathBuf,
     pub(crate) termination_log: Option<PathBuf>,
-    pub(crate) cgroups: Vec<PathBuf>,
+    pub(crate) cgroups: Leaf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) log_limits: Option<LogLimits>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -76,7 +79,7 @@ pub(crate) struct ContainerRecord {
 impl ContainerRecord {
     /// Removes what the run had on the host, once none of its processes is left. It blocks.
     pub(crate) fn release(&self) {
-        cgroup::remove(&self.cgroups);
+        self.cgroups.remove();
         mount_points::remove_unused(&self.mount_points);
     }
 }
@@ -193,19 +196,6 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
         )));
     }
     Ok(serde_json::from_str(data.map_or("null", RawValue::get))?)
-}
-
-/// Says what an error is about, which the standard library leaves out.
-pub(crate) fn about(subject: impl Display) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{subject}: {error}"))
-}
-
-/// Turns "not found" into `None`.
-pub(crate) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
 use podwright_runtime::{
     ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
-    Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source, StreamRequest,
+    Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source, Stats,
     async_trait,
 };
 use tokio::{process::Command, sync::Notify, time::timeout};
@@ -14,9 +14,10 @@ use tokio::{process::Command, sync::Notify, time::timeout};
 use crate::{
     Config, SUPERVISE,
     control::{self, ExecResult, Request},
+    errors::about,
     launch,
     observe::{self, PodRecords, SUPERVISOR_LOG},
-    record::{self, ContainerRecord, End, Record, SandboxRecord, about},
+    record::{self, ContainerRecord, End, Record, SandboxRecord},
     refusal,
     rights::Rights,
     store::{Entry, Store},
@@ -132,9 +133,8 @@ fn spawn_supervisor(config: &Config, entry: &Entry) -> io::Result<()> {
 #[async_trait]
 impl Runtime for ProcessRuntime {
     async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
-        let mut status = RuntimeStatus::default();
-        (status.name, status.version) = ("process".into(), env!("CARGO_PKG_VERSION").into());
-        Ok(status)
+        let (name, version) = ("process".into(), env!("CARGO_PKG_VERSION").into());
+        Ok(RuntimeStatus { name, version, ..RuntimeStatus::default() })
     }
 
     fn refusal(&self, pod: &Pod, source: Source) -> Option<Refusal> {
@@ -223,9 +223,8 @@ impl Runtime for ProcessRuntime {
 
     /// The host stands in for every image, with the agent's user as the image's.
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
-        let mut image = Image::default();
-        (image.id, image.user) = (name.into(), self.node.rights.user.uid.to_string());
-        Ok(Some(image))
+        let user = self.node.rights.user.uid.to_string();
+        Ok(Some(Image { id: name.into(), user, ..Image::default() }))
     }
 
     async fn pull_image(
@@ -303,19 +302,20 @@ impl Runtime for ProcessRuntime {
         let Some(line_end) = answer.iter().position(|byte| *byte == b'\n') else {
             return Err(failed("the container is not running"));
         };
-        let mut result = ExecOutput::default();
-        result.output = answer.split_off(line_end + 1);
-        result.exit_code = match record::decode(&answer).map_err(failed)? {
-            ExecResult::Exited(code) => code,
-            ExecResult::Failed(why) => return Err(failed(why)),
-        };
-        Ok(result)
+        let output = answer.split_off(line_end + 1);
+        match record::decode(&answer).map_err(failed)? {
+            ExecResult::Exited(exit_code) => Ok(ExecOutput { exit_code, output }),
+            ExecResult::Failed(why) => Err(failed(why)),
+        }
     }
 
-    async fn stream_url(&self, _request: &StreamRequest) -> Result<String, RuntimeError> {
-        Err(failed("the process runtime does not support exec, attach or port-forward"))
+    fn stats(&self) -> Option<&dyn Stats> {
+        Some(self)
     }
+}
 
+#[async_trait]
+impl Stats for ProcessRuntime {
     async fn container_usage(
         &self,
         uid: Option<&str>,

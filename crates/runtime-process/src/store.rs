@@ -8,8 +8,8 @@ use std::{
 };
 
 use crate::{
+    errors::{about, found},
     id,
-    record::{about, found},
 };
 
 pub(crate) struct Store(pub(crate) PathBuf);

@@ -1,15 +1,17 @@
 //! What containers use: from their cgroups if they have any, or else from `/proc`. It all blocks.
 
-use std::{cell::LazyCell, fs, io, path::Path, time::Duration};
+use std::{cell::LazyCell, io, path::Path, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::usage::Memory;
-use podwright_host::Cgroup;
+use podwright_host::{
+    Cgroup, boot_id,
+    process::{Process as Stat, scheduled_time},
+};
 use podwright_runtime::ContainerUsage;
-use rustix::param::{clock_ticks_per_second, page_size};
 
 use crate::{
-    processes::{Process, Stat, boot_id},
+    processes::Process,
     record::{ContainerRecord, Record, State},
     store::Store,
 };
@@ -30,11 +32,13 @@ pub(crate) fn containers(
             {
                 let cgroup = cgroup_root.map(|root| Cgroup::new(root.join(&entry.id)));
                 let summed = LazyCell::new(|| sum(first, &processes).unzip());
-                let mut usage = ContainerUsage::default();
-                (usage.id, usage.time) = (entry.id, Timestamp::now());
-                usage.cpu_time = cgroup.as_ref().and_then(Cgroup::cpu_time).or_else(|| summed.0);
-                usage.memory = cgroup.as_ref().and_then(Cgroup::memory).or_else(|| summed.1);
-                usages.push(usage);
+                usages.push(ContainerUsage {
+                    id: entry.id,
+                    time: Timestamp::now(),
+                    cpu_time: cgroup.as_ref().and_then(Cgroup::cpu_time).or_else(|| summed.0),
+                    memory: cgroup.as_ref().and_then(Cgroup::memory).or_else(|| summed.1),
+                    layer: None,
+                });
             }
         }
     }
@@ -44,26 +48,22 @@ pub(crate) fn containers(
 /// Adds up all below the supervisor, which adopts the container's orphans. Memory that processes
 /// share counts for each.
 fn sum(first: Process, all: &[Stat]) -> Option<(Duration, Memory)> {
-    let parent = all.iter().find(|stat| stat.process == first)?.parent;
-    let supervisor = all.iter().find(|stat| stat.process.pid == parent)?;
-    let (mut ticks, mut memory) = (supervisor.children_ticks, Memory::default());
+    let parent = all.iter().find(|stat| first == Process::from(*stat))?.parent;
+    let supervisor = all.iter().find(|stat| stat.pid == parent)?;
+    let (mut cpu_time, mut memory) = (supervisor.children_cpu_time, Memory::default());
     // The table was not read in one instant, so it is not trusted to be a tree.
-    let mut others = Vec::from_iter(all.iter().filter(|stat| stat.process.pid != parent));
+    let mut others = Vec::from_iter(all.iter().filter(|stat| stat.pid != parent));
     let mut parents = vec![parent];
     while let Some(parent) = parents.pop() {
         for stat in others.extract_if(.., |stat| stat.parent == parent) {
-            ticks += stat.ticks + stat.children_ticks;
-            memory.rss += stat.resident_pages * page_size() as u64;
-            parents.push(stat.process.pid);
+            cpu_time += stat.cpu_time + stat.children_cpu_time;
+            memory.rss += stat.rss;
+            parents.push(stat.pid);
         }
     }
     (memory.usage, memory.working_set) = (memory.rss, memory.rss);
     // An idle container has not used a tick, and metrics-server takes zero for no reading.
-    let scheduled =
-        fs::read_to_string(format!("/proc/{}/schedstat", first.pid)).unwrap_or_default();
-    let nanos = scheduled.split(' ').next().and_then(|nanos| nanos.parse().ok()).unwrap_or(0);
-    let cpu_time = Duration::from_millis(ticks * 1000 / clock_ticks_per_second());
-    Some((cpu_time.max(Duration::from_nanos(nanos)), memory))
+    Some((cpu_time.max(scheduled_time(first.pid).unwrap_or_default()), memory))
 }
 
 #[cfg(test)]

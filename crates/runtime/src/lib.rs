@@ -4,6 +4,7 @@
 pub mod contract;
 mod observed;
 mod spec;
+mod stream;
 mod usage;
 
 use std::{path::PathBuf, time::Duration};
@@ -16,6 +17,7 @@ pub use podwright_core::{
     usage::{FsUsage, Memory},
 };
 pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
+pub use stream::{StreamRequest, Streams};
 pub use usage::{ContainerUsage, ImageStore, Operation};
 
 /// Runs sandboxes and containers, and is the record of what it runs.
@@ -122,65 +124,87 @@ pub trait Runtime: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// Prepares an interactive session, and returns the URL to which its client's connection
-    /// should be passed on.
-    async fn stream_url(&self, _request: &StreamRequest) -> Result<String, RuntimeError> {
-        Err(RuntimeError::Failed("this runtime has no interactive sessions".into()))
+    /// Its images, if it keeps what it pulls. The manager then removes unused ones, records which
+    /// login pulled each, and holds pods to that.
+    fn image_collection(&self) -> Option<&dyn ImageCollection> {
+        None
     }
 
-    /// What the containers use: all of them, or at least those of the pod with this UID.
-    async fn container_usage(
-        &self,
-        _uid: Option<&str>,
-    ) -> Result<Vec<ContainerUsage>, RuntimeError> {
-        Ok(Vec::new())
+    /// Its measurements, if it takes any.
+    fn stats(&self) -> Option<&dyn Stats> {
+        None
     }
+
+    /// Its interactive sessions, if it serves any.
+    fn streaming(&self) -> Option<&dyn Streaming> {
+        None
+    }
+
+    /// Its part in the manager's rotation of logs. Without one, it must rotate them by itself.
+    fn log_rotation(&self) -> Option<&dyn LogRotation> {
+        None
+    }
+}
+
+impl dyn Runtime {
+    /// [`ImageCollection::image_store`], or `None` for a runtime that keeps no images.
+    pub async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
+        let Some(images) = self.image_collection() else { return Ok(None) };
+        images.image_store().await
+    }
+
+    /// [`Stats::cgroup_of`], or `None` for a runtime that measures nothing.
+    pub async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {
+        self.stats()?.cgroup_of(pod).await
+    }
+}
+
+/// A runtime that keeps the images that it pulls.
+#[async_trait]
+pub trait ImageCollection: Sync {
+    /// Where they are kept, if it can tell.
+    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError>;
+
+    /// All the images on the node.
+    async fn images(&self) -> Result<Vec<Image>, RuntimeError>;
+
+    /// The IDs or names of the images that containers use, dead ones too, and that sandboxes need.
+    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError>;
+
+    /// Removes one of [`images`](Self::images), under all its names.
+    async fn remove_image(&self, id: &str) -> Result<(), RuntimeError>;
+}
+
+/// A runtime that measures its containers.
+#[async_trait]
+pub trait Stats: Sync {
+    /// What the containers use: all of them, or at least those of the pod with this UID.
+    async fn container_usage(&self, uid: Option<&str>)
+    -> Result<Vec<ContainerUsage>, RuntimeError>;
 
     /// The path of the cgroup of the pod with this UID and QoS class or, for `None`, of all pods.
     async fn cgroup_of(&self, _pod: Option<(&str, &str)>) -> Option<PathBuf> {
         None
     }
 
-    /// Whether it keeps what it pulls, and lists it all in [`images`](Self::images). If so, the
-    /// manager records which login pulled each image, and holds pods to that.
-    fn keeps_images(&self) -> bool {
-        false
-    }
-
-    /// Where images are kept, if they are.
-    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
-        Ok(None)
-    }
-
-    /// The images on the node.
-    async fn images(&self) -> Result<Vec<Image>, RuntimeError> {
-        Ok(Vec::new())
-    }
-
-    /// The IDs or names of the images that containers use, dead ones too, and that sandboxes need.
-    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError> {
-        Ok(Vec::new())
-    }
-
-    /// Removes one of [`images`](Self::images), under all its names.
-    async fn remove_image(&self, _id: &str) -> Result<(), RuntimeError> {
-        Err(RuntimeError::Failed("this runtime cannot remove images".into()))
-    }
-
-    /// Whether it has [`reopen_log`](Self::reopen_log). If not, it must rotate logs by itself.
-    fn can_reopen_logs(&self) -> bool {
-        false
-    }
-
-    /// Has a running container's output go to a new file at its log's path.
-    async fn reopen_log(&self, _id: &str) -> Result<(), RuntimeError> {
-        Err(RuntimeError::Failed("this runtime cannot reopen logs".into()))
-    }
-
     /// The calls that it has made, for the node's metrics.
     fn operations(&self) -> Vec<Operation> {
         Vec::new()
     }
+}
+
+/// A runtime that leaves the rotation of logs to the manager.
+#[async_trait]
+pub trait LogRotation: Sync {
+    /// Has a running container's output go to a new file at its log's path.
+    async fn reopen_log(&self, id: &str) -> Result<(), RuntimeError>;
+}
+
+/// A runtime that serves exec, attach and port-forward.
+#[async_trait]
+pub trait Streaming: Sync {
+    /// Prepares a session, and returns the URL to which its client's connection should be passed on.
+    async fn stream_url(&self, request: &StreamRequest) -> Result<String, RuntimeError>;
 }
 
 /// Why a call failed, classed by what the caller should do. The text holds no secret.
@@ -234,66 +258,4 @@ pub struct ExecOutput {
     pub exit_code: i32,
     /// Its standard output, then its standard error.
     pub output: Vec<u8>,
-}
-
-/// An interactive session.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum StreamRequest {
-    /// A new process in a container.
-    #[non_exhaustive]
-    Exec {
-        /// The container's ID.
-        container: String,
-        /// The program and its arguments.
-        command: Vec<String>,
-        /// What to connect.
-        streams: Streams,
-    },
-    /// A container's first process.
-    #[non_exhaustive]
-    Attach {
-        /// The container's ID.
-        container: String,
-        /// What to connect.
-        streams: Streams,
-    },
-    /// Ports in a sandbox.
-    #[non_exhaustive]
-    PortForward {
-        /// The sandbox's ID.
-        sandbox: String,
-        /// The ports, where the client names them in advance.
-        ports: Vec<u16>,
-    },
-}
-
-impl StreamRequest {
-    /// An [`Exec`](Self::Exec).
-    pub fn exec(container: String, command: Vec<String>, streams: Streams) -> Self {
-        Self::Exec { container, command, streams }
-    }
-
-    /// An [`Attach`](Self::Attach).
-    pub fn attach(container: String, streams: Streams) -> Self {
-        Self::Attach { container, streams }
-    }
-
-    /// A [`PortForward`](Self::PortForward).
-    pub fn port_forward(sandbox: String, ports: Vec<u16>) -> Self {
-        Self::PortForward { sandbox, ports }
-    }
-}
-
-/// The standard streams of a session.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Streams {
-    /// Standard input.
-    pub stdin: bool,
-    /// Standard output.
-    pub stdout: bool,
-    /// Standard error.
-    pub stderr: bool,
-    /// Whether they are a terminal.
-    pub tty: bool,
 }

@@ -1,14 +1,10 @@
 //! What would keep pods from getting their cgroups. It only reads.
 
-use std::{collections::BTreeMap, fs, path::Path, time::Duration};
-
-use rustix::fs::{Access, access};
+use podwright_host::cgroup::{Hierarchy, systemd_problem};
 use serde_json::Value;
 
-use super::{files::Hierarchy, names};
-use crate::{CgroupDriver, Config, client::Client};
-
-const BUS_WAIT: Duration = Duration::from_secs(5);
+use super::names;
+use crate::{CgroupDriver, Config, client::Client, cri::StatusRequest};
 
 /// One line for each problem, with its cure.
 pub(crate) async fn problems(
@@ -16,13 +12,13 @@ pub(crate) async fn problems(
     driver: CgroupDriver,
     containerd_1: Option<&Client>,
 ) -> Vec<String> {
-    let hierarchy = Hierarchy::mounted(Path::new("/sys/fs/cgroup/cgroup.controllers").exists());
+    let hierarchy = Hierarchy::mounted();
     let mut problems = in_files(&hierarchy, config, driver);
     if driver == CgroupDriver::Systemd {
-        problems.extend(without_systemd().await);
+        problems.extend(systemd_problem().await);
     }
     let Some(client) = containerd_1 else { return problems };
-    let status = client.call::<VerboseStatus>("Status", StatusRequest { verbose: true }).await;
+    let status = client.status(StatusRequest { verbose: true }).await;
     let of_runtime = status.ok().and_then(|status| containerd_driver(status.info.get("config")?));
     if let Some(of_runtime) = of_runtime.filter(|it| *it != driver) {
         let [ours, theirs] = [driver, of_runtime].map(|it| format!("{it:?}").to_lowercase());
@@ -35,31 +31,20 @@ pub(crate) async fn problems(
 }
 
 fn in_files(hierarchy: &Hierarchy, config: &Config, driver: CgroupDriver) -> Vec<String> {
-    let mount = &hierarchy.mount;
-    let listed = fs::read_to_string(mount.join("cgroup.controllers")).unwrap_or_default();
-    let is_missing = |name: &&str| match hierarchy.is_v2 {
-        true => !listed.split_whitespace().any(|it| it == *name),
-        false => !mount.join(name).is_dir(),
-    };
-    let missing = ["cpu", "memory", "pids"].into_iter().filter(is_missing).map(|name| {
+    let missing = hierarchy.missing_controllers().map(|name| {
         format!(
             "{} has no {name} controller; mount it, or boot with cgroup_enable={name}",
-            mount.display()
+            hierarchy.mount().display()
         )
     });
     let mut problems: Vec<_> = missing.collect();
 
-    let tree = if hierarchy.is_v2 { mount.clone() } else { mount.join("cpu") };
-    let root = tree.join(names::given_path(&config.cgroup_root, driver).trim_start_matches('/'));
-    let nearest = root.ancestors().find(|it| it.is_dir()).filter(|it| it.starts_with(&tree));
     if driver == CgroupDriver::Cgroupfs
-        && let Some(folder) = nearest
-        && let Err(error) = access(folder, Access::WRITE_OK)
+        && let Err(error) =
+            hierarchy.check_writable(&names::given_path(&config.cgroup_root, driver))
     {
-        problems.push(format!(
-            "cannot create cgroups in {}: {error}; run as root, with it mounted for writing",
-            folder.display()
-        ));
+        let cure = "run as root, with it mounted for writing";
+        problems.push(format!("cannot create cgroups in {error}; {cure}"));
     }
     for (name, _) in &config.reserved_cgroups {
         if !hierarchy.has(&names::given_path(name, driver)) {
@@ -69,19 +54,6 @@ fn in_files(hierarchy: &Hierarchy, config: &Config, driver: CgroupDriver) -> Vec
         }
     }
     problems
-}
-
-async fn without_systemd() -> Option<String> {
-    if !Path::new("/run/systemd/system").is_dir() {
-        let why = "the driver is systemd, which does not run this machine; choose cgroupfs, in \
-                   cgroupDriver and for the runtime";
-        return Some(why.into());
-    }
-    let why = match tokio::time::timeout(BUS_WAIT, zbus::Connection::system()).await {
-        Ok(connection) => connection.err()?.to_string(),
-        Err(_) => "timed out".into(),
-    };
-    Some(format!("the systemd driver needs D-Bus's system bus: {why}; install and start dbus"))
 }
 
 /// Unlike later runtimes, containerd 1 cannot be asked for its driver. It shows its configuration.
@@ -94,20 +66,10 @@ fn containerd_driver(config: &str) -> Option<CgroupDriver> {
     Some(if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
 }
 
-#[derive(prost::Message)]
-struct StatusRequest {
-    #[prost(bool, tag = "1")]
-    verbose: bool,
-}
-
-#[derive(prost::Message)]
-struct VerboseStatus {
-    #[prost(btree_map = "string, string", tag = "2")]
-    info: BTreeMap<String, String>,
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]
@@ -121,7 +83,7 @@ mod tests {
             for folder in ["cpu/there", "pids", "there"] {
                 fs::create_dir_all(mount.path().join(folder)).unwrap();
             }
-            let hierarchy = Hierarchy { mount: mount.path().into(), is_v2 };
+            let hierarchy = Hierarchy::at(mount.path(), is_v2);
             let found = in_files(&hierarchy, &config, CgroupDriver::Cgroupfs);
             let [controller, cgroup] = &found[..] else { panic!("{found:?}") };
             assert!(controller.contains("no memory controller") && cgroup.contains("/absent"));

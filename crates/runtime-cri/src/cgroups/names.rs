@@ -16,19 +16,10 @@ pub(super) fn given_path(name: &str, driver: CgroupDriver) -> String {
     match driver {
         CgroupDriver::Cgroupfs => path(driver, name),
         CgroupDriver::Systemd => {
-            let slice = unit(name.trim_end_matches('/')).trim_end_matches(".slice");
-            path(driver, &slice.replace('-', "/"))
+            let unit = name.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            path(driver, &unit.trim_end_matches(".slice").replace('-', "/"))
         }
     }
-}
-
-/// The systemd unit at a path.
-pub(super) fn unit(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-pub(super) fn parent_unit(path: &str) -> &str {
-    path.rsplit('/').nth(1).filter(|name| !name.is_empty()).unwrap_or("-.slice")
 }
 
 fn class_names(root: &str, qos_class: &str) -> String {

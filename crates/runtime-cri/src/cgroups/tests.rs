@@ -1,26 +1,10 @@
 use std::{fs, path::Path};
 
 use super::*;
+use crate::CgroupDriver;
 
 const POD: Limits =
     Limits { cpu_shares: Some(1024), cpu_quota: Some(50_500), memory: Some(4096), pids: Some(64) };
-
-#[test]
-fn limits_are_given_in_the_terms_of_each_version_and_driver() {
-    let files =
-        |v2| Vec::from_iter(POD.files(v2).iter().map(|(it, value)| format!("{it}={value}")));
-    assert_eq!(
-        files(false),
-        ["cpu.shares=1024", "cpu.cfs_quota_us=50500", "memory.limit_in_bytes=4096", "pids.max=64"]
-    );
-    assert_eq!(
-        files(true),
-        ["cpu.weight=39", "cpu.max=50500 100000", "memory.max=4096", "pids.max=64"]
-    );
-    let (quota, tasks) = (("CPUQuotaPerSecUSec", 510_000), ("TasksMax", 64));
-    assert_eq!(POD.properties(false), [("CPUShares", 1024), quota, ("MemoryLimit", 4096), tasks]);
-    assert_eq!(POD.properties(true), [("CPUWeight", 39), quota, ("MemoryMax", 4096), tasks]);
-}
 
 #[test]
 fn paths_are_the_kubelets() {
@@ -29,8 +13,6 @@ fn paths_are_the_kubelets() {
     assert_eq!(pod_path("/lab/", Cgroupfs, "BestEffort", "a-b"), "/lab/kubepods/besteffort/poda-b");
     let pod = pod_path("/", Systemd, "Burstable", "a-b");
     assert_eq!(pod, "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice");
-    assert_eq!(names::parent_unit(&pod), "kubepods-burstable.slice");
-    assert_eq!(names::parent_unit("/kubepods.slice"), "-.slice");
     assert_eq!(
         ["/system.slice", "kube", "/a.slice/a-b.slice/"].map(|it| names::given_path(it, Systemd)),
         ["/system.slice", "/kube.slice", "/a.slice/a-b.slice"]
@@ -63,13 +45,8 @@ async fn the_classes_follow_their_pods_and_no_limit_kills() {
 
     let (known, mut config) = (Cgroups::default(), Config::new("/socket").unwrap());
     config.pods_budget = Budget { cpu_millis: Some(4000), memory: Some(1000), pids: Some(99) };
-    let mut session = Session {
-        known: &known,
-        config: &config,
-        driver: CgroupDriver::Cgroupfs,
-        hierarchy: Hierarchy { mount: mount.path().into(), is_v2: true },
-        systemd: Systemd::new(true),
-    };
+    let manager = Manager::new(Hierarchy::at(mount.path(), true), CgroupDriver::Cgroupfs);
+    let mut session = Session { known: &known, config: &config, manager };
     let error = session.prepare_node().await.unwrap_err().to_string();
     assert!(error.contains("holds 1001 bytes"), "{error}");
     assert_eq!(read("kubepods/memory.max"), "");

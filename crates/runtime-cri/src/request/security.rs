@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, PodSecurityContext, SELinuxOptions, SeccompProfile,
 };
+use podwright_core::names::dotted_sysctl;
 use podwright_runtime::{ContainerSpec, RuntimeError};
 
 use super::Translator;
@@ -93,16 +94,9 @@ impl Translator<'_> {
         })
     }
 
-    /// In dotted form. A name may also be written with slashes, and then a dot stands for a slash.
     pub(super) fn sysctls(&self) -> Labels {
-        let dotted = |name: &str| match name.chars().find(|c| matches!(c, '.' | '/')) {
-            Some('/') => {
-                name.split('/').map(|part| part.replace('.', "/")).collect::<Vec<_>>().join(".")
-            }
-            _ => name.to_owned(),
-        };
         let sysctls = self.pod_security().into_iter().flat_map(|it| it.sysctls.iter().flatten());
-        sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())).collect()
+        sysctls.map(|sysctl| (dotted_sysctl(&sysctl.name), sysctl.value.clone())).collect()
     }
 
     fn pod_security(&self) -> Option<&PodSecurityContext> {

@@ -13,7 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
 use super::children;
-use crate::record::{LogLimits, about};
+use crate::{errors::about, record::LogLimits};
 
 /// A longer line is written in parts, tagged `P`, as containerd does.
 const MAX_RECORD: usize = 16 << 10;
@@ -51,7 +51,7 @@ impl Log {
         if rotated.try_exists()? {
             return Ok(());
         }
-        crate::record::found(fs::rename(&self.path, rotated))?;
+        crate::errors::found(fs::rename(&self.path, rotated))?;
         *self = Self::open(self.path.clone(), Some(self.limits))?;
         let folder = fs::read_dir(self.path.parent().unwrap_or(Path::new("/")))?;
         let paths = folder.flatten().map(|entry| entry.path());

@@ -28,10 +28,10 @@ use self::{
     spawn::Spawner,
 };
 use crate::{
-    cgroup,
+    errors::about,
     mount_points::Held,
     processes::Process,
-    record::{ContainerRecord, End, Launch, Nanos, Record, State, about},
+    record::{ContainerRecord, End, Launch, Nanos, Record, State},
 };
 
 /// The first argument with which a supervisor is started. The second is for [`supervise`].
@@ -105,7 +105,7 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
 
     let reason = match code {
         0 => "Completed",
-        _ if cgroup::was_out_of_memory(&record.cgroups) => "OOMKilled",
+        _ if record.cgroups.was_out_of_memory() => "OOMKilled",
         _ => "Error",
     };
     let message =

@@ -19,8 +19,9 @@ use rustix::{
 };
 
 use crate::{
+    errors::about,
     mount_points::{self, Held},
-    record::{Bind, about},
+    record::Bind,
 };
 
 /// As many as Linux follows in one path.

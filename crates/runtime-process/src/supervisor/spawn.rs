@@ -2,7 +2,7 @@
 
 use std::{
     ffi::CString,
-    fs::{self, File, OpenOptions},
+    fs::{self, File},
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -20,8 +20,9 @@ use rustix::{
 
 use super::mounts;
 use crate::{
+    errors::about,
     mount_points::Held,
-    record::{ContainerRecord, Launch, about},
+    record::{ContainerRecord, Launch},
 };
 
 pub(super) struct Spawner {
@@ -46,15 +47,11 @@ impl Spawner {
         record: &ContainerRecord,
         held: &mut Held,
     ) -> io::Result<Self> {
-        let join = |folder: &std::path::PathBuf| {
-            let path = folder.join("cgroup.procs");
-            OpenOptions::new().write(true).open(&path).map_err(about(path.display()))
-        };
         let user = &record.user;
         let groups = user.groups.iter().copied().map(Gid::from_raw).collect();
         let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
         let setup = Setup {
-            cgroups: record.cgroups.iter().map(join).collect::<io::Result<_>>()?,
+            cgroups: record.cgroups.open_to_join()?,
             reset_oom_score: oom_score.starts_with('-'),
             mount_namespace: mounts::namespace(launch.binds, held)?,
             user: launch

@@ -3,21 +3,20 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::LazyLock,
     time::Duration,
 };
 
 use podwright_core::usage::Memory;
 
-const MOUNT: &str = "/sys/fs/cgroup";
+use super::hierarchy::{Hierarchy, children, field, members};
+
 /// Version 1 shows the lack of a limit as a number near 2^63.
 const UNLIMITED: u64 = 1 << 62;
 
 /// A cgroup, with all below it. A reading is `None` if the cgroup or its controller is missing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
-    mount: PathBuf,
-    is_v2: bool,
+    hierarchy: Hierarchy,
     /// Relative to a hierarchy's root.
     path: PathBuf,
 }
@@ -25,28 +24,26 @@ pub struct Cgroup {
 impl Cgroup {
     /// The cgroup at a path such as `/kubepods/burstable`. It need not exist.
     pub fn new(path: impl AsRef<Path>) -> Self {
-        static IS_V2: LazyLock<bool> =
-            LazyLock::new(|| Path::new(MOUNT).join("cgroup.controllers").exists());
         let path = path.as_ref();
         let path = path.strip_prefix("/").unwrap_or(path).into();
-        Self { mount: MOUNT.into(), is_v2: *IS_V2, path }
+        Self { hierarchy: Hierarchy::mounted(), path }
     }
 
     /// The cgroup of this process.
     pub fn own() -> Option<Self> {
-        let (lines, is_v2) = (fs::read_to_string("/proc/self/cgroup").ok()?, Self::new("").is_v2);
-        let prefix = if is_v2 { "::" } else { ":memory:" };
-        lines.lines().find_map(|line| Some(Self::new(line.split_once(prefix)?.1)))
+        let all = procfs::process::Process::myself().ok()?.cgroups().ok()?;
+        let controllers: &[&str] = if Hierarchy::mounted().is_v2 { &[] } else { &["memory"] };
+        all.into_iter().find(|it| it.controllers == controllers).map(|it| Self::new(it.pathname))
     }
 
     /// Whether the machine uses cgroup v2.
     pub fn is_v2(&self) -> bool {
-        self.is_v2
+        self.hierarchy.is_v2
     }
 
     /// The time that its processes have run, on all cores together.
     pub fn cpu_time(&self) -> Option<Duration> {
-        if self.is_v2 {
+        if self.is_v2() {
             field(&self.read("cpu.stat")?, "usage_usec").map(Duration::from_micros)
         } else {
             self.number("cpuacct.usage").map(Duration::from_nanos)
@@ -56,7 +53,7 @@ impl Cgroup {
     /// Its memory.
     pub fn memory(&self) -> Option<Memory> {
         let stat = self.read("memory.stat")?;
-        let ([usage, limit], [inactive, rss, faults, major_faults]) = if self.is_v2 {
+        let ([usage, limit], [inactive, rss, faults, major_faults]) = if self.is_v2() {
             (["memory.current", "memory.max"], ["inactive_file", "anon", "pgfault", "pgmajfault"])
         } else {
             (
@@ -64,7 +61,7 @@ impl Cgroup {
                 ["total_inactive_file", "total_rss", "total_pgfault", "total_pgmajfault"],
             )
         };
-        let rss = field(&stat, rss)?;
+        let rss: u64 = field(&stat, rss)?;
         // The root of version 2 has no total.
         let usage = self.number(usage).or_else(|| rss.checked_add(field(&stat, "file")?))?;
         let working_set = usage.saturating_sub(field(&stat, inactive)?);
@@ -87,35 +84,21 @@ impl Cgroup {
     /// The IDs of the processes in it and in its children, which for a pod are its sandbox and
     /// containers. A child is left out if its name holds the ID `except`.
     pub fn members(&self, except: Option<&str>) -> Vec<u32> {
-        let own = self.folder("memory");
-        let children = fs::read_dir(&own).into_iter().flatten().flatten();
-        let children = children.filter(|entry| {
-            entry.file_type().is_ok_and(|it| it.is_dir())
-                && except.is_none_or(|id| !entry.file_name().to_string_lossy().contains(id))
-        });
-        let mut members = Vec::new();
-        for folder in children.map(|entry| entry.path()).chain([own]) {
-            let list = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-            members.extend(list.lines().flat_map(str::parse::<u32>));
-        }
-        members
-    }
-
-    fn folder(&self, controller: &str) -> PathBuf {
-        self.mount.join(if self.is_v2 { "" } else { controller }).join(&self.path)
+        let own = self.hierarchy.folder("memory", &self.path);
+        let is_excepted = |child: &PathBuf| {
+            except.zip(child.file_name()).is_some_and(|(id, it)| it.to_string_lossy().contains(id))
+        };
+        let folders = children(&own).filter(|child| !is_excepted(child)).chain([own]);
+        folders.flat_map(|folder| members(&folder)).collect()
     }
 
     fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.folder(file.split_once('.')?.0).join(file)).ok()
+        fs::read_to_string(self.hierarchy.file(&self.path, file)).ok()
     }
 
     fn number(&self, file: &str) -> Option<u64> {
         self.read(file)?.trim().parse().ok()
     }
-}
-
-fn field(stat: &str, name: &str) -> Option<u64> {
-    stat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?.parse().ok()
 }
 
 #[cfg(test)]
@@ -132,7 +115,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, format!("{text}\n")).unwrap();
         }
-        let cgroup = Cgroup { mount: mount.path().into(), is_v2, path: "pod".into() };
+        let cgroup = Cgroup { hierarchy: Hierarchy::at(mount.path(), is_v2), path: "pod".into() };
         (cgroup.cpu_time(), cgroup.memory(), cgroup.members(Some("5a4d")))
     }
 

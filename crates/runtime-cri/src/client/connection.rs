@@ -2,7 +2,7 @@
 
 use std::{
     error::Error,
-    path::Path,
+    fmt,
     sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
@@ -22,23 +22,36 @@ use tonic::{
     transport::{self, Channel},
 };
 
-use crate::{Config, Endpoint, holder::Holder, operations::Operations};
+use super::operations::Operations;
+use crate::{Config, Endpoint, holder::Holder};
 
 /// containerd's answers while it loads its state, and while it finishes an earlier agent's start.
 const NOT_YET: [&str; 2] = ["server is not initialized yet", "already in starting state"];
 
 const SHARING_TIME: Duration = Duration::from_secs(10);
 
-pub(crate) struct Client {
-    endpoint: Endpoint,
-    service: &'static str,
+pub(super) struct Method {
+    /// `/PACKAGE.SERVICE/METHOD`.
+    pub(super) path: &'static str,
+    /// Its name in the kubelet's metrics, if they count it.
+    pub(super) operation: Option<&'static str>,
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.path.rsplit('/').next().unwrap_or_default())
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) endpoint: Endpoint,
     timeout: Duration,
     max_reply_bytes: usize,
     /// Made on first use, since that takes a tokio runtime.
     channel: OnceLock<Channel>,
     /// Shared by the calls that overlap, since a burst would otherwise run a holder for each.
     held: Mutex<Weak<HeldChannel>>,
-    pub(crate) operations: Operations,
+    pub(super) operations: Operations,
 }
 
 /// A connection that outlives the agent.
@@ -98,11 +111,10 @@ pub(crate) fn whole_seconds(duration: Duration) -> i64 {
     duration.as_millis().div_ceil(1000).try_into().unwrap_or(i64::MAX)
 }
 
-impl Client {
-    pub(crate) fn new(endpoint: Endpoint, service: &'static str, config: &Config) -> Self {
+impl Connection {
+    pub(super) fn new(endpoint: Endpoint, config: &Config) -> Self {
         Self {
             endpoint,
-            service,
             timeout: config.request_timeout,
             max_reply_bytes: config.max_reply_bytes,
             channel: OnceLock::new(),
@@ -111,22 +123,10 @@ impl Client {
         }
     }
 
-    pub(crate) fn socket(&self) -> &Path {
-        &self.endpoint.0
-    }
-
-    pub(crate) async fn call<R: Message + Default>(
-        &self,
-        method: &str,
-        request: impl Message,
-    ) -> Result<R, CallError> {
-        self.call_with(method, request, Some(Duration::ZERO)).await
-    }
-
     /// A call that may take `extra` time beyond the usual limit, or any time if that is `None`.
-    pub(crate) async fn call_with<R: Message + Default>(
+    pub(super) async fn call<R: Message + Default>(
         &self,
-        method: &str,
+        method: &Method,
         request: impl Message,
         extra: Option<Duration>,
     ) -> Result<R, CallError> {
@@ -141,9 +141,9 @@ impl Client {
     }
 
     /// A call that the runtime sees through even if this future is dropped or the agent is killed.
-    pub(crate) async fn call_to_the_end(
+    pub(super) async fn call_to_the_end(
         self: Arc<Self>,
-        method: &'static str,
+        method: &'static Method,
         request: impl Message,
     ) -> Result<(), CallError> {
         let request = request.encode_to_vec();
@@ -188,20 +188,20 @@ impl Client {
     async fn exchange(
         &self,
         channel: Channel,
-        method: &str,
+        method: &Method,
         request: Vec<u8>,
         limit: Duration,
     ) -> Result<Bytes, CallError> {
         let call = async {
-            let path = PathAndQuery::try_from(format!("/runtime.v1.{}/{method}", self.service));
-            let path = path.map_err(|error| Status::internal(error.to_string()))?;
             let mut grpc = Grpc::new(channel).max_decoding_message_size(self.max_reply_bytes);
             grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            grpc.unary(Request::new(request), path, Raw).await
+            grpc.unary(Request::new(request), PathAndQuery::from_static(method.path), Raw).await
         };
         let began = Instant::now();
         let reply = tokio::time::timeout(limit, call).await;
-        self.operations.record(method, began.elapsed(), !matches!(reply, Ok(Ok(_))));
+        if let Some(name) = method.operation {
+            self.operations.record(name, began.elapsed(), !matches!(reply, Ok(Ok(_))));
+        }
         match reply {
             Ok(reply) => {
                 reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
@@ -303,39 +303,5 @@ impl Decoder for Raw {
 
     fn buffer_settings(&self) -> BufferSettings {
         small_buffers()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::cri::Empty;
-
-    async fn version_from(socket: std::path::PathBuf, timeout: Duration) -> RuntimeError {
-        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
-        config.request_timeout = timeout;
-        let client = Client::new(Endpoint(socket), "RuntimeService", &config);
-        client.call::<Empty>("Version", Empty {}).await.err().unwrap().into()
-    }
-
-    #[tokio::test]
-    async fn a_missing_socket_is_named_with_its_cure() {
-        let folder = tempfile::tempdir().unwrap();
-        let error = version_from(folder.path().join("cri.sock"), Duration::from_secs(60)).await;
-        let RuntimeError::Unavailable(message) = error else { panic!("{error:?}") };
-        for part in ["cri.sock", "No such file", "--container-runtime-endpoint"] {
-            assert!(message.contains(part), "{message}");
-        }
-    }
-
-    #[tokio::test]
-    async fn a_silent_runtime_times_out() {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("cri.sock");
-        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
-        assert!(matches!(
-            version_from(socket, Duration::from_millis(20)).await,
-            RuntimeError::TimedOut(_)
-        ));
     }
 }

@@ -2,39 +2,99 @@
 //! though only a removal and a lowered memory limit do so for long.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
+    str::FromStr,
+    sync::LazyLock,
     thread,
     time::Duration,
 };
 
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{AccessFlags, Pid, access},
+};
 use podwright_core::file::at;
-use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Shares, limits::Limits};
+use super::limits::Limits;
 
+const MOUNT: &str = "/sys/fs/cgroup";
 /// How many milliseconds killed processes get to go, round by round.
 const KILL_PAUSES: [u64; 4] = [2, 20, 200, 1000];
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 
-#[derive(Clone)]
-pub(super) struct Hierarchy {
-    pub(super) mount: PathBuf,
+/// The CPU shares of cgroups, by path.
+pub type Shares = BTreeMap<String, i64>;
+
+/// The cgroup file system.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hierarchy {
+    mount: PathBuf,
     pub(super) is_v2: bool,
 }
 
 impl Hierarchy {
-    pub(super) fn mounted(is_v2: bool) -> Self {
-        Self { mount: "/sys/fs/cgroup".into(), is_v2 }
+    /// The machine's own.
+    pub fn mounted() -> Self {
+        static IS_V2: LazyLock<bool> =
+            LazyLock::new(|| Path::new(MOUNT).join("cgroup.controllers").exists());
+        Self::at(MOUNT, *IS_V2)
     }
 
-    fn folder(&self, controller: &str, path: &str) -> PathBuf {
+    /// One that is mounted elsewhere.
+    pub fn at(mount: impl Into<PathBuf>, is_v2: bool) -> Self {
+        Self { mount: mount.into(), is_v2 }
+    }
+
+    /// Where it is mounted.
+    pub fn mount(&self) -> &Path {
+        &self.mount
+    }
+
+    /// A cgroup2 mount beside version 1 controllers does not count.
+    pub fn is_v2(&self) -> bool {
+        self.is_v2
+    }
+
+    /// The controllers that limits need, and that it lacks.
+    pub fn missing_controllers(&self) -> impl Iterator<Item = &'static str> {
+        let listed = read(&self.mount.join("cgroup.controllers"));
+        CONTROLLERS.into_iter().filter(move |name| match self.is_v2 {
+            true => !lists(&listed, name),
+            false => !self.mount.join(name).is_dir(),
+        })
+    }
+
+    /// Fails, naming the folder, if this process may not create cgroups at `path`.
+    pub fn check_writable(&self, path: &str) -> io::Result<()> {
+        let (tree, folder) = (self.folder("cpu", ""), self.folder("cpu", path));
+        let nearest = folder.ancestors().find(|it| it.is_dir()).filter(|it| it.starts_with(&tree));
+        nearest.map_or(Ok(()), |it| access(it, AccessFlags::W_OK).map_err(|why| at(it)(why.into())))
+    }
+
+    /// Whether swap can be limited. On version 2 the answer is sure only once a cgroup exists.
+    pub fn accounts_for_swap(&self) -> bool {
+        if !self.is_v2 {
+            return self.file("", "memory.memsw.limit_in_bytes").exists();
+        }
+        // The root cgroup has no limits, so only its children show the file.
+        children(&self.mount).any(|child| child.join("memory.swap.max").exists())
+    }
+
+    pub(super) fn folder(&self, controller: &str, path: impl AsRef<Path>) -> PathBuf {
         let tree = if self.is_v2 { self.mount.clone() } else { self.mount.join(controller) };
-        tree.join(path.trim_start_matches('/'))
+        tree.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
     }
 
-    pub(super) fn has(&self, path: &str) -> bool {
+    /// A file's name starts with its controller's.
+    pub(super) fn file(&self, path: impl AsRef<Path>, name: &str) -> PathBuf {
+        self.folder(name.split('.').next().unwrap_or_default(), path).join(name)
+    }
+
+    /// Whether the cgroup exists.
+    pub fn has(&self, path: &str) -> bool {
         self.folder("cpu", path).is_dir() || self.has_unit(path)
     }
 
@@ -60,8 +120,7 @@ impl Hierarchy {
 
     pub(super) fn limit(&self, path: &str, limits: Limits) -> io::Result<()> {
         for (name, value) in limits.files(self.is_v2) {
-            let controller = name.split('.').next().unwrap_or_default();
-            match write(&self.folder(controller, path).join(name), &value) {
+            match write(&self.file(path, name), &value) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     tracing::warn!("a limit is not enforced, since the kernel lacks {error}")
                 }
@@ -74,11 +133,9 @@ impl Hierarchy {
     /// Version 2 meets a memory limit that is too low by killing; systemd would not tell of the
     /// refusal that version 1 gives.
     pub(super) fn check_room(&self, path: &str, limits: Limits) -> io::Result<()> {
-        let stat = read(&self.folder("memory", path).join("memory.stat"));
+        let stat = read(&self.file(path, "memory.stat"));
         let fields = if self.is_v2 { ["anon", "shmem"] } else { ["total_rss", "total_shmem"] };
-        let lines = stat.lines().filter_map(|line| line.split_once(' '));
-        let held = lines.filter(|(name, _)| fields.contains(name));
-        let held: i64 = held.filter_map(|(_, bytes)| bytes.parse::<i64>().ok()).sum();
+        let held: i64 = fields.iter().filter_map(|name| field::<i64>(&stat, name)).sum();
         match limits.memory {
             Some(limit) if held > limit => Err(io::Error::other(format!(
                 "the cgroup {path} holds {held} bytes of memory, and cannot be limited to {limit}"
@@ -87,20 +144,18 @@ impl Hierarchy {
         }
     }
 
-    /// The shares of the pods that an earlier agent left in a class.
-    pub(super) fn shares_of_pods(&self, class: &str) -> Shares {
-        let pods = fs::read_dir(self.folder("cpu", class)).into_iter().flatten().flatten();
-        let shares = |pod: fs::DirEntry| {
-            let number = |file| read(&pod.path().join(file)).trim().parse::<i64>().ok();
+    pub(super) fn shares_of_children(&self, parent: &str) -> Shares {
+        let shares = |child: PathBuf| {
+            let number = |file| read(&child.join(file)).trim().parse::<i64>().ok();
             let shares = if self.is_v2 {
                 // The least that gives this weight.
                 2 + ((number("cpu.weight")? - 1) * 262_142 + 9998) / 9999
             } else {
                 number("cpu.shares")?
             };
-            Some((format!("{class}/{}", pod.file_name().to_str()?), shares))
+            Some((format!("{parent}/{}", child.file_name()?.to_str()?), shares))
         };
-        pods.filter_map(shares).collect()
+        children(&self.folder("cpu", parent)).filter_map(shares).collect()
     }
 
     /// Kills what is left in them, such as a `runc init` that its runtime has forgotten.
@@ -132,7 +187,6 @@ impl Hierarchy {
 fn hand_down_controllers(parent: &Path) -> io::Result<()> {
     let control = parent.join("cgroup.subtree_control");
     let (available, enabled) = (read(&parent.join("cgroup.controllers")), read(&control));
-    let lists = |list: &str, name: &str| list.split_whitespace().any(|it| it == name);
     let missing = CONTROLLERS.iter().filter(|it| lists(&available, it) && !lists(&enabled, it));
     let change = Vec::from_iter(missing.map(|name| format!("+{name}"))).join(" ");
     if change.is_empty() { Ok(()) } else { write(&control, &change) }
@@ -162,25 +216,55 @@ fn kill_tree(cgroup: &Path) {
     if write(&cgroup.join("cgroup.kill"), "1").is_ok() {
         return;
     }
-    // A process of another PID namespace is listed as 0, which is no `Pid`.
-    let members = read(&cgroup.join("cgroup.procs"));
-    for pid in members.lines().filter_map(|line| Pid::from_raw(line.parse().ok()?)) {
-        let _gone = kill_process(pid, Signal::KILL);
+    // A process of another PID namespace is listed as 0, which to `kill` means our own group.
+    for pid in members(cgroup).into_iter().filter(|pid| *pid > 0) {
+        let _gone = kill(Pid::from_raw(pid), Signal::SIGKILL);
     }
-    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
-    let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    children.for_each(|child| kill_tree(&child.path()));
+    children(cgroup).for_each(|child| kill_tree(&child));
 }
 
-fn make_folder(folder: &Path) -> io::Result<()> {
+pub(super) fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| it.path())
+}
+
+pub(super) fn members<T: FromStr>(cgroup: &Path) -> Vec<T> {
+    read(&cgroup.join("cgroup.procs")).lines().flat_map(str::parse).collect()
+}
+
+pub(super) fn field<T: FromStr>(stat: &str, name: &str) -> Option<T> {
+    stat.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))?.parse().ok()
+}
+
+fn lists(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|it| it == name)
+}
+
+pub(super) fn make_folder(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder).map_err(at(folder))
 }
 
-fn read(file: &Path) -> String {
+pub(super) fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap_or_default()
 }
 
 fn write(file: &Path, value: &str) -> io::Result<()> {
     let opened = File::options().write(true).truncate(true).open(file);
     opened.and_then(|mut file| file.write_all(value.as_bytes())).map_err(at(file))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cgroup_v2_may_lack_swap_accounting() {
+        let mount = tempfile::tempdir().unwrap();
+        let pods = mount.path().join("kubepods");
+        fs::create_dir(&pods).unwrap();
+        fs::write(pods.join("memory.max"), "max").unwrap();
+        assert!(!Hierarchy::at(mount.path(), true).accounts_for_swap());
+        fs::write(pods.join("memory.swap.max"), "max").unwrap();
+        assert!(Hierarchy::at(mount.path(), true).accounts_for_swap());
+    }
 }

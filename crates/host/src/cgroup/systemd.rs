@@ -2,14 +2,15 @@
 //!
 //! No job is waited for. systemd starts a slice and applies its limits before any scope in it.
 
-use std::{io, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use zbus::{Connection, DynamicType, Variant};
 
-use super::{limits::Limits, names};
+use super::limits::Limits;
 
 /// systemd answers nothing while it reloads.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
+const BUS_WAIT: Duration = Duration::from_secs(5);
 
 type Properties = Vec<(&'static str, Variant<'static>)>;
 
@@ -26,11 +27,11 @@ impl Systemd {
 
     /// Starts a transient slice, unless it exists. The properties are those that the kubelet gives.
     pub(super) async fn start(&mut self, path: &str) -> io::Result<()> {
-        let unit = names::unit(path);
+        let unit = unit_at(path);
         let io_accounting = if self.cgroup_v2 { "IOAccounting" } else { "BlockIOAccounting" };
         let mut properties: Properties = vec![
             ("Description", format!("Kubernetes pods in {unit}").into()),
-            ("Wants", vec![names::parent_unit(path).to_owned()].into()),
+            ("Wants", vec![parent_unit(path).to_owned()].into()),
             // Or else a shutdown would stop the slice before its pods have had their time.
             ("DefaultDependencies", false.into()),
         ];
@@ -44,12 +45,12 @@ impl Systemd {
     pub(super) async fn limit(&mut self, path: &str, limits: Limits) -> io::Result<()> {
         let properties = limits.properties(self.cgroup_v2).into_iter();
         let properties: Properties = properties.map(|(name, it)| (name, it.into())).collect();
-        let (unit, until_reboot) = (names::unit(path), true);
+        let (unit, until_reboot) = (unit_at(path), true);
         self.call("SetUnitProperties", unit, &(unit, until_reboot, properties), None).await
     }
 
     pub(super) async fn stop(&mut self, path: &str) -> io::Result<()> {
-        let unit = names::unit(path);
+        let unit = unit_at(path);
         self.call("StopUnit", unit, &(unit, "replace"), Some("NoSuchUnit")).await
     }
 
@@ -82,5 +83,39 @@ impl Systemd {
         outcome
             .unwrap_or_else(|_| Err(format!("no answer within {TIME_LIMIT:?}")))
             .map_err(|why| io::Error::other(format!("systemd's {method} of {unit}: {why}")))
+    }
+}
+
+fn unit_at(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn parent_unit(path: &str) -> &str {
+    path.rsplit('/').nth(1).filter(|name| !name.is_empty()).unwrap_or("-.slice")
+}
+
+/// Why the systemd driver cannot work on this machine, with the cure.
+pub async fn problem() -> Option<String> {
+    if !Path::new("/run/systemd/system").is_dir() {
+        let why = "the driver is systemd, which does not run this machine; choose cgroupfs, in \
+                   cgroupDriver and for the runtime";
+        return Some(why.into());
+    }
+    let why = match tokio::time::timeout(BUS_WAIT, zbus::Connection::system()).await {
+        Ok(connection) => connection.err()?.to_string(),
+        Err(_) => "timed out".into(),
+    };
+    Some(format!("the systemd driver needs D-Bus's system bus: {why}; install and start dbus"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slices_parent_is_the_one_above_it() {
+        let pod = "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-poda_b.slice";
+        assert_eq!(parent_unit(pod), "kubepods-burstable.slice");
+        assert_eq!(parent_unit("/kubepods.slice"), "-.slice");
     }
 }

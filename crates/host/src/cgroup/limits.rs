@@ -1,46 +1,40 @@
 //! A cgroup's limits, in the terms of the kernel and of systemd.
 
-use podwright_core::{
-    compute,
-    compute::{CPU_PERIOD, Compute},
-};
-
-use crate::{Budget, Config};
+use podwright_core::compute::{self, CPU_PERIOD, Compute};
 
 /// systemd keeps a quota in whole percent of a core.
 const QUOTA_STEP: u64 = 10_000;
 
-/// What is `None` is left as it is.
+/// A cgroup's limits. What is `None` is left as it is.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Limits {
-    pub(super) cpu_shares: Option<i64>,
+pub struct Limits {
+    /// Its weight when the CPUs are busy, on version 1's scale.
+    pub cpu_shares: Option<i64>,
     /// Microseconds in each period.
-    pub(super) cpu_quota: Option<i64>,
-    pub(super) memory: Option<i64>,
-    pub(super) pids: Option<i64>,
+    pub cpu_quota: Option<i64>,
+    /// Bytes.
+    pub memory: Option<i64>,
+    /// Processes and threads.
+    pub pids: Option<i64>,
 }
 
 impl Limits {
-    pub(super) fn of_pod(pod: Compute, config: &Config) -> Self {
+    /// For the requests and limits of a pod or a container.
+    pub fn of(asked: Compute) -> Self {
         Self {
-            cpu_shares: Some(compute::cpu_shares(pod.cpu_request)),
-            cpu_quota: compute::cpu_quota(pod.cpu_limit).filter(|_| config.cpu_cfs_quota),
-            memory: Some(pod.memory_limit).filter(|bytes| *bytes > 0),
-            pids: config.pod_pids_limit,
+            cpu_shares: Some(compute::cpu_shares(asked.cpu_request)),
+            cpu_quota: compute::cpu_quota(asked.cpu_limit),
+            memory: Some(asked.memory_limit).filter(|bytes| *bytes > 0),
+            pids: None,
         }
     }
 
-    pub(super) fn of_budget(Budget { cpu_millis, memory, pids }: Budget) -> Self {
-        Self { cpu_shares: cpu_millis.map(compute::cpu_shares), cpu_quota: None, memory, pids }
-    }
-
     /// For a sum of shares, which may be out of their range.
-    pub(super) fn of_shares(shares: i64) -> Self {
+    pub fn of_shares(shares: i64) -> Self {
         let shares = shares.clamp(compute::cpu_shares(0), compute::cpu_shares(i64::MAX));
         Self { cpu_shares: Some(shares), ..Self::default() }
     }
 
-    /// Each file's name starts with its controller's.
     pub(super) fn files(self, cgroup_v2: bool) -> Vec<(&'static str, String)> {
         let Self { cpu_shares, cpu_quota, memory, pids } = self;
         let text = |number: Option<i64>| number.map(|it| it.to_string());
@@ -80,5 +74,42 @@ impl Limits {
             ("TasksMax", number(self.pids)),
         ];
         properties.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POD: Limits = Limits {
+        cpu_shares: Some(1024),
+        cpu_quota: Some(50_500),
+        memory: Some(4096),
+        pids: Some(64),
+    };
+
+    #[test]
+    fn limits_are_given_in_the_terms_of_each_version_and_driver() {
+        let files =
+            |v2| Vec::from_iter(POD.files(v2).iter().map(|(it, value)| format!("{it}={value}")));
+        assert_eq!(
+            files(false),
+            [
+                "cpu.shares=1024",
+                "cpu.cfs_quota_us=50500",
+                "memory.limit_in_bytes=4096",
+                "pids.max=64"
+            ]
+        );
+        assert_eq!(
+            files(true),
+            ["cpu.weight=39", "cpu.max=50500 100000", "memory.max=4096", "pids.max=64"]
+        );
+        let (quota, tasks) = (("CPUQuotaPerSecUSec", 510_000), ("TasksMax", 64));
+        assert_eq!(
+            POD.properties(false),
+            [("CPUShares", 1024), quota, ("MemoryLimit", 4096), tasks]
+        );
+        assert_eq!(POD.properties(true), [("CPUWeight", 39), quota, ("MemoryMax", 4096), tasks]);
     }
 }

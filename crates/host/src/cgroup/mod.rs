@@ -1,0 +1,19 @@
+//! Cgroups, on version 1 or 2, by way of their files or of systemd.
+//!
+//! A path such as `/kubepods/burstable` starts from the root of a hierarchy.
+
+mod hierarchy;
+mod leaf;
+mod limits;
+mod manager;
+mod stats;
+mod systemd;
+
+pub use self::{
+    hierarchy::{Hierarchy, Shares},
+    leaf::Leaf,
+    limits::Limits,
+    manager::{Driver, Manager},
+    stats::Cgroup,
+    systemd::problem as systemd_problem,
+};

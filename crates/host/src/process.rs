@@ -1,0 +1,78 @@
+//! The machine's processes, as `/proc` shows them. It all blocks.
+
+use std::{ffi::OsStr, fs, time::Duration};
+
+use procfs::process::{Process as Handle, all_processes};
+
+/// A process at one moment.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Process {
+    /// Its ID.
+    pub pid: i32,
+    /// Its parent's, or 0 if that is in another PID namespace.
+    pub parent: i32,
+    /// Its process group's.
+    pub group: i32,
+    /// Its session's.
+    pub session: i32,
+    /// Whether it has ended, and waits to be reaped.
+    pub is_zombie: bool,
+    /// When it started, in ticks since the boot. A later process with its ID has another.
+    pub start_ticks: u64,
+    /// Its CPU time.
+    pub cpu_time: Duration,
+    /// That of the children that it has reaped.
+    pub children_cpu_time: Duration,
+    /// Its resident memory, in bytes.
+    pub rss: u64,
+}
+
+impl Process {
+    /// The process with this ID, if there is one.
+    pub fn read(pid: i32) -> Option<Self> {
+        Self::of(Handle::new(pid).ok()?)
+    }
+
+    /// All that can be seen. This is slow on a full node.
+    pub fn all() -> impl Iterator<Item = Self> {
+        all_processes().into_iter().flatten().flatten().filter_map(Self::of)
+    }
+
+    /// Whether there is a process with this ID that has not ended.
+    pub fn is_running(pid: i32) -> bool {
+        Self::read(pid).is_some_and(|process| !process.is_zombie)
+    }
+
+    fn of(handle: Handle) -> Option<Self> {
+        let stat = handle.stat().ok()?;
+        let time = |ticks: u64| Duration::from_millis(ticks * 1000 / procfs::ticks_per_second());
+        Some(Self {
+            pid: handle.pid,
+            parent: stat.ppid,
+            group: stat.pgrp,
+            session: stat.session,
+            is_zombie: stat.state == 'Z',
+            start_ticks: stat.starttime,
+            cpu_time: time(stat.utime + stat.stime),
+            children_cpu_time: time((stat.cutime + stat.cstime).unsigned_abs()),
+            rss: stat.rss * procfs::page_size(),
+        })
+    }
+}
+
+/// Every runtime names a container's cgroup after its ID.
+pub fn is_in_container(pid: i32, id: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(id))
+}
+
+/// Whether a process was started with this variable.
+pub fn has_variable(pid: i32, name: &str, value: &str) -> bool {
+    let environment = Handle::new(pid).and_then(|it| it.environ());
+    environment.is_ok_and(|all| all.get(OsStr::new(name)).is_some_and(|it| it == value))
+}
+
+/// The time that a process's first thread has run, which is finer than a tick.
+pub fn scheduled_time(pid: i32) -> Option<Duration> {
+    Some(Duration::from_nanos(Handle::new(pid).ok()?.schedstat().ok()?.sum_exec_runtime))
+}

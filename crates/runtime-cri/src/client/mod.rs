@@ -1,0 +1,138 @@
+//! The two services of CRI, with a method for each call.
+
+mod connection;
+mod operations;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use podwright_runtime::Operation;
+
+pub(crate) use self::connection::{CallError, found, whole_seconds};
+use self::connection::{Connection, Method};
+use crate::{Config, cri::*};
+
+/// `RuntimeService`.
+pub(crate) struct Client(Arc<Connection>);
+
+/// `ImageService`.
+pub(crate) struct ImageClient(Connection);
+
+/// Each line is `method = Rpc(Request) -> Reply`, and then its name in the kubelet's metrics if they
+/// count it. A method with `extra` takes the time that it may need beyond the usual limit.
+macro_rules! calls {
+    ($client:ident, $service:ident: $(
+        $name:ident = $rpc:ident($request:ty $(, $extra:ident)?) -> $reply:ty $(, $operation:literal)?;
+    )*) => {
+        impl $client {$(
+            pub(crate) fn $name(
+                &self,
+                request: $request,
+                $($extra: Option<Duration>,)?
+            ) -> impl Future<Output = Result<$reply, CallError>> {
+                const METHOD: Method = {
+                    let path = concat!("/runtime.v1.", stringify!($service), "/", stringify!($rpc));
+                    let [.., operation] = [None $(, Some($operation))?];
+                    Method { path, operation }
+                };
+                let [.., extra] = [Some(Duration::ZERO) $(, $extra)?];
+                self.0.call(&METHOD, request, extra)
+            }
+        )*}
+    };
+}
+
+calls! { Client, RuntimeService:
+    version = Version(Empty) -> VersionResponse, "version";
+    status = Status(StatusRequest) -> StatusResponse, "status";
+    runtime_config = RuntimeConfig(Empty) -> RuntimeConfigResponse;
+    update_runtime_config = UpdateRuntimeConfig(UpdateRuntimeConfigRequest) -> Empty, "update_runtime_config";
+    run_sandbox = RunPodSandbox(RunPodSandboxRequest, extra) -> Empty, "run_podsandbox";
+    stop_sandbox = StopPodSandbox(Id) -> Empty, "stop_podsandbox";
+    remove_sandbox = RemovePodSandbox(Id) -> Empty, "remove_podsandbox";
+    sandbox_status = PodSandboxStatus(StatusQuery) -> PodSandboxStatusResponse, "podsandbox_status";
+    list_sandboxes = ListPodSandbox(ListPodSandboxRequest) -> ListPodSandboxResponse, "list_podsandbox";
+    create_container = CreateContainer(CreateContainerRequest) -> Id, "create_container";
+    stop_container = StopContainer(StopContainerRequest, extra) -> Empty, "stop_container";
+    remove_container = RemoveContainer(Id) -> Empty, "remove_container";
+    container_status = ContainerStatus(StatusQuery) -> ContainerStatusResponse, "container_status";
+    list_containers = ListContainers(ListContainersRequest) -> ListContainersResponse, "list_containers";
+    list_container_images = ListContainers(Empty) -> ContainerImages, "list_containers";
+    container_stats = ContainerStats(Id) -> Empty;
+    list_container_stats = ListContainerStats(ListContainerStatsRequest) -> ListContainerStatsResponse, "list_container_stats";
+    reopen_container_log = ReopenContainerLog(Id) -> Empty, "reopen_container_log";
+    exec_sync = ExecSync(ExecSyncRequest, extra) -> ExecSyncResponse, "exec_sync";
+    exec = Exec(ExecRequest) -> Url, "exec";
+    attach = Attach(AttachRequest) -> Url, "attach";
+    port_forward = PortForward(PortForwardRequest) -> Url, "port_forward";
+}
+
+calls! { ImageClient, ImageService:
+    list_images = ListImages(Empty) -> ListImagesResponse, "list_images";
+    image_status = ImageStatus(ImageQuery) -> ImageStatusResponse, "image_status";
+    pull_image = PullImage(PullImageRequest, extra) -> Id, "pull_image";
+    remove_image = RemoveImage(ImageQuery) -> Empty, "remove_image";
+    image_fs_info = ImageFsInfo(Empty) -> ImageFsInfoResponse, "image_fs_info";
+}
+
+impl Client {
+    pub(crate) fn new(config: &Config) -> Self {
+        Self(Arc::new(Connection::new(config.endpoint.clone(), config)))
+    }
+
+    pub(crate) fn socket(&self) -> &Path {
+        &self.0.endpoint.0
+    }
+
+    /// The runtime sees it through even if this future is dropped or the agent is killed.
+    pub(crate) async fn start_container(&self, request: Id) -> Result<(), CallError> {
+        const PATH: &str = "/runtime.v1.RuntimeService/StartContainer";
+        let method = &Method { path: PATH, operation: Some("start_container") };
+        self.0.clone().call_to_the_end(method, request).await
+    }
+
+    /// The calls that have been made to both services.
+    pub(crate) fn operations(&self, images: &ImageClient) -> Vec<Operation> {
+        [self.0.operations.read(), images.0.operations.read()].concat()
+    }
+}
+
+impl ImageClient {
+    pub(crate) fn new(config: &Config) -> Self {
+        let endpoint = config.image_endpoint.as_ref().unwrap_or(&config.endpoint);
+        Self(Connection::new(endpoint.clone(), config))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podwright_runtime::RuntimeError;
+
+    use super::*;
+
+    async fn version_from(socket: std::path::PathBuf, timeout: Duration) -> RuntimeError {
+        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
+        config.request_timeout = timeout;
+        Client::new(&config).version(Empty {}).await.err().unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn a_missing_socket_is_named_with_its_cure() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = version_from(folder.path().join("cri.sock"), Duration::from_secs(60)).await;
+        let RuntimeError::Unavailable(message) = error else { panic!("{error:?}") };
+        for part in ["cri.sock", "No such file", "--container-runtime-endpoint"] {
+            assert!(message.contains(part), "{message}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_silent_runtime_times_out() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("cri.sock");
+        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        assert!(matches!(
+            version_from(socket, Duration::from_millis(20)).await,
+            RuntimeError::TimedOut(_)
+        ));
+    }
+}
