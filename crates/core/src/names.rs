@@ -29,6 +29,14 @@ pub fn is_file_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && !name.contains(['/', '\0'])
 }
 
+/// A sysctl's name with dots between its parts. Where slashes part them, a dot is a literal one.
+pub fn dotted_sysctl(name: &str) -> String {
+    match name.chars().find(|c| matches!(c, '.' | '/')) {
+        Some('/') => Vec::from_iter(name.split('/').map(|part| part.replace('.', "/"))).join("."),
+        _ => name.to_owned(),
+    }
+}
+
 fn is_dns_word(text: &str) -> bool {
     is_word(text, "-") && !text.contains(char::is_uppercase)
 }

@@ -57,7 +57,7 @@ async fn check_status(section: &mut Section, runtime: &CriRuntime) -> Result<()>
     if let Some(fault) = &status.network_fault {
         section.warn(&format!("{fault}; the Node is NotReady until a CNI plugin is set up"));
     }
-    if let Err(error) = runtime.image_store().await {
+    if let Err(error) = <dyn Runtime>::image_store(runtime).await {
         section.problem(&format!("the image service (see imageServiceEndpoint): {error}"));
     }
     section.fine(&format!("{} {} answers", status.name, status.version));

@@ -33,7 +33,12 @@ pub(crate) async fn open(
     if !request.headers().contains_key(header::UPGRADE) {
         return Err(Problem::bad_request("Upgrade request required"));
     }
-    let url = runtime.stream_url(wanted).await;
+    let Some(streaming) = runtime.streaming() else {
+        let name = runtime.status().await.map_or_else(|_| "container".into(), |it| it.name);
+        let why = format!("the {name} runtime does not support exec, attach or port-forward");
+        return Err(Problem::internal(why));
+    };
+    let url = streaming.stream_url(wanted).await;
     let url = url.map_err(|error| Problem::internal(error.to_string()))?;
     let answer = timeout(UPGRADE_TIMEOUT, forward(&url, request)).await;
     // The URL opens the session to anyone who has it, so it stays out of the message.

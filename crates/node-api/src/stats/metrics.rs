@@ -24,7 +24,7 @@ impl Stats {
         page.family("kubelet_cgroup_version", Gauge, "The version of cgroups on the machine")
             .sample(&[], if Cgroup::new("/").is_v2() { 2.0 } else { 1.0 });
         pods(&mut page, &Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot)));
-        operations(&mut page, &self.runtime.operations());
+        operations(&mut page, &self.runtime.stats().map(|it| it.operations()).unwrap_or_default());
         storage(&mut page, usages);
         self.more_metrics.iter().for_each(|add| add(&mut page));
         process(&mut page, unix_seconds(self.started_at));

@@ -3,7 +3,10 @@
 use std::{fs, path::Path};
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::pod::{PodExt, items};
+use podwright_core::{
+    names::dotted_sysctl,
+    pod::{PodExt, items},
+};
 
 use super::Rejection;
 
@@ -28,13 +31,13 @@ const IPC_SYSCTLS: [&str; 4] = ["kernel.sem", "kernel.shm*", "kernel.msg*", "fs.
 pub(super) fn check_sysctls(pod: &Pod, allowed_unsafe: &[String]) -> Result<(), Rejection> {
     let spec = pod.spec();
     for sysctl in spec.security_context.iter().flat_map(|context| items(&context.sysctls)) {
-        let name = dotted(&sysctl.name);
+        let name = dotted_sysctl(&sysctl.name);
         let matches = |pattern: &str| match pattern.strip_suffix('*') {
             Some(prefix) => name.starts_with(prefix),
             None => name == pattern,
         };
         let is_listed = SAFE_SYSCTLS.into_iter().any(matches)
-            || allowed_unsafe.iter().any(|pattern| matches(&dotted(pattern)));
+            || allowed_unsafe.iter().any(|pattern| matches(&dotted_sysctl(pattern)));
         // One that belongs to no namespace would change the whole node, so no list can allow it.
         let namespace = if matches("net.*") {
             Some(("Net", spec.host_network))
@@ -50,20 +53,6 @@ pub(super) fn check_sysctls(pod: &Pod, allowed_unsafe: &[String]) -> Result<(), 
         return Err(Rejection::new("SysctlForbidden", message));
     }
     Ok(())
-}
-
-/// A sysctl's name with dots between its parts. Where slashes part them, a dot is a literal one.
-/// runtime-cri must send the name that is admitted here.
-fn dotted(name: &str) -> String {
-    if name.chars().find(|c| matches!(c, '.' | '/')) != Some('/') {
-        return name.to_owned();
-    }
-    let swap = |c| match c {
-        '.' => '/',
-        '/' => '.',
-        other => other,
-    };
-    name.chars().map(swap).collect()
 }
 
 pub(super) fn check_app_armor(pod: &Pod, is_enabled: fn() -> bool) -> Result<(), Rejection> {

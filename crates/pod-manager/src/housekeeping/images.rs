@@ -126,8 +126,10 @@ impl House {
 
     /// Publishes the images, and returns those that may go, the first to go first.
     async fn survey(&self, records: &mut Records) -> Result<Vec<(Image, Record)>, RuntimeError> {
-        let mut images = self.runtime.images().await?;
-        let in_use: HashSet<_> = self.runtime.images_in_use().await?.into_iter().collect();
+        let (mut images, in_use) = match self.runtime.image_collection() {
+            Some(it) => (it.images().await?, HashSet::from_iter(it.images_in_use().await?)),
+            None => (Vec::new(), HashSet::<String>::new()),
+        };
         images.sort_by(|a, b| (Reverse(a.size), &a.id).cmp(&(Reverse(b.size), &b.id)));
         let listed: Arc<[_]> =
             images.iter().take(self.settings.listed_images).map(listed).collect();
@@ -190,7 +192,8 @@ impl<'a> Pass<'a> {
         if self.is_named(&image.id).await? {
             return Ok(false);
         }
-        let result = self.house.runtime.remove_image(&image.id).await;
+        let Some(images) = self.house.runtime.image_collection() else { return Ok(false) };
+        let result = images.remove_image(&image.id).await;
         if result.is_err() {
             self.first_failure = self.first_failure.clone().and(result);
             return Ok(false);

@@ -31,7 +31,7 @@ struct Due {
 
 impl House {
     pub(super) async fn rotate_for_ever(&self) -> Infallible {
-        if !self.runtime.can_reopen_logs() {
+        if self.runtime.log_rotation().is_none() {
             return std::future::pending().await;
         }
         let (mut ticks, mut failing) = (every(self.settings.log_check_period), HashSet::new());
@@ -96,14 +96,15 @@ impl House {
     }
 
     async fn rotate(&self, Due { id, path, is_missing }: &Due) -> io::Result<()> {
+        let Some(runtime) = self.runtime.log_rotation() else { return Ok(()) };
         let (log, max_files) = (path.clone(), self.settings.log_max_files);
         if *is_missing {
             // Someone deleted it, or an agent ended in the middle of a rotation.
             files::blocking(move || files::create_dir(log.parent().unwrap_or(&log), 0o755)).await?;
-            return self.runtime.reopen_log(id).await.map_err(io::Error::other);
+            return runtime.reopen_log(id).await.map_err(io::Error::other);
         }
         let rotated = files::blocking(move || set_aside(&log, max_files, Timestamp::now())).await?;
-        let (reopened, log) = (self.runtime.reopen_log(id).await, path.clone());
+        let (reopened, log) = (runtime.reopen_log(id).await, path.clone());
         files::blocking(move || match reopened {
             Ok(()) => compress_older(&log, &rotated),
             Err(error) => {

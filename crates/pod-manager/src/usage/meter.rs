@@ -70,7 +70,10 @@ impl Meter {
         scope: Scope,
     ) -> Result<Vec<PodUsage>, RuntimeError> {
         let only = if let [only] = &pods[..] { Some(only.pod.uid()) } else { None };
-        let containers = self.runtime.container_usage(only).await?;
+        let containers = match self.runtime.stats() {
+            Some(stats) => stats.container_usage(only).await?,
+            None => Vec::new(),
+        };
         let containers = containers.iter().map(|usage| (usage.id.as_str(), usage)).collect();
         let mut usages = Vec::with_capacity(pods.len());
         for snapshot in pods {

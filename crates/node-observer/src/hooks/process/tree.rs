@@ -2,6 +2,7 @@
 
 use std::{fs, io, os::fd::AsRawFd, path::PathBuf, process::ExitStatus, sync::Mutex};
 
+use podwright_host::process::Process;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::process::{Child, Command};
 
@@ -45,12 +46,13 @@ impl Tree {
         }
         // Stopped, it neither forks nor exits, so the tree holds still while it is read.
         let _ = process::kill_process_group(self.pid, Signal::STOP);
+        let leader = self.pid.as_raw_pid();
         let (mut ours, mut others): (Vec<_>, Vec<_>) = Process::all().partition(|it| {
-            it.pid == self.pid || it.group == Some(self.pid) || it.writes_to(&self.pipes)
+            it.pid == leader || it.group == leader || writes_to(it.pid, &self.pipes)
         });
         while let Some(Process { pid, .. }) = ours.pop() {
-            ours.extend(others.extract_if(.., |other| other.parent == Some(pid)));
-            let _ = process::kill_process(pid, Signal::KILL);
+            ours.extend(others.extract_if(.., |other| other.parent == pid));
+            let _ = Pid::from_raw(pid).map(|pid| process::kill_process(pid, Signal::KILL));
         }
         let _ = process::kill_process_group(self.pid, Signal::KILL);
     }
@@ -70,40 +72,14 @@ impl Drop for Tree {
 /// The first process of a container inherits what hooks leave behind. Children in our own group
 /// were started by another part of the program, which waits for them itself.
 fn reap_orphans(running: &[Pid]) {
-    let own_group = Process::read(Pid::INIT).and_then(|own| own.group);
-    for Process { pid, parent, group } in Process::all() {
-        if parent == Some(Pid::INIT) && group != own_group && !running.contains(&pid) {
-            let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
-        }
+    let own_group = Process::read(1).map(|own| own.group);
+    let orphans = Process::all().filter(|it| it.parent == 1 && Some(it.group) != own_group);
+    for pid in orphans.filter_map(|it| Pid::from_raw(it.pid)).filter(|it| !running.contains(it)) {
+        let _ = process::waitpid(Some(pid), WaitOptions::NOHANG);
     }
 }
 
-struct Process {
-    pid: Pid,
-    parent: Option<Pid>,
-    group: Option<Pid>,
-}
-
-impl Process {
-    fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(parse_pid(entry.file_name().to_str()?)?))
-    }
-
-    fn read(pid: Pid) -> Option<Self> {
-        let bytes = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The name before it may hold any character.
-        let mut ids = text.rsplit_once(')')?.1.split_whitespace().skip(1).map(parse_pid);
-        Some(Self { pid, parent: ids.next()?, group: ids.next()? })
-    }
-
-    fn writes_to(&self, pipes: &[PathBuf]) -> bool {
-        let target = |fd| fs::read_link(format!("/proc/{}/fd/{fd}", self.pid.as_raw_nonzero()));
-        [1, 2].into_iter().flat_map(target).any(|file| pipes.contains(&file))
-    }
-}
-
-fn parse_pid(text: &str) -> Option<Pid> {
-    text.parse().ok().filter(|id| *id > 0).and_then(Pid::from_raw)
+fn writes_to(pid: i32, pipes: &[PathBuf]) -> bool {
+    let target = |fd| fs::read_link(format!("/proc/{pid}/fd/{fd}"));
+    [1, 2].into_iter().flat_map(target).any(|file| pipes.contains(&file))
 }

@@ -10,8 +10,8 @@ use std::{
 use crate::{
     async_trait,
     runtime::{
-        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, ImageStore, Observed, Part,
-        Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
+        ContainerSpec, Credentials, ExecOutput, FoundPod, Image, ImageCollection, ImageStore,
+        LogRotation, Observed, Part, Runtime, RuntimeError, RuntimeStatus, SandboxSpec,
     },
 };
 
@@ -48,22 +48,9 @@ impl Fake {
 }
 
 #[async_trait]
-impl Runtime for Fake {
-    async fn inventory(&self) -> Result<Vec<FoundPod>> {
-        let found = |uid: &String| FoundPod { uid: uid.clone(), ..FoundPod::default() };
-        Ok(self.call("inventory")?.pods.iter().map(found).collect())
-    }
-
-    async fn observe(&self, uid: &str, _: &Observed) -> Result<Observed> {
-        Ok(self.call(uid)?.observed.clone())
-    }
-
+impl ImageCollection for Fake {
     async fn image_store(&self) -> Result<Option<ImageStore>> {
         Ok(self.state().image_dir.clone().map(|path| ImageStore { path, ..ImageStore::default() }))
-    }
-
-    async fn image(&self, name: &str) -> Result<Option<Image>> {
-        Ok(self.call("image")?.images.iter().find(|it| it.names == [name]).cloned())
     }
 
     async fn images(&self) -> Result<Vec<Image>> {
@@ -81,15 +68,42 @@ impl Runtime for Fake {
         state.after_removal.take().into_iter().for_each(|then| then());
         Ok(())
     }
+}
+
+#[async_trait]
+impl LogRotation for Fake {
+    async fn reopen_log(&self, id: &str) -> Result<()> {
+        File::create_new(&self.call(id)?.log).unwrap();
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Runtime for Fake {
+    async fn inventory(&self) -> Result<Vec<FoundPod>> {
+        let found = |uid: &String| FoundPod { uid: uid.clone(), ..FoundPod::default() };
+        Ok(self.call("inventory")?.pods.iter().map(found).collect())
+    }
+
+    async fn observe(&self, uid: &str, _: &Observed) -> Result<Observed> {
+        Ok(self.call(uid)?.observed.clone())
+    }
+
+    async fn image(&self, name: &str) -> Result<Option<Image>> {
+        Ok(self.call("image")?.images.iter().find(|it| it.names == [name]).cloned())
+    }
 
     async fn remove_container(&self, id: &str) -> Result<()> {
         self.call(id)?.removed.push(id.into());
         Ok(())
     }
 
-    async fn reopen_log(&self, id: &str) -> Result<()> {
-        File::create_new(&self.call(id)?.log).unwrap();
-        Ok(())
+    fn image_collection(&self) -> Option<&dyn ImageCollection> {
+        Some(self)
+    }
+
+    fn log_rotation(&self) -> Option<&dyn LogRotation> {
+        Some(self)
     }
 
     async fn status(&self) -> Result<RuntimeStatus> {

@@ -69,7 +69,7 @@ impl PullRecords {
     /// Comes before a pull.
     pub(crate) async fn intend(&self, name: &ImageName, logins: &[Login]) -> PullIntent {
         let mut intent = PullIntent { ticket: None, unsaved: None };
-        if self.runtime.keeps_images() {
+        if self.runtime.image_collection().is_some() {
             // What needs no login of the pod's own is for all pods, however its pull ends.
             let is_private = logins.iter().any(|login| login.holder != Holder::Node);
             let saved = self.announce(is_private.then_some(name), &mut intent.ticket).await;
@@ -107,7 +107,7 @@ impl PullRecords {
         name: &ImageName,
         login: Option<&Login>,
     ) {
-        if self.runtime.keeps_images()
+        if self.runtime.image_collection().is_some()
             && let Ok(mut state) = self.lock().await
             && let Some(store) = &mut state.store
         {
@@ -131,7 +131,10 @@ impl PullRecords {
 
     /// Looks over the images whenever the housekeeper has, so that records go with theirs.
     pub(crate) async fn follow(&self, housekeeper: Option<Housekeeper>) {
-        let Some(housekeeper) = housekeeper.filter(|_| self.runtime.keeps_images()) else { return };
+        let Some(housekeeper) = housekeeper.filter(|_| self.runtime.image_collection().is_some())
+        else {
+            return;
+        };
         let mut surveys = housekeeper.listed_images();
         while surveys.changed().await.is_ok() {
             if let Ok(mut state) = self.lock().await
@@ -143,7 +146,7 @@ impl PullRecords {
     }
 
     fn is_enforced(&self) -> bool {
-        self.runtime.keeps_images() && self.policy != ImageVerification::NeverVerify
+        self.runtime.image_collection().is_some() && self.policy != ImageVerification::NeverVerify
     }
 
     async fn lock(&self) -> io::Result<Locked> {
@@ -159,7 +162,8 @@ impl PullRecords {
     /// Whether the runtime has listed its images.
     async fn survey(&self, state: &mut State) -> bool {
         let began = Instant::now();
-        let Ok(images) = self.runtime.images().await else { return false };
+        let Some(collection) = self.runtime.image_collection() else { return false };
+        let Ok(images) = collection.images().await else { return false };
         state.store.iter_mut().for_each(|store| store.survey(&images));
         state.surveyed_at = Some(began);
         true
