@@ -61,9 +61,7 @@ fn uid(sandbox: &SandboxSpec) -> String {
 #[async_trait]
 impl Runtime for Timers {
     async fn status(&self) -> Result<RuntimeStatus> {
-        let mut status = RuntimeStatus::default();
-        status.name = "timers".into();
-        Ok(status)
+        Ok(RuntimeStatus { name: "timers".into(), ..Default::default() })
     }
 
     /// The manager only needs it to find what an earlier program left, and none leaves anything.
@@ -86,10 +84,13 @@ impl Runtime for Timers {
     }
 
     async fn start_sandbox(&self, spec: &SandboxSpec) -> Result {
-        let mut sandbox = Sandbox::default();
-        sandbox.id = format!("{}-{}", uid(spec), spec.attempt);
-        (sandbox.attempt, sandbox.ready, sandbox.created_at) =
-            (spec.attempt, true, Timestamp::now());
+        let sandbox = Sandbox {
+            id: format!("{}-{}", uid(spec), spec.attempt),
+            attempt: spec.attempt,
+            ready: true,
+            created_at: Timestamp::now(),
+            ..Default::default()
+        };
         self.0
             .send_modify(|state| state.pods.entry(uid(spec)).or_default().sandboxes.push(sandbox));
         Ok(())

@@ -76,7 +76,7 @@ impl PullRecords {
     /// Comes before a pull.
     pub(crate) async fn intend(&self, name: &ImageName, logins: &[Login]) -> PullIntent {
         let mut intent = PullIntent { ticket: None, unsaved: None };
-        if self.runtime.keeps_images() {
+        if self.runtime.image_collection().is_some() {
             // What needs no login of the pod's own is for all pods, however its pull ends.
             let is_private = logins.iter().any(|login| login.holder != Holder::Node);
             let saved = self.announce(is_private.then_some(name), &mut intent.ticket).await;
@@ -114,7 +114,7 @@ impl PullRecords {
         name: &ImageName,
         login: Option<&Login>,
     ) {
-        if self.runtime.keeps_images()
+        if self.runtime.image_collection().is_some()
             && let Ok(mut state) = self.lock().await
             && let Some(store) = &mut state.store
         {
@@ -138,7 +138,10 @@ impl PullRecords {
 
     /// Looks over the images whenever the housekeeper has, so that records go with theirs.
     pub(crate) async fn follow<T>(&self, surveys: Option<watch::Receiver<T>>) {
-        let Some(mut surveys) = surveys.filter(|_| self.runtime.keeps_images()) else { return };
+        let Some(mut surveys) = surveys.filter(|_| self.runtime.image_collection().is_some())
+        else {
+            return;
+        };
         while surveys.changed().await.is_ok() {
             if let Ok(mut state) = self.lock().await
                 && self.survey(&mut state).await
@@ -149,7 +152,7 @@ impl PullRecords {
     }
 
     fn is_enforced(&self) -> bool {
-        self.runtime.keeps_images() && self.policy != ImageVerification::NeverVerify
+        self.runtime.image_collection().is_some() && self.policy != ImageVerification::NeverVerify
     }
 
     async fn lock(&self) -> io::Result<Locked> {
@@ -165,7 +168,8 @@ impl PullRecords {
     /// Whether the runtime has listed its images.
     async fn survey(&self, state: &mut State) -> bool {
         let began = Instant::now();
-        let Ok(images) = self.runtime.images().await else { return false };
+        let Some(collection) = self.runtime.image_collection() else { return false };
+        let Ok(images) = collection.images().await else { return false };
         state.store.iter_mut().for_each(|store| store.survey(&images));
         state.surveyed_at = Some(began);
         true
