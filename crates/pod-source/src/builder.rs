@@ -1,56 +1,13 @@
 //! Describing a source.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention, source::Input,
+    ConfigError, Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention,
+    source::Input, transform::Transform,
 };
-
-/// Why a [`PodSource`] cannot be built.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConfigError {
-    /// The builder was given nowhere to take pods from.
-    #[error("no source of pods is configured")]
-    NoSource,
-    /// The node's name is empty.
-    #[error("the node name is empty, which would select every unscheduled pod")]
-    EmptyNodeName,
-    /// No node or namespace can have this name, so nothing would ever be found.
-    #[error("{name:?} is not a valid {of} name: use lower-case letters, digits and '-'")]
-    #[non_exhaustive]
-    InvalidName {
-        /// `node` or `namespace`.
-        of: &'static str,
-        /// The name as given.
-        name: String,
-    },
-    /// The manifest path is empty, or is relative to a folder that is gone.
-    #[error("cannot use {path:?} as the manifest path: {cause}")]
-    #[non_exhaustive]
-    ManifestPath {
-        /// The path as given.
-        path: PathBuf,
-        /// Why not.
-        cause: String,
-    },
-    /// The state folder was written by a later release.
-    #[error(
-        "{path:?} has format version {found}, and this release reads up to {known}; \
-         run a newer release, or delete the file"
-    )]
-    #[non_exhaustive]
-    NewerState {
-        /// The file.
-        path: PathBuf,
-        /// Its format version.
-        found: u64,
-        /// The newest that this release reads.
-        known: u64,
-    },
-}
 
 /// Describes a [`PodSource`]. Start with [`PodSource::builder`].
 #[must_use]
@@ -66,9 +23,10 @@ pub struct Builder {
     transform: Transform,
 }
 
-impl Builder {
-    pub(crate) fn new() -> Self {
-        Self {
+impl PodSource {
+    /// Starts to describe a source.
+    pub fn builder() -> Builder {
+        Builder {
             #[cfg(feature = "api")]
             api: None,
             #[cfg(feature = "file")]
@@ -77,10 +35,12 @@ impl Builder {
             existing: None,
             capacity: 128,
             retention: None,
-            transform: Transform(None),
+            transform: Transform::default(),
         }
     }
+}
 
+impl Builder {
     /// Takes pods from the API server. It needs the verbs `list` and `watch` on `pods`.
     #[cfg(feature = "api")]
     pub fn api(mut self, client: crate::kube::Client, filter: crate::PodFilter) -> Self {
@@ -130,7 +90,7 @@ impl Builder {
     /// let builder = pod_source::PodSource::builder().transform(|pod| pod.metadata.annotations = None);
     /// ```
     pub fn transform(mut self, trim: impl Fn(&mut Pod) + Send + Sync + 'static) -> Self {
-        self.transform = Transform(Some(Arc::new(trim)));
+        self.transform = Transform::new(Arc::new(trim));
         self
     }
 
@@ -185,44 +145,3 @@ impl fmt::Debug for Builder {
 }
 
 type Start = Box<dyn FnOnce(Arc<Hub>) -> Input>;
-type Trim = dyn Fn(&mut Pod) + Send + Sync;
-
-#[derive(Clone, Default)]
-pub(crate) struct Transform(Option<Arc<Trim>>);
-
-impl Transform {
-    #[cfg(feature = "file")]
-    pub(crate) fn is_set(&self) -> bool {
-        self.0.is_some()
-    }
-
-    pub(crate) fn apply(&self, pod: &mut Pod) {
-        let Some(trim) = &self.0 else { return };
-        let meta = &pod.metadata;
-        let kept = (
-            meta.uid.clone(),
-            meta.namespace.clone(),
-            meta.name.clone(),
-            meta.deletion_timestamp.clone(),
-        );
-        let on_host_network = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
-        trim(pod);
-        // Without it, the node's IP would pass for the pod's own.
-        if on_host_network {
-            pod.spec.get_or_insert_default().host_network = Some(true);
-        }
-        let meta = &mut pod.metadata;
-        (meta.uid, meta.namespace, meta.name, meta.deletion_timestamp) = kept;
-    }
-}
-
-#[cfg(any(feature = "api", feature = "file"))]
-pub(crate) fn check_node_name(name: &str) -> Result<(), ConfigError> {
-    if name.trim().is_empty() {
-        Err(ConfigError::EmptyNodeName)
-    } else if podwright_core::names::is_dns_subdomain(name) {
-        Ok(())
-    } else {
-        Err(ConfigError::InvalidName { of: "node", name: name.into() })
-    }
-}

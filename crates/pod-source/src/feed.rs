@@ -4,8 +4,8 @@ use std::{collections::HashSet, fmt, sync::Arc};
 
 use crate::{
     PodEntry, Removal, Source, UnreadablePod,
-    builder::Transform,
     hub::{Edit, Hub},
+    transform::Transform,
 };
 
 /// Stands in for a cluster in a consumer's tests. Say what exists, and subscribers get the

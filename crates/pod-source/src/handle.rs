@@ -10,7 +10,7 @@ use crate::{Reader, Source, Unavailable, Updates, hub::Hub};
 #[derive(Clone)]
 pub struct Handle {
     pub(crate) hub: Arc<Hub>,
-    changed: watch::Receiver<()>,
+    _interest: watch::Receiver<()>,
     monitors: Monitors,
 }
 
@@ -50,7 +50,7 @@ pub struct Health {
 
 impl Handle {
     pub(crate) fn new(hub: Arc<Hub>, monitors: Monitors) -> Self {
-        Self { changed: hub.changed.subscribe(), hub, monitors }
+        Self { _interest: hub.changed.subscribe(), hub, monitors }
     }
 
     /// The configured sources. Each sends one first ADD.
@@ -65,7 +65,7 @@ impl Handle {
 
     /// Lookups by UID, name, IP, container ID and labels.
     pub fn reader(&self) -> Reader {
-        Reader(self.clone())
+        Reader { hub: self.hub.clone(), _interest: self.hub.changed.subscribe() }
     }
 
     /// Waits until every source has listed its pods. Drop the future to stop waiting.
@@ -73,11 +73,12 @@ impl Handle {
     /// # Errors
     /// If the source stops first.
     pub async fn synced(&self) -> Result<(), Unavailable> {
-        self.until(|| match self.hub.availability(&self.hub.state()) {
-            Err(Unavailable::NotSynced) => None,
-            outcome => Some(outcome),
-        })
-        .await
+        self.hub
+            .until(|| match self.hub.availability(&self.hub.state()) {
+                Err(Unavailable::NotSynced) => None,
+                outcome => Some(outcome),
+            })
+            .await
     }
 
     /// Health and counters as of now.
@@ -113,19 +114,6 @@ impl Handle {
     /// Stops the source. Subscribers get what is already in their channels, then the end.
     pub fn stop(&self) {
         self.hub.stop();
-    }
-
-    /// Asks `check` after every change until it has an answer.
-    pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
-        let mut changed = self.changed.clone();
-        loop {
-            changed.mark_unchanged();
-            if let Some(answer) = check() {
-                return answer;
-            }
-            // This cannot fail: the hub that we hold has the sender.
-            let _ = changed.changed().await;
-        }
     }
 }
 

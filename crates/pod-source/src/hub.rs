@@ -99,6 +99,19 @@ impl Hub {
         updates
     }
 
+    /// Asks `check` after every change until it has an answer.
+    pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
+        let mut changed = self.changed.subscribe();
+        loop {
+            changed.mark_unchanged();
+            if let Some(answer) = check() {
+                return answer;
+            }
+            // This cannot fail: we hold the sender.
+            let _ = changed.changed().await;
+        }
+    }
+
     pub(crate) fn stop(&self) {
         let was = mem::replace(&mut *self.state(), State { stopped: true, ..State::default() });
         drop(was);

@@ -41,6 +41,7 @@ mod backlog;
 mod builder;
 #[cfg(any(feature = "api", feature = "file"))]
 mod decode;
+mod error;
 mod feed;
 #[cfg(feature = "file")]
 mod file;
@@ -50,11 +51,13 @@ mod index;
 mod reader;
 mod source;
 mod subscriber;
+mod transform;
 mod update;
 
 #[cfg(feature = "api")]
 pub use api::PodFilter;
-pub use builder::{Builder, ConfigError};
+pub use builder::Builder;
+pub use error::{ConfigError, Unavailable};
 pub use feed::Feed;
 #[cfg(feature = "file")]
 pub use file::{ExistingPod, ManifestProblem, Manifests};
@@ -62,7 +65,7 @@ pub use handle::{Handle, Health};
 pub use index::PodKey;
 pub use k8s_openapi;
 pub use podwright_core::Source;
-pub use reader::{Reader, Unavailable};
+pub use reader::Reader;
 #[cfg(feature = "http2")]
 pub use resource_watch::http2_client;
 #[cfg(feature = "api")]

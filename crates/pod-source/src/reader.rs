@@ -1,23 +1,10 @@
 //! Lookups.
 
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{Handle, PodEntry, PodKey};
+use tokio::sync::watch;
 
-/// Why a read has no answer. None of these means that the pod does not exist.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum Unavailable {
-    /// A source has not yet listed its pods.
-    #[error("the pod source has not synced yet")]
-    NotSynced,
-    /// The source is no longer running.
-    #[error("the pod source has stopped")]
-    Stopped,
-    /// The pod with this UID or name exists, but cannot be decoded.
-    #[error("the pod exists but cannot be decoded")]
-    Unreadable,
-}
+use crate::{PodEntry, PodKey, Unavailable, hub::Hub};
 
 /// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
 ///
@@ -33,8 +20,11 @@ pub enum Unavailable {
 /// assert!(pods.get(&key)?.is_none());
 /// # Ok::<(), Unavailable>(())
 /// ```
-#[derive(Clone, Debug)]
-pub struct Reader(pub(crate) Handle);
+#[derive(Clone)]
+pub struct Reader {
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) _interest: watch::Receiver<()>,
+}
 
 impl Reader {
     /// The pod that has `key`. Where several do, as with a reused IP, it is the live one.
@@ -46,12 +36,12 @@ impl Reader {
     /// Instead of "not found", until every source has synced; and once the source has stopped.
     /// Also for the UID or name of a pod that cannot be decoded.
     pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry>, Unavailable> {
-        let mut state = self.0.hub.state();
+        let mut state = self.hub.state();
         match state.index().get(key) {
             Some(pod) if pod.removal.is_none() => Ok(Some(pod)),
             _ if state.unreadable().any(|pod| key.names(pod)) => Err(Unavailable::Unreadable),
             Some(pod) => Ok(Some(pod)),
-            None => self.0.hub.availability(&state).map(|()| None),
+            None => self.hub.availability(&state).map(|()| None),
         }
     }
 
@@ -66,7 +56,7 @@ impl Reader {
         key: &PodKey,
         timeout: Duration,
     ) -> Result<Option<PodEntry>, Unavailable> {
-        let settled = self.0.until(|| match self.get(key) {
+        let settled = self.hub.until(|| match self.get(key) {
             Ok(Some(pod)) if key.is_released_by(&pod) => None,
             Ok(None) | Err(Unavailable::NotSynced | Unavailable::Unreadable) => None,
             answer => Some(answer),
@@ -96,8 +86,14 @@ impl Reader {
     }
 
     fn list_where(&self, wanted: impl Fn(&PodEntry) -> bool) -> Result<Vec<PodEntry>, Unavailable> {
-        let state = self.0.hub.state();
-        self.0.hub.availability(&state)?;
+        let state = self.hub.state();
+        self.hub.availability(&state)?;
         Ok(state.pods().filter(|pod| wanted(pod)).cloned().collect())
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader").field("sources", &self.hub.sources).finish_non_exhaustive()
     }
 }

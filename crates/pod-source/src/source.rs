@@ -4,7 +4,7 @@ use std::{fmt, mem, sync::Arc};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use crate::{Builder, Handle, Source, Updates, hub::Hub, subscriber::Subscriber};
+use crate::{Handle, Source, Updates, hub::Hub, subscriber::Subscriber};
 
 /// Keeps one [`Source`]'s pods in the hub up to date.
 pub(crate) type Input = BoxFuture<'static, ()>;
@@ -28,11 +28,6 @@ impl Drop for StopOnDrop {
 }
 
 impl PodSource {
-    /// Starts to describe a source.
-    pub fn builder() -> Builder {
-        Builder::new()
-    }
-
     pub(crate) fn new(handle: Handle, inputs: Vec<Input>) -> Self {
         Self { stop: StopOnDrop(handle.hub.clone()), handle, inputs }
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use http::{
-    HeaderMap, StatusCode,
+    HeaderMap,
     header::{self, HeaderName, HeaderValue},
 };
 use k8s_openapi::api::core::v1::HTTPGetAction;
@@ -12,8 +12,8 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 
 use crate::{
-    HandlerError, Outcome, PROBE_AGENT, Target, dial, excerpt, http1, http2, timer::Timer, tls,
-    url, url::Url,
+    HandlerError, Outcome, PROBE_AGENT, Target, answer::Answer, dial, excerpt, http1, http2,
+    timer::Timer, tls, url::Url,
 };
 
 const HOOK_AGENT: &str = "kube-lifecycle/1.34";
@@ -70,30 +70,6 @@ pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<
     match result {
         Err(error) if get.answer.status.is_none() => Err(error.map(|why| get.describe(&why))),
         _ => Ok(()),
-    }
-}
-
-/// As much of an answer as has come.
-#[derive(Default)]
-pub(super) struct Answer {
-    pub(super) status: Option<StatusCode>,
-    /// The start of the body.
-    pub(super) body: Vec<u8>,
-    /// The redirect to follow, and whether its `Location` was absolute.
-    redirect: Option<(Url, bool)>,
-}
-
-impl Answer {
-    /// Takes the head of the answer from `url`, and says whether its body is wanted.
-    pub(super) fn begin(&mut self, url: &Url, status: StatusCode, location: Option<&[u8]>) -> bool {
-        let is_redirect = matches!(status.as_u16(), 301 | 302 | 303 | 307 | 308);
-        let location = location.filter(|_| is_redirect).map(String::from_utf8_lossy);
-        self.redirect = location.filter(|it| !it.is_empty()).and_then(|location| {
-            let next = url.join(&location).filter(|to| to.address.host == url.address.host)?;
-            Some((next, url::is_absolute(&location)))
-        });
-        self.status = self.redirect.is_none().then_some(status);
-        self.redirect.is_none()
     }
 }
 

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use http::{HeaderMap, StatusCode, header};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Take};
 
-use crate::{MAX_OUTPUT, dial::Stream, http::Answer, url::Url};
+use crate::{MAX_OUTPUT, answer::Answer, dial::Stream, url::Url};
 
 /// Go's limit on a head. Only one line of it is held at a time.
 const MAX_BYTES: u64 = 10 << 20;

@@ -7,7 +7,7 @@ use futures_util::future::{Either, select};
 use h2::RecvStream;
 use http::{HeaderMap, Request, header, response::Parts};
 
-use crate::{MAX_OUTPUT, dial::Stream, http::Answer, url::Url};
+use crate::{MAX_OUTPUT, answer::Answer, dial::Stream, url::Url};
 
 /// HTTP/2 forbids them.
 const CONNECTION_HEADERS: [&str; 5] =

@@ -2,7 +2,9 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use crate::{query::Target, wire::Status};
+use serde::Deserialize;
+
+use crate::query::Target;
 
 /// The most that is quoted of a server's message, in characters.
 const MAX_QUOTE: usize = 400;
@@ -98,6 +100,20 @@ impl Fault {
         let cause = format!("no connection to the API server: {}", root_cause(error));
         Self::new(ErrorKind::Connection, cause)
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Status {
+    pub(crate) code: u16,
+    pub(crate) message: String,
+    pub(crate) details: Option<Details>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Details {
+    pub(crate) retry_after_seconds: Option<u64>,
 }
 
 impl From<Status> for Fault {

@@ -31,6 +31,7 @@ mod cache;
 mod client;
 mod engine;
 mod error;
+mod event;
 mod health;
 mod namespaces;
 mod owners;
@@ -44,6 +45,7 @@ pub use accessor::{Accessor, Change, Feed, Handler, HandlerError, Key, ReadError
 #[cfg(feature = "http2")]
 pub use client::{CredentialError, http2_client};
 pub use error::{Error, ErrorKind};
+pub use event::Event;
 pub use health::{Health, Monitor};
 pub use k8s_openapi;
 pub use kube;
@@ -51,7 +53,7 @@ pub use namespaces::{NamespaceControl, NamespaceEvent, NamespaceSet};
 pub use owners::{Owner, OwnerChains};
 pub use query::Query;
 pub use queue::{QueueStats, Retry, Work, WorkQueue};
-pub use watch::{Event, Watch};
+pub use watch::Watch;
 pub use wire::ObjectId;
 
 /// Locks data that is valid after every statement, so that a panic elsewhere does not spread.

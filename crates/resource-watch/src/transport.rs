@@ -8,10 +8,9 @@ use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::{
-    error::{ErrorKind, Fault},
-    wire::Status,
-};
+use crate::error::ErrorKind;
+use crate::error::Fault;
+use crate::error::Status;
 
 pub(crate) const JSON: &str = "application/json";
 

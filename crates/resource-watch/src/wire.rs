@@ -6,7 +6,7 @@ use std::{collections::VecDeque, fmt};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use crate::error::Fault;
+use crate::error::{Fault, Status};
 
 /// Names an object without holding its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -176,20 +176,6 @@ impl Line {
             _ => Err(Fault::protocol(GARBLED)),
         }
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Status {
-    pub(crate) code: u16,
-    pub(crate) message: String,
-    pub(crate) details: Option<Details>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Details {
-    pub(crate) retry_after_seconds: Option<u64>,
 }
 
 /// serde's own message quotes the input, which may be secret, so `complaint` stands for it.

@@ -1,7 +1,6 @@
 //! Blocking reads of a container's log, across its rotations.
 
 use std::{
-    collections::VecDeque,
     fs::{self, File},
     io::{self, ErrorKind, Read},
     os::unix::fs::{FileExt, MetadataExt},
@@ -11,9 +10,13 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::rotated::{self, Part};
 
-use super::{decode::Decoder, options::Options, tail::Tail};
+use super::{
+    backlog::{Backlog, CHUNK},
+    decode::Decoder,
+    options::Options,
+    tail::Tail,
+};
 
-pub(super) const CHUNK: usize = 64 << 10;
 /// How much of a file's beginning, with the times of its records, tells it from all others.
 const HEAD: usize = 4 << 10;
 
@@ -29,13 +32,6 @@ pub(super) struct LogFile {
     /// Where to stop, so that a busy container cannot keep a plain read going.
     end: Option<u64>,
     decoder: Decoder,
-}
-
-/// Rotated files that are yet to be read. Only one is open at a time.
-#[derive(Default)]
-pub(super) struct Backlog {
-    pub(super) reading: Option<Box<dyn Read + Send>>,
-    pub(super) parts: VecDeque<Part>,
 }
 
 pub(super) enum Progress {

@@ -1,5 +1,6 @@
 //! A container's log, streamed from its file.
 
+mod backlog;
 mod choose;
 mod decode;
 mod file;

@@ -9,8 +9,8 @@ use std::{
 use pod_manager::rotated::{Opened, Part};
 
 use super::{
+    backlog::{Backlog, CHUNK},
     decode::{Header, MAX_HEADER},
-    file::{Backlog, CHUNK},
 };
 
 /// A search backwards, from the newest file to the oldest.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::{PodEntry, builder::Transform, decode};
+use crate::{PodEntry, decode, transform::Transform};
 
 /// One is enough to refuse a pod; a few make a useful message.
 const MAX_UNKNOWN_FIELDS: usize = 32;

@@ -52,7 +52,7 @@ impl PodFilter {
     }
 
     pub(super) fn query(&self) -> Result<Query, ConfigError> {
-        crate::builder::check_node_name(&self.node)?;
+        crate::error::check_node_name(&self.node)?;
         if !(self.namespace.is_empty() || names::is_dns_label(&self.namespace)) {
             return Err(ConfigError::InvalidName { of: "namespace", name: self.namespace.clone() });
         }

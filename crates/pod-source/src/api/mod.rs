@@ -15,9 +15,9 @@ use self::decode::Decoded;
 pub use self::filter::PodFilter;
 use crate::{
     ConfigError, Removal, Source, UnreadablePod,
-    builder::Transform,
     handle::Monitors,
     hub::{Edit, Hub},
+    transform::Transform,
 };
 
 /// In a burst, subscribers on the same thread get a turn this often. Without one they would

@@ -9,15 +9,16 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{
-    ExistingPod, ManifestProblem,
-    alias::Aliases,
-    folder::{Content, Listing},
-    identity::digest,
-    manifest::{self, full_name},
-    problem::Flaw,
-    state::SavedPod,
-};
+use super::ExistingPod;
+use super::ManifestProblem;
+use super::alias::Aliases;
+use super::content::Content;
+use super::folder::Listing;
+use super::identity::digest;
+use super::manifest;
+use super::manifest::full_name;
+use super::problem::Flaw;
+use super::state::SavedPod;
 
 pub(super) struct Catalog {
     node: String,

@@ -5,21 +5,18 @@ use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use super::{ManifestProblem, notify::Notifier, problem::Flaw};
+use super::{
+    ManifestProblem,
+    content::{Content, SETTLING, by_name},
+    notify::Notifier,
+    problem::Flaw,
+};
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 1024;
 const MAX_TOTAL_SIZE: usize = 16 << 20;
-/// A file may be unfinished for this long after a write, though no writer is known to have it open:
-/// a script appends piece by piece, or the writer began before the watch, or is on another machine.
-pub(super) const SETTLING: Duration = Duration::from_secs(2);
-
-/// How editors, patch and package managers end the names of their copies.
-const LEFTOVERS: &str = "~ # .swp .swo .swx .bak .backup .old .orig .rej .save .tmp \
-    .dpkg-dist .dpkg-new .dpkg-old .dpkg-tmp .rpmnew .rpmsave";
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -27,22 +24,6 @@ pub(super) struct Listing {
     /// Whether a file that is not listed does not exist.
     pub(super) is_complete: bool,
     pub(super) failure: Option<ManifestProblem>,
-}
-
-pub(super) enum Content {
-    /// `real` is the file's path without links.
-    Read {
-        bytes: Vec<u8>,
-        real: PathBuf,
-        /// It was written to within the last [`SETTLING`].
-        is_fresh: bool,
-    },
-    Unreadable(String),
-    BeingWritten,
-    /// It is no manifest, for this reason.
-    Skipped(&'static str),
-    /// It is a copy of this other file.
-    Leftover(PathBuf),
 }
 
 impl Listing {
@@ -100,18 +81,6 @@ fn list(path: &Path, notifier: &mut Notifier) -> io::Result<BTreeMap<PathBuf, Co
         files.insert(path, content);
     }
     Ok(files)
-}
-
-/// What a file is, if its name says that it is no manifest.
-pub(super) fn by_name(path: &Path) -> Option<Content> {
-    let name = path.file_name()?.to_string_lossy();
-    if name.starts_with('.') {
-        return Some(Content::Skipped("its name starts with a dot"));
-    }
-    let lower_case = name.to_ascii_lowercase();
-    let ending = LEFTOVERS.split_whitespace().find(|ending| lower_case.ends_with(ending))?;
-    let original = name[..name.len() - ending.len()].trim_start_matches('#');
-    Some(Content::Leftover(path.with_file_name(original)))
 }
 
 fn content(path: &Path, notifier: &mut Notifier) -> Content {

@@ -3,6 +3,7 @@
 mod absence;
 mod alias;
 mod catalog;
+mod content;
 mod defaults;
 mod fields;
 mod folder;
@@ -30,12 +31,13 @@ use tokio::{task::spawn_blocking, time::sleep};
 use self::{
     absence::{ABSENCE, Absences},
     catalog::Catalog,
-    folder::{Content, Listing, SETTLING},
+    content::{Content, SETTLING},
+    folder::Listing,
     notify::Notifier,
     state::Store,
 };
 pub use self::{alias::ExistingPod, problem::ManifestProblem};
-use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock};
+use crate::{ConfigError, PodEntry, Removal, Source, hub::Hub, lock, transform::Transform};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -118,7 +120,7 @@ pub(crate) struct FileInput {
 impl FileInput {
     pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
         let Manifests { path, node, state_dir, is_dry_run, rescan_period } = manifests;
-        crate::builder::check_node_name(&node)?;
+        crate::error::check_node_name(&node)?;
         let path = path::absolute(&path)
             .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
         let store = state_dir.map(|folder| Store::new(&folder, &node, is_dry_run));

@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::folder;
+use super::content;
 
 /// A burst of changes is read as one, once it pauses for this long or has lasted the longest.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -187,7 +187,7 @@ impl Notifier {
         }
         let Some((parent, name)) = self.watched.get(wd).zip(name.as_ref()) else { return false };
         let path = parent.join(name);
-        let is_manifest = self.folder.as_ref() == Some(parent) && folder::by_name(&path).is_none();
+        let is_manifest = self.folder.as_ref() == Some(parent) && content::by_name(&path).is_none();
         if !is_manifest && !self.followed.contains(&path) {
             return false;
         }

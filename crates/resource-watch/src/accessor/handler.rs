@@ -4,7 +4,7 @@ use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 use tokio::time::sleep;
 
-use super::{Accessor, HandlerError, Key, record::Record, shared::Shared};
+use super::{Accessor, Change, HandlerError, Key, record::Record, shared::Shared};
 use crate::{
     Event, Retry, WorkQueue,
     cache::Erased,
@@ -14,18 +14,6 @@ use crate::{
 };
 
 const SHORTEST_RESYNC: Duration = Duration::from_secs(1);
-
-/// What a handler is told of a key. It is read when the handler starts, so a retry sees the present.
-#[derive(Debug, PartialEq)]
-pub enum Change<T: ?Sized> {
-    /// The object exists. It is new or has changed, or its key was enqueued.
-    Present(Arc<T>),
-    /// The last state of an object that was deleted, or that stopped matching the query. If another
-    /// has taken its name, that one comes once this has been handled.
-    Deleted(Arc<T>),
-    /// The key was enqueued, and no such object exists.
-    Absent,
-}
 
 /// A handler of an [`Accessor`], with a [`WorkQueue`] of its own. Keys gather in it from its
 /// creation on. Dropping it, or the future of [`run`](Self::run), frees its name.

@@ -21,8 +21,9 @@ pub(crate) use self::record::controller;
 pub use self::{
     error::{HandlerError, ReadError},
     feed::Feed,
-    handler::{Change, Handler},
+    handler::Handler,
     record::Key,
+    store::Change,
 };
 use self::{record::Record, shared::Shared};
 use crate::{

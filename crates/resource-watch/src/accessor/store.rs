@@ -7,11 +7,23 @@ use std::{
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
-use super::{Change, HandlerError, Key, ReadError, record::Record};
+use super::{HandlerError, Key, ReadError, record::Record};
 use crate::{Event, WorkQueue, cache::Erased};
 
 /// Once this many deletions wait for a handler, it is not told of objects that came and went unseen.
 const DELETIONS: usize = 1000;
+
+/// What a handler is told of a key. It is read when the handler starts, so a retry sees the present.
+#[derive(Debug, PartialEq)]
+pub enum Change<T: ?Sized> {
+    /// The object exists. It is new or has changed, or its key was enqueued.
+    Present(Arc<T>),
+    /// The last state of an object that was deleted, or that stopped matching the query. If another
+    /// has taken its name, that one comes once this has been handled.
+    Deleted(Arc<T>),
+    /// The key was enqueued, and no such object exists.
+    Absent,
+}
 
 #[derive(Default)]
 pub(super) struct Store {
