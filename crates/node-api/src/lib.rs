@@ -1,8 +1,4 @@
-//! The kubelet's HTTPS API, through which `kubectl logs`, `exec`, `attach`, `cp`, `port-forward`
-//! and `debug` reach a node's pods, and metrics-server and Prometheus read its [`Stats`].
-//!
-//! A [`Server`] answers only callers who present a client certificate or a token, and whom its
-//! [`Reviewer`] allows. It uses the process's default [`rustls::crypto::CryptoProvider`].
+#![doc = include_str!("../README.md")]
 
 mod auth;
 mod config;

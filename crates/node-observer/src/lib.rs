@@ -1,19 +1,4 @@
-//! Acts on the pods of one node, beside any kubelet. It never starts or stops a pod.
-//!
-//! ```no_run
-//! use node_observer::{Observer, kube};
-//!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = kube::Client::try_default().await?;
-//! let observer = Observer::builder(client, "node-1").node_config().build()?;
-//! let status = observer.status();
-//! tokio::spawn(observer.run());
-//! println!("waiting for {:?}", status.blockers());
-//! # Ok(()) }
-//! ```
-//!
-//! Each part is off until the [`Builder`] turns it on. They share one watch on the node's pods.
-//! The application chooses the `k8s-openapi` version feature and the TLS provider.
+#![doc = include_str!("../README.md")]
 
 mod context;
 #[cfg(test)]

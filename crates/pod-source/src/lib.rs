@@ -1,39 +1,4 @@
-//! The pods of one Kubernetes node, as a stream of updates that misses nothing.
-//!
-//! ```no_run
-//! use pod_source::{PodFilter, PodSource, kube};
-//!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let client = kube::Client::try_default().await?;
-//! let source = PodSource::builder().api(client, PodFilter::node("node-1")).build()?;
-//! let mut updates = source.subscribe();
-//! tokio::spawn(source.run());
-//! while let Some(update) = updates.recv().await {
-//!     for pod in &update.pods {
-//!         println!("{} {:?}", update.op.as_str(), pod.metadata.name);
-//!     }
-//! }
-//! # Ok(()) }
-//! ```
-//!
-//! The application chooses the Kubernetes API version and the TLS provider:
-//!
-//! ```toml
-//! k8s-openapi = { version = "0.29", features = ["latest"] }
-//! kube = { version = "5.3", default-features = false, features = ["client", "rustls-tls", "ring"] }
-//! ```
-//!
-//! # The contract
-//! - A source's first message is one ADD with all its pods, even if there are none.
-//! - For each UID the order is ADD, any number of UPDATEs, REMOVE.
-//! - A pod that is replaced under the same name is a REMOVE and then an ADD.
-//! - After an outage comes exactly the difference. A failed or partial read removes nothing.
-//! - A slow subscriber delays nobody else. What it has not taken is merged by UID.
-//!
-//! With the `file` feature, [`Builder::files`] adds static pods from manifests to the same stream.
-//!
-//! A [`Reader`] answers "whose is this?" by UID, name, IP or container ID, and a [`Feed`] stands
-//! in for the cluster in a consumer's tests.
+#![doc = include_str!("../README.md")]
 
 #[cfg(feature = "api")]
 mod api;

@@ -1,28 +1,4 @@
-//! A list/watch of any Kubernetes resource that misses nothing.
-//!
-//! A [`Watch`] remembers what it has told you. Whenever it has to list again, it reports the
-//! difference, so a deletion that happened during an outage still arrives. It retries every
-//! failure by itself, and never removes anything because of a failed or partial read.
-//!
-//! ```no_run
-//! use resource_watch::{Event, Query, Watch, k8s_openapi::api::core::v1::ConfigMap};
-//!
-//! # async fn example(client: resource_watch::kube::Client) {
-//! let mut watch = Watch::<ConfigMap>::new(client, Query::all().namespace("web").name("settings"));
-//! loop {
-//!     match watch.next().await {
-//!         Event::Failed(error) => eprintln!("{error}"),
-//!         _ => println!("now: {:?}", watch.objects().next()),
-//!     }
-//! }
-//! # }
-//! ```
-//!
-//! An [`Accessor`] shares one watch among readers and named handlers, each with a [`WorkQueue`] of
-//! its own, and routes the events of owned objects to their owners.
-//!
-//! A watch spawns no task: it works while it is polled, and ends when it is dropped. The
-//! application chooses the `k8s-openapi` version feature and the TLS provider.
+#![doc = include_str!("../README.md")]
 
 mod accessor;
 mod backoff;
