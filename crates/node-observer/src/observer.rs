@@ -2,9 +2,10 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use futures_util::future::{BoxFuture, select_all};
+use futures_util::future::{BoxFuture, FutureExt};
 use pod_source::{PodFilter, PodSource};
 use tokio::sync::watch;
+use tokio_stream::{StreamExt, StreamMap};
 
 use crate::{
     Blocker, BoxError, Context, Settings, Status, invalid,
@@ -176,16 +177,10 @@ impl Observer {
     ///
     /// Returns only if a part cannot go on, as when a hook's configuration is refused.
     pub async fn run(self) -> Error {
-        let (mut names, mut running): (Vec<_>, Vec<_>) = self.running.into_iter().unzip();
-        // The watch on pods never ends, so the list never empties.
-        loop {
-            let (outcome, index, rest) = select_all(running).await;
-            let name = names.swap_remove(index);
-            match outcome {
-                Ok(()) => running = rest,
-                Err(cause) => return Error::new(name, cause),
-            }
-        }
+        let parts = self.running.into_iter().map(|(name, part)| (name, part.into_stream()));
+        let mut failures = StreamMap::from_iter(parts)
+            .filter_map(|(name, outcome)| Some(Error::new(name, outcome.err()?)));
+        failures.next().await.expect("the watch on pods never ends")
     }
 }
 

@@ -7,6 +7,7 @@ use std::{
 };
 
 use tokio::sync::{Notify, watch};
+use tokio_stream::{StreamExt, wrappers::WatchStream};
 
 use crate::{
     Changes, Op, PodEntry, PodUpdate, Removal, Source, Unavailable, UnreadablePod, Updates,
@@ -101,15 +102,8 @@ impl Hub {
 
     /// Asks `check` after every change until it has an answer.
     pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
-        let mut changed = self.changed.subscribe();
-        loop {
-            changed.mark_unchanged();
-            if let Some(answer) = check() {
-                return answer;
-            }
-            // This cannot fail: we hold the sender.
-            let _ = changed.changed().await;
-        }
+        let mut answers = WatchStream::new(self.changed.subscribe()).filter_map(|()| check());
+        answers.next().await.expect("we hold the sender")
     }
 
     pub(crate) fn stop(&self) {

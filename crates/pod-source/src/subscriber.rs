@@ -7,8 +7,8 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::Stream;
 use tokio::sync::{Notify, mpsc, watch};
+use tokio_stream::{Stream, StreamExt, wrappers::ReceiverStream};
 
 use crate::{Op, PodEntry, PodUpdate, Source, UnreadablePod, backlog::Backlog, lock};
 
@@ -16,17 +16,17 @@ use crate::{Op, PodEntry, PodUpdate, Source, UnreadablePod, backlog::Backlog, lo
 ///
 /// It ends when the source stops. Dropping it ends the subscription.
 #[derive(Debug)]
-pub struct Updates(mpsc::Receiver<PodUpdate>);
+pub struct Updates(ReceiverStream<PodUpdate>);
 
 impl Updates {
     /// The next message, or `None` once the source has stopped. Safe to use in `select!`.
     pub async fn recv(&mut self) -> Option<PodUpdate> {
-        self.0.recv().await
+        self.0.next().await
     }
 
     /// The plain channel.
     pub fn into_receiver(self) -> mpsc::Receiver<PodUpdate> {
-        self.0
+        self.0.into_inner()
     }
 }
 
@@ -34,7 +34,7 @@ impl Stream for Updates {
     type Item = PodUpdate;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<PodUpdate>> {
-        self.0.poll_recv(cx)
+        Pin::new(&mut self.0).poll_next(cx)
     }
 }
 
@@ -63,7 +63,7 @@ impl Subscriber {
             has_backlog: Notify::new(),
             _interest: interest,
         };
-        (Arc::new(subscriber), Updates(receiver))
+        (Arc::new(subscriber), Updates(receiver.into()))
     }
 
     /// The messages in the channel and the entries behind it.
