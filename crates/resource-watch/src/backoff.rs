@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use podwright_core::backoff;
+
 use crate::error::{ErrorKind, Fault};
 
 const FIRST: Duration = Duration::from_millis(500);
@@ -27,8 +29,8 @@ impl Backoff {
 
     pub(crate) fn after(&mut self, fault: &Fault) -> Duration {
         let first = if fault.kind == ErrorKind::Forbidden { FIRST_IF_FORBIDDEN } else { FIRST };
-        let own = (first * (1 << self.failures.min(10))).min(LONGEST);
         self.failures = self.failures.saturating_add(1);
+        let own = backoff::Backoff { first, max: LONGEST }.after(self.failures);
         // A server gives all its clients the same Retry-After, so that is spread too.
         let asked = fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
         let spread = fastrand::f64();

@@ -2,6 +2,7 @@
 
 use std::{sync::Mutex, time::Duration};
 
+use podwright_core::backoff::Backoff;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -15,8 +16,7 @@ use super::{
 };
 use crate::{Settings, lock};
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff::from_secs(1, 30);
 /// How long a binding that cannot be listed keeps the others from starting.
 const PATIENCE_FOR_LISTS: Duration = Duration::from_secs(10);
 
@@ -64,7 +64,7 @@ impl Engine {
 
     /// Runs the tasks of one queue, one at a time, for ever.
     pub(super) async fn work(&self, queue: usize) {
-        let mut backoff = FIRST_RETRY;
+        let mut failures = 0_u32;
         loop {
             let next = self.until(|queues, paused| if paused { None } else { queues.take(queue) });
             let Run { task, hook, context, allow_failure } = next.await;
@@ -87,16 +87,16 @@ impl Engine {
                     warn!("the hook {run} failed, which it may: {failure}");
                 }
                 Err(failure) => {
+                    failures = failures.saturating_add(1);
                     // Every node may be failing on the same service.
-                    let wait = backoff.mul_f64(0.75 + fastrand::f64() / 2.0);
+                    let wait = RETRY.after(failures).mul_f64(0.75 + fastrand::f64() / 2.0);
                     warn!("the hook {run} failed: {failure}; it runs again in {wait:.1?}");
                     self.edit(|queues| queues.retry(queue, task));
                     sleep(wait).await;
-                    backoff = (backoff * 2).min(LONGEST_RETRY);
                     continue;
                 }
             }
-            backoff = FIRST_RETRY;
+            failures = 0;
             self.edit(|queues| queues.finish(&task));
         }
     }

@@ -2,10 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
+    fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
 };
+
+use podwright_core::file::read_bounded;
 
 use super::{
     ManifestProblem,
@@ -91,18 +93,16 @@ fn content(path: &Path, notifier: &mut Notifier) -> Content {
         if !fs::metadata(path)?.is_file() {
             return Ok(Content::Skipped("it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        let file = File::open(path)?;
-        (&file).take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE_SIZE {
-            return Err(io::Error::other("it is larger than 1 MiB"));
-        }
-        let is_fresh = file.metadata()?.modified()?.elapsed().is_ok_and(|age| age < SETTLING);
+        let bytes = read_bounded(path, MAX_FILE_SIZE)?;
+        let is_fresh = fs::metadata(path)?.modified()?.elapsed().is_ok_and(|age| age < SETTLING);
         Ok(Content::Read { bytes, real, is_fresh })
     };
-    read().unwrap_or_else(|error| match error.kind() {
+    read().unwrap_or_else(|error: io::Error| match error.kind() {
         // It has gone since it was listed, as the draft of `sed -i` does.
         ErrorKind::NotFound if !path.is_symlink() => Content::BeingWritten,
+        ErrorKind::FileTooLarge => {
+            Content::Unreadable("cannot be read: it is larger than 1 MiB".into())
+        }
         _ => Content::Unreadable(format!("cannot be read: {error}")),
     })
 }

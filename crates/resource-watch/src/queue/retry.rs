@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use podwright_core::backoff::Backoff;
+
 /// When a [`WorkQueue`](crate::WorkQueue) retries.
 ///
 /// By default a key waits 100 ms, doubling to 5 min, and all keys together retry 10 times a
@@ -9,8 +11,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Retry {
-    first: Duration,
-    longest: Duration,
+    backoff: Backoff,
     /// Between two retries, once the burst is spent.
     pub(super) interval: Duration,
     pub(super) burst: u32,
@@ -19,8 +20,7 @@ pub struct Retry {
 impl Default for Retry {
     fn default() -> Self {
         Self {
-            first: Duration::from_millis(100),
-            longest: Duration::from_secs(300),
+            backoff: Backoff { first: Duration::from_millis(100), max: Duration::from_secs(300) },
             interval: Duration::from_millis(100),
             burst: 100,
         }
@@ -31,7 +31,7 @@ impl Retry {
     /// A key waits `first` after its first failure, and twice as long after each further one, up
     /// to `longest`. Up to a quarter is added at random, so that nodes do not retry in step.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { first, longest, ..self }
+        Self { backoff: Backoff { first, max: longest }, ..self }
     }
 
     /// Limits the retries of all keys together. Zero counts as one.
@@ -40,8 +40,7 @@ impl Retry {
     }
 
     pub(super) fn wait(&self, earlier_failures: u32) -> Duration {
-        let wait = self.first.saturating_mul(2u32.saturating_pow(earlier_failures));
-        jittered(wait.min(self.longest))
+        jittered(self.backoff.after(earlier_failures.saturating_add(1)))
     }
 }
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use kube::{Client, core::GroupVersionResource};
+use podwright_core::backoff::Backoff;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{sleep, timeout};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// Every node asks, and without an `apiVersion` each search reads every group.
-const LONGEST_RETRY: Duration = Duration::from_secs(120);
+const RETRY: Backoff = Backoff::from_secs(1, 120);
 
 pub(super) struct Found {
     pub(super) resource: GroupVersionResource,
@@ -50,7 +50,7 @@ struct Resource {
 
 /// Waits for it, since its CRD may be installed later.
 pub(super) async fn find(client: &Client, api_version: Option<&str>, name: &str) -> Found {
-    let mut backoff = FIRST_RETRY;
+    let mut failures = 0_u32;
     loop {
         let outcome = match api_version {
             Some(api_version) => find_in(client, api_version, name).await,
@@ -63,8 +63,8 @@ pub(super) async fn find(client: &Client, api_version: Option<&str>, name: &str)
         };
         let place = api_version.unwrap_or("any group");
         tracing::warn!("a hook waits for the kind {name:?} in {place}: {why}");
-        sleep(backoff.mul_f64(0.5 + fastrand::f64())).await;
-        backoff = (backoff * 2).min(LONGEST_RETRY);
+        failures = failures.saturating_add(1);
+        sleep(RETRY.after(failures).mul_f64(0.5 + fastrand::f64())).await;
     }
 }
 
