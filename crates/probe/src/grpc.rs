@@ -8,6 +8,9 @@ use percent_encoding::percent_decode;
 use podwright_core::{duration::go_format, pod::text};
 use prost::Message;
 use tokio::{net::TcpStream, time::sleep};
+use tonic_health::pb::{
+    HealthCheckRequest, HealthCheckResponse, health_check_response::ServingStatus,
+};
 
 use crate::{
     HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, http2, http2::Failure,
@@ -17,7 +20,7 @@ use crate::{
 /// A compression flag and a length come before each message.
 const PREFIX_LEN: usize = 5;
 const RECONNECT_DELAY: Duration = Duration::from_secs(1);
-const SERVING_STATUSES: [&str; 4] = ["UNKNOWN", "SERVING", "NOT_SERVING", "SERVICE_UNKNOWN"];
+/// As Go spells them.
 const CODES: &str = "OK Canceled Unknown InvalidArgument DeadlineExceeded NotFound AlreadyExists \
     PermissionDenied ResourceExhausted FailedPrecondition Aborted OutOfRange Unimplemented \
     Internal Unavailable DataLoss Unauthenticated";
@@ -37,8 +40,10 @@ pub(super) async fn probe(
         )));
     };
     let problem = match timer.within(check(stream, &address, text(&action.service))).await {
-        Some(Ok(Ok("SERVING"))) => return Ok(Outcome::Success),
-        Some(Ok(Ok(status))) => format!("service unhealthy (responded with {status:?})"),
+        Some(Ok(Ok(ServingStatus::Serving))) => return Ok(Outcome::Success),
+        Some(Ok(Ok(status))) => {
+            format!("service unhealthy (responded with {:?})", status.as_str_name())
+        }
         Some(Ok(Err(("Unimplemented", message)))) => format!(
             "error: this server does not implement the grpc health protocol \
              (grpc.health.v1.Health): {message}"
@@ -64,7 +69,7 @@ async fn connect(address: &Address) -> Result<TcpStream, String> {
 }
 
 /// The serving status, or the code and message of the server's error.
-type Answer = Result<&'static str, (&'static str, String)>;
+type Answer = Result<ServingStatus, (&'static str, String)>;
 
 async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<Answer, Failure> {
     let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
@@ -72,9 +77,7 @@ async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<An
         .header(header::TE, "trailers")
         .header(header::USER_AGENT, PROBE_AGENT)
         .body(())?;
-    // The request and the reply each have one field, number 1: on the wire, they are protobuf's
-    // wrappers for a string and an integer.
-    let message = service.to_owned().encode_to_vec();
+    let message = HealthCheckRequest { service: service.into() }.encode_to_vec();
     let frame = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
 
     http2::call(Box::new(stream), request, frame, async |head, mut body| {
@@ -98,6 +101,6 @@ fn interpret(trailers: &HeaderMap, reply: &[u8]) -> Result<Answer, Failure> {
         let message = trailers.get("grpc-message").map_or(&[][..], |message| message.as_bytes());
         return Ok(Err((code, percent_decode(message).decode_utf8_lossy().into_owned())));
     }
-    let status = u32::decode(reply.get(PREFIX_LEN..).ok_or("the reply is empty")?)?;
-    Ok(Ok(SERVING_STATUSES.get(status as usize).unwrap_or(&SERVING_STATUSES[0])))
+    let message = reply.get(PREFIX_LEN..).ok_or("the reply is empty")?;
+    Ok(Ok(HealthCheckResponse::decode(message)?.status()))
 }

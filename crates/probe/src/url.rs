@@ -1,4 +1,7 @@
 //! As much of URLs as a GET and its redirects need.
+//!
+//! The `url` crate follows the browsers' standard, and would change what a probe asks for: it
+//! resolves `..` and `%2e%2e` in the probe's own path, and reads `\` as `/`. The kubelet does neither.
 
 use std::fmt;
 
@@ -93,6 +96,14 @@ fn without_dots(path: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_path_of_a_probe_is_not_normalized() {
+        for path in ["/a/../b", "/a/%2e%2e/b", "/x?q='a'"] {
+            let url = Url::new(false, Address { host: "web".into(), port: 80 }, path);
+            assert_eq!(url.to_string(), format!("http://web:80{path}"));
+        }
+    }
 
     #[test]
     fn resolves_locations() {
