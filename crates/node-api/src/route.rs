@@ -37,7 +37,7 @@ pub(crate) struct PodName<'a> {
 
 /// A verb on any one of these subresources of the Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Right {
+pub(crate) struct Permission {
     pub(crate) verb: &'static str,
     pub(crate) subresources: &'static [&'static str],
 }
@@ -79,7 +79,7 @@ impl<'a> Route<'a> {
     }
 
     /// It does not depend on the method: a WebSocket's GET runs commands as well as a POST does.
-    pub(crate) fn right(self) -> Right {
+    pub(crate) fn permission(self) -> Permission {
         let (verb, subresources): (_, &[_]) = match self {
             Self::Health => ("get", &["healthz", "proxy"]),
             Self::Settings => ("get", &["configz", "proxy"]),
@@ -89,7 +89,7 @@ impl<'a> Route<'a> {
             Self::Logs(..) | Self::Unknown => ("get", &["proxy"]),
             Self::Session(..) => ("create", &["proxy"]),
         };
-        Right { verb, subresources }
+        Permission { verb, subresources }
     }
 }
 

@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    ConfigError, Feed, Handle, PodSource, Source, handle::Monitors, hub::Hub, index::Retention,
-    source::Input, transform::Transform,
+    ConfigError, Feed, Handle, PodSource, Source, cache::PodCache, handle::Monitors,
+    index::Retention, source::Input, transform::Transform,
 };
 
 /// Describes a [`PodSource`]. Start with [`PodSource::builder`].
@@ -105,22 +105,22 @@ impl Builder {
         if let Some((client, filter)) = self.api {
             let api = crate::api::ApiInput::new(client, &filter, self.transform.clone())?;
             monitors = api.monitors();
-            starts.push((Source::Api, Box::new(|hub| Box::pin(api.run(hub)))));
+            starts.push((Source::Api, Box::new(|cache| Box::pin(api.run(cache)))));
         }
         #[cfg(feature = "file")]
         if let Some(manifests) = self.files {
             let files = crate::file::FileInput::new(manifests, self.transform)?;
             monitors.manifests = files.problems.clone();
             let existing = self.existing.and_then(|it| it.into_inner().ok());
-            starts.push((Source::File, Box::new(|hub| Box::pin(files.run(hub, existing)))));
+            starts.push((Source::File, Box::new(|cache| Box::pin(files.run(cache, existing)))));
         }
         if starts.is_empty() {
             return Err(ConfigError::NoSource);
         }
         let sources = starts.iter().map(|(source, _)| *source).collect();
-        let hub = Arc::new(Hub::new(sources, self.capacity, self.retention));
-        let inputs = starts.into_iter().map(|(_, start)| start(hub.clone())).collect();
-        Ok(PodSource::new(Handle::new(hub, monitors), inputs))
+        let cache = Arc::new(PodCache::new(sources, self.capacity, self.retention));
+        let inputs = starts.into_iter().map(|(_, start)| start(cache.clone())).collect();
+        Ok(PodSource::new(Handle::new(cache, monitors), inputs))
     }
 
     /// Builds a source whose only pods are those given to the [`Feed`], in the name of `source`.
@@ -132,9 +132,9 @@ impl Builder {
         assert!(self.api.is_none(), "by_hand cannot be combined with api");
         #[cfg(feature = "file")]
         assert!(self.files.is_none(), "by_hand cannot be combined with files");
-        let hub = Arc::new(Hub::new(vec![source], self.capacity, self.retention));
-        let handle = Handle::new(hub.clone(), Monitors::default());
-        (PodSource::new(handle, Vec::new()), Feed { hub, source, transform: self.transform })
+        let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.retention));
+        let handle = Handle::new(cache.clone(), Monitors::default());
+        (PodSource::new(handle, Vec::new()), Feed { cache, source, transform: self.transform })
     }
 }
 
@@ -144,4 +144,4 @@ impl fmt::Debug for Builder {
     }
 }
 
-type Start = Box<dyn FnOnce(Arc<Hub>) -> Input>;
+type Start = Box<dyn FnOnce(Arc<PodCache>) -> Input>;

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt, sync::Arc};
 
 use crate::{
     PodEntry, Removal, Source, UnreadablePod,
-    hub::{Edit, Hub},
+    cache::{Edit, PodCache},
     transform::Transform,
 };
 
@@ -31,7 +31,7 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct Feed {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) cache: Arc<PodCache>,
     pub(crate) source: Source,
     pub(crate) transform: Transform,
 }
@@ -52,7 +52,7 @@ impl Feed {
         let unreadable: Vec<_> = unreadable.into_iter().collect();
         let present: HashSet<_> =
             pods.iter().map(PodEntry::uid).chain(unreadable.iter().map(|pod| &*pod.uid)).collect();
-        self.hub.edit(self.source, |edit: &mut Edit<'_>| {
+        self.cache.edit(self.source, |edit: &mut Edit<'_>| {
             edit.remove_where(Removal::Missed, &|uid, _| !present.contains(uid));
             pods.iter().for_each(|pod| edit.put(pod.clone()));
             unreadable.iter().for_each(|pod| edit.put_unreadable(pod.clone()));
@@ -62,7 +62,7 @@ impl Feed {
     /// Adds or updates one pod. Another pod of the same name is removed first.
     pub fn apply(&self, pod: impl Into<PodEntry>) {
         let pod = self.prepare(pod.into());
-        self.hub.edit(self.source, |edit| {
+        self.cache.edit(self.source, |edit| {
             edit.remove_where(Removal::Missed, &|uid, name| {
                 name == pod.full_name() && uid != pod.uid()
             });
@@ -72,7 +72,7 @@ impl Feed {
 
     /// Removes the pod with this UID, if there is one, as [`Removal::Deleted`].
     pub fn delete(&self, uid: &str) {
-        self.hub.edit(self.source, |edit| edit.remove(uid, Removal::Deleted, None));
+        self.cache.edit(self.source, |edit| edit.remove(uid, Removal::Deleted, None));
     }
 
     fn prepare(&self, mut entry: PodEntry) -> PodEntry {

@@ -4,12 +4,12 @@ use std::{fmt, sync::Arc};
 
 use tokio::sync::watch;
 
-use crate::{Reader, Source, Unavailable, Updates, hub::Hub};
+use crate::{Reader, Source, Unavailable, Updates, cache::PodCache};
 
 /// A handle on a [`PodSource`](crate::PodSource). Cheap to clone, and keeps the source running.
 #[derive(Clone)]
 pub struct Handle {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) cache: Arc<PodCache>,
     _interest: watch::Receiver<()>,
     monitors: Monitors,
 }
@@ -49,23 +49,23 @@ pub struct Health {
 }
 
 impl Handle {
-    pub(crate) fn new(hub: Arc<Hub>, monitors: Monitors) -> Self {
-        Self { _interest: hub.changed.subscribe(), hub, monitors }
+    pub(crate) fn new(cache: Arc<PodCache>, monitors: Monitors) -> Self {
+        Self { _interest: cache.changed.subscribe(), cache, monitors }
     }
 
     /// The configured sources. Each sends one first ADD.
     pub fn sources(&self) -> &[Source] {
-        &self.hub.sources
+        &self.cache.sources
     }
 
     /// One more subscription. It starts with an ADD of each source's present pods.
     pub fn subscribe(&self) -> Updates {
-        self.hub.subscribe()
+        self.cache.subscribe()
     }
 
     /// Lookups by UID, name, IP, container ID and labels.
     pub fn reader(&self) -> Reader {
-        Reader { hub: self.hub.clone(), _interest: self.hub.changed.subscribe() }
+        Reader { cache: self.cache.clone(), _interest: self.cache.changed.subscribe() }
     }
 
     /// Waits until every source has listed its pods. Drop the future to stop waiting.
@@ -73,8 +73,8 @@ impl Handle {
     /// # Errors
     /// If the source stops first.
     pub async fn synced(&self) -> Result<(), Unavailable> {
-        self.hub
-            .until(|| match self.hub.availability(&self.hub.state()) {
+        self.cache
+            .until(|| match self.cache.availability(&self.cache.state()) {
                 Err(Unavailable::NotSynced) => None,
                 outcome => Some(outcome),
             })
@@ -91,9 +91,9 @@ impl Handle {
             #[cfg(feature = "file")]
             manifests,
         } = &self.monitors;
-        let state = self.hub.state();
+        let state = self.cache.state();
         Health {
-            synced: self.hub.availability(&state).is_ok(),
+            synced: self.cache.availability(&state).is_ok(),
             pods: state.pods().count(),
             subscribers: state.subscribers.len(),
             queue_depth: state
@@ -113,7 +113,7 @@ impl Handle {
 
     /// Stops the source. Subscribers get what is already in their channels, then the end.
     pub fn stop(&self) {
-        self.hub.stop();
+        self.cache.stop();
     }
 }
 

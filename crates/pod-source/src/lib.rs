@@ -4,6 +4,7 @@
 mod api;
 mod backlog;
 mod builder;
+mod cache;
 #[cfg(any(feature = "api", feature = "file"))]
 mod decode;
 mod error;
@@ -11,7 +12,6 @@ mod feed;
 #[cfg(feature = "file")]
 mod file;
 mod handle;
-mod hub;
 mod index;
 mod reader;
 mod source;

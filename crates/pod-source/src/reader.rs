@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
-use crate::{PodEntry, PodKey, Unavailable, hub::Hub};
+use crate::{PodEntry, PodKey, Unavailable, cache::PodCache};
 
 /// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
 ///
@@ -22,7 +22,7 @@ use crate::{PodEntry, PodKey, Unavailable, hub::Hub};
 /// ```
 #[derive(Clone)]
 pub struct Reader {
-    pub(crate) hub: Arc<Hub>,
+    pub(crate) cache: Arc<PodCache>,
     pub(crate) _interest: watch::Receiver<()>,
 }
 
@@ -36,12 +36,12 @@ impl Reader {
     /// Instead of "not found", until every source has synced; and once the source has stopped.
     /// Also for the UID or name of a pod that cannot be decoded.
     pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry>, Unavailable> {
-        let mut state = self.hub.state();
+        let mut state = self.cache.state();
         match state.index().get(key) {
             Some(pod) if pod.removal.is_none() => Ok(Some(pod)),
             _ if state.unreadable().any(|pod| key.names(pod)) => Err(Unavailable::Unreadable),
             Some(pod) => Ok(Some(pod)),
-            None => self.hub.availability(&state).map(|()| None),
+            None => self.cache.availability(&state).map(|()| None),
         }
     }
 
@@ -56,7 +56,7 @@ impl Reader {
         key: &PodKey,
         timeout: Duration,
     ) -> Result<Option<PodEntry>, Unavailable> {
-        let settled = self.hub.until(|| match self.get(key) {
+        let settled = self.cache.until(|| match self.get(key) {
             Ok(Some(pod)) if key.is_released_by(&pod) => None,
             Ok(None) | Err(Unavailable::NotSynced | Unavailable::Unreadable) => None,
             answer => Some(answer),
@@ -86,14 +86,14 @@ impl Reader {
     }
 
     fn list_where(&self, wanted: impl Fn(&PodEntry) -> bool) -> Result<Vec<PodEntry>, Unavailable> {
-        let state = self.hub.state();
-        self.hub.availability(&state)?;
+        let state = self.cache.state();
+        self.cache.availability(&state)?;
         Ok(state.pods().filter(|pod| wanted(pod)).cloned().collect())
     }
 }
 
 impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").field("sources", &self.hub.sources).finish_non_exhaustive()
+        f.debug_struct("Reader").field("sources", &self.cache.sources).finish_non_exhaustive()
     }
 }

@@ -4,9 +4,9 @@ use std::{fmt, mem, sync::Arc};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 
-use crate::{Handle, Source, Updates, hub::Hub, subscriber::Subscriber};
+use crate::{Handle, Source, Updates, cache::PodCache, subscriber::Subscriber};
 
-/// Keeps one [`Source`]'s pods in the hub up to date.
+/// Keeps one [`Source`]'s pods in the cache up to date.
 pub(crate) type Input = BoxFuture<'static, ()>;
 
 /// The pods of one node, from every configured source.
@@ -19,7 +19,7 @@ pub struct PodSource {
     stop: StopOnDrop,
 }
 
-struct StopOnDrop(Arc<Hub>);
+struct StopOnDrop(Arc<PodCache>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
@@ -29,7 +29,7 @@ impl Drop for StopOnDrop {
 
 impl PodSource {
     pub(crate) fn new(handle: Handle, inputs: Vec<Input>) -> Self {
-        Self { stop: StopOnDrop(handle.hub.clone()), handle, inputs }
+        Self { stop: StopOnDrop(handle.cache.clone()), handle, inputs }
     }
 
     /// The configured sources. Each sends one first ADD.
@@ -53,22 +53,22 @@ impl PodSource {
     pub async fn run(self) {
         let Self { handle, inputs, stop } = self;
         drop(handle);
-        let hub = &stop.0;
+        let cache = &stop.0;
         let mut inputs: FuturesUnordered<_> = inputs.into_iter().collect();
         let mut deliveries = FuturesUnordered::new();
         loop {
             tokio::select! {
                 biased;
-                () = hub.changed.closed() => return,
-                () = hub.attention.notified() => {
-                    let mut state = hub.state();
+                () = cache.changed.closed() => return,
+                () = cache.attention.notified() => {
+                    let mut state = cache.state();
                     if state.stopped {
                         return;
                     }
                     deliveries.extend(mem::take(&mut state.newcomers).into_iter().map(Subscriber::deliver));
                 }
                 Some(gone) = deliveries.next() => {
-                    hub.state().subscribers.retain(|subscriber| !Arc::ptr_eq(subscriber, &gone));
+                    cache.state().subscribers.retain(|subscriber| !Arc::ptr_eq(subscriber, &gone));
                 }
                 Some(()) = inputs.next() => {}
             }

@@ -1,4 +1,4 @@
-//! The list/watch protocol: what to ask for next, and how to recover from each fault.
+//! The list/watch protocol: what to ask for next, and how to recover from each failure.
 //! It knows no types and keeps no objects.
 
 #[cfg(test)]
@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use crate::{
     Error, ErrorKind, Monitor,
     backoff::Backoff,
-    error::Fault,
+    error::RequestError,
     query::Target,
     transport::{Answer, JSON},
     wire::{Line, Page, RawObject},
@@ -50,7 +50,7 @@ enum State {
         token: String,
     },
     InPage(Page),
-    /// Before resuming after a fault: has etcd been restored meanwhile?
+    /// Before resuming after a failure: has etcd been restored meanwhile?
     CheckVersion,
     Resume,
     Watching(OpenWatch),
@@ -122,8 +122,8 @@ impl Engine {
             match self.advance().await {
                 Ok(Some(step)) => return step,
                 Ok(None) => {}
-                Err(fault) => {
-                    if let Some(error) = self.recover(&fault) {
+                Err(failure) => {
+                    if let Some(error) = self.recover(&failure) {
                         return Step::Failed(error);
                     }
                 }
@@ -131,8 +131,8 @@ impl Engine {
         }
     }
 
-    /// On a fault, the state stays the one that met it.
-    async fn advance(&mut self) -> Result<Option<Step>, Fault> {
+    /// On a failure, the state stays the one that met it.
+    async fn advance(&mut self) -> Result<Option<Step>, RequestError> {
         let slowness = 1 << (self.late_answers / 2).min(3);
         let for_list = PATIENCE * slowness;
         let patience = if self.pinged { for_list } else { SHORT_PATIENCE * slowness };
@@ -151,7 +151,7 @@ impl Engine {
                 let token = mem::take(token);
                 let page = self.list(self.target.page(self.page_size, &token), for_list).await?;
                 if !token.is_empty() && page.next == token {
-                    return Err(Fault::protocol("the list's pages do not advance"));
+                    return Err(RequestError::protocol("the list's pages do not advance"));
                 }
                 self.state = State::InPage(page);
             }
@@ -171,7 +171,7 @@ impl Engine {
                     let cause =
                         format!("the server's version went back from {} to {now}", self.version);
                     tracing::warn!("{cause}, as after a restore of etcd");
-                    return Err(Fault::new(ErrorKind::Expired, cause));
+                    return Err(RequestError::new(ErrorKind::Expired, cause));
                 }
                 self.state = State::Resume;
             }
@@ -197,7 +197,10 @@ impl Engine {
                     return self.read(&line);
                 }
                 if watch.listing || Instant::now() + Duration::from_secs(1) < watch.expires {
-                    return Err(Fault::new(ErrorKind::Closed, "the server closed the watch early"));
+                    return Err(RequestError::new(
+                        ErrorKind::Closed,
+                        "the server closed the watch early",
+                    ));
                 }
                 // If nobody has polled us since the close, anything may have happened meanwhile.
                 let stale = watch.expires.elapsed() > CLOSE_MARGIN;
@@ -209,7 +212,7 @@ impl Engine {
         Ok(None)
     }
 
-    async fn list(&mut self, url: String, patience: Duration) -> Result<Page, Fault> {
+    async fn list(&mut self, url: String, patience: Duration) -> Result<Page, RequestError> {
         let answer = Answer::get(&self.client, url, JSON, patience).await?;
         self.pinged = answer.pinged;
         let page = Page::parse(&answer.page(patience).await?)?;
@@ -217,7 +220,7 @@ impl Engine {
         Ok(page)
     }
 
-    async fn open(&mut self, listing: bool, patience: Duration) -> Result<(), Fault> {
+    async fn open(&mut self, listing: bool, patience: Duration) -> Result<(), RequestError> {
         let seconds = fastrand::u64(if self.pinged { LONG_WATCH } else { SHORT_WATCH });
         let url = self.target.watch((!listing).then_some(self.version.as_str()), seconds);
         let answer = Answer::get(&self.client, url, JSON, patience).await?;
@@ -231,7 +234,7 @@ impl Engine {
         Ok(())
     }
 
-    fn read(&mut self, line: &[u8]) -> Result<Option<Step>, Fault> {
+    fn read(&mut self, line: &[u8]) -> Result<Option<Step>, RequestError> {
         let State::Watching(OpenWatch { listing, .. }) = &mut self.state else { return Ok(None) };
         if line.trim_ascii().is_empty() {
             return Ok(None);
@@ -265,8 +268,8 @@ impl Engine {
         log_recovery(&mut self.logged, &self.target);
     }
 
-    /// Chooses where to go on from and when. Returns nothing if the fault is no failure.
-    fn recover(&mut self, fault: &Fault) -> Option<Error> {
+    /// Chooses where to go on from and when. Returns nothing if there is no failure to report.
+    fn recover(&mut self, failure: &RequestError) -> Option<Error> {
         use ErrorKind::{Closed, Expired, Invalid, NotFound, Protocol, Server, Silent};
 
         let failed = mem::replace(&mut self.state, State::StartList);
@@ -275,24 +278,24 @@ impl Engine {
             _ => "watch",
         };
         let was_open = matches!(failed, State::Watching(OpenWatch { listing: false, .. }));
-        if fault.kind == Silent && !was_open {
+        if failure.kind == Silent && !was_open {
             self.late_answers += 1;
         }
         match failed {
             State::OpenStreamingList | State::Watching(OpenWatch { listing: true, .. }) => {
-                if fault.kind == Invalid {
+                if failure.kind == Invalid {
                     self.streaming = Streaming::Unsupported;
                     return None;
                 }
                 // An old etcd, a proxy or an aggregated server may fail streaming lists alone.
-                if matches!(fault.kind, Closed | Expired | Protocol | Server | Silent) {
+                if matches!(failure.kind, Closed | Expired | Protocol | Server | Silent) {
                     self.streaming = Streaming::SkipOnce;
                 }
-                if fault.kind == Server && matches!(failed, State::Watching(_)) {
+                if failure.kind == Server && matches!(failed, State::Watching(_)) {
                     return None;
                 }
             }
-            State::FetchPage { .. } if fault.is_too_large => {
+            State::FetchPage { .. } if failure.is_too_large => {
                 self.page_size = (self.page_size / 2).max(1);
             }
             State::StartList | State::FetchPage { .. } | State::InPage(_) => {}
@@ -302,15 +305,15 @@ impl Engine {
                     self.watch_was_healthy();
                 }
                 // An error inside the stream would come again from the same version.
-                let stuck = matches!(fault.kind, Expired | Invalid | NotFound | Protocol)
-                    || (fault.kind == Server && was_open);
+                let stuck = matches!(failure.kind, Expired | Invalid | NotFound | Protocol)
+                    || (failure.kind == Server && was_open);
                 if !stuck {
                     self.state = State::CheckVersion;
                 }
             }
         }
-        self.delay = Some(self.backoff.after(fault));
-        Some(self.report(Error::new(fault, verb, &self.target)))
+        self.delay = Some(self.backoff.after(failure));
+        Some(self.report(Error::new(failure, verb, &self.target)))
     }
 
     fn report(&mut self, error: Error) -> Error {

@@ -53,15 +53,15 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn new(fault: &Fault, verb: &str, target: &Target) -> Self {
+    pub(crate) fn new(failure: &RequestError, verb: &str, target: &Target) -> Self {
         let Target { description, resource, .. } = target;
-        let cure = match fault.kind {
+        let cure = match failure.kind {
             ErrorKind::Unauthorized => "; renew the token or client certificate".into(),
             ErrorKind::Forbidden => format!("; grant the verb \"{verb}\" on \"{resource}\""),
             _ => String::new(),
         };
-        let message = format!("cannot {verb} {description}: {}{cure}", fault.cause);
-        Self { kind: fault.kind, message: message.into() }
+        let message = format!("cannot {verb} {description}: {}{cure}", failure.cause);
+        Self { kind: failure.kind, message: message.into() }
     }
 }
 
@@ -75,14 +75,14 @@ impl std::error::Error for Error {}
 
 /// An [`Error`] that does not yet know what was being attempted.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct RequestError {
     pub(crate) kind: ErrorKind,
     pub(crate) cause: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) is_too_large: bool,
 }
 
-impl Fault {
+impl RequestError {
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
         Self { kind, cause: cause.into(), retry_after: None, is_too_large: false }
     }
@@ -116,7 +116,7 @@ pub(crate) struct Details {
     pub(crate) retry_after_seconds: Option<u64>,
 }
 
-impl From<Status> for Fault {
+impl From<Status> for RequestError {
     fn from(status: Status) -> Self {
         let kind = match status.code {
             401 => ErrorKind::Unauthorized,

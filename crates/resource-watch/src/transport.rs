@@ -9,7 +9,7 @@ use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::error::ErrorKind;
-use crate::error::Fault;
+use crate::error::RequestError;
 use crate::error::Status;
 
 pub(crate) const JSON: &str = "application/json";
@@ -37,16 +37,16 @@ impl Answer {
         url: String,
         accept: &str,
         patience: Duration,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RequestError> {
         let request = http::Request::get(url)
             .header(ACCEPT, accept)
             .body(Body::empty())
-            .map_err(|error| Fault::new(ErrorKind::Invalid, error.to_string()))?;
+            .map_err(|error| RequestError::new(ErrorKind::Invalid, error.to_string()))?;
         // Boxed, so that an open watch does not keep the room that making a request takes.
         let response = timeout(patience, Box::pin(client.send(request)))
             .await
             .map_err(|_| silent())?
-            .map_err(|error| Fault::connection(&error))?;
+            .map_err(|error| RequestError::connection(&error))?;
         let (head, body) = response.into_parts();
         let answer =
             Self { pinged: head.extensions.get::<Pinged>().is_some(), body, unread: Bytes::new() };
@@ -56,22 +56,26 @@ impl Answer {
 
         let body = answer.read_up_to(MAX_STATUS, patience).await.unwrap_or_default();
         let status: Status = serde_json::from_slice(&body).unwrap_or_default();
-        let mut fault = Fault::from(Status { code: head.status.as_u16(), ..status });
+        let mut failure = RequestError::from(Status { code: head.status.as_u16(), ..status });
         let seconds =
             head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        fault.retry_after = seconds.map(Duration::from_secs).or(fault.retry_after);
-        Err(fault)
+        failure.retry_after = seconds.map(Duration::from_secs).or(failure.retry_after);
+        Err(failure)
     }
 
-    pub(crate) async fn page(self, patience: Duration) -> Result<Vec<u8>, Fault> {
+    pub(crate) async fn page(self, patience: Duration) -> Result<Vec<u8>, RequestError> {
         self.read_up_to(MAX_PAGE, patience).await
     }
 
-    pub(crate) async fn object(self, patience: Duration) -> Result<Vec<u8>, Fault> {
+    pub(crate) async fn object(self, patience: Duration) -> Result<Vec<u8>, RequestError> {
         self.read_up_to(MAX_LINE, patience).await
     }
 
-    async fn read_up_to(mut self, limit: usize, patience: Duration) -> Result<Vec<u8>, Fault> {
+    async fn read_up_to(
+        mut self,
+        limit: usize,
+        patience: Duration,
+    ) -> Result<Vec<u8>, RequestError> {
         let mut all = Vec::new();
         while let Some(chunk) = self.chunk(Instant::now() + patience).await? {
             append(&mut all, &chunk, limit)?;
@@ -79,13 +83,13 @@ impl Answer {
         Ok(all)
     }
 
-    /// The next line, or `None` at a clean end. Silence is a fault once it has lasted for
+    /// The next line, or `None` at a clean end. Silence is a failure once it has lasted for
     /// `patience` beyond `quiet_until`.
     pub(crate) async fn line(
         &mut self,
         quiet_until: Instant,
         patience: Duration,
-    ) -> Result<Option<Bytes>, Fault> {
+    ) -> Result<Option<Bytes>, RequestError> {
         let mut line = Vec::new();
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.unread) {
@@ -104,28 +108,30 @@ impl Answer {
             match self.chunk(quiet_until.max(Instant::now()) + patience).await? {
                 Some(chunk) => self.unread = chunk,
                 None if line.is_empty() => return Ok(None),
-                None => return Err(Fault::new(ErrorKind::Connection, "the watch was cut off")),
+                None => {
+                    return Err(RequestError::new(ErrorKind::Connection, "the watch was cut off"));
+                }
             }
         }
     }
 
-    async fn chunk(&mut self, deadline: Instant) -> Result<Option<Bytes>, Fault> {
+    async fn chunk(&mut self, deadline: Instant) -> Result<Option<Bytes>, RequestError> {
         match timeout_at(deadline, self.body.frame()).await.map_err(|_| silent())? {
             Some(Ok(frame)) => Ok(Some(frame.into_data().unwrap_or_default())),
-            Some(Err(error)) => Err(Fault::connection(&error)),
+            Some(Err(error)) => Err(RequestError::connection(&error)),
             None => Ok(None),
         }
     }
 }
 
-fn append(buffer: &mut Vec<u8>, more: &[u8], limit: usize) -> Result<(), Fault> {
+fn append(buffer: &mut Vec<u8>, more: &[u8], limit: usize) -> Result<(), RequestError> {
     if buffer.len() + more.len() > limit {
-        return Err(Fault::too_large(limit));
+        return Err(RequestError::too_large(limit));
     }
     buffer.extend_from_slice(more);
     Ok(())
 }
 
-fn silent() -> Fault {
-    Fault::new(ErrorKind::Silent, "the API server did not answer in time")
+fn silent() -> RequestError {
+    RequestError::new(ErrorKind::Silent, "the API server did not answer in time")
 }

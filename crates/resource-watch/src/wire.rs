@@ -6,7 +6,7 @@ use std::{collections::VecDeque, fmt};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use crate::error::{Fault, Status};
+use crate::error::{RequestError, Status};
 
 /// Names an object without holding its contents.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(crate) struct RawObject {
 
 impl RawObject {
     /// `type_fields` go at the start of an object that has neither `apiVersion` nor `kind`.
-    fn parse(json: &str, type_fields: &str) -> Result<Self, Fault> {
+    fn parse(json: &str, type_fields: &str) -> Result<Self, RequestError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Object<'a> {
@@ -88,7 +88,7 @@ pub(crate) struct Page {
 }
 
 impl Page {
-    pub(crate) fn parse(body: &[u8]) -> Result<Self, Fault> {
+    pub(crate) fn parse(body: &[u8]) -> Result<Self, RequestError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct List<'a> {
@@ -139,7 +139,7 @@ pub(crate) enum Line {
 }
 
 impl Line {
-    pub(crate) fn parse(line: &[u8]) -> Result<Self, Fault> {
+    pub(crate) fn parse(line: &[u8]) -> Result<Self, RequestError> {
         #[derive(Deserialize)]
         struct Envelope<'a> {
             r#type: &'a str,
@@ -173,14 +173,14 @@ impl Line {
                 Ok(Self::Bookmark { version: metadata.resource_version, ends_list })
             }
             "ERROR" => parse(object.get().as_bytes(), GARBLED).map(Self::Error),
-            _ => Err(Fault::protocol(GARBLED)),
+            _ => Err(RequestError::protocol(GARBLED)),
         }
     }
 }
 
 /// serde's own message quotes the input, which may be secret, so `complaint` stands for it.
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], complaint: &str) -> Result<T, Fault> {
-    serde_json::from_slice(json).map_err(|_| Fault::protocol(complaint))
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], complaint: &str) -> Result<T, RequestError> {
+    serde_json::from_slice(json).map_err(|_| RequestError::protocol(complaint))
 }
 
 /// What can be said of a decoding error without quoting the object.

@@ -5,13 +5,13 @@ use std::time::UNIX_EPOCH;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use rustls::pki_types::CertificateDer;
 
-/// The holder of a certificate that the TLS handshake has verified.
-pub(crate) struct Holder {
+/// The subject of a certificate that the TLS handshake has verified.
+pub(crate) struct Subject {
     user: UserInfo,
     expires_at: i64,
 }
 
-impl Holder {
+impl Subject {
     /// As the API server reads it: the common name is the user, and organizations are groups.
     pub(crate) fn of(certificate: &CertificateDer<'_>) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;

@@ -13,7 +13,7 @@ use std::{
 
 use async_trait::async_trait;
 use cache::Cache;
-pub(crate) use certificate::Holder;
+pub(crate) use certificate::Subject;
 use hyper::{HeaderMap, StatusCode, header};
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
 use tokio::{
@@ -21,7 +21,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{Authorization, Config, reply::Problem, route::Right};
+use crate::{Authorization, Config, reply::Problem, route::Permission};
 
 /// Reviews pass admission webhooks too, to which an API server gives up to 34 s.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(40);
@@ -47,7 +47,7 @@ pub trait Reviewer: Send + Sync + 'static {
     ) -> Result<bool, ReviewError>;
 }
 
-pub(crate) struct Gate {
+pub(crate) struct AuthFilter {
     config: Config,
     reviewer: Arc<dyn Reviewer>,
     token_reviews: Arc<Semaphore>,
@@ -56,7 +56,7 @@ pub(crate) struct Gate {
     last_warning: Mutex<Option<Instant>>,
 }
 
-impl Gate {
+impl AuthFilter {
     pub(crate) fn new(config: Config, reviewer: Arc<dyn Reviewer>) -> Self {
         let token_reviews = Arc::new(Semaphore::new(MAX_TOKEN_REVIEWS));
         Self {
@@ -71,11 +71,11 @@ impl Gate {
 
     pub(crate) async fn check(
         &self,
-        holder: Option<&Holder>,
+        subject: Option<&Subject>,
         headers: &HeaderMap,
-        right: Right,
+        permission: Permission,
     ) -> Result<(), Problem> {
-        let user = match holder.and_then(Holder::user) {
+        let user = match subject.and_then(Subject::user) {
             Some(user) => Some(user.clone()),
             None => self.bearer(headers).await,
         };
@@ -83,7 +83,7 @@ impl Gate {
         if self.config.authorization == Authorization::AlwaysAllow {
             return Ok(());
         }
-        let (status, verdict) = match self.has_right(&user, right).await {
+        let (status, verdict) = match self.is_allowed(&user, permission).await {
             Ok(true) => return Ok(()),
             Ok(false) => (StatusCode::FORBIDDEN, "Forbidden"),
             Err(error) => {
@@ -94,8 +94,8 @@ impl Gate {
         let message = format!(
             "{verdict} (user={}, verb={}, resource=nodes, subresource(s)=[{}])",
             user.username.unwrap_or_default().escape_debug(),
-            right.verb,
-            right.subresources.join(" ")
+            permission.verb,
+            permission.subresources.join(" ")
         );
         Err(Problem(status, message))
     }
@@ -141,15 +141,19 @@ impl Gate {
         }
     }
 
-    async fn has_right(&self, user: &UserInfo, right: Right) -> Result<bool, ReviewError> {
-        let key = format!("{user:?} {right:?}");
+    async fn is_allowed(
+        &self,
+        user: &UserInfo,
+        permission: Permission,
+    ) -> Result<bool, ReviewError> {
+        let key = format!("{user:?} {permission:?}");
         if let Some(known) = self.rights.get(&key) {
             return Ok(known);
         }
         let mut allowed = false;
-        for &subresource in right.subresources {
+        for &subresource in permission.subresources {
             let action = ResourceAttributes {
-                verb: Some(right.verb.into()),
+                verb: Some(permission.verb.into()),
                 version: Some("v1".into()),
                 resource: Some("nodes".into()),
                 subresource: Some(subresource.into()),

@@ -45,35 +45,35 @@ impl Reviewer for Cluster {
     }
 }
 
-fn gate(change: fn(&mut Config)) -> (Gate, Arc<Cluster>) {
+fn auth(change: fn(&mut Config)) -> (AuthFilter, Arc<Cluster>) {
     let (mut config, cluster) = (Config::new("edge"), Arc::<Cluster>::default());
     change(&mut config);
-    (Gate::new(config, cluster.clone()), cluster)
+    (AuthFilter::new(config, cluster.clone()), cluster)
 }
 
-async fn status(gate: &Gate, authorization: &str, path: &str) -> u16 {
+async fn status(auth: &AuthFilter, authorization: &str, path: &str) -> u16 {
     let headers = HeaderMap::from_iter([(header::AUTHORIZATION, authorization.parse().unwrap())]);
-    let verdict = gate.check(None, &headers, Route::of(path).right()).await;
+    let verdict = auth.check(None, &headers, Route::of(path).permission()).await;
     verdict.err().map_or(200, |Problem(status, _)| status.as_u16())
 }
 
 #[tokio::test(start_paused = true)]
 async fn only_a_good_token_gets_in_and_only_as_far_as_its_rights() {
-    let (gate, _) = gate(|_| {});
+    let (auth, _) = auth(|_| {});
     for authorization in ["", "Bearer ", "Bearer bad", "Basic good", "Bearer hangs"] {
-        assert_eq!(status(&gate, authorization, "/healthz").await, 401, "{authorization}");
+        assert_eq!(status(&auth, authorization, "/healthz").await, 401, "{authorization}");
     }
-    assert_eq!(status(&gate, "bearer good", "/pods").await, 200);
-    assert_eq!(status(&gate, "Bearer good", "/containerLogs/ns/web/c").await, 200);
+    assert_eq!(status(&auth, "bearer good", "/pods").await, 200);
+    assert_eq!(status(&auth, "Bearer good", "/containerLogs/ns/web/c").await, 200);
     for session in ["/exec/ns/web/c", "/attach/ns/web/c", "/portForward/ns/web"] {
-        assert_eq!(status(&gate, "Bearer good", session).await, 403, "{session}");
+        assert_eq!(status(&auth, "Bearer good", session).await, 403, "{session}");
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn verdicts_are_remembered_for_a_while_and_errors_never() {
-    let (gate, cluster) = gate(|config| config.allowed_ttl = Duration::from_secs(60));
-    let logs = async || status(&gate, "Bearer good", "/containerLogs/ns/web/c").await;
+    let (auth, cluster) = auth(|config| config.allowed_ttl = Duration::from_secs(60));
+    let logs = async || status(&auth, "Bearer good", "/containerLogs/ns/web/c").await;
     assert_eq!([logs().await, logs().await], [200, 200]);
     assert_eq!(cluster.calls.load(Relaxed), 2);
 
@@ -88,24 +88,25 @@ async fn verdicts_are_remembered_for_a_while_and_errors_never() {
 
 #[tokio::test]
 async fn no_setting_lets_a_stranger_in() {
-    let (open, _) = gate(|config| config.authorization = Authorization::AlwaysAllow);
+    let (open, _) = auth(|config| config.authorization = Authorization::AlwaysAllow);
     assert_eq!(status(&open, "Bearer good", "/exec/ns/web/c").await, 200);
     assert_eq!(status(&open, "", "/healthz").await, 401);
-    let (certificates_only, _) = gate(|config| config.accept_tokens = false);
+    let (certificates_only, _) = auth(|config| config.accept_tokens = false);
     assert_eq!(status(&certificates_only, "Bearer good", "/healthz").await, 401);
 }
 
 #[tokio::test]
 async fn a_certificate_names_its_user_and_groups_until_it_expires() {
-    let (gate, _) = gate(|_| {});
+    let (auth, _) = auth(|_| {});
     let check = async |group: &str, last_year: i32| {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "someone");
         params.distinguished_name.push(DnType::OrganizationName, group);
         params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
         let certificate = params.self_signed(&KeyPair::generate().unwrap()).unwrap();
-        let holder = Holder::of(certificate.der());
-        let verdict = gate.check(holder.as_ref(), &HeaderMap::new(), Route::Pods.right()).await;
+        let subject = Subject::of(certificate.der());
+        let verdict =
+            auth.check(subject.as_ref(), &HeaderMap::new(), Route::Pods.permission()).await;
         verdict.map_err(|Problem(_, message)| message)
     };
     assert_eq!(check("ops", 4000).await, Ok(()));
@@ -118,10 +119,10 @@ async fn a_certificate_names_its_user_and_groups_until_it_expires() {
 
 #[tokio::test(start_paused = true)]
 async fn a_review_keeps_its_turn_and_is_cached_when_the_caller_hangs_up() {
-    let (gate, _) = gate(|_| {});
-    timeout(Duration::from_secs(1), status(&gate, "Bearer slow", "/healthz")).await.unwrap_err();
-    assert_eq!(gate.token_reviews.available_permits(), MAX_TOKEN_REVIEWS - 1);
+    let (auth, _) = auth(|_| {});
+    timeout(Duration::from_secs(1), status(&auth, "Bearer slow", "/healthz")).await.unwrap_err();
+    assert_eq!(auth.token_reviews.available_permits(), MAX_TOKEN_REVIEWS - 1);
     tokio::time::sleep(Duration::from_secs(2)).await;
-    assert_eq!(gate.token_reviews.available_permits(), MAX_TOKEN_REVIEWS);
-    assert_eq!(gate.users.get("slow"), Some(None));
+    assert_eq!(auth.token_reviews.available_permits(), MAX_TOKEN_REVIEWS);
+    assert_eq!(auth.users.get("slow"), Some(None));
 }

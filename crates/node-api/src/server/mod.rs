@@ -1,13 +1,13 @@
-//! Accepts connections, and takes each request past the gate to its handler.
+//! Accepts connections, and takes each request through authentication and authorization to its handler.
 
-mod lobby;
+mod pending;
 mod tls;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use hyper::{StatusCode, body::Body};
-use lobby::{Lobby, Ticket};
+use pending::{AuthorizedFlag, PendingConnections};
 use pod_manager::{Pods, runtime::Runtime};
 use rustls::{pki_types::CertificateDer, server::ResolvesServerCert};
 use socket2::{SockRef, TcpKeepalive};
@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{
     Config, Reviewer, Stats,
-    auth::{Gate, Holder},
+    auth::{AuthFilter, Subject},
     connection::{self, Answer, Request},
     logs::Logs,
     reply::{self, Problem},
@@ -43,7 +43,7 @@ pub struct SetupError(String);
 /// The API of one node.
 pub struct Server {
     tls: Tls,
-    gate: Gate,
+    auth: AuthFilter,
     pods: Pods,
     runtime: Arc<dyn Runtime>,
     logs: Logs,
@@ -66,7 +66,7 @@ impl Server {
         Ok(Self {
             tls,
             debugging_handlers: config.debugging_handlers,
-            gate: Gate::new(config, reviewer),
+            auth: AuthFilter::new(config, reviewer),
             pods,
             runtime,
             logs: Logs::default(),
@@ -97,7 +97,7 @@ impl Server {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let server = Arc::new(self);
         let mut connections = JoinSet::new();
-        let mut lobby = Lobby::default();
+        let mut pending = PendingConnections::default();
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
@@ -105,8 +105,8 @@ impl Server {
             };
             match accepted {
                 Ok((stream, peer)) => {
-                    lobby.enter(peer.ip(), |ticket| {
-                        connections.spawn(server.clone().converse(stream, ticket))
+                    pending.insert(peer.ip(), |authorized| {
+                        connections.spawn(server.clone().converse(stream, authorized))
                     });
                 }
                 Err(error) => {
@@ -117,7 +117,7 @@ impl Server {
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream, ticket: Ticket) {
+    async fn converse(self: Arc<Self>, stream: TcpStream, authorized: AuthorizedFlag) {
         let trust = self.tls.trust();
         let handshake = async {
             let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
@@ -130,9 +130,9 @@ impl Server {
             Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
         };
         let peer = Peer::new(&self.tls, trust, stream.get_ref().1.peer_certificates());
-        let (server, peer, ticket) = (&self, peer.as_ref(), &ticket);
+        let (server, peer, authorized) = (&self, peer.as_ref(), &authorized);
         let answer = |request| async move {
-            let answer = server.answer(request, peer.and_then(Peer::holder), ticket).await;
+            let answer = server.answer(request, peer.and_then(Peer::subject), authorized).await;
             answer.unwrap_or_else(|problem| (problem.into(), None))
         };
         tokio::select! {
@@ -144,13 +144,13 @@ impl Server {
     async fn answer(
         &self,
         request: Request,
-        holder: Option<&Holder>,
-        ticket: &Ticket,
+        subject: Option<&Subject>,
+        authorized: &AuthorizedFlag,
     ) -> Result<Answer, Problem> {
         let uri = request.uri().clone();
         let (route, query) = (Route::of(uri.path()), uri.query().unwrap_or_default());
-        self.gate.check(holder, request.headers(), route.right()).await?;
-        ticket.admit();
+        self.auth.check(subject, request.headers(), route.permission()).await?;
+        authorized.set();
         if !request.body().is_end_stream() {
             return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
         }

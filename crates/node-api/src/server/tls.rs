@@ -18,7 +18,7 @@ use rustls::{
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Config, auth::Holder};
+use crate::{Config, auth::Subject};
 
 /// For sessions and followed logs, which make no further request.
 const RECHECK_PERIOD: Duration = Duration::from_secs(5);
@@ -122,7 +122,7 @@ impl Trust {
 pub(super) struct Peer<'a> {
     tls: &'a Tls,
     chain: Certificates,
-    holder: Holder,
+    subject: Subject,
     accepted_by: Mutex<Arc<Trust>>,
 }
 
@@ -133,25 +133,25 @@ impl<'a> Peer<'a> {
         trust: Arc<Trust>,
         chain: Option<&[CertificateDer<'static>]>,
     ) -> Option<Self> {
-        let holder = Holder::of(chain?.first()?)?;
-        Some(Self { tls, chain: chain?.to_vec(), holder, accepted_by: Mutex::new(trust) })
+        let subject = Subject::of(chain?.first()?)?;
+        Some(Self { tls, chain: chain?.to_vec(), subject, accepted_by: Mutex::new(trust) })
     }
 
     /// None once the certificate's CA has been taken out.
-    pub(super) fn holder(&self) -> Option<&Holder> {
+    pub(super) fn subject(&self) -> Option<&Subject> {
         let trust = self.tls.trust();
         let mut accepted_by = self.accepted_by.lock().unwrap_or_else(PoisonError::into_inner);
         if !Arc::ptr_eq(&trust, &accepted_by) && !trust.accepts(&self.chain) {
             return None;
         }
         *accepted_by = trust;
-        Some(&self.holder)
+        Some(&self.subject)
     }
 
     pub(super) async fn distrusted(&self) {
         loop {
             sleep(RECHECK_PERIOD).await;
-            if self.holder().is_none() {
+            if self.subject().is_none() {
                 return;
             }
         }

@@ -51,7 +51,7 @@ fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), Stri
 }
 
 /// What keeps the kernel from running a script. Its own errors name none of these.
-pub(super) fn flaw(script: &Path) -> Option<&'static str> {
+pub(super) fn diagnose(script: &Path) -> Option<&'static str> {
     let mut start = Vec::new();
     fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     match start.split(|byte| *byte == b'\n').next()? {
@@ -115,14 +115,14 @@ mod tests {
     #[test]
     fn what_an_editor_did_to_a_script_is_named() {
         let script = tempfile::NamedTempFile::new().unwrap();
-        let flaw_of = |text: &[u8]| {
+        let diagnosis_of = |text: &[u8]| {
             fs::write(&script, text).unwrap();
-            flaw(script.path()).unwrap_or("none")
+            diagnose(script.path()).unwrap_or("none")
         };
-        assert_eq!(flaw_of(b"#!/bin/sh\nprintf '\r'\n"), "none");
-        assert!(flaw_of(b"#!/bin/sh\r\n").contains("CRLF"));
-        assert!(flaw_of(b"\xef\xbb\xbf#!/bin/sh\n").contains("byte-order mark"));
-        assert!(flaw_of(b"\xff\xfe#\0!\0").contains("UTF-16"));
-        assert!(flaw_of(b"\n#!/bin/sh\n").contains("first line"));
+        assert_eq!(diagnosis_of(b"#!/bin/sh\nprintf '\r'\n"), "none");
+        assert!(diagnosis_of(b"#!/bin/sh\r\n").contains("CRLF"));
+        assert!(diagnosis_of(b"\xef\xbb\xbf#!/bin/sh\n").contains("byte-order mark"));
+        assert!(diagnosis_of(b"\xff\xfe#\0!\0").contains("UTF-16"));
+        assert!(diagnosis_of(b"\n#!/bin/sh\n").contains("first line"));
     }
 }

@@ -102,8 +102,8 @@ async fn load(folder: &Path, context: &Context) -> Result<Vec<(Program, Config)>
 
 async fn configure(program: &Program, folder: &Path) -> Result<Config, String> {
     let output =
-        program.config(folder).await.map_err(|failure| match files::flaw(&program.path) {
-            Some(flaw) => format!("{failure}: {flaw}"),
+        program.config(folder).await.map_err(|failure| match files::diagnose(&program.path) {
+            Some(diagnosis) => format!("{failure}: {diagnosis}"),
             None => failure.to_string(),
         })?;
     let config = blocking(move || Config::parse(&output)).await?;

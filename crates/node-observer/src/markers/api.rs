@@ -8,7 +8,7 @@ use resource_watch::Key;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::surface::Surface;
+use super::pod_marks::PodMarks;
 
 /// An API server gives admission webhooks up to 34 s.
 const TIMEOUT: Duration = Duration::from_secs(40);
@@ -24,10 +24,10 @@ pub(super) enum Failure {
     Other(String),
 }
 
-pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<Surface, Failure> {
+pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<PodMarks, Failure> {
     let reply = call(client, Method::GET, pod, "application/json", Vec::new()).await?;
     let pod = serde_json::from_str(&reply).map_err(|error| Failure::Other(error.to_string()))?;
-    Ok(Surface::of_json(&pod))
+    Ok(PodMarks::of_json(&pod))
 }
 
 pub(super) async fn patch(client: &kube::Client, pod: &Key, patch: &Value) -> Result<(), Failure> {

@@ -6,13 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::{
-    ledger::{self, Entry, Kind, Marks},
-    surface::Surface,
+    managed::{self, Entry, Kind, Marks},
+    pod_marks::PodMarks,
 };
 
 /// What one probe asks for.
 #[derive(Debug)]
-pub(super) struct Wish {
+pub(super) struct DesiredMarks {
     pub(super) entry: Entry,
     /// For its condition, if that changes.
     pub(super) message: String,
@@ -20,7 +20,7 @@ pub(super) struct Wish {
     pub(super) only_keeps: bool,
 }
 
-impl Wish {
+impl DesiredMarks {
     pub(super) fn keep(entry: &Entry) -> Self {
         Self { entry: entry.clone(), message: String::new(), only_keeps: true }
     }
@@ -34,19 +34,23 @@ pub(super) struct Change {
     pub(super) conflicts: Vec<String>,
 }
 
-/// Of two wishes for one key, the first has it. The error says why the pod is left alone.
-pub(super) fn between(pod: &Surface, wishes: &[Wish], now: &Time) -> Result<Change, String> {
-    let recorded = ledger::read(&pod.uid, &pod.marks.annotations)?;
+/// Of two that ask for one key, the first has it. The error says why the pod is left alone.
+pub(super) fn between(
+    pod: &PodMarks,
+    desired: &[DesiredMarks],
+    now: &Time,
+) -> Result<Change, String> {
+    let recorded = managed::read(&pod.uid, &pod.marks.annotations)?;
     let intact = recorded.iter().flat_map(|entry| pod.intact(entry));
     let owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();
 
     let (mut patch, mut conflicts) = (Patch::new(pod), Vec::new());
     let (mut entries, mut granted) = (Vec::<Entry>::new(), BTreeSet::new());
-    for wish @ Wish { entry, .. } in wishes {
+    for wanted @ DesiredMarks { entry, .. } in desired {
         let mut marks = Marks::default();
         for (kind, key, value) in entry.marks.iter() {
             let (present, is_owned) = (pod.marks.get(kind, key), owned.contains(&(kind, key)));
-            if wish.only_keeps && !(is_owned && present == Some(value)) {
+            if wanted.only_keeps && !(is_owned && present == Some(value)) {
                 continue;
             }
             let rival = if present.is_some() && !is_owned {
@@ -56,7 +60,7 @@ pub(super) fn between(pod: &Surface, wishes: &[Wish], now: &Time) -> Result<Chan
             } else {
                 marks.insert(kind, key, value);
                 if present != Some(value) {
-                    patch.set(kind, key, value, wish, now);
+                    patch.set(kind, key, value, wanted, now);
                 }
                 continue;
             };
@@ -74,7 +78,7 @@ pub(super) fn between(pod: &Surface, wishes: &[Wish], now: &Time) -> Result<Chan
     }
     let is_needed = patch.has_marks || entries != recorded;
     Ok(Change {
-        patch: is_needed.then(|| patch.finish(ledger::write(&pod.uid, entries))),
+        patch: is_needed.then(|| patch.finish(managed::write(&pod.uid, entries))),
         conflicts,
     })
 }
@@ -87,15 +91,15 @@ struct Patch {
 
 impl Patch {
     /// The version makes sure that what is replaced or removed is still what was looked at.
-    fn new(pod: &Surface) -> Self {
+    fn new(pod: &PodMarks) -> Self {
         let metadata = json!({"uid": pod.uid, "resourceVersion": pod.resource_version});
         Self { metadata, conditions: Vec::new(), has_marks: false }
     }
 
-    fn set(&mut self, kind: Kind, key: &str, value: &str, wish: &Wish, now: &Time) {
+    fn set(&mut self, kind: Kind, key: &str, value: &str, wanted: &DesiredMarks, now: &Time) {
         self.put(kind, key, value.into(), || {
-            let message = Some(&wish.message).filter(|message| !message.is_empty());
-            let (status, reason) = wish.entry.state.condition();
+            let message = Some(&wanted.message).filter(|message| !message.is_empty());
+            let (status, reason) = wanted.entry.state.condition();
             json!({
                 "type": key, "status": status, "reason": reason, "message": message,
                 "lastTransitionTime": now,
@@ -116,8 +120,8 @@ impl Patch {
         }
     }
 
-    fn finish(mut self, ledger: Option<String>) -> Value {
-        self.metadata["annotations"][ledger::ANNOTATION] = ledger.into();
+    fn finish(mut self, record: Option<String>) -> Value {
+        self.metadata["annotations"][managed::ANNOTATION] = record.into();
         let mut patch = json!({"metadata": self.metadata});
         if !self.conditions.is_empty() {
             patch["status"]["conditions"] = self.conditions.into();

@@ -5,15 +5,15 @@
 
 mod api;
 mod change;
-mod ledger;
+mod managed;
 mod marker;
 mod metrics;
 mod plan;
+mod pod_marks;
 mod probing;
 mod reconcile;
 mod slots;
 mod spec;
-mod surface;
 #[cfg(test)]
 mod tests;
 mod validate;

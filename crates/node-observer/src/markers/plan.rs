@@ -8,11 +8,11 @@ use k8s_openapi::{
 };
 
 use super::{
-    change::Wish,
-    ledger::{Entry, Kind, Marks},
+    change::DesiredMarks,
+    managed::{Entry, Kind, Marks},
     marker::Marker,
+    pod_marks::PodMarks,
     spec::{MarkerProbe, State},
-    surface::Surface,
 };
 
 const MAX_PROBES_PER_POD: usize = 32;
@@ -40,15 +40,15 @@ pub(super) struct Verdict {
 #[derive(Debug, Default)]
 pub(super) struct Plan {
     pub(super) jobs: Vec<Job>,
-    pub(super) wishes: Vec<Wish>,
+    pub(super) desired: Vec<DesiredMarks>,
     /// Why a probe does not run.
     pub(super) skipped: Vec<String>,
 }
 
-/// `markers` are those of the pod's namespace, by name. `recorded` is the pod's ledger.
+/// `markers` are those of the pod's namespace, by name. `recorded` are the pod's managed marks.
 pub(super) fn plan(
     pod: &Pod,
-    surface: &Surface,
+    present: &PodMarks,
     recorded: &[Entry],
     markers: &[Arc<Marker>],
     verdict_of: &dyn Fn(&Job) -> Option<Verdict>,
@@ -57,8 +57,8 @@ pub(super) fn plan(
     for marker in markers {
         let own = || recorded.iter().filter(|entry| entry.marker == marker.name);
         // A marker that saw its own labels could select and drop a pod for ever.
-        let mut labels = surface.marks.labels.clone();
-        for (kind, key, _) in own().flat_map(|entry| surface.intact(entry)) {
+        let mut labels = present.marks.labels.clone();
+        for (kind, key, _) in own().flat_map(|entry| present.intact(entry)) {
             if kind == Kind::Label {
                 labels.remove(key);
             }
@@ -67,7 +67,7 @@ pub(super) fn plan(
             continue;
         }
         let Some(probes) = &marker.probes else {
-            plan.wishes.extend(own().map(Wish::keep));
+            plan.desired.extend(own().map(DesiredMarks::keep));
             continue;
         };
         for probe in probes {
@@ -80,7 +80,7 @@ pub(super) fn plan(
                 continue;
             }
             if is_ending(pod) {
-                plan.wishes.extend(last.map(Wish::keep));
+                plan.desired.extend(last.map(DesiredMarks::keep));
             } else if room == 0 {
                 plan.skipped.push(skip(format!("the pod has {MAX_PROBES_PER_POD} already")));
             } else if let Some(container) = container(pod, &probe.container_name) {
@@ -154,7 +154,7 @@ impl Plan {
             container: id.filter(|_| state == State::Succeeded).map(str::to_owned),
             marks: marks(probe, state),
         };
-        self.wishes.push(Wish { entry, message, only_keeps: false });
+        self.desired.push(DesiredMarks { entry, message, only_keeps: false });
     }
 }
 

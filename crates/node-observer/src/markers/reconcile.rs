@@ -16,12 +16,12 @@ use tracing::debug;
 use super::{
     PodId, Shared,
     api::{self, Failure},
-    change::{self, Wish},
-    ledger,
+    change::{self, DesiredMarks},
+    managed,
     marker::Marker,
     plan::{Job, plan},
+    pod_marks::PodMarks,
     probing::Probing,
-    surface::Surface,
 };
 use crate::lock;
 
@@ -62,8 +62,8 @@ impl Reconciler {
             lock(&self.tracked).remove(&key);
             return Ok(());
         };
-        let (id, surface) = (PodId { key, uid: pod.uid().to_owned() }, Surface::of(&pod));
-        let recorded = match ledger::read(&id.uid, &surface.marks.annotations) {
+        let (id, present) = (PodId { key, uid: pod.uid().to_owned() }, PodMarks::of(&pod));
+        let recorded = match managed::read(&id.uid, &present.marks.annotations) {
             Ok(recorded) => recorded,
             Err(why) => {
                 lock(&self.tracked).remove(&id.key);
@@ -71,8 +71,8 @@ impl Reconciler {
                 return Ok(());
             }
         };
-        let wishes = self.schedule(&id, &pod, &surface, &recorded)?;
-        self.write(&id, surface, &wishes).await
+        let desired = self.schedule(&id, &pod, &present, &recorded)?;
+        self.write(&id, present, &desired).await
     }
 
     /// Makes the pod's probes those of its plan, and returns what they ask for.
@@ -80,9 +80,9 @@ impl Reconciler {
         &self,
         id: &PodId,
         pod: &PodEntry,
-        surface: &Surface,
-        recorded: &[ledger::Entry],
-    ) -> Result<Vec<Wish>, String> {
+        present: &PodMarks,
+        recorded: &[managed::Entry],
+    ) -> Result<Vec<DesiredMarks>, String> {
         let markers = self.markers.list(Some(&id.key.namespace), &Selector::default());
         let markers = markers.map_err(|error| error.to_string())?;
         let mut all = lock(&self.tracked);
@@ -90,7 +90,7 @@ impl Reconciler {
         let probes = &mut tracked.probes;
 
         let verdict_of = |job: &Job| probes.iter().find(|it| *it.job == *job)?.verdict();
-        let plan = plan(pod, surface, recorded, &markers, &verdict_of);
+        let plan = plan(pod, present, recorded, &markers, &verdict_of);
         probes.retain(|running| plan.jobs.contains(&running.job));
         for job in plan.jobs {
             if !probes.iter().any(|running| *running.job == job) {
@@ -103,13 +103,18 @@ impl Reconciler {
         for why in &plan.skipped {
             self.shared.warn(id, "MarkerProbeSkipped", why, why);
         }
-        Ok(plan.wishes)
+        Ok(plan.desired)
     }
 
-    async fn write(&self, id: &PodId, mut pod: Surface, wishes: &[Wish]) -> Result<(), String> {
+    async fn write(
+        &self,
+        id: &PodId,
+        mut pod: PodMarks,
+        desired: &[DesiredMarks],
+    ) -> Result<(), String> {
         let Shared { context, metrics, .. } = &*self.shared;
         for attempt in 0..ATTEMPTS {
-            let change = change::between(&pod, wishes, &now())?;
+            let change = change::between(&pod, desired, &now())?;
             for why in &change.conflicts {
                 self.shared.warn(id, "MarkConflict", why, why);
             }

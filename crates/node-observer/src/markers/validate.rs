@@ -3,13 +3,13 @@
 use k8s_openapi::{api::core::v1::Probe, apimachinery::pkg::util::intstr::IntOrString};
 
 use super::{
-    ledger,
+    managed,
     spec::{MarkerProbe, Policy},
 };
 use crate::labels::{is_name, label, qualified};
 
 const MAX_PROBES: usize = 16;
-/// What is written is repeated in the ledger, and a pod's annotations may total 256 KiB.
+/// What is written is repeated in the record of managed marks, and a pod's annotations may total 256 KiB.
 const MAX_POLICY_BYTES: usize = 4096;
 /// Each pod that is probed has a copy.
 const MAX_PROBE_BYTES: usize = 8192;
@@ -150,7 +150,7 @@ fn annotation(key: &str, value: &str) -> Checked {
     // Unlike a label's, an annotation's prefix may have capitals.
     qualified(&key.to_ascii_lowercase())?;
     let is_reserved =
-        key == ledger::ANNOTATION || RESERVED_PREFIXES.iter().any(|it| key.starts_with(it));
+        key == managed::ANNOTATION || RESERVED_PREFIXES.iter().any(|it| key.starts_with(it));
     require!(!is_reserved, "{key} is reserved");
     if key == DELETION_COST {
         let is_plain = value == "0" || !value.starts_with(['+', '0']);

@@ -15,8 +15,8 @@ use self::decode::Decoded;
 pub use self::filter::PodFilter;
 use crate::{
     ConfigError, Removal, Source, UnreadablePod,
+    cache::{Edit, PodCache},
     handle::Monitors,
-    hub::{Edit, Hub},
     transform::Transform,
 };
 
@@ -54,18 +54,18 @@ impl ApiInput {
         }
     }
 
-    pub(crate) async fn run(mut self, hub: Arc<Hub>) {
+    pub(crate) async fn run(mut self, cache: Arc<PodCache>) {
         loop {
             for _ in 0..EVENTS_PER_TURN {
                 let namespace_event = async { self.namespaces.as_mut()?.next().await };
                 tokio::select! {
-                    // Pods go first: while events of a relist remain, the watch's cache is ahead of the hub.
+                    // Pods go first: while events of a relist remain, the watch's cache is ahead of ours.
                     biased;
                     event = self.pods.next() => if self.is_synced() {
-                        hub.edit(Source::Api, |edit| self.on_pod(event, edit));
+                        cache.edit(Source::Api, |edit| self.on_pod(event, edit));
                     },
                     Some(event) = namespace_event => if self.is_synced() {
-                        hub.edit(Source::Api, |edit| self.on_namespace(&event, edit));
+                        cache.edit(Source::Api, |edit| self.on_namespace(&event, edit));
                     },
                 }
             }

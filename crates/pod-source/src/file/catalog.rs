@@ -17,7 +17,7 @@ use super::folder::Listing;
 use super::identity::digest;
 use super::manifest;
 use super::manifest::full_name;
-use super::problem::Flaw;
+use super::problem::FieldError;
 use super::state::SavedPod;
 
 pub(super) struct Catalog {
@@ -102,7 +102,7 @@ impl Catalog {
                 Content::Unreadable(why) => {
                     let record = self.files.entry(path.clone()).or_default();
                     (record.digest, record.is_settling) = (None, false);
-                    record.reject(&path, Flaw::new("", why));
+                    record.reject(&path, FieldError::new("", why));
                 }
                 Content::BeingWritten | Content::Skipped(_) | Content::Leftover(_) => {}
             }
@@ -133,7 +133,7 @@ impl Catalog {
             let name = full_name(pod);
             if let Some((owner, _)) = chosen.get(&name) {
                 let message = format!("the pod {name} is taken from {}", owner.display());
-                duplicates.push(Flaw::new("metadata.name", message).rejects(file));
+                duplicates.push(FieldError::new("metadata.name", message).rejects(file));
                 continue;
             }
             // The pod that runs keeps the time at which it was first seen.
@@ -183,7 +183,7 @@ impl Record {
                 self.last_good = manifest.pods;
                 self.problems = manifest.warnings.into_iter().map(|it| it.warns_of(path)).collect();
             }
-            Err(flaw) => self.reject(path, flaw),
+            Err(problem) => self.reject(path, problem),
         }
         self.is_settling = is_fresh && self.is_rejected();
     }
@@ -192,10 +192,10 @@ impl Record {
         self.problems.iter().any(|problem| problem.is_rejection)
     }
 
-    fn reject(&mut self, path: &Path, mut flaw: Flaw) {
+    fn reject(&mut self, path: &Path, mut problem: FieldError) {
         if !self.last_good.is_empty() {
-            flaw.message += "; its last good version stays in force";
+            problem.message += "; its last good version stays in force";
         }
-        self.problems = vec![flaw.rejects(path)];
+        self.problems = vec![problem.rejects(path)];
     }
 }

@@ -13,7 +13,7 @@ use super::{
     ManifestProblem,
     content::{Content, SETTLING, by_name},
     notify::Notifier,
-    problem::Flaw,
+    problem::FieldError,
 };
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
@@ -49,7 +49,7 @@ pub(super) fn read(path: &Path, notifier: &mut Notifier) -> Listing {
     match files {
         Ok(files) => Listing { files, is_complete: true, failure: None },
         Err(error) => {
-            let failure = Flaw::new("", format!("cannot be read: {error}")).rejects(path);
+            let failure = FieldError::new("", format!("cannot be read: {error}")).rejects(path);
             Listing { failure: Some(failure), ..Listing::default() }
         }
     }

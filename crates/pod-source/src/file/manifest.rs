@@ -10,7 +10,7 @@ use super::{
     defaults,
     fields::{self, join},
     identity,
-    problem::Flaw,
+    problem::FieldError,
     validate,
     yaml::{self, Lines},
 };
@@ -22,51 +22,55 @@ const MAX_WARNINGS: usize = 32;
 #[derive(Debug, Default)]
 pub(super) struct Manifest {
     pub(super) pods: Vec<Arc<Pod>>,
-    pub(super) warnings: Vec<Flaw>,
+    pub(super) warnings: Vec<FieldError>,
 }
 
 /// All of the file's pods, or none: a part of a file may be a part of what was meant.
-pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, Flaw> {
+pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, FieldError> {
     let text = match text::decode(bytes) {
         Ok(text) => text,
         Err(error) => tolerate_in_comments(error)?,
     };
     // Joining files with `cat` leaves their byte-order marks at the start of a line.
     let text = text.replace("\n\u{FEFF}", "\n");
-    let blame = |complaint: &dyn Fn(&str) -> Vec<Flaw>| {
+    let blame = |complaint: &dyn Fn(&str) -> Vec<FieldError>| {
         let found = Invisible::to_blame(&text, complaint)?;
-        Some(Flaw { line: Some(found.line), ..Flaw::new("", found.to_string()) })
+        Some(FieldError { line: Some(found.line), ..FieldError::new("", found.to_string()) })
     };
     let rejection = |text: &str| Vec::from_iter(pods(text, node).err());
-    let mut manifest = pods(&text, node).map_err(|flaw| blame(&rejection).unwrap_or(flaw))?;
+    let mut manifest = pods(&text, node).map_err(|problem| blame(&rejection).unwrap_or(problem))?;
     if !manifest.warnings.is_empty() {
-        let all = |text: &str| pods(text, node).map_or_else(|flaw| vec![flaw], |it| it.warnings);
+        let all =
+            |text: &str| pods(text, node).map_or_else(|problem| vec![problem], |it| it.warnings);
         manifest.warnings.extend(blame(&all));
     }
     Ok(manifest)
 }
 
-fn pods(text: &str, node: &str) -> Result<Manifest, Flaw> {
+fn pods(text: &str, node: &str) -> Result<Manifest, FieldError> {
     let lines = LazyCell::new(|| Lines::of(text));
     let mut manifest = Manifest::default();
     for (index, document) in yaml::documents(text)?.into_iter().enumerate() {
         for (path, object) in objects(document) {
-            let locate = |flaw: Flaw| {
-                let field = join(&path, &flaw.field);
-                Flaw { line: lines.find(index, &field), field, ..flaw }
+            let locate = |problem: FieldError| {
+                let field = join(&path, &problem.field);
+                FieldError { line: lines.find(index, &field), field, ..problem }
             };
             let mut warnings = Vec::new();
-            let pod = static_pod(object, node, &mut warnings).map_err(|mut flaw| {
+            let pod = static_pod(object, node, &mut warnings).map_err(|mut problem| {
                 if let Some(unknown) = warnings.first() {
-                    flaw.message += &format!(" (is {} misspelt?)", unknown.field);
+                    problem.message += &format!(" (is {} misspelt?)", unknown.field);
                 }
-                locate(flaw)
+                locate(problem)
             })?;
             if manifest.pods.iter().any(|other| full_name(other) == full_name(&pod)) {
-                return Err(locate(Flaw::new("metadata.name", "an earlier pod has this name")));
+                return Err(locate(FieldError::new(
+                    "metadata.name",
+                    "an earlier pod has this name",
+                )));
             }
             if manifest.pods.len() == MAX_PODS {
-                return Err(Flaw::new("", format!("has more than {MAX_PODS} pods")));
+                return Err(FieldError::new("", format!("has more than {MAX_PODS} pods")));
             }
             manifest.pods.push(Arc::new(pod));
             let room = MAX_WARNINGS - manifest.warnings.len();
@@ -74,7 +78,7 @@ fn pods(text: &str, node: &str) -> Result<Manifest, Flaw> {
         }
     }
     if manifest.pods.is_empty() {
-        return Err(Flaw::new("", "describes no pod"));
+        return Err(FieldError::new("", "describes no pod"));
     }
     Ok(manifest)
 }
@@ -84,15 +88,16 @@ pub(super) fn full_name(pod: &Pod) -> String {
     [&pod.metadata.namespace, &pod.metadata.name].map(|it| it.as_deref().unwrap_or("")).join("/")
 }
 
-fn tolerate_in_comments(error: text::NotUnicode) -> Result<String, Flaw> {
-    let mut flaw = Flaw::new("", error.to_string());
+fn tolerate_in_comments(error: text::NotUnicode) -> Result<String, FieldError> {
+    let mut problem = FieldError::new("", error.to_string());
     let text = error.into_lossy();
     let is_damaged = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
     if yaml::documents(&text).is_ok_and(|all| !is_damaged(&Value::from(all).to_string())) {
         return Ok(text);
     }
-    flaw.line = text.lines().zip(1..).find_map(|(line, number)| is_damaged(line).then_some(number));
-    Err(flaw)
+    problem.line =
+        text.lines().zip(1..).find_map(|(line, number)| is_damaged(line).then_some(number));
+    Err(problem)
 }
 
 /// The document or, if it is a list, its items, each with its path.
@@ -112,10 +117,14 @@ fn objects(mut document: Value) -> Vec<(String, Value)> {
     items
 }
 
-fn static_pod(mut object: Value, node: &str, warnings: &mut Vec<Flaw>) -> Result<Pod, Flaw> {
+fn static_pod(
+    mut object: Value,
+    node: &str,
+    warnings: &mut Vec<FieldError>,
+) -> Result<Pod, FieldError> {
     for (field, wanted) in [("kind", "Pod"), ("apiVersion", "v1")] {
         if object[field] != wanted {
-            return Err(Flaw::new(field, format!("must be {wanted}")));
+            return Err(FieldError::new(field, format!("must be {wanted}")));
         }
     }
     fields::each(&mut object, "metadata.labels|annotations.*", &mut |_, value| {
@@ -130,7 +139,7 @@ fn static_pod(mut object: Value, node: &str, warnings: &mut Vec<Flaw>) -> Result
     }
     typed(&object, &mut |field| {
         if warnings.len() < MAX_WARNINGS {
-            warnings.push(Flaw::new(field, "is not a known field, and is ignored"));
+            warnings.push(FieldError::new(field, "is not a known field, and is ignored"));
         }
     })?;
 
@@ -158,7 +167,7 @@ fn what_the_author_decides(mut object: Value) -> Value {
 
 /// Goes through text, to share the one large decoder of pods. Each value has a line of its own
 /// there, so the line of an error tells its field.
-fn typed(pod: &Value, unknown: &mut dyn FnMut(String)) -> Result<Pod, Flaw> {
+fn typed(pod: &Value, unknown: &mut dyn FnMut(String)) -> Result<Pod, FieldError> {
     decode::pod(&format!("{pod:#}"), unknown).map_err(|error| {
         let field = fields::on_line(pod, &mut error.line()).unwrap_or_default();
         // What comes before "expected" quotes the value, which may be a password.
@@ -173,6 +182,6 @@ fn typed(pod: &Value, unknown: &mut dyn FnMut(String)) -> Result<Pod, Flaw> {
             Some(expected) => format!("must be {expected}"),
             None => "is not valid".into(),
         };
-        Flaw::new(field.trim_start_matches('.'), message)
+        FieldError::new(field.trim_start_matches('.'), message)
     })
 }

@@ -37,7 +37,7 @@ use self::{
     state::Store,
 };
 pub use self::{alias::ExistingPod, problem::ManifestProblem};
-use crate::{ConfigError, PodEntry, Removal, Source, hub::Hub, lock, transform::Transform};
+use crate::{ConfigError, PodEntry, Removal, Source, cache::PodCache, lock, transform::Transform};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -130,7 +130,7 @@ impl FileInput {
         Ok(Self { path, rescan_period, is_dry_run, catalog, adoption, store, transform, problems })
     }
 
-    pub(crate) async fn run(mut self, hub: Arc<Hub>, mut existing: Option<Existing>) {
+    pub(crate) async fn run(mut self, cache: Arc<PodCache>, mut existing: Option<Existing>) {
         if existing.is_some() {
             self.adoption = Adoption::Awaited;
         }
@@ -140,7 +140,7 @@ impl FileInput {
         loop {
             let read = move || (folder::read(&self.path, &mut notifier), self, notifier);
             let mut listing;
-            let Ok(done) = spawn_blocking(read).await else { return hub.stop() };
+            let Ok(done) = spawn_blocking(read).await else { return cache.stop() };
             (listing, self, notifier) = done;
             notifier.drain();
             listing.hold(&notifier);
@@ -156,12 +156,12 @@ impl FileInput {
             // A file that was renamed during the listing may be in it under neither name.
             listing.is_complete &= !notifier.has_moves();
 
-            let hub_for_update = hub.clone();
+            let cache_for_update = cache.clone();
             let update = move || {
-                self.update(listing, &hub_for_update);
+                self.update(listing, &cache_for_update);
                 self
             };
-            let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
+            let Ok(done) = spawn_blocking(update).await else { return cache.stop() };
             self = done;
             if self.catalog.is_settling() {
                 period = period.min(SETTLING / 4);
@@ -175,14 +175,14 @@ impl FileInput {
         }
     }
 
-    fn update(&mut self, listing: Listing, hub: &Hub) {
+    fn update(&mut self, listing: Listing, cache: &PodCache) {
         let is_known = listing.is_complete || !listing.files.is_empty();
         let problems = self.catalog.update(listing, !self.is_dry_run);
         let mut shown = lock(&self.problems);
         problems.iter().filter(|it| !shown.contains(it)).for_each(ManifestProblem::log);
         *shown = problems;
         drop(shown);
-        if !is_known && self.catalog.running().next().is_none() && !hub.has_synced(Source::File) {
+        if !is_known && self.catalog.running().next().is_none() && !cache.has_synced(Source::File) {
             return;
         }
         match &self.adoption {
@@ -204,7 +204,7 @@ impl FileInput {
         };
         let pods: Vec<_> = self.catalog.running().map(entry).collect();
         let present: HashSet<_> = pods.iter().map(PodEntry::uid).collect();
-        hub.edit(Source::File, |edit| {
+        cache.edit(Source::File, |edit| {
             edit.remove_where(Removal::Deleted, &|uid, _| !present.contains(uid));
             pods.iter().for_each(|pod| edit.put(pod.clone()));
         });

@@ -46,14 +46,14 @@ impl fmt::Display for ManifestProblem {
 
 /// A problem, before it is known which file has it.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Flaw {
+pub(super) struct FieldError {
     pub(super) line: Option<u64>,
     /// Empty if it is about the whole file or document.
     pub(super) field: String,
     pub(super) message: String,
 }
 
-impl Flaw {
+impl FieldError {
     pub(super) fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self { line: None, field: field.into(), message: message.into() }
     }

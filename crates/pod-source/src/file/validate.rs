@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     fields::{QUANTITIES, each, join, millis},
-    problem::Flaw,
+    problem::FieldError,
 };
 
 const API_REFERENCES: [&str; 7] = [
@@ -58,17 +58,17 @@ const RANGES: [(&str, i64, i64); 8] = [
 
 const LABEL: &str = "must be at most 63 lower-case letters, digits and '-'";
 
-/// The first flaw of a pod that has its defaults.
-pub(super) fn check(pod: &mut Value, node: &str) -> Result<(), Flaw> {
+/// The first problem of a pod that has its defaults.
+pub(super) fn check(pod: &mut Value, node: &str) -> Result<(), FieldError> {
     for reference in API_REFERENCES {
         let why = "a static pod cannot refer to an API object";
         require(pod, reference, why, &mut |value| value == "")?;
     }
     require(pod, "spec.ephemeralContainers", "a static pod cannot have these", &mut |_| false)?;
     for (pattern, required) in REQUIRED {
-        first_flaw(pod, pattern, &mut |object| {
+        first_problem(pod, pattern, &mut |object| {
             let missing = required.split(' ').find(|name| is_unset(&object[name]))?;
-            Some(Flaw::new(missing, "is required"))
+            Some(FieldError::new(missing, "is required"))
         })?;
     }
     for (pattern, choices) in CHOICES {
@@ -84,7 +84,7 @@ pub(super) fn check(pod: &mut Value, node: &str) -> Result<(), Flaw> {
     check_alternatives(pod)
 }
 
-fn check_names(pod: &mut Value, node: &str) -> Result<(), Flaw> {
+fn check_names(pod: &mut Value, node: &str) -> Result<(), FieldError> {
     let why = "must be lower-case letters, digits, '-' and '.', at most 253 with the node's name";
     require(pod, "metadata.name", why, &mut |it| {
         names::is_dns_subdomain(&format!("{}-{node}", text(it)))
@@ -105,29 +105,29 @@ fn check_names(pod: &mut Value, node: &str) -> Result<(), Flaw> {
     require(pod, "spec.CONTAINER.env.name", "must be printable ASCII without '='", is_variable)
 }
 
-fn unique_names(pod: &mut Value, list: &str) -> Result<HashSet<String>, Flaw> {
+fn unique_names(pod: &mut Value, list: &str) -> Result<HashSet<String>, FieldError> {
     let mut seen = HashSet::new();
-    first_flaw(pod, list, &mut |item| match text(&item["name"]) {
-        name if !names::is_dns_label(name) => Some(Flaw::new("name", LABEL)),
-        name => (!seen.insert(name.to_owned())).then(|| Flaw::new("name", "is used twice")),
+    first_problem(pod, list, &mut |item| match text(&item["name"]) {
+        name if !names::is_dns_label(name) => Some(FieldError::new("name", LABEL)),
+        name => (!seen.insert(name.to_owned())).then(|| FieldError::new("name", "is used twice")),
     })?;
     Ok(seen)
 }
 
-fn check_resources(pod: &mut Value) -> Result<(), Flaw> {
+fn check_resources(pod: &mut Value) -> Result<(), FieldError> {
     for quantity in QUANTITIES {
         let why = "must be a quantity such as 500m, 2 or 128Mi";
         require(pod, quantity, why, &mut |it| millis(it).is_some_and(|millis| millis >= 0))?;
     }
-    first_flaw(pod, "spec.CONTAINER.resources", &mut |resources| {
+    first_problem(pod, "spec.CONTAINER.resources", &mut |resources| {
         let mut limits = resources["limits"].as_object()?.iter();
         let (name, _) =
             limits.find(|(name, it)| millis(&resources["requests"][name]) > millis(it))?;
-        Some(Flaw::new(join("requests", name), "must not be above the limit"))
+        Some(FieldError::new(join("requests", name), "must not be above the limit"))
     })
 }
 
-fn check_alternatives(pod: &mut Value) -> Result<(), Flaw> {
+fn check_alternatives(pod: &mut Value) -> Result<(), FieldError> {
     for (pattern, handlers) in [
         ("spec.CONTAINER.PROBE", "exec, httpGet, tcpSocket, grpc"),
         ("spec.CONTAINER.lifecycle.postStart|preStop", "exec, httpGet, tcpSocket, sleep"),
@@ -148,20 +148,23 @@ fn require(
     pattern: &str,
     otherwise: &str,
     holds: &mut dyn FnMut(&Value) -> bool,
-) -> Result<(), Flaw> {
-    first_flaw(pod, pattern, &mut |value| (!holds(value)).then(|| Flaw::new("", otherwise)))
+) -> Result<(), FieldError> {
+    first_problem(pod, pattern, &mut |value| {
+        (!holds(value)).then(|| FieldError::new("", otherwise))
+    })
 }
 
 /// `inspect` names a field by its path from the value that it is given.
-fn first_flaw(
+fn first_problem(
     pod: &mut Value,
     pattern: &str,
-    inspect: &mut dyn FnMut(&Value) -> Option<Flaw>,
-) -> Result<(), Flaw> {
+    inspect: &mut dyn FnMut(&Value) -> Option<FieldError>,
+) -> Result<(), FieldError> {
     let mut first = None;
     each(pod, pattern, &mut |path, value| {
         if first.is_none() {
-            first = inspect(value).map(|flaw| Flaw { field: join(path, &flaw.field), ..flaw });
+            first = inspect(value)
+                .map(|problem| FieldError { field: join(path, &problem.field), ..problem });
         }
     });
     first.map_or(Ok(()), Err)

@@ -9,7 +9,7 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::{Options, Spanned};
 
-use super::problem::Flaw;
+use super::problem::FieldError;
 
 const LIMITS: &str = "it has more than 32 levels, 1,024 documents, 100,000 values or 4 MiB of text, \
     or too many aliases";
@@ -30,13 +30,16 @@ fn options() -> Options {
 }
 
 /// The documents, without the empty ones.
-pub(super) fn documents(text: &str) -> Result<Vec<Value>, Flaw> {
+pub(super) fn documents(text: &str) -> Result<Vec<Value>, FieldError> {
     serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
         let message = error.to_string();
         let message = message.split(" at line ").next().unwrap_or_default();
         let message = if message.starts_with("budget breached") { LIMITS } else { message };
         let line = error.location().map(|location| location.line());
-        Flaw { line, ..Flaw::new("", format!("cannot be read as YAML or JSON: {message}")) }
+        FieldError {
+            line,
+            ..FieldError::new("", format!("cannot be read as YAML or JSON: {message}"))
+        }
     })
 }
 

@@ -35,7 +35,7 @@ async fn a_recovery_is_logged_while_the_watch_is_open() {
         ready(Ok::<_, Infallible>(http::Response::new(body)))
     });
     let mut engine = engine(Client::new(quiet, ""), &Query::all());
-    engine.report(Error::new(&Fault::protocol("nonsense"), "watch", &engine.target));
+    engine.report(Error::new(&RequestError::protocol("nonsense"), "watch", &engine.target));
     engine.state = State::Resume;
     for (wait, is_over) in [(HEALTHY_WATCH / 2, false), (HEALTHY_WATCH, true)] {
         assert!(timeout(wait, engine.next()).await.is_err());

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use super::{Owner, memo::Memo};
 use crate::{
     ErrorKind,
-    error::Fault,
+    error::RequestError,
     query::encode,
     transport::{Answer, JSON},
 };
@@ -69,9 +69,9 @@ impl Reader {
             Ok(Object { metadata }) => {
                 Some(metadata).filter(|found| found.uid.as_ref() == Some(&owner.uid))
             }
-            Err(fault) if fault.kind == ErrorKind::Forbidden => {
+            Err(failure) if failure.kind == ErrorKind::Forbidden => {
                 if !resource.warned.swap(true, Relaxed) {
-                    let (cause, resource) = (&fault.cause, resource.name.escape_debug());
+                    let (cause, resource) = (&failure.cause, resource.name.escape_debug());
                     tracing::warn!(
                         "chains of owners end at {owner} and its like: {cause}; \
                          grant the verb \"get\" on \"{resource}\""
@@ -79,7 +79,7 @@ impl Reader {
                 }
                 None
             }
-            Err(fault) => failed(owner, &fault),
+            Err(failure) => failed(owner, &failure),
         }
     }
 
@@ -93,22 +93,22 @@ impl Reader {
             Ok(List { resources }) => (resources.into_iter())
                 .find(|resource| resource.kind == owner.kind && !resource.name.contains('/'))
                 .map(Arc::new),
-            Err(fault) => failed(owner, &fault),
+            Err(failure) => failed(owner, &failure),
         }
     }
 
-    async fn get<T: DeserializeOwned>(&self, url: String, accept: &str) -> Result<T, Fault> {
+    async fn get<T: DeserializeOwned>(&self, url: String, accept: &str) -> Result<T, RequestError> {
         let _turn = self.requests.acquire().await;
         let body = Answer::get(&self.client, url, accept, PATIENCE).await?.object(PATIENCE).await?;
         serde_json::from_slice(&body)
-            .map_err(|_| Fault::protocol("the answer is not what was asked for"))
+            .map_err(|_| RequestError::protocol("the answer is not what was asked for"))
     }
 }
 
-/// An owner that is gone is no fault: its children are about to follow.
-fn failed<T>(owner: &Owner, fault: &Fault) -> Option<T> {
-    if fault.kind != ErrorKind::NotFound {
-        tracing::warn!("cannot read the owner {owner}: {}", fault.cause);
+/// An owner that is gone is no failure: its children are about to follow.
+fn failed<T>(owner: &Owner, failure: &RequestError) -> Option<T> {
+    if failure.kind != ErrorKind::NotFound {
+        tracing::warn!("cannot read the owner {owner}: {}", failure.cause);
     }
     None
 }

@@ -30,7 +30,7 @@ struct Cached {
     json: Mutex<Option<Arc<RawValue>>>,
 }
 
-enum News {
+enum Update {
     Present(Arc<Cached>),
     Gone(Arc<Cached>),
     Listed,
@@ -51,7 +51,7 @@ pub(super) async fn run(
         let resource = &kind.resource.resource;
         return Err(format!("{listener} selects by namespace, but {resource} have none"));
     }
-    let (send, mut news) = mpsc::unbounded_channel();
+    let (send, mut updates) = mpsc::unbounded_channel();
     let watches = queries(selection).into_iter().map(|query| {
         let accessor =
             Accessor::with_decoder(client.clone(), &kind.resource, query, Cached::decode);
@@ -66,18 +66,18 @@ pub(super) async fn run(
         // The watches read on only when the channel is empty, which is what bounds it.
         let next = tokio::select! {
             biased;
-            Some(next) = news.recv() => next,
+            Some(next) = updates.recv() => next,
             _ = &mut watching => return Ok(()),
         };
         match next {
-            News::Present(cached) => {
+            Update::Present(cached) => {
                 let Some(object) = cached.take() else { continue };
                 announce(listeners, &cached.id, Some(&object), false).await;
             }
-            News::Gone(cached) => {
+            Update::Gone(cached) => {
                 announce(listeners, &cached.id, cached.take().as_ref(), true).await;
             }
-            News::Listed => {
+            Update::Listed => {
                 lists_left -= 1;
                 if lists_left == 0 {
                     listeners.iter().for_each(Listener::listed);
@@ -104,15 +104,15 @@ fn queries(selection: &Selection) -> Vec<Query> {
     narrow(by_namespace, &selection.names, Query::name)
 }
 
-fn forward(event: &Event<Cached>, news: &mpsc::UnboundedSender<News>) {
-    let send = |next| drop(news.send(next));
+fn forward(event: &Event<Cached>, updates: &mpsc::UnboundedSender<Update>) {
+    let send = |next| drop(updates.send(next));
     match event {
         Event::Synced { objects, .. } => {
-            objects.iter().cloned().map(News::Present).for_each(send);
-            send(News::Listed);
+            objects.iter().cloned().map(Update::Present).for_each(send);
+            send(Update::Listed);
         }
-        Event::Added(new) | Event::Updated { new, .. } => send(News::Present(new.clone())),
-        Event::Removed { last, .. } => send(News::Gone(last.clone())),
+        Event::Added(new) | Event::Updated { new, .. } => send(Update::Present(new.clone())),
+        Event::Removed { last, .. } => send(Update::Gone(last.clone())),
         _ => {}
     }
 }

@@ -178,7 +178,7 @@ impl World {
         cluster.commit();
     }
 
-    /// Labels but `app`, annotations and conditions but `Initialized`. The ledger shows as `+`.
+    /// Labels but `app`, annotations and conditions but `Initialized`. Their record shows as `+`.
     fn marks(&self) -> String {
         let pod = self.cluster().pod.clone();
         let pairs = ["labels", "annotations"].into_iter().flat_map(|field| {
@@ -190,7 +190,7 @@ impl World {
         let mut words: Vec<_> = (pairs.chain(conditions))
             .filter_map(|(key, value)| match key {
                 "app" | "Initialized" => None,
-                ledger::ANNOTATION => Some("+".into()),
+                managed::ANNOTATION => Some("+".into()),
                 _ => Some(format!("{key}={}", value.as_str().unwrap())),
             })
             .collect();

@@ -2,7 +2,7 @@
 
 use super::*;
 
-const LEDGER_V1: &str = r#"{"version":1,"pod":"p1","entries":[{"marker":"idle","probe":"idle","state":"Succeeded","container":"c1","marks":{"labels":{"idle":"yes"},"annotations":{"cost":"-1"},"conditions":{"Idle":"True"}}}]}"#;
+const MANAGED_V1: &str = r#"{"version":1,"pod":"p1","entries":[{"marker":"idle","probe":"idle","state":"Succeeded","container":"c1","marks":{"labels":{"idle":"yes"},"annotations":{"cost":"-1"},"conditions":{"Idle":"True"}}}]}"#;
 
 fn another(name: &str, selector: Value, labels: Value) -> Value {
     let mut marker = idle();
@@ -18,20 +18,20 @@ fn another(name: &str, selector: Value, labels: Value) -> Value {
 async fn the_ledger_keeps_its_format() {
     let world = World::new();
     let _agent = world.start(&[idle()]).await;
-    assert_eq!(world.cluster().pod["metadata"]["annotations"][ledger::ANNOTATION], LEDGER_V1);
+    assert_eq!(world.cluster().pod["metadata"]["annotations"][managed::ANNOTATION], MANAGED_V1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_ledger_of_another_pod_or_version_removes_nothing() {
-    let copied = LEDGER_V1.replace("p1", "p0");
-    let newer = LEDGER_V1.replace(":1,", ":2,");
+    let copied = MANAGED_V1.replace("p1", "p0");
+    let newer = MANAGED_V1.replace(":1,", ":2,");
     for (text, expected) in
-        [(LEDGER_V1, ""), (&copied, "+ idle=yes"), (&newer, "+ idle=yes"), ("{", "+ idle=yes")]
+        [(MANAGED_V1, ""), (&copied, "+ idle=yes"), (&newer, "+ idle=yes"), ("{", "+ idle=yes")]
     {
         let world = World::new();
         world.edit(|pod| {
             pod["metadata"]["labels"]["idle"] = "yes".into();
-            pod["metadata"]["annotations"][ledger::ANNOTATION] = text.into();
+            pod["metadata"]["annotations"][managed::ANNOTATION] = text.into();
         });
         let _agent = world.start(&[]).await;
         assert_eq!(world.marks(), expected, "{text}");
@@ -42,8 +42,8 @@ async fn a_ledger_of_another_pod_or_version_removes_nothing() {
 async fn a_ledger_cannot_claim_a_condition_that_no_marker_wrote() {
     for status in ["True", ""] {
         let world = World::new();
-        let text = LEDGER_V1.replace(r#""Idle":"True""#, &format!(r#""Initialized":"{status}""#));
-        world.edit(|pod| pod["metadata"]["annotations"][ledger::ANNOTATION] = text.into());
+        let text = MANAGED_V1.replace(r#""Idle":"True""#, &format!(r#""Initialized":"{status}""#));
+        world.edit(|pod| pod["metadata"]["annotations"][managed::ANNOTATION] = text.into());
         let _agent = world.start(&[]).await;
         assert_eq!(world.marks(), "");
         assert_eq!(world.cluster().pod["status"]["conditions"][0]["type"], "Initialized");
@@ -112,14 +112,14 @@ async fn in_any_history_a_users_label_stays_and_all_else_goes() {
         let (mut agent, mut own) = (world.start(&[]).await, None);
         for _ in 0..30 {
             let label = world.cluster().pod["metadata"]["labels"].get("idle").cloned();
-            let ledger = world.cluster().pod["metadata"]["annotations"].to_string();
+            let record = world.cluster().pod["metadata"]["annotations"].to_string();
             match random.u8(..8) {
                 0 | 1 => agent.markers.put(&idle()).unwrap(),
                 2 => agent.markers.delete(&Key::new("games", "idle")),
                 3 => world.cluster().exit_code = Ok(random.i32(0..2)),
                 4 => {
                     // The value that a marker would write is the user's too, if it came first.
-                    let is_first = label.is_none() && !ledger.contains("labels");
+                    let is_first = label.is_none() && !record.contains("labels");
                     own = Some(if is_first { "yes" } else { "mine" });
                     world.edit(|pod| pod["metadata"]["labels"]["idle"] = own.into());
                 }

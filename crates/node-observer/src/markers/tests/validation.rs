@@ -45,7 +45,7 @@ fn each_mistake_is_named_by_its_field() {
         ["/probes/0/markerPolicy/1/labels", {}, "markerPolicy[1]: has no labels"],
         ["/probes/0/markerPolicy/1/labels", {"a": "b c"}, "markerPolicy[1].labels: the value of a"],
         ["/probes/0/markerPolicy/0/annotations", {"a": "x".repeat(4096)}, "more than 4096 bytes"],
-        ["/probes/0/markerPolicy/0/annotations", {ledger::ANNOTATION: ""}, "is reserved"],
+        ["/probes/0/markerPolicy/0/annotations", {managed::ANNOTATION: ""}, "is reserved"],
         ["/probes/0/markerPolicy/0/annotations", {"container.apparmor.security.beta.kubernetes.io/main": "unconfined"}, "is reserved"],
         ["/probes/0/probe/exec/command", ["sh", "-c", "x".repeat(8192)], "probe: has more than 8192 bytes"],
     ]);

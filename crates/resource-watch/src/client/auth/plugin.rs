@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{Credential, CredentialError, exec::Exec};
-use crate::{ErrorKind, backoff::Backoff, error::Fault};
+use crate::{ErrorKind, backoff::Backoff, error::RequestError};
 
 /// How long a request with no valid credential waits. Some callers give up after 10 s, and should
 /// hear the cause first.
@@ -127,6 +127,6 @@ async fn keep(exec: Exec, state: watch::Sender<State>) {
                 state.send_modify(|state| state.failure = Some(error));
             }
         }
-        sleep(backoff.after(&Fault::new(ErrorKind::Unauthorized, ""))).await;
+        sleep(backoff.after(&RequestError::new(ErrorKind::Unauthorized, ""))).await;
     }
 }

@@ -4,18 +4,18 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use super::{
-    ledger::{Entry, Kind, Marks},
+    managed::{Entry, Kind, Marks},
     spec::{Pairs, State},
 };
 
-pub(super) struct Surface {
+pub(super) struct PodMarks {
     pub(super) uid: String,
     pub(super) resource_version: String,
     /// All of them, whoever wrote them. A condition that no marker would write has no status.
     pub(super) marks: Marks,
 }
 
-impl Surface {
+impl PodMarks {
     pub(super) fn of(pod: &Pod) -> Self {
         let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
         let metadata = &pod.metadata;

@@ -16,7 +16,7 @@ use crate::{
     subscriber::Subscriber,
 };
 
-pub(crate) struct Hub {
+pub(crate) struct PodCache {
     pub(crate) sources: Vec<Source>,
     capacity: usize,
     state: Mutex<State>,
@@ -60,7 +60,7 @@ impl Pods {
     }
 }
 
-impl Hub {
+impl PodCache {
     pub(crate) fn new(sources: Vec<Source>, capacity: usize, retention: Option<Retention>) -> Self {
         let state = Mutex::new(State { index: retention.map(Index::new), ..State::default() });
         Self { sources, capacity, state, changed: watch::Sender::new(()), attention: Notify::new() }
@@ -202,18 +202,18 @@ impl Edit<'_> {
         self.send(Op::Remove, &last);
     }
 
-    /// Removes the pods for which `doomed(uid, (namespace, name))` is true.
+    /// Removes the pods for which `is_gone(uid, (namespace, name))` is true.
     pub(crate) fn remove_where(
         &mut self,
         why: Removal,
-        doomed: &dyn Fn(&str, (&str, &str)) -> bool,
+        is_gone: &dyn Fn(&str, (&str, &str)) -> bool,
     ) {
         let readable = self.pods.readable.values().map(|pod| (pod.uid(), pod.full_name()));
         let unreadable =
             self.pods.unreadable.values().map(|pod| (&*pod.uid, (&*pod.namespace, &*pod.name)));
         let uids: Vec<_> = readable
             .chain(unreadable)
-            .filter(|&(uid, name)| doomed(uid, name))
+            .filter(|&(uid, name)| is_gone(uid, name))
             .map(|(uid, _)| uid.to_owned())
             .collect();
         uids.iter().for_each(|uid| self.remove(uid, why, None));

@@ -18,29 +18,33 @@ const CAPACITY: usize = 256;
 
 /// Oldest first.
 #[derive(Default)]
-pub(super) struct Lobby(Vec<Guest>);
+pub(super) struct PendingConnections(Vec<Connection>);
 
-struct Guest {
-    ticket: Ticket,
+struct Connection {
+    authorized: AuthorizedFlag,
     task: AbortHandle,
     from: IpAddr,
 }
 
-/// A connection's way out of the lobby.
+/// Set at a connection's first authorized request, after which it is no longer pending.
 #[derive(Clone, Default)]
-pub(super) struct Ticket(Arc<AtomicBool>);
+pub(super) struct AuthorizedFlag(Arc<AtomicBool>);
 
-impl Ticket {
-    pub(super) fn admit(&self) {
+impl AuthorizedFlag {
+    pub(super) fn set(&self) {
         self.0.store(true, Relaxed);
     }
 }
 
-impl Lobby {
-    pub(super) fn enter(&mut self, from: IpAddr, spawn: impl FnOnce(Ticket) -> AbortHandle) {
-        self.0.retain(|guest| !guest.ticket.0.load(Relaxed) && !guest.task.is_finished());
-        let ticket = Ticket::default();
-        self.0.push(Guest { task: spawn(ticket.clone()), ticket, from });
+impl PendingConnections {
+    pub(super) fn insert(
+        &mut self,
+        from: IpAddr,
+        spawn: impl FnOnce(AuthorizedFlag) -> AbortHandle,
+    ) {
+        self.0.retain(|it| !it.authorized.0.load(Relaxed) && !it.task.is_finished());
+        let authorized = AuthorizedFlag::default();
+        self.0.push(Connection { task: spawn(authorized.clone()), authorized, from });
         if self.0.len() > CAPACITY {
             self.evict();
         }
@@ -48,9 +52,9 @@ impl Lobby {
 
     fn evict(&mut self) {
         let mut counts = HashMap::<IpAddr, usize>::new();
-        self.0.iter().for_each(|guest| *counts.entry(guest.from).or_default() += 1);
+        self.0.iter().for_each(|it| *counts.entry(it.from).or_default() += 1);
         let most = counts.values().max();
-        if let Some(oldest) = self.0.iter().position(|guest| counts.get(&guest.from) == most) {
+        if let Some(oldest) = self.0.iter().position(|it| counts.get(&it.from) == most) {
             self.0.remove(oldest).task.abort();
         }
     }
@@ -63,15 +67,15 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn the_busiest_address_gives_way_and_an_admitted_caller_never() {
-        let (mut lobby, mut tasks) = (Lobby::default(), Vec::new());
-        let (admitted, honest) = (0, [1, CAPACITY + 2]);
+    async fn the_busiest_address_gives_way_and_an_authorized_caller_never() {
+        let (mut connections, mut tasks) = (PendingConnections::default(), Vec::new());
+        let (trusted, honest) = (0, [1, CAPACITY + 2]);
         for index in 0..CAPACITY + 3 {
             tasks.push(tokio::spawn(pending::<()>()));
             let host = if honest.contains(&index) { 1 } else { 2 };
-            lobby.enter([192, 0, 2, host].into(), |ticket| {
-                if index == admitted {
-                    ticket.admit();
+            connections.insert([192, 0, 2, host].into(), |authorized| {
+                if index == trusted {
+                    authorized.set();
                 }
                 tasks[index].abort_handle()
             });
