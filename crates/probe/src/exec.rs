@@ -33,7 +33,7 @@ pub(super) async fn probe(
     };
     let command = match variables.expand(written) {
         Ok(command) => command,
-        Err(why) => return Outcome::Error(why),
+        Err(error) => return Outcome::Error(error.to_string()),
     };
     let screen = |text| if variables.may_hold_secret() { WITHHELD.to_owned() } else { text };
     match target.runtime.exec(target.container_id, &command, Some(limit)).await {

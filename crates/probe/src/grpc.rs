@@ -13,8 +13,8 @@ use tonic_health::pb::{
 };
 
 use crate::{
-    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, http2, http2::Failure,
-    timer::Timer,
+    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, error::ProbeError,
+    http2, http2::Failure, timer::Timer,
 };
 
 /// A compression flag and a length come before each message.
@@ -25,12 +25,11 @@ const CODES: &str = "OK Canceled Unknown InvalidArgument DeadlineExceeded NotFou
     PermissionDenied ResourceExhausted FailedPrecondition Aborted OutOfRange Unimplemented \
     Internal Unavailable DataLoss Unauthenticated";
 
-/// The error means that the probe could not be made.
 pub(super) async fn probe(
     action: &GRPCAction,
     target: &Target<'_>,
     timer: &mut Timer,
-) -> Result<Outcome, String> {
+) -> Result<Outcome, ProbeError> {
     let address = target.address("", &IntOrString::Int(action.port))?;
     let limit = go_format(timer.limit());
     let Some(stream) = timer.within(connect(&address)).await.transpose()? else {
@@ -58,11 +57,11 @@ pub(super) async fn probe(
 }
 
 /// Keeps trying, as gRPC clients do.
-async fn connect(address: &Address) -> Result<TcpStream, String> {
+async fn connect(address: &Address) -> Result<TcpStream, ProbeError> {
     loop {
         match address.connect().await {
             Ok(stream) => return Ok(stream),
-            Err(HandlerError::Unavailable(why)) => return Err(why),
+            Err(error @ HandlerError::Unavailable(_)) => return Err(error.into()),
             Err(HandlerError::Failed(_)) => sleep(RECONNECT_DELAY).await,
         }
     }

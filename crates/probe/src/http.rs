@@ -12,20 +12,19 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 
 use crate::{
-    HandlerError, Outcome, PROBE_AGENT, Target, answer::Answer, dial, excerpt, http1, http2,
-    timer::Timer, tls, url::Url,
+    HandlerError, Outcome, PROBE_AGENT, Target, answer::Answer, dial, error::ProbeError, excerpt,
+    http1, http2, timer::Timer, tls, url::Url,
 };
 
 const HOOK_AGENT: &str = "kube-lifecycle/1.34";
 const MAX_REQUESTS: usize = 10;
 const NOT_TLS: &str = "http: server gave HTTP response to HTTPS client";
 
-/// The error means that the probe could not be made.
 pub(super) async fn probe(
     action: &HTTPGetAction,
     target: &Target<'_>,
     timer: &mut Timer,
-) -> Result<Outcome, String> {
+) -> Result<Outcome, ProbeError> {
     let mut get = Get::new(action, target, PROBE_AGENT)?;
     let result = timer.within(get.follow()).await.unwrap_or_else(|| {
         Err(HandlerError::Failed(
@@ -48,7 +47,7 @@ pub(super) async fn probe(
             Ok(Outcome::Warning(format!("Probe terminated redirects, Response body: {body}")))
         }
         // As under the kubelet, a good status whose body breaks off counts neither way.
-        (Err(error), Some(200..400)) => Err(error.to_string()),
+        (Err(error), Some(200..400)) => Err(error.into()),
         (Err(error), None) => Ok(error.map(|why| get.describe(&why)).into()),
         (_, code) => {
             let code = code.unwrap_or_default();
@@ -59,7 +58,8 @@ pub(super) async fn probe(
 
 /// As under the kubelet, any answer is a success, whatever its status.
 pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<(), HandlerError> {
-    let mut get = Get::new(action, target, HOOK_AGENT).map_err(HandlerError::Failed)?;
+    let mut get = Get::new(action, target, HOOK_AGENT)
+        .map_err(|error| HandlerError::Failed(error.to_string()))?;
     let mut result = get.follow().await;
     // Old kubelets ignored a hook's scheme, so HTTPS hooks for plain servers are still around.
     if matches!(&result, Err(HandlerError::Failed(why)) if why == NOT_TLS) {
@@ -84,7 +84,7 @@ impl Get {
         action: &HTTPGetAction,
         target: &Target<'_>,
         agent: &'static str,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, ProbeError> {
         let tls = text(&action.scheme).eq_ignore_ascii_case("https");
         if tls {
             tls::connector()?;
@@ -95,7 +95,7 @@ impl Get {
             let name = HeaderName::try_from(&own.name).ok();
             let field = name.zip(HeaderValue::from_bytes(own.value.as_bytes()).ok());
             if field.and_then(|(name, value)| headers.try_append(name, value).ok()).is_none() {
-                return Err(format!("invalid header field {:?}", own.name));
+                return Err(ProbeError::Header(own.name.clone()));
             }
         }
         // An empty value leaves a default header out.

@@ -2,6 +2,7 @@
 
 mod answer;
 mod dial;
+mod error;
 mod exec;
 mod grpc;
 mod http;
@@ -18,6 +19,7 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use dial::Address;
+use error::ProbeError;
 pub use exec::ExecSettings;
 use k8s_openapi::{
     api::core::v1::{Container, LifecycleHandler, Probe, TCPSocketAction},
@@ -141,9 +143,9 @@ async fn network_probe(probe: &Probe, target: &Target<'_>, timer: &mut Timer) ->
     } else if let Some(action) = &probe.grpc {
         Box::pin(grpc::probe(action, target, timer)).await
     } else {
-        Err(format!("missing probe handler for {}", target.container.name))
+        Err(ProbeError::NoHandler(target.container.name.clone()))
     };
-    outcome.unwrap_or_else(Outcome::Error)
+    outcome.unwrap_or_else(|error| Outcome::Error(error.to_string()))
 }
 
 /// Runs a hook, for as long as it takes.
@@ -169,7 +171,7 @@ async fn tcp_probe(
     action: &TCPSocketAction,
     target: &Target<'_>,
     timer: &mut Timer,
-) -> Result<Outcome, String> {
+) -> Result<Outcome, ProbeError> {
     let address = target.address(text(&action.host), &action.port)?;
     Ok(match timer.within(address.connect()).await {
         Some(Ok(_)) => Outcome::Success,
@@ -190,7 +192,7 @@ impl<'a> Target<'a> {
     }
 
     /// Where a handler leads. An empty `host` means the pod.
-    fn address(&self, host: &str, port: &IntOrString) -> Result<Address, String> {
+    fn address(&self, host: &str, port: &IntOrString) -> Result<Address, ProbeError> {
         let number = match port {
             IntOrString::Int(number) => *number,
             IntOrString::String(name) => items(&self.container.ports)
@@ -198,12 +200,12 @@ impl<'a> Target<'a> {
                 .find(|port| text(&port.name) == name)
                 .map(|port| port.container_port)
                 .or_else(|| name.parse().ok())
-                .ok_or_else(|| format!("strconv.Atoi: parsing {name:?}: invalid syntax"))?,
+                .ok_or_else(|| ProbeError::PortName(name.clone()))?,
         };
         let port = u16::try_from(number).ok().filter(|port| *port > 0);
-        let port = port.ok_or_else(|| format!("invalid port number: {number}"))?;
+        let port = port.ok_or(ProbeError::PortNumber(number))?;
         let host = match host {
-            "" => self.pod_ip.ok_or("the pod has no IP address")?.to_string(),
+            "" => self.pod_ip.ok_or(ProbeError::NoPodIp)?.to_string(),
             host => host.to_owned(),
         };
         Ok(Address { host, port })

@@ -10,6 +10,8 @@ use podwright_core::{
 };
 use podwright_runtime::Variables;
 
+use crate::error::ProbeError;
+
 /// Only those that the command names, since they are held for as long as the container runs. It has
 /// no `Debug`, since they may hold secrets.
 #[derive(Default)]
@@ -42,11 +44,11 @@ impl ProbeVariables {
         self.may_hold_secret
     }
 
-    pub(crate) fn expand(&self, command: &[String]) -> Result<Vec<String>, String> {
+    pub(crate) fn expand(&self, command: &[String]) -> Result<Vec<String>, ProbeError> {
         let pieces = |word| expand::pieces(word, |name| self.values.get(name).map(String::as_str));
         let lengths = command.iter().flat_map(|word| pieces(word)).map(str::len);
         if lengths.fold(0, usize::saturating_add) > MAX_BYTES {
-            return Err(format!("the probe's command exceeds {} MiB", MAX_BYTES >> 20));
+            return Err(ProbeError::CommandTooLong(MAX_BYTES));
         }
         Ok(command.iter().map(|word| pieces(word).collect()).collect())
     }

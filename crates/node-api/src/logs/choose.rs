@@ -2,13 +2,15 @@
 
 use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
 
+use crate::reply::Problem;
+
 /// The run's ID with its scheme, or the kubelet's words for why there is none.
 pub(super) fn container_id<'a>(
     status: &'a PodStatus,
     pod: &str,
     name: &str,
     previous: bool,
-) -> Result<&'a str, String> {
+) -> Result<&'a str, Problem> {
     let subject = format!("container {name:?} in pod {pod:?}");
     let lists = [
         &status.container_statuses,
@@ -16,18 +18,19 @@ pub(super) fn container_id<'a>(
         &status.ephemeral_container_statuses,
     ];
     let status = lists.into_iter().flatten().flatten().find(|status| status.name == name);
-    let status = status.ok_or_else(|| format!("{subject} is not available"))?;
+    let status =
+        status.ok_or_else(|| Problem::bad_request(format!("{subject} is not available")))?;
     let ended = |state: &'a Option<ContainerState>| {
         state.as_ref()?.terminated.as_ref()?.container_id.as_deref().filter(|id| !id.is_empty())
     };
     if previous {
-        let missing = || format!("previous terminated {subject} not found");
+        let missing = || Problem::bad_request(format!("previous terminated {subject} not found"));
         return ended(&status.last_state).ok_or_else(missing);
     }
     let state = status.state.as_ref();
     let running =
         state.and_then(|state| state.running.as_ref()).and(status.container_id.as_deref());
-    running.or(ended(&status.state)).or(ended(&status.last_state)).ok_or_else(|| {
+    let why_not = || {
         if state.into_iter().chain(&status.last_state).any(|state| state.terminated.is_some()) {
             return format!("{subject} is terminated");
         }
@@ -38,7 +41,9 @@ pub(super) fn container_id<'a>(
             None => return format!("{subject} is waiting to start - no logs yet"),
         };
         format!("{subject} is waiting to start: {why}")
-    })
+    };
+    let id = running.or(ended(&status.state)).or(ended(&status.last_state));
+    id.ok_or_else(|| Problem::bad_request(why_not()))
 }
 
 #[cfg(test)]
@@ -51,7 +56,7 @@ mod tests {
         let container =
             json!({"name": "c", "containerID": "now", "state": state, "lastState": last});
         let status = serde_json::from_value(json!({"initContainerStatuses": [container]})).unwrap();
-        container_id(&status, "p", "c", previous).map_or_else(|error| error, String::from)
+        container_id(&status, "p", "c", previous).map_or_else(|error| error.1, String::from)
     }
 
     #[test]

@@ -42,15 +42,14 @@ impl Logs {
         container: &str,
         query: &str,
     ) -> Result<Response, Problem> {
-        let mut options = Options::parse(query, SystemTime::now()).map_err(Problem::bad_request)?;
+        let mut options = Options::parse(query, SystemTime::now())?;
         let snapshot = pod.snapshot();
         let name = snapshot.pod.metadata.name.as_deref().unwrap_or_default();
         if containers(&snapshot.pod).all(|known| known.name != container) {
             let message = format!("container {container:?} not found in pod {name:?}");
             return Err(Problem::not_found(message));
         }
-        let full_id = choose::container_id(&snapshot.status, name, container, options.previous)
-            .map_err(Problem::bad_request)?;
+        let full_id = choose::container_id(&snapshot.status, name, container, options.previous)?;
         let id = full_id.split_once("://").map_or(full_id, |(_, id)| id).to_owned();
         let unavailable = format!("unable to retrieve container logs for {full_id}");
         let run = snapshot.observed.runs.iter().find(|run| run.id == id);

@@ -4,6 +4,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
+use crate::reply::Problem;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Options {
     pub(super) follow: bool,
@@ -17,11 +19,11 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(query: &str, now: SystemTime) -> Result<Self, String> {
+    pub(super) fn parse(query: &str, now: SystemTime) -> Result<Self, Problem> {
         let mut options = Self::default();
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             if options.set(&name, &value, now).is_none() {
-                return Err(format!("{value:?} is not a valid {name}"));
+                return Err(Problem::bad_request(format!("{value:?} is not a valid {name}")));
             }
         }
         Ok(options)
@@ -66,7 +68,7 @@ mod tests {
         assert_eq!(since("sinceTime=1970-01-01T01%3A00%3A07%2B01%3A00"), 7);
         let expected = Options { follow: true, tail_lines: Some(0), ..Options::default() };
         assert_eq!(parse("follow=true&previous=False&tailLines=0&other=1"), Ok(expected));
-        assert_eq!(parse("tailLines=-1").unwrap_err(), r#""-1" is not a valid tailLines"#);
+        assert_eq!(parse("tailLines=-1").unwrap_err().1, r#""-1" is not a valid tailLines"#);
         for query in ["limitBytes=0", "sinceTime=noon", "stream=both"] {
             assert!(parse(query).is_err(), "{query}");
         }

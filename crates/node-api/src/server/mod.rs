@@ -3,7 +3,7 @@
 mod pending;
 mod tls;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use hyper::{StatusCode, body::Body};
@@ -11,6 +11,7 @@ use pending::{AuthorizedFlag, PendingConnections};
 use pod_manager::{Pods, runtime::Runtime};
 use rustls::{pki_types::CertificateDer, server::ResolvesServerCert};
 use socket2::{SockRef, TcpKeepalive};
+pub use tls::SetupError;
 use tls::{Peer, Tls};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -35,11 +36,6 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Accepting fails when files run out, which takes time to pass.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
-/// The server's TLS settings are not usable.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(String);
-
 /// The API of one node.
 pub struct Server {
     tls: Tls,
@@ -61,7 +57,7 @@ impl Server {
         pods: Pods,
         runtime: Arc<dyn Runtime>,
     ) -> Result<Self, SetupError> {
-        let tls = Tls::new(&config, certificate).map_err(SetupError)?;
+        let tls = Tls::new(&config, certificate)?;
         let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
         Ok(Self {
             tls,
@@ -85,11 +81,11 @@ impl Server {
     /// on a certificate, and its error leaves the last ones in force. A caller whose CA has gone
     /// gets no further request through, and its sessions and followed logs end within 5 s.
     #[must_use]
-    pub fn with_client_cas(
+    pub fn with_client_cas<E: Into<Box<dyn Error + Send + Sync>>>(
         mut self,
-        read: impl Fn() -> Result<Vec<CertificateDer<'static>>, String> + Send + Sync + 'static,
+        read: impl Fn() -> Result<Vec<CertificateDer<'static>>, E> + Send + Sync + 'static,
     ) -> Self {
-        self.tls.read_cas = Some(Box::new(read));
+        self.tls.read_cas = Some(Box::new(move || read().map_err(Into::into)));
         self
     }
 

@@ -1,6 +1,7 @@
 //! The TLS settings, whose client CAs may change while connections are open.
 
 use std::{
+    error::Error,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
@@ -24,7 +25,25 @@ use crate::{Config, auth::Subject};
 const RECHECK_PERIOD: Duration = Duration::from_secs(5);
 
 type Certificates = Vec<CertificateDer<'static>>;
-type ReadCas = dyn Fn() -> Result<Certificates, String> + Send + Sync;
+type ReadCas = dyn Fn() -> Result<Certificates, Box<dyn Error + Send + Sync>> + Send + Sync;
+
+/// The server's TLS settings are not usable.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// The application has yet to choose one.
+    #[error("no default rustls CryptoProvider is installed")]
+    NoCryptoProvider,
+    /// No cipher suite or key exchange suits the TLS versions.
+    #[error(transparent)]
+    Protocol(rustls::Error),
+    /// One of the client CAs cannot be read.
+    #[error("a client CA is not valid: {0}")]
+    ClientCa(rustls::Error),
+    /// The client CAs cannot be used together.
+    #[error(transparent)]
+    Verifier(#[from] rustls::server::VerifierBuilderError),
+}
 
 pub(super) struct Tls {
     builder: ConfigBuilder<ServerConfig, WantsVerifier>,
@@ -45,9 +64,8 @@ impl Tls {
     pub(super) fn new(
         config: &Config,
         certificate: Arc<dyn ResolvesServerCert>,
-    ) -> Result<Self, String> {
-        let provider =
-            CryptoProvider::get_default().ok_or("no default rustls CryptoProvider is installed")?;
+    ) -> Result<Self, SetupError> {
+        let provider = CryptoProvider::get_default().ok_or(SetupError::NoCryptoProvider)?;
         let versions = if config.tls13_only { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
         let mut provider = CryptoProvider::clone(provider);
         if let Some(names) = &config.tls12_cipher_suites {
@@ -58,7 +76,7 @@ impl Tls {
         }
         let builder = ServerConfig::builder_with_provider(provider.into())
             .with_protocol_versions(versions)
-            .map_err(|error| error.to_string())?;
+            .map_err(SetupError::Protocol)?;
         let first = Trust::new(config.client_cas.clone(), &builder, &certificate)?;
         Ok(Self { builder, certificate, read_cas: None, current: Mutex::new((first, None)) })
     }
@@ -73,7 +91,7 @@ impl Tls {
             }
             Ok(())
         });
-        let problem = outcome.err();
+        let problem = outcome.err().map(|error| error.to_string());
         if let Some(new) = problem.as_ref().filter(|_| problem != *logged) {
             tracing::warn!("keeping the last client CAs: {new}");
         }
@@ -87,10 +105,10 @@ impl Trust {
         cas: Certificates,
         builder: &ConfigBuilder<ServerConfig, WantsVerifier>,
         certificate: &Arc<dyn ResolvesServerCert>,
-    ) -> Result<Arc<Self>, String> {
+    ) -> Result<Arc<Self>, SetupError> {
         let mut roots = RootCertStore::empty();
         for ca in &cas {
-            roots.add(ca.clone()).map_err(|error| format!("a client CA is not valid: {error}"))?;
+            roots.add(ca.clone()).map_err(SetupError::ClientCa)?;
         }
         let verifier = if roots.is_empty() {
             WebPkiClientVerifier::no_client_auth()
@@ -99,8 +117,7 @@ impl Trust {
             let provider = builder.crypto_provider().clone();
             WebPkiClientVerifier::builder_with_provider(roots.into(), provider)
                 .allow_unauthenticated()
-                .build()
-                .map_err(|error| error.to_string())?
+                .build()?
         };
         let builder = builder.clone().with_client_cert_verifier(verifier.clone());
         let mut tls = builder.with_cert_resolver(certificate.clone());

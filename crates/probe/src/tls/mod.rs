@@ -19,23 +19,23 @@ use rustls::{
 };
 use tokio_rustls::TlsConnector;
 
+use crate::error::ProbeError;
+
 /// The name of HTTP/2 in a handshake.
 pub(super) const H2: &[u8] = b"h2";
 
-pub(super) fn connector() -> Result<TlsConnector, String> {
+pub(super) fn connector() -> Result<TlsConnector, ProbeError> {
     static CONFIG: OnceLock<Arc<ClientConfig>> = OnceLock::new();
     if let Some(config) = CONFIG.get() {
         return Ok(config.clone().into());
     }
-    let default = CryptoProvider::get_default()
-        .ok_or("HTTPS needs a default rustls CryptoProvider, and this process installed none")?;
+    let default = CryptoProvider::get_default().ok_or(ProbeError::NoCryptoProvider)?;
     // The additions come last, so that their code runs only for a server that asks for it.
     let mut provider = CryptoProvider::clone(default);
     provider.cipher_suites.extend(cbc::suites_like(&default.cipher_suites));
     provider.kx_groups.extend(groups::missing_from(&default.kx_groups));
     let mut config = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
+        .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(AcceptAny))
         .with_no_client_auth();

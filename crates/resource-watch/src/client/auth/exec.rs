@@ -29,6 +29,29 @@ const TIME_LIMIT_AT_TERMINAL: Duration = Duration::from_secs(600);
 const LINGER: Duration = Duration::from_secs(1);
 const MAX_OUTPUT: u64 = 1 << 20;
 
+/// It goes on from the plugin's name, and never quotes its stdout.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ExecError {
+    #[error("needs a terminal, by its interactiveMode")]
+    NoTerminal,
+    #[error("cannot be run: {source}{}", suffix("; ", .hint))]
+    Spawn { source: io::Error, hint: Option<String> },
+    #[error("gave no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("cannot be waited for: {0}")]
+    Wait(#[source] io::Error),
+    #[error("printed more than {} MiB", MAX_OUTPUT >> 20)]
+    TooMuchOutput,
+    #[error("failed ({status}){}", suffix(": ", .last_line))]
+    Exit { status: ExitStatus, last_line: Option<String> },
+    #[error("gave no credentials: {0}")]
+    Output(&'static str),
+}
+
+fn suffix(separator: &str, text: &Option<String>) -> String {
+    text.as_ref().map(|text| format!("{separator}{text}")).unwrap_or_default()
+}
+
 /// It displays as its program alone, since arguments and variables may hold secrets.
 pub(super) struct Exec {
     program: String,
@@ -46,36 +69,35 @@ impl Exec {
         Ok(Self { program, config: config.clone(), provider })
     }
 
-    /// The credential and its expiry. An error goes on from the plugin's name, and never quotes
-    /// its stdout.
-    pub(super) async fn run(&self) -> Result<(Credential, Option<SystemTime>), String> {
-        let mut running = Running(self.command()?.spawn().map_err(|error| {
-            let hint = self.config.install_hint.as_ref().map(|hint| format!("; {hint}"));
-            format!("cannot be run: {error}{}", hint.unwrap_or_default())
+    /// The credential and its expiry.
+    pub(super) async fn run(&self) -> Result<(Credential, Option<SystemTime>), ExecError> {
+        let mut running = Running(self.command()?.spawn().map_err(|source| ExecError::Spawn {
+            source,
+            hint: self.config.install_hint.clone(),
         })?);
         let limit = if io::stderr().is_terminal() { TIME_LIMIT_AT_TERMINAL } else { TIME_LIMIT };
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let status = timeout(limit, running.finish(&mut stdout, &mut stderr))
             .await
-            .map_err(|_| format!("gave no answer within {limit:?}"))?
-            .map_err(|error| format!("cannot be waited for: {error}"))?;
+            .map_err(|_| ExecError::Timeout(limit))?
+            .map_err(ExecError::Wait)?;
         if stdout.len() as u64 == MAX_OUTPUT {
-            return Err(format!("printed more than {} MiB", MAX_OUTPUT >> 20));
+            return Err(ExecError::TooMuchOutput);
         }
         if !status.success() {
             let stderr = String::from_utf8_lossy(&stderr);
-            let cause = stderr.trim().lines().last().map(|line| format!(": {line}"));
-            return Err(format!("failed ({status}){}", cause.unwrap_or_default()));
+            let last_line = stderr.trim().lines().last().map(str::to_owned);
+            return Err(ExecError::Exit { status, last_line });
         }
-        self.decode(&stdout).map_err(|why| format!("gave no credentials: {why}"))
+        self.decode(&stdout).map_err(ExecError::Output)
     }
 
-    fn command(&self) -> Result<Command, &'static str> {
+    fn command(&self) -> Result<Command, ExecError> {
         let config = &self.config;
         let interactive = config.interactive_mode != Some(ExecInteractiveMode::Never)
             && io::stdin().is_terminal();
         if !interactive && config.interactive_mode == Some(ExecInteractiveMode::Always) {
-            return Err("needs a terminal, by its interactiveMode");
+            return Err(ExecError::NoTerminal);
         }
         let mut info = json!({
             "apiVersion": config.api_version,
