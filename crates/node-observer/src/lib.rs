@@ -3,6 +3,7 @@
 mod context;
 #[cfg(test)]
 mod crds;
+mod field;
 mod hooks;
 mod invalid;
 mod labels;
@@ -20,7 +21,7 @@ pub use pod_source;
 pub use status::Status;
 pub use tracing::Level;
 
-use self::{context::Context, settings::Settings, status::Blocker};
+use self::{context::Context, field::FieldError, settings::Settings, status::Blocker};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

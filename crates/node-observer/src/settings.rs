@@ -24,24 +24,30 @@ impl Default for Settings {
     }
 }
 
-/// Reads a duration in Go's syntax, as in `1m30s`.
-pub(crate) fn hook_timeout(text: &str) -> Result<Duration, String> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|time| !time.is_negative());
-    check_hook_timeout(
-        parsed.ok_or(format!("{text:?} is not a duration, such as 90s or 5m"))?.into(),
-    )
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SettingError {
+    #[error("{0:?} is not a duration, such as 90s or 5m")]
+    NotADuration(String),
+    #[error("{0:?} is not from 100ms to 24h")]
+    Timeout(Duration),
+    #[error("{0} is not from 1 to {MOST_PROBES}")]
+    Concurrency(i64),
 }
 
-pub(crate) fn check_hook_timeout(time: Duration) -> Result<Duration, String> {
+/// Reads a duration in Go's syntax, as in `1m30s`.
+pub(crate) fn hook_timeout(text: &str) -> Result<Duration, SettingError> {
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|time| !time.is_negative());
+    check_hook_timeout(parsed.ok_or_else(|| SettingError::NotADuration(text.into()))?.into())
+}
+
+pub(crate) fn check_hook_timeout(time: Duration) -> Result<Duration, SettingError> {
     match time.as_secs_f64() {
         0.1..=86_400.0 => Ok(time),
-        _ => Err(format!("{time:?} is not from 100ms to 24h")),
+        _ => Err(SettingError::Timeout(time)),
     }
 }
 
-pub(crate) fn check_probe_concurrency(probes: i64) -> Result<NonZeroUsize, String> {
+pub(crate) fn check_probe_concurrency(probes: i64) -> Result<NonZeroUsize, SettingError> {
     let valid = usize::try_from(probes).ok().filter(|&probes| probes <= MOST_PROBES);
-    valid
-        .and_then(NonZeroUsize::new)
-        .ok_or_else(|| format!("{probes} is not from 1 to {MOST_PROBES}"))
+    valid.and_then(NonZeroUsize::new).ok_or(SettingError::Concurrency(probes))
 }

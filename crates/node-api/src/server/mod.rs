@@ -1,4 +1,4 @@
-//! Accepts connections, and takes each request through authentication and authorization to its handler.
+//! Accepts connections, and takes each authorized request to its handler.
 
 mod pending;
 mod tls;

@@ -11,20 +11,27 @@ use std::{
 const NOT_HOOKS: [&str; 4] = ["json", "md", "txt", "yaml"];
 const MAX_DEPTH: usize = 16;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FindError {
+    #[error("cannot read {0}: {1}")]
+    Unreadable(PathBuf, #[source] io::Error),
+    #[error("{0} is over {MAX_DEPTH} folders deep")]
+    TooDeep(PathBuf),
+}
+
 /// The executable files under `folder`, relative to it, in the order of their bytes.
-pub(super) fn find(folder: &Path) -> Result<Vec<PathBuf>, String> {
+pub(super) fn find(folder: &Path) -> Result<Vec<PathBuf>, FindError> {
     let mut found = Vec::new();
     walk(folder, Path::new(""), &mut found)?;
     found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(found)
 }
 
-fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), String> {
-    let unreadable =
-        |path: &Path, error: io::Error| format!("cannot read {}: {error}", path.display());
+fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), FindError> {
+    let unreadable = |path: &Path, error| FindError::Unreadable(path.into(), error);
     let whole = root.join(folder);
     if folder.iter().count() > MAX_DEPTH {
-        return Err(format!("{} is over {MAX_DEPTH} folders deep", whole.display()));
+        return Err(FindError::TooDeep(whole));
     }
     for entry in fs::read_dir(&whole).map_err(|error| unreadable(&whole, error))? {
         let entry = entry.map_err(|error| unreadable(&whole, error))?;
@@ -107,9 +114,9 @@ mod tests {
     #[test]
     fn a_loop_of_links_and_a_missing_folder_are_named() {
         let root = tempfile::tempdir().unwrap();
-        assert!(find(&root.path().join("absent")).unwrap_err().contains("absent"));
+        assert!(find(&root.path().join("absent")).unwrap_err().to_string().contains("absent"));
         symlink(".", root.path().join("again")).unwrap();
-        assert!(find(root.path()).unwrap_err().contains("folders deep"));
+        assert!(find(root.path()).unwrap_err().to_string().contains("folders deep"));
     }
 
     #[test]

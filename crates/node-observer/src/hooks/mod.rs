@@ -29,7 +29,7 @@ use self::{
     process::{Failure, Program},
     queues::Queues,
 };
-use crate::{Blocker, BoxError, Builder, Context};
+use crate::{Blocker, BoxError, Builder, Context, FieldError};
 
 impl Builder {
     /// Runs the executables under `folder` as shell-operator would, on this node's pods only.
@@ -100,11 +100,21 @@ async fn load(folder: &Path, context: &Context) -> Result<Vec<(Program, Config)>
     if refusals.is_empty() { Ok(hooks) } else { Err(refusals.join("; ").into()) }
 }
 
-async fn configure(program: &Program, folder: &Path) -> Result<Config, String> {
+#[derive(Debug, thiserror::Error)]
+enum ConfigError {
+    #[error(transparent)]
+    Run(Failure),
+    #[error("{0}: {1}")]
+    Script(#[source] Failure, &'static str),
+    #[error(transparent)]
+    Invalid(#[from] FieldError),
+}
+
+async fn configure(program: &Program, folder: &Path) -> Result<Config, ConfigError> {
     let output =
         program.config(folder).await.map_err(|failure| match files::diagnose(&program.path) {
-            Some(diagnosis) => format!("{failure}: {diagnosis}"),
-            None => failure.to_string(),
+            Some(diagnosis) => ConfigError::Script(failure, diagnosis),
+            None => ConfigError::Run(failure),
         })?;
     let config = blocking(move || Config::parse(&output)).await?;
     let bindings: Vec<_> = config.bindings.iter().map(|binding| binding.name.as_str()).collect();

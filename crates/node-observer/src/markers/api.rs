@@ -9,24 +9,34 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::pod_marks::PodMarks;
+use crate::BoxError;
 
 /// An API server gives admission webhooks up to 34 s.
 const TIMEOUT: Duration = Duration::from_secs(40);
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     /// The pod has changed since it was read.
+    #[error("the pod keeps changing")]
     Outdated,
+    #[error("the pod is gone")]
     Gone,
     /// By authorization, validation or a policy.
+    #[error("the API server refuses this pod's marks: {0}")]
     Refused(String),
-    Other(String),
+    #[error("no answer from the API server: {0}")]
+    Connection(#[source] Box<kube::Error>),
+    #[error("no answer from the API server within {TIMEOUT:?}")]
+    Timeout,
+    #[error(transparent)]
+    Other(BoxError),
 }
 
 pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<PodMarks, Failure> {
     let reply = call(client, Method::GET, pod, "application/json", Vec::new()).await?;
-    let pod = serde_json::from_str(&reply).map_err(|error| Failure::Other(error.to_string()))?;
+    let pod = serde_json::from_str(&reply).map_err(|error| Failure::Other(error.into()))?;
     Ok(PodMarks::of_json(&pod))
 }
 
@@ -47,7 +57,7 @@ async fn call(
         .header(header::ACCEPT, accept)
         .header(header::CONTENT_TYPE, "application/strategic-merge-patch+json")
         .body(body)
-        .map_err(|error| Failure::Other(error.to_string()))?;
+        .map_err(|error| Failure::Other(error.into()))?;
     match timeout(TIMEOUT, client.request_text(request)).await {
         Ok(Ok(reply)) => Ok(reply),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {
@@ -55,9 +65,9 @@ async fn call(
             // A 404 from a proxy on the way proves nothing.
             404 if status.reason == "NotFound" => Failure::Gone,
             400 | 403 | 413 | 422 => Failure::Refused(super::one_line(&status.message)),
-            _ => Failure::Other(super::one_line(&status.message)),
+            _ => Failure::Other(super::one_line(&status.message).into()),
         }),
-        Ok(Err(error)) => Err(Failure::Other(format!("no answer from the API server: {error}"))),
-        Err(_) => Err(Failure::Other(format!("no answer from the API server within {TIMEOUT:?}"))),
+        Ok(Err(error)) => Err(Failure::Connection(error.into())),
+        Err(_) => Err(Failure::Timeout),
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::{
-    managed::{self, Entry, Kind, Marks},
+    managed::{self, Entry, Kind, Marks, Unreadable},
     pod_marks::PodMarks,
 };
 
@@ -34,12 +34,12 @@ pub(super) struct Change {
     pub(super) conflicts: Vec<String>,
 }
 
-/// Of two that ask for one key, the first has it. The error says why the pod is left alone.
+/// Of two that ask for one key, the first has it.
 pub(super) fn between(
     pod: &PodMarks,
     desired: &[DesiredMarks],
     now: &Time,
-) -> Result<Change, String> {
+) -> Result<Change, Unreadable> {
     let recorded = managed::read(&pod.uid, &pod.marks.annotations)?;
     let intact = recorded.iter().flat_map(|entry| pod.intact(entry));
     let owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();

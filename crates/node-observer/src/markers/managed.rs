@@ -10,6 +10,7 @@ use super::spec::{Pairs, State};
 
 pub(super) const ANNOTATION: &str = "podwright.io/probe-marks";
 const VERSION: u32 = 1;
+const UNTIL: &str = "no marker changes this pod until it is removed";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -89,25 +90,29 @@ struct Stored {
     entries: Vec<Entry>,
 }
 
-/// The error says why the pod must be left alone.
+/// Why the pod must be left alone.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unreadable {
+    #[error("the annotation {ANNOTATION} cannot be read ({0}); {UNTIL}")]
+    Damaged(#[from] serde_json::Error),
+    #[error("the annotation {ANNOTATION} has version {0}, and this agent reads {VERSION}; {UNTIL}")]
+    Version(u32),
+}
+
 pub(super) fn read(
     uid: &str,
     annotations: &BTreeMap<String, String>,
-) -> Result<Vec<Entry>, String> {
+) -> Result<Vec<Entry>, Unreadable> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
     }
     let Some(text) = annotations.get(ANNOTATION) else { return Ok(Vec::new()) };
-    let unreadable = |why: String| {
-        format!("the annotation {ANNOTATION} {why}; no marker changes this pod until it is removed")
-    };
-    let damaged = |error: serde_json::Error| unreadable(format!("cannot be read ({error})"));
-    let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
+    let Versioned { version } = serde_json::from_str(text)?;
     if version != VERSION {
-        return Err(unreadable(format!("has version {version}, and this agent reads {VERSION}")));
+        return Err(Unreadable::Version(version));
     }
-    let stored: Stored = serde_json::from_str(text).map_err(damaged)?;
+    let stored: Stored = serde_json::from_str(text)?;
     // One that came with the pod's manifest says nothing of who wrote this pod's labels.
     Ok(if stored.pod == uid { stored.entries } else { Vec::new() })
 }

@@ -9,6 +9,7 @@ use super::{
     spec::{MarkerProbe, Pairs, Spec},
     validate,
 };
+use crate::FieldError;
 
 #[derive(Debug)]
 pub(super) struct Marker {
@@ -50,18 +51,18 @@ impl Marker {
         };
         // A finalizer may keep a deleted marker around for long.
         if metadata["deletionTimestamp"].is_null() {
-            marker.problem = marker.read(&object["spec"]).err();
+            marker.problem = marker.read(&object["spec"]).err().map(|error| error.to_string());
         }
         marker
     }
 
-    fn read(&mut self, spec: &Value) -> Result<(), String> {
+    fn read(&mut self, spec: &Value) -> Result<(), FieldError> {
         self.scope = Scope::Unreadable;
-        let spec = Spec::deserialize(spec).map_err(|error| format!("spec: {error}"))?;
+        let spec = Spec::deserialize(spec).map_err(|error| FieldError::new("spec", error))?;
         let selector = crate::labels::selector("spec.selector", spec.selector.unwrap_or_default())?;
         if selector.selects_all() {
             self.scope = Scope::Nothing;
-            return Err("spec.selector: is empty, so it matches no pod".into());
+            return Err(FieldError::new("spec.selector", "is empty, so it matches no pod"));
         }
         self.scope = Scope::Matching(selector);
         validate::probes(&spec.probes)?;

@@ -9,7 +9,7 @@ use std::{
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::core::Selector;
 use pod_source::{PodEntry, PodKey};
-use resource_watch::{Accessor, Key, Retry};
+use resource_watch::{Accessor, Key, ReadError, Retry};
 use tokio::time::Instant;
 use tracing::debug;
 
@@ -38,6 +38,14 @@ pub(super) fn retry() -> Retry {
     Retry::default().backoff(BETWEEN_WRITES, LONGEST_BACKOFF)
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) enum ReconcileError {
+    Markers(#[from] ReadError),
+    Unreadable(#[from] managed::Unreadable),
+    Write(#[from] Failure),
+}
+
 pub(super) struct Reconciler {
     shared: Arc<Shared>,
     markers: Accessor<Marker>,
@@ -56,7 +64,7 @@ impl Reconciler {
         Self { shared, markers, tracked: Mutex::default() }
     }
 
-    pub(super) async fn reconcile(&self, key: Key) -> Result<(), String> {
+    pub(super) async fn reconcile(&self, key: Key) -> Result<(), ReconcileError> {
         let found = self.shared.context.pods.reader().get(&PodKey::name(&key.namespace, &key.name));
         let Some(pod) = found.ok().flatten().filter(|pod| pod.removal.is_none()) else {
             lock(&self.tracked).remove(&key);
@@ -67,7 +75,7 @@ impl Reconciler {
             Ok(recorded) => recorded,
             Err(why) => {
                 lock(&self.tracked).remove(&id.key);
-                self.shared.warn(&id, "MarksUnreadable", "", &why);
+                self.shared.warn(&id, "MarksUnreadable", "", &why.to_string());
                 return Ok(());
             }
         };
@@ -82,9 +90,8 @@ impl Reconciler {
         pod: &PodEntry,
         present: &PodMarks,
         recorded: &[managed::Entry],
-    ) -> Result<Vec<DesiredMarks>, String> {
-        let markers = self.markers.list(Some(&id.key.namespace), &Selector::default());
-        let markers = markers.map_err(|error| error.to_string())?;
+    ) -> Result<Vec<DesiredMarks>, ReadError> {
+        let markers = self.markers.list(Some(&id.key.namespace), &Selector::default())?;
         let mut all = lock(&self.tracked);
         let mut tracked = all.remove(&id.key).unwrap_or_default();
         let probes = &mut tracked.probes;
@@ -111,7 +118,7 @@ impl Reconciler {
         id: &PodId,
         mut pod: PodMarks,
         desired: &[DesiredMarks],
-    ) -> Result<(), String> {
+    ) -> Result<(), ReconcileError> {
         let Shared { context, metrics, .. } = &*self.shared;
         for attempt in 0..ATTEMPTS {
             let change = change::between(&pod, desired, &now())?;
@@ -142,20 +149,18 @@ impl Reconciler {
                 }
                 Err(failure) => failure,
             };
-            let why = match failure {
+            match failure {
                 Failure::Gone => return Ok(()),
                 Failure::Outdated => break,
-                Failure::Refused(why) => {
-                    let message = format!("the API server refuses this pod's marks: {why}");
-                    self.shared.warn(id, "MarksRefused", "", &message);
-                    message
+                Failure::Refused(_) => {
+                    self.shared.warn(id, "MarksRefused", "", &failure.to_string())
                 }
-                Failure::Other(why) => why,
-            };
+                _ => {}
+            }
             metrics.unwritten.inc();
-            return Err(why);
+            return Err(failure.into());
         }
-        Err("the pod keeps changing".into())
+        Err(Failure::Outdated.into())
     }
 
     /// Whether the pod may be written to now. If not, it is enqueued for when it may.

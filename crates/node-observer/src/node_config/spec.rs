@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tracing::Level;
 
-use crate::{labels, settings};
+use crate::{FieldError, labels, settings};
 
 /// Which nodes to configure, and how. A setting that is left out comes from the next NodeConfig
 /// that selects the node, and last from the observer's flags.
@@ -55,8 +55,8 @@ pub(super) struct Config {
 }
 
 impl Config {
-    pub(super) fn new(spec: &Value) -> Result<Self, String> {
-        let spec = Spec::deserialize(spec).map_err(|error| format!("spec: {error}"))?;
+    pub(super) fn new(spec: &Value) -> Result<Self, FieldError> {
+        let spec = Spec::deserialize(spec).map_err(|error| FieldError::new("spec", error))?;
         let hook_timeout = spec.hook_timeout.as_deref().map(settings::hook_timeout);
         let probes = spec.probe_concurrency.map(settings::check_probe_concurrency);
         Ok(Self {
@@ -72,10 +72,10 @@ impl Config {
             hooks_paused: spec.hooks_paused,
             hook_timeout: hook_timeout
                 .transpose()
-                .map_err(|why| format!("spec.hookTimeout: {why}"))?,
+                .map_err(|error| FieldError::new("spec.hookTimeout", error))?,
             probe_concurrency: probes
                 .transpose()
-                .map_err(|why| format!("spec.probeConcurrency: {why}"))?,
+                .map_err(|error| FieldError::new("spec.probeConcurrency", error))?,
         })
     }
 }
@@ -127,7 +127,7 @@ mod tests {
                 "NotIn needs some",
             ),
         ] {
-            let message = Config::new(&spec).err().unwrap();
+            let message = Config::new(&spec).err().unwrap().to_string();
             assert!(message.contains(expected), "{spec}: {message}");
         }
     }

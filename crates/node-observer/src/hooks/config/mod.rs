@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use self::fields::Fields;
 use super::{jq::Filter, select::Selection};
+use crate::FieldError;
 
 pub(super) const MAIN_QUEUE: &str = "main";
 
@@ -66,15 +67,18 @@ pub(super) enum Change {
 
 impl Config {
     /// Blocks while it compiles the filters.
-    pub(super) fn parse(output: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(output: &[u8]) -> Result<Self, FieldError> {
         let text = text::decode(output).unwrap_or_else(NotUnicode::into_lossy);
         Self::read(&text).map_err(|problem| {
-            let found = Invisible::to_blame(&text, |text| Self::read(text).err());
-            found.map_or(problem, |found| format!("line {}, {found}", found.line))
+            let found =
+                Invisible::to_blame(&text, |text| Self::read(text).err().map(|it| it.to_string()));
+            found.map_or(problem, |found| {
+                FieldError::new("", format!("line {}, {found}", found.line))
+            })
         })
     }
 
-    fn read(text: &str) -> Result<Self, String> {
+    fn read(text: &str) -> Result<Self, FieldError> {
         let mut top = Fields::new(String::new(), document(text)?)?;
         if top.take::<String>("configVersion")?.as_deref() != Some("v1") {
             return Err(top.error("configVersion", "it must be v1"));
@@ -85,14 +89,16 @@ impl Config {
             top.maps("kubernetes")?.into_iter().map(binding).collect::<Result<_, _>>()?;
         top.finish()?;
         if on_startup.is_none() && bindings.is_empty() {
-            return Err("it has neither onStartup nor a kubernetes binding".into());
+            return Err(FieldError::new("", "it has neither onStartup nor a kubernetes binding"));
         }
         for (at, binding) in bindings.iter().enumerate() {
             for name in &binding.snapshots {
                 let count = bindings.iter().filter(|other| other.name == *name).count();
                 if count != 1 {
-                    return Err(format!(
-                        "kubernetes[{at}].includeSnapshotsFrom: {count} bindings are named {name:?}"
+                    let path = format!("kubernetes[{at}].includeSnapshotsFrom");
+                    return Err(FieldError::new(
+                        path,
+                        format!("{count} bindings are named {name:?}"),
                     ));
                 }
             }
@@ -101,21 +107,23 @@ impl Config {
     }
 }
 
-fn document(text: &str) -> Result<Value, String> {
+fn document(text: &str) -> Result<Value, FieldError> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 32, max_nodes: 100_000 },
     };
     let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| format!("it cannot be read as YAML or JSON: {error}"))?;
+        .map_err(|error| {
+            FieldError::new("", format!("it cannot be read as YAML or JSON: {error}"))
+        })?;
     match (documents.pop(), documents.is_empty()) {
         (Some(document), true) => Ok(document),
-        (Some(_), false) => Err("it is more than one document".into()),
-        (None, _) => Err("it is empty".into()),
+        (Some(_), false) => Err(FieldError::new("", "it is more than one document")),
+        (None, _) => Err(FieldError::new("", "it is empty")),
     }
 }
 
-fn binding(mut fields: Fields) -> Result<Binding, String> {
+fn binding(mut fields: Fields) -> Result<Binding, FieldError> {
     fields.refuse(&UNSUPPORTED_IN_A_BINDING)?;
     let name = fields.text("kind")?.ok_or_else(|| fields.error("kind", "it is required"))?;
     // Any other would be waited for in vain.

@@ -7,12 +7,15 @@ use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
 
 use super::fields::Fields;
-use crate::hooks::select::{FieldTest, Selection, pod_field};
+use crate::{
+    BoxError, FieldError,
+    hooks::select::{FieldTest, Selection, pod_field},
+};
 
 /// Except for pods, each name in each namespace takes one.
 const MAX_WATCHES: usize = 100;
 
-pub(super) fn read(binding: &mut Fields, of_pods: bool) -> Result<Selection, String> {
+pub(super) fn read(binding: &mut Fields, of_pods: bool) -> Result<Selection, FieldError> {
     let mut selection = Selection {
         names: names(binding)?,
         labels: labels(binding)?.unwrap_or_default(),
@@ -41,7 +44,7 @@ pub(super) fn read(binding: &mut Fields, of_pods: bool) -> Result<Selection, Str
     Ok(selection)
 }
 
-fn names(parent: &mut Fields) -> Result<Vec<String>, String> {
+fn names(parent: &mut Fields) -> Result<Vec<String>, FieldError> {
     let selector = match parent.take("nameSelector")? {
         None => return Ok(Vec::new()),
         // shell-operator's manual shows this form too.
@@ -58,7 +61,7 @@ fn names(parent: &mut Fields) -> Result<Vec<String>, String> {
     Ok(names.into_iter().collect())
 }
 
-fn labels(parent: &mut Fields) -> Result<Option<Selector>, String> {
+fn labels(parent: &mut Fields) -> Result<Option<Selector>, FieldError> {
     let Some(mut selector) = parent.map("labelSelector")? else { return Ok(None) };
     let mut tests = Vec::new();
     let equal: Option<BTreeMap<String, String>> = selector.take("matchLabels")?;
@@ -88,18 +91,21 @@ fn labels(parent: &mut Fields) -> Result<Option<Selector>, String> {
 }
 
 /// Other text matches no label, and would change the meaning of the selector that the server gets.
-fn check_label<'a>(key: &str, values: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+fn check_label<'a>(
+    key: &str,
+    values: impl IntoIterator<Item = &'a String>,
+) -> Result<(), BoxError> {
     let is_word = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     if !key.splitn(2, '/').all(|part| !part.is_empty() && is_word(part)) {
-        return Err(format!("{key:?} cannot be the key of a label"));
+        return Err(format!("{key:?} cannot be the key of a label").into());
     }
     match values.into_iter().find(|value| !is_word(value)) {
-        Some(value) => Err(format!("{value:?} cannot be the value of the label {key}")),
+        Some(value) => Err(format!("{value:?} cannot be the value of the label {key}").into()),
         None => Ok(()),
     }
 }
 
-fn field_test(mut test: Fields, of_pods: bool) -> Result<FieldTest, String> {
+fn field_test(mut test: Fields, of_pods: bool) -> Result<FieldTest, FieldError> {
     let field: String = test.require("field")?;
     let is_path = !field.is_empty() && !field.contains([',', '=', '!', '\\', ' ']);
     if !is_path || (of_pods && pod_field(&Pod::default(), &field).is_none()) {

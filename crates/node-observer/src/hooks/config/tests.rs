@@ -3,7 +3,7 @@ use serde_json::json;
 
 use super::*;
 
-fn parse_binding(yaml: &str) -> Result<Binding, String> {
+fn parse_binding(yaml: &str) -> Result<Binding, FieldError> {
     let config =
         Config::parse(format!("{{configVersion: v1, kubernetes: [{{{yaml}}}]}}").as_bytes());
     Ok(config?.bindings.remove(0))
@@ -51,7 +51,7 @@ fn a_bad_configuration_is_refused_by_name() {
         ("{configVersion: v1, onStartup: 1, kubernets: []}", "kubernets: there is no such key"),
         ("{configVersion: v1, schedule: [{crontab: x}]}", "schedule: podwright does not support"),
     ] {
-        let error = Config::parse(output.as_bytes()).err().unwrap();
+        let error = Config::parse(output.as_bytes()).err().unwrap().to_string();
         assert!(error.contains(expected), "{output}: {error}");
     }
 }
@@ -79,7 +79,7 @@ fn a_bad_binding_is_refused_by_name() {
         ("namespace: {nameSelector: {}}", "namespace.nameSelector.matchNames: it is required"),
         ("namespace: {nameSelector: ['']}", "namespace.nameSelector.matchNames: a name is empty"),
     ] {
-        let error = parse_binding(&format!("kind: Pod, {yaml}")).err().unwrap();
+        let error = parse_binding(&format!("kind: Pod, {yaml}")).err().unwrap().to_string();
         assert!(error.starts_with(&format!("kubernetes[0].{expected}")), "{yaml}: {error}");
     }
 }

@@ -7,6 +7,8 @@ use podwright_core::backoff::Backoff;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{sleep, timeout};
 
+use crate::BoxError;
+
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Every node asks, and without an `apiVersion` each search reads every group.
 const RETRY: Backoff = Backoff::from_secs(1, 120);
@@ -14,6 +16,13 @@ const RETRY: Backoff = Backoff::from_secs(1, 120);
 pub(super) struct Found {
     pub(super) resource: GroupVersionResource,
     pub(super) is_namespaced: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("GET {path}: {source}")]
+struct DiscoveryError {
+    path: String,
+    source: BoxError,
 }
 
 #[derive(Deserialize)]
@@ -59,7 +68,7 @@ pub(super) async fn find(client: &Client, api_version: Option<&str>, name: &str)
         let why = match outcome {
             Ok(Some(found)) => return found,
             Ok(None) => "the API server has none that can be watched".into(),
-            Err(error) => error,
+            Err(error) => error.to_string(),
         };
         let place = api_version.unwrap_or("any group");
         tracing::warn!("a hook waits for the kind {name:?} in {place}: {why}");
@@ -69,7 +78,7 @@ pub(super) async fn find(client: &Client, api_version: Option<&str>, name: &str)
 }
 
 /// The first group that has it wins, as with kubectl.
-async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, String> {
+async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, DiscoveryError> {
     if let Some(found) = find_in(client, "v1", name).await? {
         return Ok(Some(found));
     }
@@ -86,7 +95,11 @@ async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, Str
     outcome
 }
 
-async fn find_in(client: &Client, api_version: &str, name: &str) -> Result<Option<Found>, String> {
+async fn find_in(
+    client: &Client,
+    api_version: &str,
+    name: &str,
+) -> Result<Option<Found>, DiscoveryError> {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let root = if group.is_empty() { "api" } else { "apis" };
     let listed = get::<Resources>(client, &format!("/{root}/{api_version}")).await?;
@@ -101,13 +114,17 @@ async fn find_in(client: &Client, api_version: &str, name: &str) -> Result<Optio
 }
 
 /// `None` for a 404.
-async fn get<T: DeserializeOwned>(client: &Client, path: &str) -> Result<Option<T>, String> {
-    let failed = |error: &dyn std::fmt::Display| format!("GET {path}: {error}");
-    let request = http::Request::get(path).body(Vec::new()).map_err(|error| failed(&error))?;
+async fn get<T: DeserializeOwned>(
+    client: &Client,
+    path: &str,
+) -> Result<Option<T>, DiscoveryError> {
+    let failed = |source| DiscoveryError { path: path.into(), source };
+    let request =
+        http::Request::get(path).body(Vec::new()).map_err(|error| failed(error.into()))?;
     match timeout(REQUEST_TIMEOUT, client.request_text(request)).await {
-        Ok(Ok(body)) => serde_json::from_str(&body).map_err(|error| failed(&error)),
+        Ok(Ok(body)) => serde_json::from_str(&body).map_err(|error| failed(error.into())),
         Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(None),
-        Ok(Err(error)) => Err(failed(&error)),
-        Err(error) => Err(failed(&error)),
+        Ok(Err(error)) => Err(failed(error.into())),
+        Err(error) => Err(failed(error.into())),
     }
 }

@@ -10,6 +10,7 @@ use kube::core::Selector;
 use pod_source::Op;
 use resource_watch::{NamespaceEvent, NamespaceSet};
 
+use self::resources::NotNamespaced;
 use super::{
     config::{Binding, Kind},
     engine::Engine,
@@ -30,8 +31,11 @@ pub(super) struct Listener<'a> {
 /// Bindings that ask for the same objects share a watch, and so get its events in one order.
 ///
 /// Fails if a binding does not fit its kind, which only the API server can tell.
-pub(super) async fn run(listeners: Vec<Listener<'_>>, context: &Context) -> Result<(), String> {
-    let mut feeds: Vec<BoxFuture<'_, Result<(), String>>> = Vec::new();
+pub(super) async fn run(
+    listeners: Vec<Listener<'_>>,
+    context: &Context,
+) -> Result<(), NotNamespaced> {
+    let mut feeds: Vec<BoxFuture<'_, Result<(), NotNamespaced>>> = Vec::new();
     let namespace_labels = |binding: &Binding| binding.selection.namespace_labels.clone();
     for (selector, listeners) in group(&listeners, namespace_labels) {
         feeds.extend(selector.map(|it| namespaces(it, listeners, context).map(Ok).boxed()));

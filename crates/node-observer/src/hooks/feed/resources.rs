@@ -36,20 +36,27 @@ enum Update {
     Listed,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{binding} selects by namespace, but {resource} have none")]
+pub(in crate::hooks) struct NotNamespaced {
+    binding: String,
+    resource: String,
+}
+
 pub(super) async fn run(
     kind: &Found,
     selection: &Selection,
     listeners: &[Listener<'_>],
     client: &Client,
-) -> Result<(), String> {
+) -> Result<(), NotNamespaced> {
     let selects_namespaces = |listener: &&Listener<'_>| {
         !selection.namespaces.is_empty() || listener.binding.selection.namespace_labels.is_some()
     };
     if let Some(listener) =
         listeners.iter().find(selects_namespaces).filter(|_| !kind.is_namespaced)
     {
-        let resource = &kind.resource.resource;
-        return Err(format!("{listener} selects by namespace, but {resource} have none"));
+        let resource = kind.resource.resource.clone();
+        return Err(NotNamespaced { binding: listener.to_string(), resource });
     }
     let (send, mut updates) = mpsc::unbounded_channel();
     let watches = queries(selection).into_iter().map(|query| {

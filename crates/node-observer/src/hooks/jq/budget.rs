@@ -12,6 +12,8 @@ use jaq_core::{Cv, DataT, Error, Lut, ValXs, data::HasLut, native};
 use jaq_json::Val;
 use jaq_std::ValT;
 
+use super::FilterError;
+
 const MAX_STEPS: u32 = 250_000;
 const MAX_RECURSION_BYTES: usize = 4 << 20;
 /// Room to drop a value that gained a level at every step. Only what is used becomes memory.
@@ -51,17 +53,17 @@ pub(super) struct Meter<'a> {
     terms: &'a Lut<Metered>,
 }
 
-struct Spent(String);
+struct Spent(FilterError);
 
 impl<'a> HasLut<'a, Metered> for Meter<'a> {
     fn lut(&self) -> &'a Lut<Metered> {
         let Budget { steps, stack_start } = self.budget;
         steps.set(steps.get() + 1);
         if steps.get() > MAX_STEPS {
-            resume_unwind(Box::new(Spent(format!("it takes more than {MAX_STEPS} steps"))));
+            resume_unwind(Box::new(Spent(FilterError::TooManySteps(MAX_STEPS))));
         }
         if stack_start.abs_diff(stack_position()) > MAX_RECURSION_BYTES {
-            resume_unwind(Box::new(Spent("it recurses too deeply".into())));
+            resume_unwind(Box::new(Spent(FilterError::TooDeep)));
         }
         self.terms
     }
@@ -83,8 +85,10 @@ pub(super) fn shallow<'a>((_, input): Cv<'a, Metered>) -> ValXs<'a, Val> {
 }
 
 /// Runs `evaluate`, and turns a spent budget or a panic in jaq into an error.
-pub(super) fn catch<T>(evaluate: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+pub(super) fn catch<T>(
+    evaluate: impl FnOnce() -> Result<T, FilterError>,
+) -> Result<T, FilterError> {
     catch_unwind(AssertUnwindSafe(evaluate)).unwrap_or_else(|cause| {
-        Err(cause.downcast::<Spent>().map_or_else(|_| "jaq failed on it".into(), |spent| spent.0))
+        Err(cause.downcast::<Spent>().map_or(FilterError::Panic, |spent| spent.0))
     })
 }

@@ -1,6 +1,7 @@
 //! `jqFilter`, on jaq.
 
 mod budget;
+mod error;
 #[cfg(test)]
 mod tests;
 
@@ -16,7 +17,10 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use self::budget::{Budget, Metered};
+use self::{
+    budget::{Budget, Metered},
+    error::FilterError,
+};
 use super::object::Object;
 
 /// A filter sees its object and nothing else, and cannot end the process or write to its log.
@@ -30,32 +34,34 @@ pub(super) struct Filter(Arc<jaq_core::Filter<Metered>>);
 
 impl Filter {
     /// Blocks, for milliseconds.
-    pub(super) fn compile(code: &str) -> Result<Self, String> {
+    pub(super) fn compile(code: &str) -> Result<Self, FilterError> {
         if code.len() > MAX_PROGRAM_BYTES {
-            return Err(format!("it is longer than {MAX_PROGRAM_BYTES} bytes"));
+            return Err(FilterError::TooLong(MAX_PROGRAM_BYTES));
         }
         thread::scope(|scope| {
             let compiling = deep_thread().spawn_scoped(scope, || compile(code));
-            let compiling = compiling.map_err(|error| format!("cannot start a thread: {error}"))?;
-            compiling.join().unwrap_or_else(|_| Err("jaq failed on it".into()))
+            let compiling = compiling.map_err(FilterError::Thread)?;
+            compiling.join().unwrap_or(Err(FilterError::Panic))
         })
     }
 
     /// The filter's one output; `null` for none, and an array for several.
     ///
     /// It runs on a thread of its own, so a slow filter delays only its caller.
-    pub(super) async fn apply(&self, object: &Object) -> Result<Box<RawValue>, String> {
+    pub(super) async fn apply(&self, object: &Object) -> Result<Box<RawValue>, FilterError> {
         let (filter, object) = (self.clone(), object.clone());
         let (done, outcome) = oneshot::channel();
         deep_thread()
             .spawn(move || drop(done.send(budget::catch(|| filter.evaluate(&object)))))
-            .map_err(|error| format!("cannot start a thread: {error}"))?;
-        outcome.await.unwrap_or_else(|_| Err("jaq failed on it".into()))
+            .map_err(FilterError::Thread)?;
+        outcome.await.unwrap_or(Err(FilterError::Panic))
     }
 
-    fn evaluate(&self, object: &Object) -> Result<Box<RawValue>, String> {
-        let input = serde_json::to_vec(object).map_err(|error| error.to_string())?;
-        let input = jaq_json::read::parse_single(&input).map_err(|error| error.to_string())?;
+    fn evaluate(&self, object: &Object) -> Result<Box<RawValue>, FilterError> {
+        let input =
+            serde_json::to_vec(object).map_err(|error| FilterError::Jaq(error.to_string()))?;
+        let input = jaq_json::read::parse_single(&input)
+            .map_err(|error| FilterError::Jaq(error.to_string()))?;
         let budget = Budget::new();
         let context = Ctx::<Metered>::new(budget.meter(&self.0.lut), Vars::new([]));
         let outputs = self.0.id.run((context, input)).map(|output| {
@@ -64,18 +70,18 @@ impl Filter {
                 Err(_) => "it stopped early".into(),
             })
         });
-        let mut outputs = outputs.collect::<Result<Vec<Val>, _>>()?;
+        let mut outputs = outputs.collect::<Result<Vec<Val>, _>>().map_err(FilterError::Jaq)?;
         let result = match outputs.len() {
             0 | 1 => outputs.pop().unwrap_or_default(),
             _ => outputs.into_iter().collect(),
         };
         let mut json = Bounded(Vec::new());
         jaq_json::write::write(&mut json, &Default::default(), 0, &result)
-            .map_err(|_| format!("its result is larger than {} MiB", MAX_RESULT_BYTES >> 20))?;
+            .map_err(|_| FilterError::ResultTooLarge(MAX_RESULT_BYTES))?;
         // jaq's values are more than JSON has room for, and this also sorts the keys.
         serde_json::from_slice::<serde_json::Value>(&json.0)
             .and_then(|sorted| serde_json::value::to_raw_value(&sorted))
-            .map_err(|error| format!("its result is not JSON: {error}"))
+            .map_err(FilterError::NotJson)
     }
 }
 
@@ -83,7 +89,7 @@ fn deep_thread() -> thread::Builder {
     thread::Builder::new().name("jq".into()).stack_size(budget::THREAD_STACK_BYTES)
 }
 
-fn compile(code: &str) -> Result<Filter, String> {
+fn compile(code: &str) -> Result<Filter, FilterError> {
     let ours = |text| load::parse(text, |parser| parser.defs()).expect("the prelude parses");
     let definitions = ours(budget::GUARDED)
         .into_iter()
@@ -111,22 +117,22 @@ fn compile(code: &str) -> Result<Filter, String> {
         let undefined = files.iter().flat_map(|(_, errors)| errors);
         let undefined =
             undefined.map(|(name, what)| format!("there is no {} {name}", what.as_str()));
-        undefined.collect::<Vec<_>>().join("; ")
+        FilterError::Jaq(undefined.collect::<Vec<_>>().join("; "))
     })?;
     Ok(Filter(Arc::new(compiled)))
 }
 
-fn describe(errors: load::Errors<&str, ()>) -> String {
+fn describe(errors: load::Errors<&str, ()>) -> FilterError {
     let first = errors.first().and_then(|(_, error)| match error {
         load::Error::Io(_) => None,
         load::Error::Lex(errors) => errors.first().map(|(what, at)| (what.as_str(), *at)),
         load::Error::Parse(errors) => errors.first().map(|(what, at)| (what.as_str(), *at)),
     });
-    match first {
+    FilterError::Jaq(match first {
         None => "import and include are not supported".into(),
         Some((expected, "")) => format!("expected {expected} at its end"),
         Some((expected, at)) => format!("expected {expected} at `{at:.20}`"),
-    }
+    })
 }
 
 /// jaq quotes the values that it failed on, and those may be a Secret's.

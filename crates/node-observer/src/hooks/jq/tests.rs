@@ -7,7 +7,7 @@ const POD: &str = r#"{
         {"name": "b", "image": "b"}]},
     "status": {"phase": "Running"}}"#;
 
-async fn run(code: &str) -> Result<String, String> {
+async fn run(code: &str) -> Result<String, FilterError> {
     let object = Object::Json(RawValue::from_string(POD.into()).unwrap().into());
     Ok(Filter::compile(code)?.apply(&object).await?.get().to_owned())
 }
@@ -42,26 +42,29 @@ async fn everyday_filters_give_what_jq_gives() {
         ("[.spec.containers[].image | test(\":\\\\d+$\")]", "[true,false]"),
         ("[range(3)], (\"aGk=\" | @base64d)", r#"[[0,1,2],"hi"]"#),
     ] {
-        assert_eq!(run(code).await.as_deref(), Ok(expected), "{code}");
+        assert_eq!(run(code).await.map_err(|it| it.to_string()).as_deref(), Ok(expected), "{code}");
     }
 }
 
 #[test]
 fn a_filter_reaches_nothing_but_its_object() {
     for name in ["env", "$ENV", "halt", "halt_error", "input", "inputs", "debug", "stderr"] {
-        let error = Filter::compile(name).err().unwrap();
+        let error = Filter::compile(name).err().unwrap().to_string();
         assert!(error.starts_with("there is no ") && error.ends_with(name), "{error}");
     }
     for code in [r#"include "a"; ."#, r#"import "a" as $a; $a"#] {
-        assert_eq!(Filter::compile(code).err().unwrap(), "import and include are not supported");
+        assert_eq!(
+            Filter::compile(code).err().unwrap().to_string(),
+            "import and include are not supported"
+        );
     }
 }
 
 #[test]
 fn a_syntax_error_says_where() {
-    assert!(Filter::compile(".a | | .b").err().unwrap().ends_with("at `|`"));
-    assert!(Filter::compile("{a: (").err().unwrap().ends_with("at its end"));
-    assert!(Filter::compile(&".|".repeat(9000)).err().unwrap().contains("longer than"));
+    assert!(Filter::compile(".a | | .b").err().unwrap().to_string().ends_with("at `|`"));
+    assert!(Filter::compile("{a: (").err().unwrap().to_string().ends_with("at its end"));
+    assert!(Filter::compile(&".|".repeat(9000)).err().unwrap().to_string().contains("longer than"));
 }
 
 #[tokio::test]
@@ -75,7 +78,7 @@ async fn a_runaway_filter_ends() {
         ("reduce range(60) as $n (.; [., .])", "larger than"),
         ("nan", "not JSON"),
     ] {
-        let error = run(code).await.unwrap_err();
+        let error = run(code).await.unwrap_err().to_string();
         assert!(error.contains(why), "{code}: {error}");
     }
 }
@@ -89,7 +92,10 @@ async fn text_in_an_object_cannot_overflow_the_stack() {
     // As much as a ConfigMap holds.
     let flood = || "[".repeat(1 << 20);
     for code in ["fromjson", "tonumber"] {
-        assert_eq!(read(code, flood()).await.unwrap_err(), "invalid or too deeply nested JSON");
+        assert_eq!(
+            read(code, flood()).await.unwrap_err().to_string(),
+            "invalid or too deeply nested JSON"
+        );
     }
     assert_eq!(read("try fromjson catch 0", flood()).await.unwrap(), "0");
     let wide = format!("[{}0]", "{},".repeat(500));
@@ -100,12 +106,12 @@ async fn text_in_an_object_cannot_overflow_the_stack() {
 #[tokio::test]
 async fn an_error_quotes_nothing_of_the_object() {
     let secret = ".spec.containers[0].env[0]";
-    let error = run(&format!("{secret} + {secret}.value")).await.unwrap_err();
+    let error = run(&format!("{secret} + {secret}.value")).await.unwrap_err().to_string();
     assert_eq!(error, "cannot calculate an object + a string");
-    assert_eq!(run(".status.phase | test(\"(\")").await.unwrap_err(), "invalid regex");
+    assert_eq!(run(".status.phase | test(\"(\")").await.unwrap_err().to_string(), "invalid regex");
     for code in ["error", "tonumber", "fromjson", "@base64d", "fromdate", "strptime(\"%Y\")", ".[]"]
     {
-        let error = run(&format!("{secret}.value | {code}")).await.unwrap_err();
+        let error = run(&format!("{secret}.value | {code}")).await.unwrap_err().to_string();
         assert!(!error.contains("hunter2"), "{code}: {error}");
     }
 }
