@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc};
 
 use tokio::sync::watch;
 
-use crate::{Reader, Source, Unavailable, Updates, hub::Hub};
+use crate::{Reader, Source, Unavailable, Updates, cache::PodCache};
 
 /// A handle on a [`PodSource`](crate::PodSource). Cheap to clone, and keeps the source running.
 #[derive(Clone)]
 pub struct Handle {
-    pub(crate) hub: Arc<Hub>,
-    changed: watch::Receiver<()>,
+    pub(crate) cache: Arc<PodCache>,
+    _interest: watch::Receiver<()>,
     monitors: Monitors,
 }
 
@@ -49,23 +49,23 @@ pub struct Health {
 }
 
 impl Handle {
-    pub(crate) fn new(hub: Arc<Hub>, monitors: Monitors) -> Self {
-        Self { changed: hub.changed.subscribe(), hub, monitors }
+    pub(crate) fn new(cache: Arc<PodCache>, monitors: Monitors) -> Self {
+        Self { _interest: cache.changed.subscribe(), cache, monitors }
     }
 
     /// The configured sources. Each sends one first ADD.
     pub fn sources(&self) -> &[Source] {
-        &self.hub.sources
+        &self.cache.sources
     }
 
     /// One more subscription. It starts with an ADD of each source's present pods.
     pub fn subscribe(&self) -> Updates {
-        self.hub.subscribe()
+        self.cache.subscribe()
     }
 
     /// Lookups by UID, name, IP, container ID and labels.
     pub fn reader(&self) -> Reader {
-        Reader(self.clone())
+        Reader { cache: self.cache.clone(), _interest: self.cache.changed.subscribe() }
     }
 
     /// Waits until every source has listed its pods. Drop the future to stop waiting.
@@ -73,11 +73,12 @@ impl Handle {
     /// # Errors
     /// If the source stops first.
     pub async fn synced(&self) -> Result<(), Unavailable> {
-        self.until(|| match self.hub.availability(&self.hub.state()) {
-            Err(Unavailable::NotSynced) => None,
-            outcome => Some(outcome),
-        })
-        .await
+        self.cache
+            .until(|| match self.cache.availability(&self.cache.state()) {
+                Err(Unavailable::NotSynced) => None,
+                outcome => Some(outcome),
+            })
+            .await
     }
 
     /// Health and counters as of now.
@@ -90,9 +91,9 @@ impl Handle {
             #[cfg(feature = "file")]
             manifests,
         } = &self.monitors;
-        let state = self.hub.state();
+        let state = self.cache.state();
         Health {
-            synced: self.hub.availability(&state).is_ok(),
+            synced: self.cache.availability(&state).is_ok(),
             pods: state.pods().count(),
             subscribers: state.subscribers.len(),
             queue_depth: state
@@ -112,20 +113,7 @@ impl Handle {
 
     /// Stops the source. Subscribers get what is already in their channels, then the end.
     pub fn stop(&self) {
-        self.hub.stop();
-    }
-
-    /// Asks `check` after every change until it has an answer.
-    pub(crate) async fn until<T>(&self, check: impl Fn() -> Option<T>) -> T {
-        let mut changed = self.changed.clone();
-        loop {
-            changed.mark_unchanged();
-            if let Some(answer) = check() {
-                return answer;
-            }
-            // This cannot fail: the hub that we hold has the sender.
-            let _ = changed.changed().await;
-        }
+        self.cache.stop();
     }
 }
 

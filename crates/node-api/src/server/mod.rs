@@ -1,16 +1,17 @@
-//! Accepts connections, and takes each request past the gate to its handler.
+//! Accepts connections, and takes each authorized request to its handler.
 
-mod lobby;
+mod pending;
 mod tls;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
 use hyper::{StatusCode, body::Body};
-use lobby::{Lobby, Ticket};
+use pending::{AuthorizedFlag, PendingConnections};
 use pod_manager::{Pods, runtime::Runtime};
 use rustls::{pki_types::CertificateDer, server::ResolvesServerCert};
 use socket2::{SockRef, TcpKeepalive};
+pub use tls::SetupError;
 use tls::{Peer, Tls};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -20,7 +21,7 @@ use tokio::{
 
 use crate::{
     Config, Reviewer, Stats,
-    auth::{Gate, Holder},
+    auth::{AuthFilter, Subject},
     connection::{self, Answer, Request},
     logs::Logs,
     reply::{self, Problem},
@@ -35,15 +36,10 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// Accepting fails when files run out, which takes time to pass.
 pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
-/// The server's TLS settings are not usable.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(String);
-
 /// The API of one node.
 pub struct Server {
     tls: Tls,
-    gate: Gate,
+    auth: AuthFilter,
     pods: Pods,
     runtime: Arc<dyn Runtime>,
     logs: Logs,
@@ -61,12 +57,12 @@ impl Server {
         pods: Pods,
         runtime: Arc<dyn Runtime>,
     ) -> Result<Self, SetupError> {
-        let tls = Tls::new(&config, certificate).map_err(SetupError)?;
+        let tls = Tls::new(&config, certificate)?;
         let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
         Ok(Self {
             tls,
             debugging_handlers: config.debugging_handlers,
-            gate: Gate::new(config, reviewer),
+            auth: AuthFilter::new(config, reviewer),
             pods,
             runtime,
             logs: Logs::default(),
@@ -85,11 +81,11 @@ impl Server {
     /// on a certificate, and its error leaves the last ones in force. A caller whose CA has gone
     /// gets no further request through, and its sessions and followed logs end within 5 s.
     #[must_use]
-    pub fn with_client_cas(
+    pub fn with_client_cas<E: Into<Box<dyn Error + Send + Sync>>>(
         mut self,
-        read: impl Fn() -> Result<Vec<CertificateDer<'static>>, String> + Send + Sync + 'static,
+        read: impl Fn() -> Result<Vec<CertificateDer<'static>>, E> + Send + Sync + 'static,
     ) -> Self {
-        self.tls.read_cas = Some(Box::new(read));
+        self.tls.read_cas = Some(Box::new(move || read().map_err(Into::into)));
         self
     }
 
@@ -97,7 +93,7 @@ impl Server {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let server = Arc::new(self);
         let mut connections = JoinSet::new();
-        let mut lobby = Lobby::default();
+        let mut pending = PendingConnections::default();
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
@@ -105,8 +101,8 @@ impl Server {
             };
             match accepted {
                 Ok((stream, peer)) => {
-                    lobby.enter(peer.ip(), |ticket| {
-                        connections.spawn(server.clone().converse(stream, ticket))
+                    pending.insert(peer.ip(), |authorized| {
+                        connections.spawn(server.clone().converse(stream, authorized))
                     });
                 }
                 Err(error) => {
@@ -117,7 +113,7 @@ impl Server {
         }
     }
 
-    async fn converse(self: Arc<Self>, stream: TcpStream, ticket: Ticket) {
+    async fn converse(self: Arc<Self>, stream: TcpStream, authorized: AuthorizedFlag) {
         let trust = self.tls.trust();
         let handshake = async {
             let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
@@ -130,9 +126,9 @@ impl Server {
             Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
         };
         let peer = Peer::new(&self.tls, trust, stream.get_ref().1.peer_certificates());
-        let (server, peer, ticket) = (&self, peer.as_ref(), &ticket);
+        let (server, peer, authorized) = (&self, peer.as_ref(), &authorized);
         let answer = |request| async move {
-            let answer = server.answer(request, peer.and_then(Peer::holder), ticket).await;
+            let answer = server.answer(request, peer.and_then(Peer::subject), authorized).await;
             answer.unwrap_or_else(|problem| (problem.into(), None))
         };
         tokio::select! {
@@ -144,13 +140,13 @@ impl Server {
     async fn answer(
         &self,
         request: Request,
-        holder: Option<&Holder>,
-        ticket: &Ticket,
+        subject: Option<&Subject>,
+        authorized: &AuthorizedFlag,
     ) -> Result<Answer, Problem> {
         let uri = request.uri().clone();
         let (route, query) = (Route::of(uri.path()), uri.query().unwrap_or_default());
-        self.gate.check(holder, request.headers(), route.right()).await?;
-        ticket.admit();
+        self.auth.check(subject, request.headers(), route.permission()).await?;
+        authorized.set();
         if !request.body().is_end_stream() {
             return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
         }

@@ -11,20 +11,27 @@ use std::{
 const NOT_HOOKS: [&str; 4] = ["json", "md", "txt", "yaml"];
 const MAX_DEPTH: usize = 16;
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum FindError {
+    #[error("cannot read {0}: {1}")]
+    Unreadable(PathBuf, #[source] io::Error),
+    #[error("{0} is over {MAX_DEPTH} folders deep")]
+    TooDeep(PathBuf),
+}
+
 /// The executable files under `folder`, relative to it, in the order of their bytes.
-pub(super) fn find(folder: &Path) -> Result<Vec<PathBuf>, String> {
+pub(super) fn find(folder: &Path) -> Result<Vec<PathBuf>, FindError> {
     let mut found = Vec::new();
     walk(folder, Path::new(""), &mut found)?;
     found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(found)
 }
 
-fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), String> {
-    let unreadable =
-        |path: &Path, error: io::Error| format!("cannot read {}: {error}", path.display());
+fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), FindError> {
+    let unreadable = |path: &Path, error| FindError::Unreadable(path.into(), error);
     let whole = root.join(folder);
     if folder.iter().count() > MAX_DEPTH {
-        return Err(format!("{} is over {MAX_DEPTH} folders deep", whole.display()));
+        return Err(FindError::TooDeep(whole));
     }
     for entry in fs::read_dir(&whole).map_err(|error| unreadable(&whole, error))? {
         let entry = entry.map_err(|error| unreadable(&whole, error))?;
@@ -51,7 +58,7 @@ fn walk(root: &Path, folder: &Path, found: &mut Vec<PathBuf>) -> Result<(), Stri
 }
 
 /// What keeps the kernel from running a script. Its own errors name none of these.
-pub(super) fn flaw(script: &Path) -> Option<&'static str> {
+pub(super) fn diagnose(script: &Path) -> Option<&'static str> {
     let mut start = Vec::new();
     fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     match start.split(|byte| *byte == b'\n').next()? {
@@ -107,22 +114,22 @@ mod tests {
     #[test]
     fn a_loop_of_links_and_a_missing_folder_are_named() {
         let root = tempfile::tempdir().unwrap();
-        assert!(find(&root.path().join("absent")).unwrap_err().contains("absent"));
+        assert!(find(&root.path().join("absent")).unwrap_err().to_string().contains("absent"));
         symlink(".", root.path().join("again")).unwrap();
-        assert!(find(root.path()).unwrap_err().contains("folders deep"));
+        assert!(find(root.path()).unwrap_err().to_string().contains("folders deep"));
     }
 
     #[test]
     fn what_an_editor_did_to_a_script_is_named() {
         let script = tempfile::NamedTempFile::new().unwrap();
-        let flaw_of = |text: &[u8]| {
+        let diagnosis_of = |text: &[u8]| {
             fs::write(&script, text).unwrap();
-            flaw(script.path()).unwrap_or("none")
+            diagnose(script.path()).unwrap_or("none")
         };
-        assert_eq!(flaw_of(b"#!/bin/sh\nprintf '\r'\n"), "none");
-        assert!(flaw_of(b"#!/bin/sh\r\n").contains("CRLF"));
-        assert!(flaw_of(b"\xef\xbb\xbf#!/bin/sh\n").contains("byte-order mark"));
-        assert!(flaw_of(b"\xff\xfe#\0!\0").contains("UTF-16"));
-        assert!(flaw_of(b"\n#!/bin/sh\n").contains("first line"));
+        assert_eq!(diagnosis_of(b"#!/bin/sh\nprintf '\r'\n"), "none");
+        assert!(diagnosis_of(b"#!/bin/sh\r\n").contains("CRLF"));
+        assert!(diagnosis_of(b"\xef\xbb\xbf#!/bin/sh\n").contains("byte-order mark"));
+        assert!(diagnosis_of(b"\xff\xfe#\0!\0").contains("UTF-16"));
+        assert!(diagnosis_of(b"\n#!/bin/sh\n").contains("first line"));
     }
 }

@@ -9,19 +9,19 @@ use std::{
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use kube::core::Selector;
 use pod_source::{PodEntry, PodKey};
-use resource_watch::{Accessor, Key, Retry};
+use resource_watch::{Accessor, Key, ReadError, Retry};
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::{
     PodId, Shared,
     api::{self, Failure},
-    change::{self, Wish},
-    ledger,
+    change::{self, DesiredMarks},
+    managed,
     marker::Marker,
     plan::{Job, plan},
+    pod_marks::PodMarks,
     probing::Probing,
-    surface::Surface,
 };
 use crate::lock;
 
@@ -36,6 +36,14 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// so resets the back-off.
 pub(super) fn retry() -> Retry {
     Retry::default().backoff(BETWEEN_WRITES, LONGEST_BACKOFF)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(super) enum ReconcileError {
+    Markers(#[from] ReadError),
+    Unreadable(#[from] managed::Unreadable),
+    Write(#[from] Failure),
 }
 
 pub(super) struct Reconciler {
@@ -56,23 +64,23 @@ impl Reconciler {
         Self { shared, markers, tracked: Mutex::default() }
     }
 
-    pub(super) async fn reconcile(&self, key: Key) -> Result<(), String> {
+    pub(super) async fn reconcile(&self, key: Key) -> Result<(), ReconcileError> {
         let found = self.shared.context.pods.reader().get(&PodKey::name(&key.namespace, &key.name));
         let Some(pod) = found.ok().flatten().filter(|pod| pod.removal.is_none()) else {
             lock(&self.tracked).remove(&key);
             return Ok(());
         };
-        let (id, surface) = (PodId { key, uid: pod.uid().to_owned() }, Surface::of(&pod));
-        let recorded = match ledger::read(&id.uid, &surface.marks.annotations) {
+        let (id, present) = (PodId { key, uid: pod.uid().to_owned() }, PodMarks::of(&pod));
+        let recorded = match managed::read(&id.uid, &present.marks.annotations) {
             Ok(recorded) => recorded,
             Err(why) => {
                 lock(&self.tracked).remove(&id.key);
-                self.shared.warn(&id, "MarksUnreadable", "", &why);
+                self.shared.warn(&id, "MarksUnreadable", "", &why.to_string());
                 return Ok(());
             }
         };
-        let wishes = self.schedule(&id, &pod, &surface, &recorded)?;
-        self.write(&id, surface, &wishes).await
+        let desired = self.schedule(&id, &pod, &present, &recorded)?;
+        self.write(&id, present, &desired).await
     }
 
     /// Makes the pod's probes those of its plan, and returns what they ask for.
@@ -80,17 +88,16 @@ impl Reconciler {
         &self,
         id: &PodId,
         pod: &PodEntry,
-        surface: &Surface,
-        recorded: &[ledger::Entry],
-    ) -> Result<Vec<Wish>, String> {
-        let markers = self.markers.list(Some(&id.key.namespace), &Selector::default());
-        let markers = markers.map_err(|error| error.to_string())?;
+        present: &PodMarks,
+        recorded: &[managed::Entry],
+    ) -> Result<Vec<DesiredMarks>, ReadError> {
+        let markers = self.markers.list(Some(&id.key.namespace), &Selector::default())?;
         let mut all = lock(&self.tracked);
         let mut tracked = all.remove(&id.key).unwrap_or_default();
         let probes = &mut tracked.probes;
 
         let verdict_of = |job: &Job| probes.iter().find(|it| *it.job == *job)?.verdict();
-        let plan = plan(pod, surface, recorded, &markers, &verdict_of);
+        let plan = plan(pod, present, recorded, &markers, &verdict_of);
         probes.retain(|running| plan.jobs.contains(&running.job));
         for job in plan.jobs {
             if !probes.iter().any(|running| *running.job == job) {
@@ -103,13 +110,18 @@ impl Reconciler {
         for why in &plan.skipped {
             self.shared.warn(id, "MarkerProbeSkipped", why, why);
         }
-        Ok(plan.wishes)
+        Ok(plan.desired)
     }
 
-    async fn write(&self, id: &PodId, mut pod: Surface, wishes: &[Wish]) -> Result<(), String> {
+    async fn write(
+        &self,
+        id: &PodId,
+        mut pod: PodMarks,
+        desired: &[DesiredMarks],
+    ) -> Result<(), ReconcileError> {
         let Shared { context, metrics, .. } = &*self.shared;
         for attempt in 0..ATTEMPTS {
-            let change = change::between(&pod, wishes, &now())?;
+            let change = change::between(&pod, desired, &now())?;
             for why in &change.conflicts {
                 self.shared.warn(id, "MarkConflict", why, why);
             }
@@ -137,20 +149,18 @@ impl Reconciler {
                 }
                 Err(failure) => failure,
             };
-            let why = match failure {
+            match failure {
                 Failure::Gone => return Ok(()),
                 Failure::Outdated => break,
-                Failure::Refused(why) => {
-                    let message = format!("the API server refuses this pod's marks: {why}");
-                    self.shared.warn(id, "MarksRefused", "", &message);
-                    message
+                Failure::Refused(_) => {
+                    self.shared.warn(id, "MarksRefused", "", &failure.to_string())
                 }
-                Failure::Other(why) => why,
-            };
+                _ => {}
+            }
             metrics.unwritten.inc();
-            return Err(why);
+            return Err(failure.into());
         }
-        Err("the pod keeps changing".into())
+        Err(Failure::Outdated.into())
     }
 
     /// Whether the pod may be written to now. If not, it is enqueued for when it may.

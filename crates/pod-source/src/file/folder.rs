@@ -2,24 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
+    fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
-    time::Duration,
 };
 
-use super::{ManifestProblem, notify::Notifier, problem::Flaw};
+use podwright_core::file::read_bounded;
+
+use super::{
+    ManifestProblem,
+    content::{Content, SETTLING, by_name},
+    notify::Notifier,
+    problem::FieldError,
+};
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const MAX_ENTRIES: usize = 1024;
 const MAX_TOTAL_SIZE: usize = 16 << 20;
-/// A file may be unfinished for this long after a write, though no writer is known to have it open:
-/// a script appends piece by piece, or the writer began before the watch, or is on another machine.
-pub(super) const SETTLING: Duration = Duration::from_secs(2);
-
-/// How editors, patch and package managers end the names of their copies.
-const LEFTOVERS: &str = "~ # .swp .swo .swx .bak .backup .old .orig .rej .save .tmp \
-    .dpkg-dist .dpkg-new .dpkg-old .dpkg-tmp .rpmnew .rpmsave";
 
 #[derive(Default)]
 pub(super) struct Listing {
@@ -27,22 +26,6 @@ pub(super) struct Listing {
     /// Whether a file that is not listed does not exist.
     pub(super) is_complete: bool,
     pub(super) failure: Option<ManifestProblem>,
-}
-
-pub(super) enum Content {
-    /// `real` is the file's path without links.
-    Read {
-        bytes: Vec<u8>,
-        real: PathBuf,
-        /// It was written to within the last [`SETTLING`].
-        is_fresh: bool,
-    },
-    Unreadable(String),
-    BeingWritten,
-    /// It is no manifest, for this reason.
-    Skipped(&'static str),
-    /// It is a copy of this other file.
-    Leftover(PathBuf),
 }
 
 impl Listing {
@@ -66,7 +49,7 @@ pub(super) fn read(path: &Path, notifier: &mut Notifier) -> Listing {
     match files {
         Ok(files) => Listing { files, is_complete: true, failure: None },
         Err(error) => {
-            let failure = Flaw::new("", format!("cannot be read: {error}")).rejects(path);
+            let failure = FieldError::new("", format!("cannot be read: {error}")).rejects(path);
             Listing { failure: Some(failure), ..Listing::default() }
         }
     }
@@ -102,18 +85,6 @@ fn list(path: &Path, notifier: &mut Notifier) -> io::Result<BTreeMap<PathBuf, Co
     Ok(files)
 }
 
-/// What a file is, if its name says that it is no manifest.
-pub(super) fn by_name(path: &Path) -> Option<Content> {
-    let name = path.file_name()?.to_string_lossy();
-    if name.starts_with('.') {
-        return Some(Content::Skipped("its name starts with a dot"));
-    }
-    let lower_case = name.to_ascii_lowercase();
-    let ending = LEFTOVERS.split_whitespace().find(|ending| lower_case.ends_with(ending))?;
-    let original = name[..name.len() - ending.len()].trim_start_matches('#');
-    Some(Content::Leftover(path.with_file_name(original)))
-}
-
 fn content(path: &Path, notifier: &mut Notifier) -> Content {
     let real = notifier.follow(path);
     notifier.watch_writes(&real);
@@ -122,18 +93,16 @@ fn content(path: &Path, notifier: &mut Notifier) -> Content {
         if !fs::metadata(path)?.is_file() {
             return Ok(Content::Skipped("it is not a regular file"));
         }
-        let mut bytes = Vec::new();
-        let file = File::open(path)?;
-        (&file).take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_FILE_SIZE {
-            return Err(io::Error::other("it is larger than 1 MiB"));
-        }
-        let is_fresh = file.metadata()?.modified()?.elapsed().is_ok_and(|age| age < SETTLING);
+        let bytes = read_bounded(path, MAX_FILE_SIZE)?;
+        let is_fresh = fs::metadata(path)?.modified()?.elapsed().is_ok_and(|age| age < SETTLING);
         Ok(Content::Read { bytes, real, is_fresh })
     };
-    read().unwrap_or_else(|error| match error.kind() {
+    read().unwrap_or_else(|error: io::Error| match error.kind() {
         // It has gone since it was listed, as the draft of `sed -i` does.
         ErrorKind::NotFound if !path.is_symlink() => Content::BeingWritten,
+        ErrorKind::FileTooLarge => {
+            Content::Unreadable("cannot be read: it is larger than 1 MiB".into())
+        }
         _ => Content::Unreadable(format!("cannot be read: {error}")),
     })
 }

@@ -3,6 +3,7 @@
 mod absence;
 mod alias;
 mod catalog;
+mod content;
 mod defaults;
 mod fields;
 mod folder;
@@ -30,12 +31,13 @@ use tokio::{task::spawn_blocking, time::sleep};
 use self::{
     absence::{ABSENCE, Absences},
     catalog::Catalog,
-    folder::{Content, Listing, SETTLING},
+    content::{Content, SETTLING},
+    folder::Listing,
     notify::Notifier,
     state::Store,
 };
 pub use self::{alias::ExistingPod, problem::ManifestProblem};
-use crate::{ConfigError, PodEntry, Removal, Source, builder::Transform, hub::Hub, lock};
+use crate::{ConfigError, PodEntry, Removal, Source, cache::PodCache, lock, transform::Transform};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -118,7 +120,7 @@ pub(crate) struct FileInput {
 impl FileInput {
     pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
         let Manifests { path, node, state_dir, is_dry_run, rescan_period } = manifests;
-        crate::builder::check_node_name(&node)?;
+        crate::error::check_node_name(&node)?;
         let path = path::absolute(&path)
             .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
         let store = state_dir.map(|folder| Store::new(&folder, &node, is_dry_run));
@@ -128,7 +130,7 @@ impl FileInput {
         Ok(Self { path, rescan_period, is_dry_run, catalog, adoption, store, transform, problems })
     }
 
-    pub(crate) async fn run(mut self, hub: Arc<Hub>, mut existing: Option<Existing>) {
+    pub(crate) async fn run(mut self, cache: Arc<PodCache>, mut existing: Option<Existing>) {
         if existing.is_some() {
             self.adoption = Adoption::Awaited;
         }
@@ -138,7 +140,7 @@ impl FileInput {
         loop {
             let read = move || (folder::read(&self.path, &mut notifier), self, notifier);
             let mut listing;
-            let Ok(done) = spawn_blocking(read).await else { return hub.stop() };
+            let Ok(done) = spawn_blocking(read).await else { return cache.stop() };
             (listing, self, notifier) = done;
             notifier.drain();
             listing.hold(&notifier);
@@ -154,12 +156,12 @@ impl FileInput {
             // A file that was renamed during the listing may be in it under neither name.
             listing.is_complete &= !notifier.has_moves();
 
-            let hub_for_update = hub.clone();
+            let cache_for_update = cache.clone();
             let update = move || {
-                self.update(listing, &hub_for_update);
+                self.update(listing, &cache_for_update);
                 self
             };
-            let Ok(done) = spawn_blocking(update).await else { return hub.stop() };
+            let Ok(done) = spawn_blocking(update).await else { return cache.stop() };
             self = done;
             if self.catalog.is_settling() {
                 period = period.min(SETTLING / 4);
@@ -173,14 +175,14 @@ impl FileInput {
         }
     }
 
-    fn update(&mut self, listing: Listing, hub: &Hub) {
+    fn update(&mut self, listing: Listing, cache: &PodCache) {
         let is_known = listing.is_complete || !listing.files.is_empty();
         let problems = self.catalog.update(listing, !self.is_dry_run);
         let mut shown = lock(&self.problems);
         problems.iter().filter(|it| !shown.contains(it)).for_each(ManifestProblem::log);
         *shown = problems;
         drop(shown);
-        if !is_known && self.catalog.running().next().is_none() && !hub.has_synced(Source::File) {
+        if !is_known && self.catalog.running().next().is_none() && !cache.has_synced(Source::File) {
             return;
         }
         match &self.adoption {
@@ -202,7 +204,7 @@ impl FileInput {
         };
         let pods: Vec<_> = self.catalog.running().map(entry).collect();
         let present: HashSet<_> = pods.iter().map(PodEntry::uid).collect();
-        hub.edit(Source::File, |edit| {
+        cache.edit(Source::File, |edit| {
             edit.remove_where(Removal::Deleted, &|uid, _| !present.contains(uid));
             pods.iter().for_each(|pod| edit.put(pod.clone()));
         });

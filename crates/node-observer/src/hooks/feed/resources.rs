@@ -30,10 +30,17 @@ struct Cached {
     json: Mutex<Option<Arc<RawValue>>>,
 }
 
-enum News {
+enum Update {
     Present(Arc<Cached>),
     Gone(Arc<Cached>),
     Listed,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{binding} selects by namespace, but {resource} have none")]
+pub(in crate::hooks) struct NotNamespaced {
+    binding: String,
+    resource: String,
 }
 
 pub(super) async fn run(
@@ -41,17 +48,17 @@ pub(super) async fn run(
     selection: &Selection,
     listeners: &[Listener<'_>],
     client: &Client,
-) -> Result<(), String> {
+) -> Result<(), NotNamespaced> {
     let selects_namespaces = |listener: &&Listener<'_>| {
         !selection.namespaces.is_empty() || listener.binding.selection.namespace_labels.is_some()
     };
     if let Some(listener) =
         listeners.iter().find(selects_namespaces).filter(|_| !kind.is_namespaced)
     {
-        let resource = &kind.resource.resource;
-        return Err(format!("{listener} selects by namespace, but {resource} have none"));
+        let resource = kind.resource.resource.clone();
+        return Err(NotNamespaced { binding: listener.to_string(), resource });
     }
-    let (send, mut news) = mpsc::unbounded_channel();
+    let (send, mut updates) = mpsc::unbounded_channel();
     let watches = queries(selection).into_iter().map(|query| {
         let accessor =
             Accessor::with_decoder(client.clone(), &kind.resource, query, Cached::decode);
@@ -66,18 +73,18 @@ pub(super) async fn run(
         // The watches read on only when the channel is empty, which is what bounds it.
         let next = tokio::select! {
             biased;
-            Some(next) = news.recv() => next,
+            Some(next) = updates.recv() => next,
             _ = &mut watching => return Ok(()),
         };
         match next {
-            News::Present(cached) => {
+            Update::Present(cached) => {
                 let Some(object) = cached.take() else { continue };
                 announce(listeners, &cached.id, Some(&object), false).await;
             }
-            News::Gone(cached) => {
+            Update::Gone(cached) => {
                 announce(listeners, &cached.id, cached.take().as_ref(), true).await;
             }
-            News::Listed => {
+            Update::Listed => {
                 lists_left -= 1;
                 if lists_left == 0 {
                     listeners.iter().for_each(Listener::listed);
@@ -104,15 +111,15 @@ fn queries(selection: &Selection) -> Vec<Query> {
     narrow(by_namespace, &selection.names, Query::name)
 }
 
-fn forward(event: &Event<Cached>, news: &mpsc::UnboundedSender<News>) {
-    let send = |next| drop(news.send(next));
+fn forward(event: &Event<Cached>, updates: &mpsc::UnboundedSender<Update>) {
+    let send = |next| drop(updates.send(next));
     match event {
         Event::Synced { objects, .. } => {
-            objects.iter().cloned().map(News::Present).for_each(send);
-            send(News::Listed);
+            objects.iter().cloned().map(Update::Present).for_each(send);
+            send(Update::Listed);
         }
-        Event::Added(new) | Event::Updated { new, .. } => send(News::Present(new.clone())),
-        Event::Removed { last, .. } => send(News::Gone(last.clone())),
+        Event::Added(new) | Event::Updated { new, .. } => send(Update::Present(new.clone())),
+        Event::Removed { last, .. } => send(Update::Gone(last.clone())),
         _ => {}
     }
 }
