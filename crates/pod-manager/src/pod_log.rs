@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use crate::{
     containers,
     context::PodContext,
+    env::ProbeVariables,
     plan::ProbeKind,
     pod::{PodExt, items, text},
     runtime::Run,
@@ -82,9 +83,22 @@ impl PodContext {
     pub(crate) fn log_exit(&self, run: &Run) {
         if let Some(exit) = run.exit().filter(|exit| exit.code != 0 || exit.is_oom_kill()) {
             let colon = if exit.message.is_empty() { "" } else { ": " };
-            let message =
-                format!("a container exited with code {}{colon}{}", exit.code, exit.message);
+            let cause = self.unless_secret(&run.name, &exit.message);
+            let message = format!("a container exited with code {}{colon}{cause}", exit.code);
             self.log_trouble(Some(&run.name), &exit.reason, &message);
+        }
+    }
+
+    /// What the runtime says of a container's start, if that is safe to repeat.
+    pub(crate) fn unless_secret<'a>(&self, container: &str, message: &'a str) -> &'a str {
+        let pod = self.pod();
+        match containers::find(&pod, container) {
+            Some((_, it))
+                if !message.is_empty() && ProbeVariables::program_may_hold_secret(&it) =>
+            {
+                "the message is withheld, since the command holds a value from a Secret"
+            }
+            _ => message,
         }
     }
 

@@ -27,6 +27,8 @@ use crate::{Config, Endpoint, holder::Holder, operations::Operations};
 /// containerd's answers while it loads its state, and while it finishes an earlier agent's start.
 const NOT_YET: [&str; 2] = ["server is not initialized yet", "already in starting state"];
 
+/// How long a call stays open after its caller has stopped waiting.
+const LONGEST_UNAWAITED: Duration = Duration::from_secs(3600);
 const SHARING_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Client {
@@ -84,6 +86,11 @@ impl CallError {
             },
         }
     }
+}
+
+fn late(method: &str, limit: Duration) -> CallError {
+    let message = format!("the container runtime did not answer {method} within {limit:?}");
+    CallError { code: Code::DeadlineExceeded, message }
 }
 
 /// For calls about something that may be gone.
@@ -147,9 +154,12 @@ impl Client {
         request: impl Message,
     ) -> Result<(), CallError> {
         let request = request.encode_to_vec();
+        let limit = self.timeout;
         let call = tokio::spawn(async move {
             let held = self.held_channel().await;
-            let reply = self.exchange(held.channel.clone(), method, request, self.timeout).await;
+            // Giving up on a slow call would make containerd undo it, and the next try no faster.
+            let longest = limit.max(LONGEST_UNAWAITED);
+            let reply = self.exchange(held.channel.clone(), method, request, longest).await;
             if reply.is_err() {
                 // It may have broken, and would connect again with no holder.
                 *self.held.lock().await = Weak::new();
@@ -157,8 +167,8 @@ impl Client {
             held.let_go();
             reply.map(drop)
         });
-        call.await
-            .map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
+        let joined = tokio::time::timeout(limit, call).await.map_err(|_| late(method, limit))?;
+        joined.map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
     }
 
     async fn held_channel(&self) -> Arc<HeldChannel> {
@@ -206,11 +216,7 @@ impl Client {
             Ok(reply) => {
                 reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
             }
-            Err(_) => {
-                let message =
-                    format!("the container runtime did not answer {method} within {limit:?}");
-                Err(CallError { code: Code::DeadlineExceeded, message })
-            }
+            Err(_) => Err(late(method, limit)),
         }
     }
 
@@ -308,6 +314,8 @@ impl Decoder for Raw {
 
 #[cfg(test)]
 mod tests {
+    use tokio::{io::AsyncReadExt, net::UnixListener};
+
     use super::*;
     use crate::cri::Empty;
 
@@ -332,10 +340,26 @@ mod tests {
     async fn a_silent_runtime_times_out() {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("cri.sock");
-        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        let _listener = UnixListener::bind(&socket).unwrap();
         assert!(matches!(
             version_from(socket, Duration::from_millis(20)).await,
             RuntimeError::TimedOut(_)
         ));
+    }
+
+    #[tokio::test]
+    async fn a_start_that_is_late_is_not_cancelled() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("cri.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
+        config.request_timeout = Duration::from_millis(50);
+        let client = Arc::new(Client::new(Endpoint(socket), "RuntimeService", &config));
+        let late = client.clone().call_to_the_end("StartContainer", ()).await;
+        assert_eq!(late.unwrap_err().code, Code::DeadlineExceeded);
+        // A call is counted when it ends.
+        let (mut runtime, _) = listener.accept().await.unwrap();
+        runtime.read_u8().await.unwrap();
+        assert_eq!(client.operations.read(), []);
     }
 }

@@ -85,8 +85,9 @@ async fn runtime_failure(
 ) -> Failure {
     match unless_away(error) {
         Ok(error) => {
-            refuse(context, container, &error.to_string(), reason, error.to_string(), RETRY_BACKOFF)
-                .await
+            let error = error.to_string();
+            let why = context.unless_secret(container, &error);
+            refuse(context, container, why, reason, why.into(), RETRY_BACKOFF).await
         }
         Err(quiet) => quiet,
     }

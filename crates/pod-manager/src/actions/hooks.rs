@@ -70,7 +70,12 @@ async fn run(
     let target = Target::new(&context.node.runtime, id, &container, pod_ip);
     match handlers::hook(hook, &target).await {
         Ok(()) => return Ok(true),
-        Err(HandlerError::Unavailable(_)) => return Err(Failure::quiet(Backoff::RUNTIME)),
+        Err(HandlerError::Unavailable(_)) => {
+            let message =
+                format!("the node could not see the {kind} hook through, and will run it again");
+            context.log_trouble(Some(&container.name), "HookInterrupted", &message);
+            return Err(Failure::quiet(Backoff::RUNTIME));
+        }
         Err(HandlerError::Failed(_)) => {}
     }
     // The hook's command and output may hold secrets, so they go to no event.

@@ -23,10 +23,21 @@ impl ProbeVariables {
         !names_in(command).is_empty()
     }
 
+    /// Whether the container's own program may be named by a Secret's value, which a runtime that
+    /// cannot find the program would quote.
+    pub(crate) fn program_may_hold_secret(container: &Container) -> bool {
+        let program = items(&container.command).first().or(items(&container.args).first());
+        may_hold_secret(names_in(program.map_or(&[], std::slice::from_ref)), container)
+    }
+
     /// Picks from `all` that the container was started with.
     pub(crate) fn new(command: &[String], container: &Container, mut all: Variables) -> Self {
-        let values = names_in(command).into_iter().filter_map(|it| all.remove_entry(it)).collect();
-        Self { may_hold_secret: may_hold_secret(&values, container), values }
+        let values: Variables =
+            names_in(command).into_iter().filter_map(|it| all.remove_entry(it)).collect();
+        Self {
+            may_hold_secret: may_hold_secret(values.keys().map(String::as_str), container),
+            values,
+        }
     }
 
     /// From the spec alone. A variable that is set by `valueFrom` expands to nothing.
@@ -64,7 +75,7 @@ fn names_in(command: &[String]) -> BTreeSet<&str> {
 }
 
 /// By the spec alone, since a Secret may have changed or gone since the container started.
-fn may_hold_secret(values: &Variables, container: &Container) -> bool {
+fn may_hold_secret<'a>(names: impl IntoIterator<Item = &'a str>, container: &Container) -> bool {
     let from_secrets = items(&container.env_from).iter().filter(|it| it.secret_ref.is_some());
     let prefixes: BTreeSet<_> = from_secrets.map(|source| text(&source.prefix)).collect();
     let lengths: BTreeSet<_> = prefixes.iter().map(|prefix| prefix.len()).collect();
@@ -88,5 +99,5 @@ fn may_hold_secret(values: &Variables, container: &Container) -> bool {
         };
         defined.insert(&*var.name, verdict);
     }
-    values.keys().any(|name| is_secret(&defined, name))
+    names.into_iter().any(|name| is_secret(&defined, name))
 }

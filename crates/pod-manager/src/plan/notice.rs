@@ -67,7 +67,11 @@ impl History {
         let spec = containers::find(pod, &run.name).map(|(_, spec)| spec);
         let present_image = || spec.as_ref().map(|spec| text(&spec.image).to_owned());
         let is_past_post_start = match run.spec_image {
-            Some(_) => reported.is_some_and(|status| status.started == Some(true)),
+            // After a failed hook it shows as running and not started, as during a startup probe.
+            Some(_) => reported.is_some_and(|status| {
+                status.started == Some(true)
+                    || spec.as_ref().is_some_and(|it| it.startup_probe.is_some())
+            }),
             // A kubelet's run, which shows in its status as soon as the hook has ended.
             None => reported.is_some() || last.is_none(),
         };

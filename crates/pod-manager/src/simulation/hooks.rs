@@ -84,3 +84,16 @@ async fn a_hook_waits_for_a_runtime_that_is_away() {
     assert!(!sim.api().events.contains(&"web FailedPreStopHook".into()));
     sim.assert_nothing_left();
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_status_of_a_slow_starter_is_a_record_of_its_hook() {
+    let mut slow_starter = with_hook("app", "slow");
+    slow_starter["startupProbe"] = exec("down");
+    slow_starter["startupProbe"]["failureThreshold"] = 1000.into();
+    let mut sim = Sim::running(json!({"containers": [slow_starter]})).await;
+    wait(30).await;
+    std::fs::remove_file(sim.config.pod_dir("uid-web").join("post-started/app")).unwrap();
+    sim.restart_agent().await;
+    wait(5).await;
+    assert_eq!(sim.times("exec slow"), [0]);
+}

@@ -56,6 +56,21 @@ async fn each_trouble_is_logged_once_with_its_cause() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_runtimes_complaint_is_withheld_if_it_may_quote_a_secret() {
+    let variable =
+        json!({"name": "PW", "valueFrom": {"secretKeyRef": {"name": "db", "key": "pw"}}});
+    for (program, expected) in [("login$(PW)", "withheld"), ("login", "not found")] {
+        let log = Log::capture();
+        let mut sim = Sim::new(0);
+        sim.cluster.secrets.put("db", json!({"data": {"pw": "aHVudGVyMg=="}}));
+        sim.create("web", with(json!({"command": [program], "env": [variable]})));
+        wait(5).await;
+        sim.kill_agent().await;
+        assert!(log.count(expected) > 0 && log.count("hunter2") == 0, "{}", log.text());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_trouble_that_lasts_is_brought_up_every_ten_minutes() {
     let log = Log::capture();
     let _sim = Sim::running(with(json!({"readinessProbe": exec("down")}))).await;

@@ -1,7 +1,8 @@
 //! A runtime in memory, on tokio's paused clock, that fails on request.
 //!
 //! A container's command is its behaviour: `["exit", CODE, SECONDS]`, `["ignore-term"]`, or none,
-//! to run until it is asked to stop. An exec passes if its command is among the `passing` ones,
+//! to run until it is asked to stop. No program that begins with `login` is found.
+//! An exec passes if its command is among the `passing` ones,
 //! `slow` passes after 20 s, and `hang` never ends.
 
 use std::{
@@ -370,6 +371,12 @@ impl Runtime for SimRuntime {
                 .process(id)
                 .filter(|it| it.run.state == RunState::Created)
                 .ok_or("not created")?;
+            if let Some(program) = process.command.first().filter(|it| it.starts_with("login")) {
+                let message = format!("exec: {program:?}: not found");
+                let exit = Exit { code: 128, message: message.clone(), ..Exit::default() };
+                process.run.state = RunState::Exited(exit);
+                return Err(message);
+            }
             (process.run.state, process.run.started_at) = (RunState::Running, Some(clock::wall()));
             if let [_exit, code, after] = &process.command[..] {
                 process.ends = Some((

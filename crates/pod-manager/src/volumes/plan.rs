@@ -152,6 +152,6 @@ fn worth_telling(failure: Failure, dir: &Path, pod: &Pod) -> Option<String> {
     if !unanswered {
         return Some(message);
     }
-    tracing::warn!(pod = pod.describe(), ?dir, error = message, "keeping a volume's old files");
+    tracing::debug!(pod = pod.describe(), ?dir, error = message, "keeping a volume's old files");
     None
 }

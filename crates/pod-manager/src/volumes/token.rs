@@ -32,6 +32,8 @@ pub(super) struct Tokens(Mutex<BTreeMap<PathBuf, Held>>);
 
 #[derive(Clone)]
 struct Held {
+    /// A refresh has failed, and that has been logged.
+    is_overdue: bool,
     value: String,
     refresh_at: Instant,
     /// The same moment by the wall clock, which goes on while the machine is suspended.
@@ -42,7 +44,7 @@ impl Held {
     fn new(value: String, refresh_in: Duration) -> Self {
         let (refresh_at, refresh_by) =
             (Instant::now() + refresh_in, SystemTime::now() + refresh_in);
-        Self { value, refresh_at, refresh_by }
+        Self { is_overdue: false, value, refresh_at, refresh_by }
     }
 
     /// Goes by the wall clock where that has run ahead. One that was set back delays nothing.
@@ -88,8 +90,10 @@ impl Tokens {
                 }
                 (Ok(token), _) => hold(token, seconds),
                 (Err(error), Some(last)) => {
-                    tracing::warn!(pod = pod.describe(), error, "keeping an old token");
-                    Held::new(last.value, RETRY)
+                    if !last.is_overdue {
+                        tracing::warn!(pod = pod.describe(), error, "keeping an old token");
+                    }
+                    Held { is_overdue: true, ..Held::new(last.value, RETRY) }
                 }
                 (Err(error), None) => return Err(error),
             },

@@ -413,6 +413,8 @@ impl Worker {
         self.tenancy = None;
         self.tenancy = Some(Tenancy::begin(&self.context));
         self.is_ouster_saved = false;
+        // A sync of its volumes may have been abandoned.
+        self.inputs_changed();
         if let Some(pod_dir) = self.ouster_dir()
             && let Err(error) =
                 files::blocking(move || files::remove_file(&pod_dir.join(ouster_file::NAME))).await
