@@ -423,6 +423,8 @@ impl Worker {
         self.active = None;
         self.active = Some(ActivePodGuard::begin(&self.context));
         self.is_disruption_saved = false;
+        // A sync of its volumes may have been abandoned.
+        self.inputs_changed();
         if let Some(pod_dir) = self.disruption_dir()
             && let Err(error) =
                 files::blocking(move || files::remove_file(&pod_dir.join(disruption_file::NAME)))

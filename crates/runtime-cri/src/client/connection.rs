@@ -28,6 +28,8 @@ use crate::{Config, Endpoint, holder::Holder};
 /// containerd's answers while it loads its state, and while it finishes an earlier agent's start.
 const NOT_YET: [&str; 2] = ["server is not initialized yet", "already in starting state"];
 
+/// How long a call stays open after its caller has stopped waiting.
+const LONGEST_UNAWAITED: Duration = Duration::from_secs(3600);
 const SHARING_TIME: Duration = Duration::from_secs(10);
 
 pub(super) struct Method {
@@ -99,6 +101,11 @@ impl CallError {
     }
 }
 
+fn late(method: &str, limit: Duration) -> CallError {
+    let message = format!("the container runtime did not answer {method} within {limit:?}");
+    CallError { code: Code::DeadlineExceeded, message }
+}
+
 /// For calls about something that may be gone.
 pub(crate) fn found<T>(result: Result<T, CallError>) -> Result<Option<T>, CallError> {
     result
@@ -147,9 +154,12 @@ impl Connection {
         request: impl Message,
     ) -> Result<(), CallError> {
         let request = request.encode_to_vec();
+        let limit = self.timeout;
         let call = tokio::spawn(async move {
             let held = self.held_channel().await;
-            let reply = self.exchange(held.channel.clone(), method, request, self.timeout).await;
+            // Giving up on a slow call would make containerd undo it, and the next try no faster.
+            let longest = limit.max(LONGEST_UNAWAITED);
+            let reply = self.exchange(held.channel.clone(), method, request, longest).await;
             if reply.is_err() {
                 // It may have broken, and would connect again with no holder.
                 *self.held.lock().await = Weak::new();
@@ -157,8 +167,8 @@ impl Connection {
             held.let_go();
             reply.map(drop)
         });
-        call.await
-            .map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
+        let joined = tokio::time::timeout(limit, call).await.map_err(|_| late(method, limit))?;
+        joined.map_err(|error| CallError { code: Code::Internal, message: error.to_string() })?
     }
 
     async fn held_channel(&self) -> Arc<HeldChannel> {
@@ -206,11 +216,7 @@ impl Connection {
             Ok(reply) => {
                 reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
             }
-            Err(_) => {
-                let message =
-                    format!("the container runtime did not answer {method} within {limit:?}");
-                Err(CallError { code: Code::DeadlineExceeded, message })
-            }
+            Err(_) => Err(late(method, limit)),
         }
     }
 
