@@ -1,6 +1,6 @@
 //! What pods need from the cluster. This crate holds no API client.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
@@ -10,6 +10,7 @@ use k8s_openapi::api::{
     },
     node::v1::RuntimeClass,
 };
+use podwright_volumes::Token;
 use tokio::sync::watch;
 
 /// The cluster's objects, as far as pods refer to them.
@@ -93,34 +94,5 @@ impl ClusterError {
     /// An error with this message, which must hold no secret.
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
-    }
-}
-
-/// A service account token.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Token {
-    /// The bearer token.
-    pub value: String,
-    /// When it expires.
-    pub expires_at: SystemTime,
-    pub(crate) is_restored: bool,
-}
-
-impl Token {
-    /// A token that is good until `expires_at`.
-    pub fn new(value: String, expires_at: SystemTime) -> Self {
-        Self { value, expires_at, is_restored: false }
-    }
-
-    /// A saved token, which may have expired. It lets a pod start, and is replaced as soon as can be.
-    pub fn restored(value: String) -> Self {
-        Self { value, expires_at: SystemTime::UNIX_EPOCH, is_restored: true }
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Token").field("expires_at", &self.expires_at).finish_non_exhaustive()
     }
 }

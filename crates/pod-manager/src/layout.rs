@@ -1,11 +1,11 @@
 //! Where a pod's files are. The layout is the kubelet's, so that either can take over from the other.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, io, path::PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::pod::PodExt;
 
-use crate::Config;
+use crate::{Config, files::entry_names, runtime::FoundPod};
 
 impl Config {
     pub(crate) fn pods_dir(&self) -> PathBuf {
@@ -36,6 +36,21 @@ impl Config {
         let after = format!("_{}_{container}-{id}.log", pod.namespace());
         self.container_logs_dir.join(around_name("", pod, &after))
     }
+}
+
+/// Blocks. The pods that have a folder, with their names where a log folder tells them.
+pub(crate) fn pods_on_disk(config: &Config) -> io::Result<Vec<FoundPod>> {
+    let log_dirs = entry_names(&config.pod_logs_dir)?;
+    let by_uid = log_dirs.iter().filter_map(|dir| dir.rsplit_once('_'));
+    let by_uid: HashMap<_, _> = by_uid.map(|(names, uid)| (uid, names)).collect();
+    let found = |uid: String| {
+        let names = by_uid.get(&*uid).and_then(|names| names.split_once('_'));
+        let (namespace, name) = names.unwrap_or_default();
+        FoundPod { namespace: namespace.into(), name: name.into(), uid, ..FoundPod::default() }
+    };
+    // The first is there if the folder is a file system of its own.
+    let is_pod = |name: &String| name != "lost+found" && config.pod_dir(name).is_dir();
+    Ok(entry_names(&config.pods_dir())?.into_iter().filter(is_pod).map(found).collect())
 }
 
 /// A file name with as much of the pod's name as fits. The UID or ID after it keeps it unique, and

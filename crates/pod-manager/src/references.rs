@@ -11,10 +11,8 @@ use futures_util::{
     stream::{self, BoxStream, SelectAll, StreamExt},
     task::AtomicWaker,
 };
-use k8s_openapi::{
-    ByteString,
-    api::core::v1::{ConfigMap, Secret, Service},
-};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use podwright_core::data::{Data, DataKind};
 use tokio::task::coop::unconstrained;
 
 use crate::{Cluster, ClusterError, Lookup, Subscription};
@@ -48,6 +46,10 @@ impl References {
         &self.cluster
     }
 
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
     /// Ends the subscriptions of a pod that will not run again.
     pub(crate) fn clear(&self) {
         lock(&self.config_maps.0).clear();
@@ -72,10 +74,14 @@ impl References {
     }
 
     /// A ConfigMap or a Secret, for those who treat both alike.
-    pub(crate) async fn data(&self, kind: Kind, name: &str) -> Result<Option<Data>, ClusterError> {
+    pub(crate) async fn data(
+        &self,
+        kind: DataKind,
+        name: &str,
+    ) -> Result<Option<Data>, ClusterError> {
         Ok(match kind {
-            Kind::ConfigMap => self.config_map(name).await?.map(Data::ConfigMap),
-            Kind::Secret => self.secret(name).await?.map(Data::Secret),
+            DataKind::ConfigMap => self.config_map(name).await?.map(Data::ConfigMap),
+            DataKind::Secret => self.secret(name).await?.map(Data::Secret),
         })
     }
 
@@ -132,58 +138,6 @@ impl Changes {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Kind {
-    ConfigMap,
-    Secret,
-}
-
-impl Kind {
-    pub(crate) fn not_found(self, name: &str) -> String {
-        match self {
-            Self::ConfigMap => format!("configmap {name:?} not found"),
-            Self::Secret => format!("secret {name:?} not found"),
-        }
-    }
-}
-
-pub(crate) enum Data {
-    ConfigMap(Arc<ConfigMap>),
-    Secret(Arc<Secret>),
-}
-
-impl Data {
-    /// The entries that can be variables, which leaves out a ConfigMap's `binaryData`.
-    pub(crate) fn variables(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let (texts, bytes) = match self {
-            Self::ConfigMap(map) => (&map.data, &None),
-            Self::Secret(secret) => (&None, &secret.data),
-        };
-        texts.iter().flatten().map(|(key, text)| (&**key, text.as_bytes())).chain(binary(bytes))
-    }
-
-    /// One of [`variables`](Self::variables).
-    pub(crate) fn variable(&self, key: &str) -> Option<&[u8]> {
-        match self {
-            Self::ConfigMap(map) => map.data.as_ref()?.get(key).map(String::as_bytes),
-            Self::Secret(secret) => secret.data.as_ref()?.get(key).map(|bytes| &*bytes.0),
-        }
-    }
-
-    /// The entries that can be files: all of them.
-    pub(crate) fn files(&self) -> BTreeMap<&str, &[u8]> {
-        let mut entries: BTreeMap<_, _> = self.variables().collect();
-        if let Self::ConfigMap(map) = self {
-            entries.extend(binary(&map.binary_data));
-        }
-        entries
-    }
-}
-
-fn binary(map: &Option<BTreeMap<String, ByteString>>) -> impl Iterator<Item = (&str, &[u8])> {
-    map.iter().flatten().map(|(key, bytes)| (&**key, &*bytes.0))
 }
 
 /// The subscriptions of one kind, by name.

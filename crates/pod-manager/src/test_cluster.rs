@@ -2,15 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use k8s_openapi::{
     api::{
         authentication::v1::TokenRequestSpec,
@@ -75,9 +71,7 @@ pub(crate) struct TestCluster {
     pub(crate) accounts: Store<ServiceAccount>,
     pub(crate) claims: Store<PersistentVolumeClaim>,
     pub(crate) volumes: Store<PersistentVolume>,
-    /// Those that were granted.
     pub(crate) token_requests: Mutex<Vec<TokenRequestSpec>>,
-    pub(crate) refuses_tokens: AtomicBool,
 }
 
 #[async_trait]
@@ -104,13 +98,10 @@ impl Cluster for TestCluster {
         _: &str,
         request: TokenRequestSpec,
     ) -> Result<Token, ClusterError> {
-        if self.refuses_tokens.load(Ordering::Relaxed) {
-            return Err(ClusterError::new("connection refused"));
-        }
         let lifetime = Duration::from_secs(request.expiration_seconds.unwrap().unsigned_abs());
         let mut requests = self.token_requests.lock().unwrap();
         requests.push(request);
-        Ok(Token::new(jwt(Duration::ZERO, requests.len()), SystemTime::now() + lifetime))
+        Ok(Token::new(format!("token-{}", requests.len()), SystemTime::now() + lifetime))
     }
 
     async fn claim(&self, _: &str, name: &str) -> Result<PersistentVolumeClaim, ClusterError> {
@@ -128,13 +119,6 @@ impl Cluster for TestCluster {
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
         Err(ClusterError::new(format!("{name:?} not found")))
     }
-}
-
-/// A token of this age that ends in `.SERIAL`. Like the API server's default one, it claims a year.
-pub(crate) fn jwt(age: Duration, serial: usize) -> String {
-    let issued = (SystemTime::UNIX_EPOCH.elapsed().unwrap() - age).as_secs();
-    let claims = json!({"iat": issued, "exp": issued + 365 * 24 * 3600}).to_string();
-    format!("header.{}.{serial}", URL_SAFE_NO_PAD.encode(claims))
 }
 
 /// A dual-stack node with 2 cores and 1 GiB.

@@ -1,26 +1,15 @@
 //! Reads the node's small configuration files, however an editor saved them.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{io, path::Path};
 
-use podwright_core::{text, text::NotUnicode};
+use podwright_core::{file::read_bounded, text, text::NotUnicode};
 
 const MAX_SIZE: u64 = 1 << 20;
 
 /// The text of a file of at most 1 MiB.
 pub(crate) async fn read(path: &Path) -> io::Result<String> {
     let path = path.to_owned();
-    let read = move || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_SIZE + 1).read_to_end(&mut bytes)?;
-        if bytes.len() as u64 > MAX_SIZE {
-            return Err(io::Error::other("the file is larger than 1 MiB"));
-        }
-        Ok(decode(&bytes))
-    };
+    let read = move || Ok(decode(&read_bounded(&path, MAX_SIZE)?));
     tokio::task::spawn_blocking(read).await?
 }
 

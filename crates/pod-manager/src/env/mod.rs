@@ -1,6 +1,5 @@
 //! A container's environment variables.
 
-pub(crate) mod downward;
 #[cfg(test)]
 mod scale_tests;
 mod services;
@@ -12,17 +11,15 @@ use std::{net::IpAddr, sync::Arc};
 use futures_util::future::FutureExt;
 use k8s_openapi::api::core::v1::{Container, EnvFromSource, EnvVarSource, Pod, Service};
 use podwright_core::{
+    data::{Data, DataKind},
+    downward::{self, NodeInfo},
     expand,
     expand::MAX_BYTES,
     pod::{PodExt, items, text},
 };
 use tokio::task::coop::{consume_budget, unconstrained};
 
-use crate::{
-    Config,
-    references::{Data, Kind, References},
-    runtime::Variables,
-};
+use crate::{ClusterError, Config, references::References, runtime::Variables};
 
 /// What Linux counts for a variable besides its name and value: `=`, a NUL and a pointer.
 const VARIABLE_OVERHEAD: usize = 10;
@@ -44,16 +41,47 @@ impl Environment {
     }
 }
 
+/// The message of a `CreateContainerConfigError`. It holds no value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Downward(#[from] downward::Error),
+    #[error("services have not yet been read at least once, cannot construct envvars")]
+    Services(#[source] ClusterError),
+    #[error("{}", kind.not_found(name))]
+    NotFound { kind: DataKind, name: String },
+    #[error("couldn't find key {key} in {kind:?} {object}")]
+    MissingKey { key: String, kind: DataKind, object: String },
+    #[error("environment variable {0:?} has an unsupported valueFrom")]
+    Unsupported(String),
+    #[error("the value of environment variable {name:?} {why}")]
+    Invalid { name: String, why: &'static str },
+    #[error("the environment, command and arguments exceed {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+}
+
+/// The node as it is now, for the downward API and the size of a tmpfs.
+pub(crate) fn node_info(config: &Config) -> NodeInfo {
+    let allocatable = config.allocatable;
+    NodeInfo {
+        name: config.node_name.clone(),
+        ips: config.node_ips.borrow().clone(),
+        cpu_millis: allocatable.cpu_millis,
+        memory: allocatable.memory,
+        ephemeral_storage: allocatable.ephemeral_storage,
+    }
+}
+
 /// Resolves `envFrom`, then `env`, over the Services' variables.
-///
-/// The error is the message of a `CreateContainerConfigError`, and holds no value.
 pub(crate) async fn resolve(
     pod: &Pod,
     container: &Container,
     pod_ips: &[IpAddr],
     config: &Config,
     references: &References,
-) -> Result<Environment, String> {
+) -> Result<Environment, Error> {
     // Starts all first reads together, so that their waits overlap.
     Reference::all(container).for_each(|to| to.subscribe(references));
     let mut builder = Builder { vars: Variables::new(), room: MAX_BYTES };
@@ -78,15 +106,14 @@ pub(crate) async fn resolve(
                 builder.pieces(text(&var.value)).collect::<String>().into()
             }
             Some(EnvVarSource { field_ref: Some(field), .. }) => {
-                downward::field(&field.field_path, pod, pod_ips, config)?.into()
+                downward::field(&field.field_path, pod, pod_ips, &node_info(config))?.into()
             }
             Some(EnvVarSource { resource_field_ref: Some(resource), .. }) => {
-                downward::resource(resource, pod, Some(container), config)?.into()
+                downward::resource(resource, pod, Some(container), &node_info(config))?.into()
             }
             Some(source) => {
-                let (reference, key) = Reference::to_key(source).ok_or_else(|| {
-                    format!("environment variable {:?} has an unsupported valueFrom", var.name)
-                })?;
+                let (reference, key) = Reference::to_key(source)
+                    .ok_or_else(|| Error::Unsupported(var.name.clone()))?;
                 let Some(value) = reference.read_key(key, pod, references).await? else { continue };
                 value
             }
@@ -109,21 +136,20 @@ pub(crate) fn subscribe(pod: &Pod, references: &References) {
         if text(&container.image_pull_policy) == "Always" {
             let logins = items(&pod.spec().image_pull_secrets).iter();
             for to in logins.filter(|to| !to.name.is_empty()) {
-                Reference::new(Kind::Secret, &to.name, None).subscribe(references);
+                Reference::new(DataKind::Secret, &to.name, None).subscribe(references);
             }
         }
     }
 }
 
-async fn services(pod: &Pod, references: &References) -> Result<Arc<Vec<Arc<Service>>>, String> {
+async fn services(pod: &Pod, references: &References) -> Result<Arc<Vec<Arc<Service>>>, Error> {
     let annotations = pod.metadata.annotations.as_ref();
     let source = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
     Ok(if source.is_some_and(|source| source != "api") {
         // A static pod may be the API server, so it takes what is known and waits for nothing.
         unconstrained(references.services()).now_or_never().and_then(Result::ok).unwrap_or_default()
     } else {
-        let unread = "services have not yet been read at least once, cannot construct envvars";
-        references.services().await.map_err(|_| unread)?
+        references.services().await.map_err(Error::Services)?
     })
 }
 
@@ -139,24 +165,20 @@ impl Builder {
     }
 
     /// The length of `text` once expanded, if that fits.
-    fn measure(&self, text: &str) -> Result<usize, String> {
+    fn measure(&self, text: &str) -> Result<usize, Error> {
         self.fit(self.pieces(text).map(str::len).fold(0, usize::saturating_add))
     }
 
-    fn fit(&self, bytes: usize) -> Result<usize, String> {
-        if bytes > self.room {
-            let limit = MAX_BYTES >> 20;
-            return Err(format!("the environment, command and arguments exceed {limit} MiB"));
-        }
-        Ok(bytes)
+    fn fit(&self, bytes: usize) -> Result<usize, Error> {
+        if bytes > self.room { Err(Error::TooLarge) } else { Ok(bytes) }
     }
 
-    async fn set(&mut self, name: String, value: Vec<u8>) -> Result<(), String> {
+    async fn set(&mut self, name: String, value: Vec<u8>) -> Result<(), Error> {
         // There may be half a million of them, and other pods must not wait for that.
         consume_budget().await;
         self.room -= self.fit(name.len() + value.len() + VARIABLE_OVERHEAD)?;
         // Caught here because a runtime's own complaint may quote the value.
-        let invalid = |why| format!("the value of environment variable {name:?} {why}");
+        let invalid = |why| Error::Invalid { name: name.clone(), why };
         if value.contains(&0) {
             return Err(invalid("contains a NUL byte"));
         }
@@ -168,13 +190,13 @@ impl Builder {
 
 /// A container's reference to a ConfigMap or a Secret.
 struct Reference<'a> {
-    kind: Kind,
+    kind: DataKind,
     name: &'a str,
     optional: bool,
 }
 
 impl<'a> Reference<'a> {
-    fn new(kind: Kind, name: &'a str, optional: Option<bool>) -> Self {
+    fn new(kind: DataKind, name: &'a str, optional: Option<bool>) -> Self {
         Self { kind, name, optional: optional == Some(true) }
     }
 
@@ -186,16 +208,16 @@ impl<'a> Reference<'a> {
 
     fn to_whole(source: &'a EnvFromSource) -> Option<Self> {
         match (&source.config_map_ref, &source.secret_ref) {
-            (Some(to), _) => Some(Self::new(Kind::ConfigMap, &to.name, to.optional)),
-            (_, Some(to)) => Some(Self::new(Kind::Secret, &to.name, to.optional)),
+            (Some(to), _) => Some(Self::new(DataKind::ConfigMap, &to.name, to.optional)),
+            (_, Some(to)) => Some(Self::new(DataKind::Secret, &to.name, to.optional)),
             _ => None,
         }
     }
 
     fn to_key(source: &'a EnvVarSource) -> Option<(Self, &'a str)> {
         match (&source.config_map_key_ref, &source.secret_key_ref) {
-            (Some(to), _) => Some((Self::new(Kind::ConfigMap, &to.name, to.optional), &to.key)),
-            (_, Some(to)) => Some((Self::new(Kind::Secret, &to.name, to.optional), &to.key)),
+            (Some(to), _) => Some((Self::new(DataKind::ConfigMap, &to.name, to.optional), &to.key)),
+            (_, Some(to)) => Some((Self::new(DataKind::Secret, &to.name, to.optional), &to.key)),
             _ => None,
         }
     }
@@ -204,9 +226,11 @@ impl<'a> Reference<'a> {
         drop(unconstrained(references.data(self.kind, self.name)).now_or_never());
     }
 
-    async fn read(&self, references: &References) -> Result<Option<Data>, String> {
-        match references.data(self.kind, self.name).await.map_err(|error| error.to_string())? {
-            None if !self.optional => Err(self.kind.not_found(self.name)),
+    async fn read(&self, references: &References) -> Result<Option<Data>, Error> {
+        match references.data(self.kind, self.name).await? {
+            None if !self.optional => {
+                Err(Error::NotFound { kind: self.kind, name: self.name.into() })
+            }
             data => Ok(data),
         }
     }
@@ -216,12 +240,13 @@ impl<'a> Reference<'a> {
         key: &str,
         pod: &Pod,
         references: &References,
-    ) -> Result<Option<Vec<u8>>, String> {
+    ) -> Result<Option<Vec<u8>>, Error> {
         let Some(data) = self.read(references).await? else { return Ok(None) };
         let Self { kind, name, optional } = self;
         match data.variable(key) {
             None if !optional => {
-                Err(format!("couldn't find key {key} in {kind:?} {}/{name}", pod.namespace()))
+                let object = format!("{}/{name}", pod.namespace());
+                Err(Error::MissingKey { key: key.into(), kind: *kind, object })
             }
             value => Ok(value.map(<[u8]>::to_vec)),
         }

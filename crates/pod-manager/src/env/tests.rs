@@ -21,7 +21,8 @@ fn cluster() -> Arc<TestCluster> {
 async fn vars_in(cluster: Arc<TestCluster>, pod: &Pod) -> Result<Vec<String>, String> {
     let pod_ips = ["2001:db8::7", "192.0.2.7"].map(|ip| ip.parse().unwrap());
     let references = References::new(cluster, "default");
-    let env = resolve(pod, &pod.spec().containers[0], &pod_ips, &config(), &references).await?;
+    let env = resolve(pod, &pod.spec().containers[0], &pod_ips, &config(), &references).await;
+    let env = env.map_err(|error| error.to_string())?;
     Ok(env.vars.iter().map(|(name, value)| format!("{name}={value}")).collect())
 }
 

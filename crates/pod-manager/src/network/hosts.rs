@@ -29,18 +29,22 @@ fe00::1\tip6-allnodes
 fe00::2\tip6-allrouters
 ";
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "failed to construct FQDN from pod hostname and cluster domain, FQDN {0} is too long \
+     ({MAX_KERNEL_HOSTNAME} characters is the max, {length} characters requested)",
+    length = .0.len()
+)]
+pub(crate) struct FqdnTooLong(String);
+
 /// What `hostname` prints in the pod. Empty on the host's network.
-pub(crate) fn hostname(pod: &Pod, config: &Config) -> Result<String, String> {
+pub(crate) fn hostname(pod: &Pod, config: &Config) -> Result<String, FqdnTooLong> {
     if pod.uses_host_network() {
         return Ok(String::new());
     }
     let (short, full) = names(pod, config);
     match full.filter(|_| pod.spec().set_hostname_as_fqdn == Some(true)) {
-        Some(full) if full.len() > MAX_KERNEL_HOSTNAME => Err(format!(
-            "failed to construct FQDN from pod hostname and cluster domain, FQDN {full} is too \
-             long ({MAX_KERNEL_HOSTNAME} characters is the max, {} characters requested)",
-            full.len()
-        )),
+        Some(full) if full.len() > MAX_KERNEL_HOSTNAME => Err(FqdnTooLong(full)),
         Some(full) => Ok(full),
         None => Ok(short.to_owned()),
     }
@@ -141,7 +145,7 @@ mod tests {
     fn chooses_the_host_name() {
         let name = |mut spec: serde_json::Value| {
             spec["containers"] = json!([]);
-            hostname(&test_pod(spec), &config())
+            hostname(&test_pod(spec), &config()).map_err(|error| error.to_string())
         };
         assert_eq!(name(json!({"subdomain": "db"})).unwrap(), "web");
         assert_eq!(name(json!({"hostNetwork": true, "hostname": "a"})).unwrap(), "");

@@ -2,7 +2,9 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    io,
     net::IpAddr,
+    path::PathBuf,
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodDNSConfig};
@@ -18,12 +20,20 @@ const MAX_SEARCH_LINE: usize = 2048;
 /// The reason and the message of a warning event.
 type Warning = (&'static str, String);
 
+/// The node's resolver file cannot be read.
+#[derive(Debug, thiserror::Error)]
+#[error("open {}: {source}", path.display())]
+pub(crate) struct Unreadable {
+    path: PathBuf,
+    source: io::Error,
+}
+
 /// The pod's resolver settings, and what it should be warned of.
-pub(crate) async fn dns(pod: &Pod, config: &Config) -> Result<(Dns, Vec<Warning>), String> {
+pub(crate) async fn dns(pod: &Pod, config: &Config) -> Result<(Dns, Vec<Warning>), Unreadable> {
     let host = match &config.resolv_conf {
         Some(path) if text(&pod.spec().dns_policy) != "None" => {
             let content = text_file::read(path).await;
-            parse(&content.map_err(|error| format!("open {}: {error}", path.display()))?)
+            parse(&content.map_err(|source| Unreadable { path: path.clone(), source })?)
         }
         _ => Dns::default(),
     };
@@ -225,7 +235,8 @@ mod tests {
     #[tokio::test]
     async fn names_an_unreadable_file() {
         let config = Config { resolv_conf: Some("/no/such/file".into()), ..config() };
-        let error = dns(&test_pod(json!({"containers": []})), &config).await.unwrap_err();
+        let error =
+            dns(&test_pod(json!({"containers": []})), &config).await.unwrap_err().to_string();
         assert!(error.starts_with("open /no/such/file: "), "{error}");
     }
 

@@ -8,8 +8,7 @@ use std::{
 };
 
 use podwright_core::usage::FsUsage;
-
-use crate::volumes::is_mounted;
+use podwright_volumes::is_mounted;
 
 /// How many of a pod's processes are looked through before a file is taken not to be there.
 const MAX_TRIES: usize = 16;
@@ -37,7 +36,7 @@ pub(super) fn by_container(parent: &Path) -> HashMap<String, FsUsage> {
 pub(super) fn of_sandbox(processes: &[u32]) -> FsUsage {
     let mounted = |name| {
         let paths = processes.iter().take(MAX_TRIES).map(|pid| format!("/proc/{pid}/root/{name}"));
-        let mut paths = paths.filter(|path| is_mounted(path.as_ref()) == Ok(true));
+        let mut paths = paths.filter(|path| is_mounted(path.as_ref()).unwrap_or(false));
         paths.next().map(|path| of_file(path.as_ref()))
     };
     ["etc/resolv.conf", "etc/hostname"].into_iter().filter_map(mounted).sum()

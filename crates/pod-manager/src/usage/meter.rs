@@ -3,7 +3,6 @@
 use std::{
     collections::HashMap,
     ops::Add,
-    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -12,18 +11,18 @@ use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::{
     names::is_file_name,
-    pod::{PodExt, items, text},
+    pod::PodExt,
     resources::qos_class,
     usage::{FsUsage, Memory},
 };
-use podwright_host::{Cgroup, Disk};
+use podwright_host::Cgroup;
+use podwright_volumes::{Measurable, in_turn, measurable};
 use tokio::time::{Instant, timeout};
 
 use super::{PodUsage, RunUsage, VolumeUsage, files};
 use crate::{
     Config, PodSnapshot,
     runtime::{ContainerUsage, RunState, Runtime, RuntimeError},
-    volumes::{disk_usage, empty_dir_path, in_turn},
 };
 
 /// A file server that is down costs only the figures of its volumes.
@@ -90,7 +89,7 @@ impl Meter {
             let (meter, pod, before) = (self.clone(), usage.snapshot.pod.clone(), usage.clone());
             // In a turn of its own: it only reads, and callers who give up must not pile up walks.
             let turn = self.config.pod_dir(pod.uid()).join("usage");
-            match in_turn(turn, move |_| Ok(meter.walk(before))).await {
+            match in_turn(turn, move |_| meter.walk(before)).await {
                 Ok(walked) => *usage = walked,
                 Err(why) => {
                     tracing::warn!(pod = ?pod.describe(), "cannot measure a pod's files: {why}")
@@ -156,10 +155,7 @@ impl Meter {
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
         usage.volumes = kept.unwrap_or_else(|| {
             let all = self.volumes(&usage.snapshot).into_iter();
-            let own = all.filter(|(volume, _)| volume.claim.is_none());
-            let volumes = Vec::from_iter(own.filter_map(|(volume, path)| {
-                Some(VolumeUsage { disk: Disk::at(&path)?, used: disk_usage(&path), ..volume })
-            }));
+            let volumes = Vec::from_iter(all.filter(|it| it.claim.is_none()).filter_map(measure));
             if !volumes.is_empty() && !self.volume_period.is_zero() {
                 self.kept().insert(pod.uid().into(), (Instant::now(), volumes.clone()));
             }
@@ -170,42 +166,22 @@ impl Meter {
 
     async fn add_claims(&self, usage: &mut PodUsage) {
         let volumes = self.volumes(&usage.snapshot).into_iter();
-        for (volume, path) in volumes.filter(|(volume, _)| volume.claim.is_some()) {
-            let ask = in_turn(path, |path| Ok(Disk::at(path)));
-            if let Ok(Ok(Some(disk))) = timeout(CLAIM_PATIENCE, ask).await {
-                usage.volumes.push(VolumeUsage { used: disk.used(), disk, ..volume });
+        for volume in volumes.filter(|volume| volume.claim.is_some()) {
+            let ask = in_turn(volume.path.clone(), |_| measure(volume));
+            if let Ok(Ok(measured)) = timeout(CLAIM_PATIENCE, ask).await {
+                usage.volumes.extend(measured);
             }
         }
     }
 
-    /// The volumes that can be measured, with no figures yet.
-    fn volumes(&self, snapshot: &PodSnapshot) -> Vec<(VolumeUsage, PathBuf)> {
-        let pod = &snapshot.pod;
-        let pod_dir = self.config.pod_dir(pod.uid());
-        let volumes = items(&pod.spec().volumes).iter().filter(|it| it.nfs.is_none());
-        let paths: HashMap<_, _> = snapshot.volume_paths.iter().cloned().collect();
-        volumes
-            .filter_map(|volume| {
-                let name = &volume.name;
-                // After a restart, an emptyDir holds its files before it has been set up again.
-                let adopted = || {
-                    (volume.empty_dir.is_some() && is_file_name(name))
-                        .then(|| empty_dir_path(&pod_dir, name))
-                };
-                let path = paths.get(name).cloned().or_else(adopted);
-                let path = path.filter(|path| path.starts_with(&pod_dir))?;
-                let claim = (volume
-                    .persistent_volume_claim
-                    .as_ref()
-                    .map(|it| it.claim_name.clone()))
-                .or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{name}", pod.name())));
-                let is_ephemeral = volume.config_map.is_some()
-                    || volume.empty_dir.as_ref().is_some_and(|it| text(&it.medium).is_empty());
-                let (used, disk, time) = (FsUsage::default(), Disk::default(), Timestamp::now());
-                let volume =
-                    VolumeUsage { name: name.clone(), claim, used, disk, is_ephemeral, time };
-                Some((volume, path))
-            })
-            .collect()
+    fn volumes(&self, snapshot: &PodSnapshot) -> Vec<Measurable> {
+        measurable(&snapshot.pod, &self.config.pod_dir(snapshot.pod.uid()), &snapshot.volume_paths)
     }
+}
+
+/// Blocks.
+fn measure(volume: Measurable) -> Option<VolumeUsage> {
+    let (time, (disk, used)) = (Timestamp::now(), volume.measure()?);
+    let Measurable { name, claim, is_ephemeral, .. } = volume;
+    Some(VolumeUsage { name, claim, used, disk, is_ephemeral, time })
 }

@@ -1,0 +1,36 @@
+#![doc = include_str!("../README.md")]
+
+mod atomic;
+mod claim;
+mod cleanup;
+mod disk;
+mod error;
+mod host;
+mod manager;
+mod metrics;
+mod mount;
+mod mounts;
+mod nested;
+mod paths;
+mod plugin;
+mod plugins;
+mod pod;
+mod receipt;
+mod refusal;
+mod sub_path;
+#[cfg(test)]
+mod tests;
+mod token;
+mod tree;
+mod visible;
+
+pub use cleanup::{release, remove_pod_dir, unsupported_on_disk};
+pub use disk::in_turn;
+pub use error::Error;
+pub use host::{HostError, Token, VolumeHost};
+pub use manager::Volumes;
+pub use metrics::{Measurable, measurable};
+pub use mount::is_mounted;
+pub use plugins::empty_dir::{has_size_limits, over_limit};
+pub use refusal::refusal;
+pub use token::token_request;

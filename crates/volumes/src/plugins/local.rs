@@ -1,0 +1,127 @@
+//! Local persistent volumes: a folder of the node, bound into the pod's.
+
+use std::{
+    fs::{self, Metadata},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use async_trait::async_trait;
+use podwright_core::pod::items;
+use rustix::{
+    fs::{StatVfsMountFlags, statvfs},
+    mount::{MountFlags, mount_bind, mount_remount},
+};
+
+use crate::{
+    disk::{At, children, found, make_dirs},
+    error::Error,
+    mount::{is_mounted, parse_options},
+    paths::{has_backsteps, volume_dir},
+    plugin::{Context, Ready, SetUp, Source, Spec, VolumePlugin},
+    pod::{fs_group, trusts_matching_root},
+    tree::{self, SET_GID},
+};
+
+/// In the root folder: where a kubelet mounts the local volumes that are block devices.
+const DEVICES: &str = "plugins/kubernetes.io/local-volume/mounts";
+
+pub(super) struct Local;
+
+#[async_trait]
+impl VolumePlugin for Local {
+    fn folder(&self) -> &'static str {
+        "kubernetes.io~local-volume"
+    }
+
+    fn supports(&self, source: Source<'_>) -> bool {
+        Folder::of(source).is_some()
+    }
+
+    async fn prepare(&self, _: &Spec<'_>, context: Context<'_>) -> Result<SetUp, Error> {
+        let folder = Folder::of(context.source).unwrap_or_default();
+        Ok(Box::new(move |spec: &Spec<'_>| {
+            let root = folder
+                .inspect()
+                .map_err(|why| why.during("NewMounter initialization", spec.name))?;
+            folder.set_up(&root, spec)?;
+            Ok(Ready { selinux_relabel: !spec.is_claimed_read_only(), ..spec.ready() })
+        }))
+    }
+
+    fn unsupported_on_disk(&self, root_dir: &Path, name: &str) -> Option<&'static str> {
+        root_dir.join(DEVICES).join(name).exists().then_some("a local block device")
+    }
+}
+
+#[derive(Default)]
+struct Folder {
+    path: PathBuf,
+    options: Vec<String>,
+}
+
+impl Folder {
+    fn of(source: Source<'_>) -> Option<Self> {
+        let Source::Persistent(volume) = source else { return None };
+        let path = volume.local.as_ref()?.path.clone().into();
+        Some(Self { path, options: items(&volume.mount_options).to_vec() })
+    }
+
+    fn inspect(&self) -> Result<Metadata, Error> {
+        let path = &self.path;
+        if has_backsteps(path) {
+            return Err(Error::Invalid(format!(
+                "invalid path: {} must not contain '..'",
+                path.display()
+            )));
+        }
+        match found(fs::metadata(path)).at("stat", path)? {
+            Some(metadata) if metadata.is_dir() => Ok(metadata),
+            Some(_) => Err(Error::Invalid(format!(
+                "local path {path:?} is not a directory; no other is supported"
+            ))),
+            None => Err(Error::Invalid(format!("path {path:?} does not exist"))),
+        }
+    }
+
+    /// `root` is what `inspect` gave.
+    fn set_up(&self, root: &Metadata, spec: &Spec<'_>) -> Result<(), Error> {
+        let (pod, dir) = (spec.pod, spec.dir());
+        let (mut flags, _) = parse_options(&self.options, spec.is_claimed_read_only());
+        if !is_mounted(&dir)? {
+            // Before the mount, which then vouches for it.
+            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MountFlags::RDONLY)) {
+                let bits = SET_GID | 0o770;
+                let matches = root.gid() == group && root.mode() & bits == bits;
+                let is_done = matches && trusts_matching_root(pod);
+                if !is_done && !is_in_use(spec)? {
+                    tree::share_with_group(&self.path, group)?;
+                }
+            }
+            make_dirs(&dir, 0o750)?;
+            mount_bind(&self.path, &dir).at("bind", &self.path)?;
+        }
+        if flags.is_empty() {
+            return Ok(());
+        }
+        // A bind takes flags only from a remount, which would drop those that it inherited.
+        let inherited = statvfs(&dir).at("statfs", &dir)?.f_flag;
+        for (has, keep) in [
+            (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
+            (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
+            (StatVfsMountFlags::NODEV, MountFlags::NODEV),
+            (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+        ] {
+            if inherited.contains(has) {
+                flags |= keep;
+            }
+        }
+        mount_remount(&dir, flags | MountFlags::BIND, "").at("remount", &dir)
+    }
+}
+
+/// Whether another pod has the volume, and would be locked out by a change of group.
+fn is_in_use(Spec { pod_dir, name, .. }: &Spec<'_>) -> Result<bool, Error> {
+    let pods = children(pod_dir.parent().unwrap_or(pod_dir))?;
+    Ok(pods.iter().any(|pod| is_mounted(&volume_dir(pod, Local.folder(), name)).unwrap_or(false)))
+}

@@ -1,0 +1,36 @@
+//! The kinds of volume.
+
+mod config_map;
+mod content;
+mod downward_api;
+pub(crate) mod empty_dir;
+mod files;
+mod host_path;
+mod local;
+mod nfs;
+mod projected;
+mod secret;
+
+use std::path::Path;
+
+use crate::plugin::{Source, VolumePlugin};
+
+pub(crate) static ALL: &[&dyn VolumePlugin] = &[
+    &config_map::PLUGIN,
+    &secret::PLUGIN,
+    &downward_api::PLUGIN,
+    &projected::PLUGIN,
+    &local::Local,
+    &nfs::Nfs,
+    &host_path::HostPath,
+    &empty_dir::EmptyDir,
+];
+
+pub(crate) fn supporting(source: Source<'_>) -> Option<&'static dyn VolumePlugin> {
+    ALL.iter().copied().find(|plugin| plugin.supports(source))
+}
+
+/// The plugin of a volume that was found on disk.
+pub(crate) fn at(dir: &Path) -> Option<&'static dyn VolumePlugin> {
+    ALL.iter().copied().find(|plugin| plugin.recognizes(dir))
+}

@@ -1,0 +1,155 @@
+//! A part of a volume, bound where no container can swap it for a link.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use rustix::{
+    fs::{self, FileType, Mode, OFlags},
+    io::Errno,
+    mount::mount_bind,
+};
+
+use crate::{
+    disk::{At, make_dirs},
+    error,
+    mount::{fd_path, is_mounted, pin, remove_mount_point},
+    tree::{file_type, is_same_file},
+};
+
+const MAX_LINKS: usize = 40;
+/// Each level holds a descriptor while the path is resolved.
+const MAX_DEPTH: usize = 128;
+
+/// The sticky bit, which no key can have, marks a file that is only there to be mounted on.
+pub(crate) const MOUNT_POINT_BIT: u32 = 0o1000;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    /// The volume itself cannot be opened.
+    #[error(transparent)]
+    Volume(error::Error),
+    /// A missing folder cannot be made.
+    #[error(transparent)]
+    Create(io::Error),
+    #[error(transparent)]
+    Prepare(io::Error),
+}
+
+impl From<Errno> for Error {
+    fn from(error: Errno) -> Self {
+        Self::Prepare(error.into())
+    }
+}
+
+fn refused(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+    Error::Prepare(io::Error::other(why))
+}
+
+/// Binds what `sub_path` leads to now at `target`, in place of what it led to before.
+pub(crate) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), Error> {
+    let source = open(volume, sub_path)?;
+    let stat = fs::fstat(&source)?;
+    let attach = || {
+        if is_mounted(target)? && fs::stat(target).is_ok_and(|old| is_same_file(&old, &stat)) {
+            return Ok(());
+        }
+        remove_mount_point(target)?;
+        if file_type(&stat) == FileType::Directory {
+            make_dirs(target, 0o750)?;
+        } else {
+            make_dirs(target.parent().unwrap_or(target), 0o750)?;
+            File::create(target).at("open", target)?;
+        }
+        mount_bind(fd_path(source.as_fd()), target).at("bind at", target)
+    };
+    attach().map_err(refused)
+}
+
+/// Resolves `sub_path`, making missing folders with the volume's mode.
+pub(crate) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
+    open_or_make(volume, sub_path, true)
+}
+
+/// Resolves `sub_path` one name at a time. If the last is missing, `is_dir` says what it becomes.
+///
+/// The kernel follows no link and no `..` for us: each step opens one entry of a folder that is
+/// already held, so no rename can lead the walk out of the volume.
+pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Result<OwnedFd, Error> {
+    let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
+    let root = pin(fs::CWD, &volume)?;
+    let mode = Mode::from_raw_mode(fs::fstat(&root)?.st_mode);
+    let escapes = || refused("it leads out of the volume");
+
+    let mut held: Vec<OwnedFd> = Vec::new();
+    let mut own_names = sub_path.iter().peekable();
+    // The names that links have led to, in reverse. They come before the rest of `own_names`.
+    let mut linked_names: Vec<OsString> = Vec::new();
+    let mut links = 0;
+    loop {
+        let (name, may_create) = match linked_names.pop() {
+            Some(name) => (name, false),
+            None => match own_names.next() {
+                Some(name) => (name.to_owned(), true),
+                None => return Ok(held.pop().unwrap_or(root)),
+            },
+        };
+        match name.as_bytes() {
+            b"." => continue,
+            b"/" => return Err(escapes()),
+            b".." => {
+                held.pop().ok_or_else(escapes)?;
+                continue;
+            }
+            _ if held.len() == MAX_DEPTH => return Err(Errno::NAMETOOLONG.into()),
+            _ => {}
+        }
+        let (dir, name) = (held.last().unwrap_or(&root).as_fd(), Path::new(&name));
+        let entry = match pin(dir, name) {
+            Err(Errno::NOENT) if may_create && (is_dir || own_names.peek().is_some()) => {
+                make_dir(dir, name, mode)
+            }
+            Err(Errno::NOENT) if may_create => {
+                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                fs::openat(dir, name, flags, Mode::from_raw_mode(MOUNT_POINT_BIT | 0o644))
+            }
+            result => result,
+        };
+        let entry = entry.map_err(|error| Error::Create(error.into()))?;
+        if file_type(&fs::fstat(&entry)?) != FileType::Symlink {
+            held.push(entry);
+            continue;
+        }
+
+        links += 1;
+        if links > MAX_LINKS {
+            return Err(Errno::LOOP.into());
+        }
+        let link = fs::readlinkat(&entry, "", Vec::new())?;
+        let mut link = Path::new(OsStr::from_bytes(link.as_bytes()));
+        if let Ok(inside) = link.strip_prefix(&volume) {
+            held.clear();
+            link = inside;
+        }
+        linked_names.extend(link.iter().rev().map(OsStr::to_owned));
+    }
+}
+
+fn make_dir(parent: BorrowedFd<'_>, name: &Path, mode: Mode) -> Result<OwnedFd, Errno> {
+    match fs::mkdirat(parent, name, mode) {
+        // Another pod that shares the volume was quicker.
+        Err(Errno::EXIST) => return pin(parent, name),
+        result => result?,
+    }
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let dir = fs::openat(parent, name, flags, Mode::empty())?;
+    fs::fchmod(&dir, mode)?;
+    Ok(dir)
+}
