@@ -1,17 +1,18 @@
 //! Mount points: telling one, and getting rid of it.
 
 use std::{
-    ffi::CString,
     fs, io,
     os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
-use rustix::{
-    fs::{AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, openat, statx},
-    io::Errno,
-    mount::{self, MountFlags, MountPropagationFlags, UnmountFlags},
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, open, openat},
+    mount::{self, MntFlags, MsFlags},
+    sys::stat::Mode,
 };
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 
 use crate::{
     disk::{At, found},
@@ -20,12 +21,12 @@ use crate::{
 
 /// A handle on the entry itself, be it a link, a device or the root of a dead mount.
 pub(crate) fn pin(dir: BorrowedFd<'_>, name: &Path) -> Result<OwnedFd, Errno> {
-    openat(dir, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+    openat(dir, name, OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 /// A handle on a folder whose path is trusted, so that links are followed.
 pub(crate) fn pin_dir(path: &Path) -> Result<OwnedFd, Errno> {
-    openat(CWD, path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
+    open(path, OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())
 }
 
 /// A path that leads to what `fd` holds, whatever is renamed meanwhile.
@@ -39,7 +40,7 @@ pub(crate) fn in_parent<T>(
     path: &Path,
     work: impl FnOnce(BorrowedFd<'_>, &Path) -> io::Result<T>,
 ) -> io::Result<Option<T>> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
     let Some(parent) = found(pin_dir(parent))? else { return Ok(None) };
     found(work(parent.as_fd(), name.as_ref()))
 }
@@ -74,13 +75,12 @@ pub fn is_mounted(path: &Path) -> Result<bool, Error> {
 pub(crate) fn unmount_at(dir: BorrowedFd<'_>, name: &Path) -> io::Result<()> {
     let path = fd_path(dir).join(name);
     while is_mount_root(dir, pin(dir, name)?.as_fd())? {
-        match mount::unmount(&path, UnmountFlags::NOFOLLOW) {
+        match mount::umount2(&path, MntFlags::UMOUNT_NOFOLLOW) {
             // Detaching takes the mounts below along. Unless they are private, it would also take
             // their peers, which may be the host's own.
-            Err(Errno::BUSY) => {
-                let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-                mount::mount_change(fd_path(pin(dir, name)?.as_fd()), private)?;
-                mount::unmount(&path, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH)?;
+            Err(Errno::EBUSY) => {
+                change(&fd_path(pin(dir, name)?.as_fd()), MsFlags::MS_PRIVATE | MsFlags::MS_REC)?;
+                mount::umount2(&path, MntFlags::UMOUNT_NOFOLLOW | MntFlags::MNT_DETACH)?;
             }
             result => result?,
         }
@@ -102,30 +102,38 @@ pub(crate) fn mount(
     source: &str,
     target: &Path,
     file_system: &str,
-    flags: MountFlags,
+    flags: MsFlags,
     data: &str,
 ) -> Result<(), Errno> {
-    let data = CString::new(data).map_err(|_| Errno::INVAL)?;
-    mount::mount(source, target, file_system, flags, data.as_c_str())
+    mount::mount(Some(source), target, Some(file_system), flags, Some(data))
+}
+
+pub(crate) fn mount_bind(source: &Path, target: &Path) -> Result<(), Errno> {
+    mount::mount(Some(source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>)
+}
+
+/// Changes the flags or the propagation of a mount.
+pub(crate) fn change(target: &Path, flags: MsFlags) -> Result<(), Errno> {
+    mount::mount(None::<&str>, target, None::<&str>, flags, None::<&str>)
 }
 
 /// Splits `mountOptions` into the kernel's flags and the file system's own options, and drops
 /// those that speak to mount(8) alone.
-pub(crate) fn parse_options(options: &[String], read_only: bool) -> (MountFlags, Vec<&str>) {
-    let mut flags = if read_only { MountFlags::RDONLY } else { MountFlags::empty() };
+pub(crate) fn parse_options(options: &[String], read_only: bool) -> (MsFlags, Vec<&str>) {
+    let mut flags = if read_only { MsFlags::MS_RDONLY } else { MsFlags::empty() };
     let mut rest = Vec::new();
     for option in options.iter().flat_map(|options| options.split(',')).map(str::trim) {
         match option {
-            "ro" => flags |= MountFlags::RDONLY,
-            "nosuid" => flags |= MountFlags::NOSUID,
-            "nodev" => flags |= MountFlags::NODEV,
-            "noexec" => flags |= MountFlags::NOEXEC,
-            "noatime" => flags |= MountFlags::NOATIME,
-            "nodiratime" => flags |= MountFlags::NODIRATIME,
-            "relatime" => flags |= MountFlags::RELATIME,
-            "strictatime" => flags |= MountFlags::STRICTATIME,
-            "sync" => flags |= MountFlags::SYNCHRONOUS,
-            "dirsync" => flags |= MountFlags::DIRSYNC,
+            "ro" => flags |= MsFlags::MS_RDONLY,
+            "nosuid" => flags |= MsFlags::MS_NOSUID,
+            "nodev" => flags |= MsFlags::MS_NODEV,
+            "noexec" => flags |= MsFlags::MS_NOEXEC,
+            "noatime" => flags |= MsFlags::MS_NOATIME,
+            "nodiratime" => flags |= MsFlags::MS_NODIRATIME,
+            "relatime" => flags |= MsFlags::MS_RELATIME,
+            "strictatime" => flags |= MsFlags::MS_STRICTATIME,
+            "sync" => flags |= MsFlags::MS_SYNCHRONOUS,
+            "dirsync" => flags |= MsFlags::MS_DIRSYNC,
             "" | "defaults" | "rw" | "suid" | "dev" | "exec" | "atime" | "diratime" | "async"
             | "auto" | "noauto" | "nofail" | "_netdev" => {}
             _ if option.starts_with("x-") => {}

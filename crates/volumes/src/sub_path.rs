@@ -11,16 +11,16 @@ use std::{
     path::Path,
 };
 
-use rustix::{
-    fs::{self, FileType, Mode, OFlags},
-    io::Errno,
-    mount::mount_bind,
+use nix::{
+    errno::Errno,
+    fcntl::{AT_FDCWD, OFlag, openat, readlinkat},
+    sys::stat::{self, Mode, SFlag, fchmod, fstat, mkdirat},
 };
 
 use crate::{
     disk::{At, make_dirs},
     error,
-    mount::{fd_path, is_mounted, pin, remove_mount_point},
+    mount::{fd_path, is_mounted, mount_bind, pin, remove_mount_point},
     tree::{file_type, is_same_file},
 };
 
@@ -56,19 +56,19 @@ fn refused(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
 /// Binds what `sub_path` leads to now at `target`, in place of what it led to before.
 pub(crate) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), Error> {
     let source = open(volume, sub_path)?;
-    let stat = fs::fstat(&source)?;
+    let stat = fstat(&source)?;
     let attach = || {
-        if is_mounted(target)? && fs::stat(target).is_ok_and(|old| is_same_file(&old, &stat)) {
+        if is_mounted(target)? && stat::stat(target).is_ok_and(|old| is_same_file(&old, &stat)) {
             return Ok(());
         }
         remove_mount_point(target)?;
-        if file_type(&stat) == FileType::Directory {
+        if file_type(&stat) == SFlag::S_IFDIR {
             make_dirs(target, 0o750)?;
         } else {
             make_dirs(target.parent().unwrap_or(target), 0o750)?;
             File::create(target).at("open", target)?;
         }
-        mount_bind(fd_path(source.as_fd()), target).at("bind at", target)
+        mount_bind(&fd_path(source.as_fd()), target).at("bind at", target)
     };
     attach().map_err(refused)
 }
@@ -84,8 +84,8 @@ pub(crate) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
 /// already held, so no rename can lead the walk out of the volume.
 pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Result<OwnedFd, Error> {
     let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
-    let root = pin(fs::CWD, &volume)?;
-    let mode = Mode::from_raw_mode(fs::fstat(&root)?.st_mode);
+    let root = pin(AT_FDCWD, &volume)?;
+    let mode = Mode::from_bits_truncate(fstat(&root)?.st_mode);
     let escapes = || refused("it leads out of the volume");
 
     let mut held: Vec<OwnedFd> = Vec::new();
@@ -108,32 +108,32 @@ pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Resu
                 held.pop().ok_or_else(escapes)?;
                 continue;
             }
-            _ if held.len() == MAX_DEPTH => return Err(Errno::NAMETOOLONG.into()),
+            _ if held.len() == MAX_DEPTH => return Err(Errno::ENAMETOOLONG.into()),
             _ => {}
         }
         let (dir, name) = (held.last().unwrap_or(&root).as_fd(), Path::new(&name));
         let entry = match pin(dir, name) {
-            Err(Errno::NOENT) if may_create && (is_dir || own_names.peek().is_some()) => {
+            Err(Errno::ENOENT) if may_create && (is_dir || own_names.peek().is_some()) => {
                 make_dir(dir, name, mode)
             }
-            Err(Errno::NOENT) if may_create => {
-                let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                fs::openat(dir, name, flags, Mode::from_raw_mode(MOUNT_POINT_BIT | 0o644))
+            Err(Errno::ENOENT) if may_create => {
+                let flags = OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+                openat(dir, name, flags, Mode::from_bits_truncate(MOUNT_POINT_BIT | 0o644))
             }
             result => result,
         };
         let entry = entry.map_err(|error| Error::Create(error.into()))?;
-        if file_type(&fs::fstat(&entry)?) != FileType::Symlink {
+        if file_type(&fstat(&entry)?) != SFlag::S_IFLNK {
             held.push(entry);
             continue;
         }
 
         links += 1;
         if links > MAX_LINKS {
-            return Err(Errno::LOOP.into());
+            return Err(Errno::ELOOP.into());
         }
-        let link = fs::readlinkat(&entry, "", Vec::new())?;
-        let mut link = Path::new(OsStr::from_bytes(link.as_bytes()));
+        let link = readlinkat(&entry, "")?;
+        let mut link = Path::new(&link);
         if let Ok(inside) = link.strip_prefix(&volume) {
             held.clear();
             link = inside;
@@ -143,13 +143,13 @@ pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Resu
 }
 
 fn make_dir(parent: BorrowedFd<'_>, name: &Path, mode: Mode) -> Result<OwnedFd, Errno> {
-    match fs::mkdirat(parent, name, mode) {
+    match mkdirat(parent, name, mode) {
         // Another pod that shares the volume was quicker.
-        Err(Errno::EXIST) => return pin(parent, name),
+        Err(Errno::EEXIST) => return pin(parent, name),
         result => result?,
     }
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let dir = fs::openat(parent, name, flags, Mode::empty())?;
-    fs::fchmod(&dir, mode)?;
+    let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let dir = openat(parent, name, flags, Mode::empty())?;
+    fchmod(&dir, mode)?;
     Ok(dir)
 }

@@ -11,11 +11,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use podwright_core::usage::FsUsage;
-use rustix::{
-    fs::{self, AtFlags, Dir, FileType, Gid, IFlags, Mode, OFlags, Stat},
-    io::Errno,
+use nix::{
+    dir::Dir,
+    errno::Errno,
+    fcntl::{AT_FDCWD, AtFlags, OFlag, open},
+    sys::stat::{FchmodatFlags, FileStat, Mode, SFlag, fchmodat, fstat},
+    unistd::{Gid, UnlinkatFlags, fchownat, unlinkat},
 };
+use podwright_core::usage::FsUsage;
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 
 use crate::{
     disk::{At, found},
@@ -37,15 +41,15 @@ struct Entry<'a> {
     dir: BorrowedFd<'a>,
     name: &'a Path,
     fd: BorrowedFd<'a>,
-    stat: &'a Stat,
+    stat: &'a FileStat,
 }
 
 /// A folder that a walk is inside.
 struct Level {
     name: PathBuf,
-    stat: Stat,
+    stat: FileStat,
     /// The identity of its parent, and the entries there that are yet to be seen.
-    parent: Stat,
+    parent: FileStat,
     siblings: Vec<PathBuf>,
 }
 
@@ -64,18 +68,18 @@ fn walk(
     loop {
         if let Some(name) = pending.pop() {
             let Some(fd) = open_entry(dir.as_fd(), &name, on_mount)? else { continue };
-            let stat = fs::fstat(&fd)?;
-            if file_type(&stat) == FileType::Directory {
+            let stat = fstat(&fd)?;
+            if file_type(&stat) == SFlag::S_IFDIR {
                 let entries = found(list(fd.as_fd()))?.unwrap_or_default();
                 let siblings = std::mem::replace(&mut pending, entries);
-                levels.push(Level { name, stat, parent: fs::fstat(&dir)?, siblings });
+                levels.push(Level { name, stat, parent: fstat(&dir)?, siblings });
                 dir = fd;
             } else {
                 found(visit(Entry { dir: dir.as_fd(), name: &name, fd: fd.as_fd(), stat: &stat }))?;
             }
         } else if let Some(Level { name, stat, parent, siblings }) = levels.pop() {
             let above = pin(dir.as_fd(), Path::new(".."))?;
-            if !is_same_file(&fs::fstat(&above)?, &parent) {
+            if !is_same_file(&fstat(&above)?, &parent) {
                 return Err(io::Error::other("a folder was moved meanwhile"));
             }
             found(visit(Entry { dir: above.as_fd(), name: &name, fd: dir.as_fd(), stat: &stat }))?;
@@ -102,9 +106,9 @@ fn open_entry(dir: BorrowedFd<'_>, name: &Path, on_mount: OnMount) -> io::Result
 }
 
 fn list(dir: BorrowedFd<'_>) -> Result<Vec<PathBuf>, Errno> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
     let mut names = Vec::new();
-    for entry in Dir::new(fs::openat(dir, ".", flags, Mode::empty())?)? {
+    for entry in Dir::openat(dir, ".", flags, Mode::empty())? {
         match entry?.file_name().to_bytes() {
             b"." | b".." => {}
             name => names.push(OsStr::from_bytes(name).into()),
@@ -113,24 +117,24 @@ fn list(dir: BorrowedFd<'_>) -> Result<Vec<PathBuf>, Errno> {
     Ok(names)
 }
 
-pub(crate) fn file_type(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
+pub(crate) fn file_type(stat: &FileStat) -> SFlag {
+    SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT
 }
 
-pub(crate) fn is_same_file(one: &Stat, other: &Stat) -> bool {
+pub(crate) fn is_same_file(one: &FileStat, other: &FileStat) -> bool {
     (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
 }
 
 /// Deletes a tree, if it is there.
 pub(crate) fn remove(path: &Path, on_mount: OnMount) -> Result<(), Error> {
     let mut unlink = |entry: Entry<'_>| {
-        let is_dir = file_type(entry.stat) == FileType::Directory;
-        let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        let unlink = || fs::unlinkat(entry.dir, entry.name, flags);
+        let is_dir = file_type(entry.stat) == SFlag::S_IFDIR;
+        let flags = if is_dir { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
+        let unlink = || unlinkat(entry.dir, entry.name, flags);
         Ok(unlink().or_else(|error| match error {
-            Errno::PERM => {
+            Errno::EPERM => {
                 // Opening a device or a pipe could have effects.
-                let is_plain = is_dir || file_type(entry.stat) == FileType::RegularFile;
+                let is_plain = is_dir || file_type(entry.stat) == SFlag::S_IFREG;
                 let _ = make_mutable(entry.dir);
                 let _ = is_plain.then(|| make_mutable(entry.fd));
                 unlink()
@@ -142,9 +146,9 @@ pub(crate) fn remove(path: &Path, on_mount: OnMount) -> Result<(), Error> {
 }
 
 /// Undoes a privileged container's `chattr +i` or `+a`.
-fn make_mutable(entry: BorrowedFd<'_>) -> Result<(), Errno> {
-    let file = fs::open(fd_path(entry), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    fs::ioctl_setflags(&file, fs::ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND)
+fn make_mutable(entry: BorrowedFd<'_>) -> io::Result<()> {
+    let file = open(&fd_path(entry), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+    Ok(ioctl_setflags(&file, ioctl_getflags(&file)? - IFlags::IMMUTABLE - IFlags::APPEND)?)
 }
 
 /// What a tree takes on disk, as far as it could be read. Its root may be a mount.
@@ -152,7 +156,7 @@ pub(crate) fn disk_usage(path: &Path) -> FsUsage {
     let mut used = FsUsage::default();
     let mut linked = BTreeSet::new();
     let mut count = |Entry { stat, .. }: Entry<'_>| {
-        let has_twins = stat.st_nlink > 1 && file_type(stat) != FileType::Directory;
+        let has_twins = stat.st_nlink > 1 && file_type(stat) != SFlag::S_IFDIR;
         if !has_twins || linked.insert(stat.st_ino) {
             used = used + FsUsage { bytes: stat.st_blocks as u64 * 512, inodes: 1 };
         }
@@ -160,7 +164,7 @@ pub(crate) fn disk_usage(path: &Path) -> FsUsage {
     };
     let measured = in_parent(path, |dir, name| {
         let root = pin(dir, name)?;
-        count(Entry { dir, name, fd: root.as_fd(), stat: &fs::fstat(&root)? })?;
+        count(Entry { dir, name, fd: root.as_fd(), stat: &fstat(&root)? })?;
         let names = list(root.as_fd())?;
         names.iter().try_for_each(|name| walk(root.as_fd(), name, OnMount::Skip, &mut count))
     });
@@ -175,13 +179,14 @@ pub(crate) fn disk_usage(path: &Path) -> FsUsage {
 pub(crate) fn share_with_group(root: &Path, group: u32) -> Result<(), Error> {
     let mut share = |Entry { fd, stat, .. }: Entry<'_>| {
         let bits = match file_type(stat) {
-            FileType::Symlink => None,
-            FileType::Directory => Some(SET_GID | 0o770),
+            SFlag::S_IFLNK => None,
+            SFlag::S_IFDIR => Some(SET_GID | 0o770),
             _ => Some(0o660),
         };
-        fs::chownat(fd, "", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)?;
+        fchownat(fd, "", None, Some(Gid::from_raw(group)), AtFlags::AT_EMPTY_PATH)?;
         if let Some(bits) = bits {
-            fs::chmod(fd_path(fd), Mode::from_raw_mode(stat.st_mode | bits))?;
+            let mode = Mode::from_bits_truncate(stat.st_mode | bits);
+            fchmodat(AT_FDCWD, &fd_path(fd), mode, FchmodatFlags::FollowSymlink)?;
         }
         Ok(())
     };
@@ -190,7 +195,7 @@ pub(crate) fn share_with_group(root: &Path, group: u32) -> Result<(), Error> {
         for name in list(fd.as_fd())? {
             walk(fd.as_fd(), &name, OnMount::Skip, &mut share)?;
         }
-        share(Entry { dir: fd.as_fd(), name: root, fd: fd.as_fd(), stat: &fs::fstat(&fd)? })
+        share(Entry { dir: fd.as_fd(), name: root, fd: fd.as_fd(), stat: &fstat(&fd)? })
     };
     run().at("chown", root)
 }

@@ -11,6 +11,7 @@ use k8s_openapi::{
     api::core::v1::{Pod, Volume},
     apimachinery::pkg::api::resource::Quantity,
 };
+use nix::{errno::Errno, mount::MsFlags};
 use podwright_core::{
     compute::Compute,
     pod::{PodExt, items, text},
@@ -18,7 +19,6 @@ use podwright_core::{
     usage::FsUsage,
 };
 use podwright_host::Disk;
-use rustix::{io::Errno, mount::MountFlags};
 
 use crate::{
     disk::{At, make_dirs, set_mode},
@@ -135,10 +135,10 @@ pub(super) fn set_up(spec: &Spec<'_>, marker_name: &str, medium: Medium) -> Resu
 
 fn mount_tmpfs(dir: &Path, size: i64) -> Result<(), Errno> {
     let size = if size > 0 { format!("size={size},") } else { String::new() };
-    let with = |options: &str| mount("tmpfs", dir, "tmpfs", MountFlags::empty(), options);
+    let with = |options: &str| mount("tmpfs", dir, "tmpfs", MsFlags::empty(), options);
     match with(&format!("{size}noswap")) {
         // Linux before 6.4, or a user namespace.
-        Err(Errno::INVAL) => with(size.trim_end_matches(',')),
+        Err(Errno::EINVAL) => with(size.trim_end_matches(',')),
         result => result,
     }
 }

@@ -7,16 +7,16 @@ use std::{
 };
 
 use async_trait::async_trait;
-use podwright_core::pod::items;
-use rustix::{
-    fs::{StatVfsMountFlags, statvfs},
-    mount::{MountFlags, mount_bind, mount_remount},
+use nix::{
+    mount::MsFlags,
+    sys::statvfs::{FsFlags, statvfs},
 };
+use podwright_core::pod::items;
 
 use crate::{
     disk::{At, children, found, make_dirs},
     error::Error,
-    mount::{is_mounted, parse_options},
+    mount::{change, is_mounted, mount_bind, parse_options},
     paths::{has_backsteps, volume_dir},
     plugin::{Context, Ready, SetUp, Source, Spec, VolumePlugin},
     pod::{fs_group, trusts_matching_root},
@@ -90,7 +90,7 @@ impl Folder {
         let (mut flags, _) = parse_options(&self.options, spec.is_claimed_read_only());
         if !is_mounted(&dir)? {
             // Before the mount, which then vouches for it.
-            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MountFlags::RDONLY)) {
+            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MsFlags::MS_RDONLY)) {
                 let bits = SET_GID | 0o770;
                 let matches = root.gid() == group && root.mode() & bits == bits;
                 let is_done = matches && trusts_matching_root(pod);
@@ -105,18 +105,18 @@ impl Folder {
             return Ok(());
         }
         // A bind takes flags only from a remount, which would drop those that it inherited.
-        let inherited = statvfs(&dir).at("statfs", &dir)?.f_flag;
+        let inherited = statvfs(&dir).at("statfs", &dir)?.flags();
         for (has, keep) in [
-            (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
-            (StatVfsMountFlags::NOSUID, MountFlags::NOSUID),
-            (StatVfsMountFlags::NODEV, MountFlags::NODEV),
-            (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+            (FsFlags::ST_RDONLY, MsFlags::MS_RDONLY),
+            (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
+            (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
+            (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
         ] {
             if inherited.contains(has) {
                 flags |= keep;
             }
         }
-        mount_remount(&dir, flags | MountFlags::BIND, "").at("remount", &dir)
+        change(&dir, flags | MsFlags::MS_REMOUNT | MsFlags::MS_BIND).at("remount", &dir)
     }
 }
 

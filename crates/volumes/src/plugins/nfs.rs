@@ -7,8 +7,8 @@ use std::{
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::NFSVolumeSource;
+use nix::errno::Errno;
 use podwright_core::pod::items;
-use rustix::io::Errno;
 
 use crate::{
     disk::{At, make_dirs},
@@ -71,7 +71,7 @@ fn set_up(
     let (flags, options) = parse_options(options, read_only);
     make_dirs(dir, 0o750)?;
     match negotiate(&addresses, &options, &mut |data| mount(&export, dir, "nfs", flags, data)) {
-        Err(Errno::NODEV) => {
+        Err(Errno::ENODEV) => {
             Err(Error::Invalid(format!("mount failed: {export}: the kernel has no NFS client")))
         }
         result => result.at("mount failed:", export.as_ref()),
@@ -95,7 +95,7 @@ fn negotiate(
         (None, Some(_)) => &["vers=4"],
         (Some(_), _) => &[""],
     };
-    let mut result = Err(Errno::HOSTUNREACH);
+    let mut result = Err(Errno::EHOSTUNREACH);
     for address in addresses {
         let address = format!("addr={address}");
         for version in versions {
@@ -106,11 +106,11 @@ fn negotiate(
                 Ok(()) => return result,
                 // The ways in which a kernel or a server turns down a version.
                 Err(
-                    Errno::PROTONOSUPPORT
-                    | Errno::INVAL
-                    | Errno::NOENT
-                    | Errno::PERM
-                    | Errno::ACCESS,
+                    Errno::EPROTONOSUPPORT
+                    | Errno::EINVAL
+                    | Errno::ENOENT
+                    | Errno::EPERM
+                    | Errno::EACCES,
                 ) => {}
                 Err(_) => break,
             }
@@ -121,7 +121,7 @@ fn negotiate(
 
 #[cfg(test)]
 mod tests {
-    use rustix::mount::MountFlags;
+    use nix::mount::MsFlags;
 
     use super::*;
 
@@ -139,8 +139,8 @@ mod tests {
     #[test]
     fn falls_back_to_the_next_address_and_to_older_versions() {
         let seen = attempts(&["hard"], |data| match data {
-            _ if data.ends_with("::1") => Err(Errno::CONNREFUSED),
-            _ if data.contains("4.2") => Err(Errno::PROTONOSUPPORT),
+            _ if data.ends_with("::1") => Err(Errno::ECONNREFUSED),
+            _ if data.contains("4.2") => Err(Errno::EPROTONOSUPPORT),
             _ => Ok(()),
         });
         let expected = ["4.2,addr=::1", "4.2,addr=127.0.0.1", "4.1,addr=127.0.0.1"];
@@ -149,14 +149,14 @@ mod tests {
 
     #[test]
     fn keeps_to_a_version_that_was_asked_for() {
-        let seen = attempts(&["nfsvers=3"], |_| Err(Errno::PROTONOSUPPORT));
+        let seen = attempts(&["nfsvers=3"], |_| Err(Errno::EPROTONOSUPPORT));
         assert_eq!(seen, ["nfsvers=3,addr=::1", "nfsvers=3,addr=127.0.0.1"]);
     }
 
     #[test]
     fn splits_flags_from_the_options_of_the_file_system() {
         let options = ["hard, noexec".to_owned(), "_netdev".to_owned(), "rw".to_owned()];
-        let flags = MountFlags::RDONLY | MountFlags::NOEXEC;
+        let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOEXEC;
         assert_eq!(parse_options(&options, true), (flags, vec!["hard"]));
         assert_eq!(export("::1", "/data"), "[::1]:/data");
     }

@@ -4,8 +4,9 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use nix::mount::MsFlags;
 use rustix::{
-    mount::{MountFlags, mount_bind, mount_bind_recursive},
+    mount::{mount_bind, mount_bind_recursive},
     thread::{CapabilitySet, capabilities, set_capabilities},
 };
 
@@ -125,7 +126,7 @@ fn undoing_a_shared_bind_leaves_the_hosts_own_mounts() {
         bind(&host, &host);
         mount_change(&host, MountPropagationFlags::SHARED).unwrap();
         fs::create_dir(host.join("disk")).unwrap();
-        mount::mount("tmpfs", &host.join("disk"), "tmpfs", MountFlags::empty(), "").unwrap();
+        mount::mount("tmpfs", &host.join("disk"), "tmpfs", MsFlags::empty(), "").unwrap();
         fs::create_dir(&inside).unwrap();
         mount_bind_recursive(&host, &inside).unwrap();
         node.remove().await.unwrap();
