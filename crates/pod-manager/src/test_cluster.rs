@@ -18,7 +18,7 @@ use k8s_openapi::{
     },
     serde::de::DeserializeOwned,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch::Sender;
 
 use crate::{Allocatable, Cluster, ClusterError, Config, Lookup, Subscription, Token};
