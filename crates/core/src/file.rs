@@ -62,6 +62,12 @@ pub fn set_aside(path: &Path) -> String {
     }
 }
 
+/// Whether the error says that nothing is at a path, or that nothing can be.
+pub fn is_missing(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
+    matches!(error.kind(), NotFound | NotADirectory | InvalidFilename)
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;

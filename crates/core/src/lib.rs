@@ -3,6 +3,8 @@
 pub mod backoff;
 pub mod compute;
 pub mod containers;
+pub mod data;
+pub mod downward;
 pub mod duration;
 pub mod expand;
 #[cfg(unix)]
@@ -12,6 +14,7 @@ pub mod names;
 pub mod pod;
 pub mod quantity;
 pub mod resources;
+pub mod selector;
 mod source;
 pub mod text;
 pub mod usage;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
 use podwright_core::{containers, pod::PodExt};
+use podwright_volumes::Volumes;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +17,6 @@ use crate::{
     pulls::Pulls,
     references::References,
     runtime::{Runtime, RuntimeStatus},
-    volumes::Volumes,
 };
 
 pub(crate) struct NodeContext {

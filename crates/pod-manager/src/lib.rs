@@ -28,16 +28,17 @@ mod security;
 mod simulation;
 mod support;
 pub mod takeover;
+mod termination;
 #[cfg(test)]
 mod test_cluster;
 mod text_file;
 mod time;
 pub mod usage;
-mod volumes;
+mod volume_host;
 mod worker;
 
 pub use async_trait::async_trait;
-pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
+pub use cluster::{Cluster, ClusterError, Lookup, Subscription};
 pub use config::{Allocatable, Config};
 pub use housekeeping::{Housekeeper, Housekeeping};
 pub use k8s_openapi;
@@ -47,5 +48,6 @@ pub use node_state::Shutdown;
 pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use podwright_runtime as runtime;
+pub use podwright_volumes::Token;
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};

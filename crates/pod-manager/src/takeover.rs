@@ -14,7 +14,7 @@ use crate::{
     admission::devices,
     files, plan,
     runtime::{Refusal, Runtime},
-    volumes, worker,
+    worker,
     worker::status_file,
 };
 
@@ -56,7 +56,8 @@ pub fn device_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
 /// # Errors
 /// If the folder cannot be read.
 pub fn unsupported_volumes(uid: &str, config: &Config) -> io::Result<Vec<String>> {
-    volumes::unsupported_on_disk(config, uid).map_err(io::Error::other)
+    podwright_volumes::unsupported_on_disk(&config.root_dir, &config.pods_dir(), uid)
+        .map_err(io::Error::other)
 }
 
 /// Has the manager carry on from the status that another agent gave a static pod.

@@ -132,8 +132,10 @@ async fn spec(
     image: Image,
 ) -> Result<ContainerSpec, String> {
     let (pod, config, ips) = (&snapshot.pod, context.node.config.clone(), pod_ips(snapshot));
-    let environment = env::resolve(pod, container, &ips, &config, &context.references).await?;
-    let mounts = context.volumes.mounts(pod, container, &environment).await?;
+    let environment = env::resolve(pod, container, &ips, &config, &context.references).await;
+    let environment = environment.map_err(|error| error.to_string())?;
+    let mounts = context.volumes.mounts(pod, container, &environment.vars).await;
+    let mounts = mounts.map_err(|error| error.to_string())?;
     let expand =
         |words| items(words).iter().map(|word: &String| environment.expand(word)).collect();
     let mut spec = ContainerSpec {

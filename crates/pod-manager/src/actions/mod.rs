@@ -108,9 +108,9 @@ async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
     context.snapshots.send_modify(|snapshot| snapshot.volume_paths = context.volumes.paths());
     match synced {
         Ok(refresh_in) => Ok(Outcome::VolumesSynced { refresh_in }),
-        Err(messages) => {
-            for message in messages {
-                context.warn(None, "FailedMount", message).await;
+        Err(errors) => {
+            for error in errors {
+                context.warn(None, "FailedMount", error.to_string()).await;
             }
             Err(Failure::quiet(VOLUME_BACKOFF))
         }

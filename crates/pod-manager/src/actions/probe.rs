@@ -162,7 +162,8 @@ async fn read_variables(
         && items(&container.env).iter().all(|var| var.value_from.is_none());
     let (ips, config) = (pod_ips(snapshot), &context.node.config);
     let resolve = env::resolve(&snapshot.pod, container, &ips, config, &context.references);
-    let resolved = timeout(READ_PATIENCE, resolve).await;
+    let resolved =
+        timeout(READ_PATIENCE, resolve).await.map(|it| it.map_err(|why| why.to_string()));
     match resolved.unwrap_or_else(|_| Err("the API server has not answered".into())) {
         Ok(environment) => Ok(ProbeVariables::new(command, container, environment.vars)),
         Err(_) if is_literal => Ok(ProbeVariables::literal(command, container)),

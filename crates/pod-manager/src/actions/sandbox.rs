@@ -82,7 +82,7 @@ pub(super) async fn spec(
     handler: String,
 ) -> Result<SandboxSpec, String> {
     let (pod, config) = (context.pod(), &context.node.config);
-    let (dns, warnings) = network::dns(&pod, config).await?;
+    let (dns, warnings) = network::dns(&pod, config).await.map_err(|error| error.to_string())?;
     for (reason, message) in warnings {
         context.warn(None, reason, message).await;
     }
@@ -90,7 +90,7 @@ pub(super) async fn spec(
         source: context.source,
         attempt,
         qos_class: qos_class(&pod),
-        hostname: network::hostname(&pod, config)?,
+        hostname: network::hostname(&pod, config).map_err(|error| error.to_string())?,
         dns,
         log_dir: config.pod_log_dir(&pod),
         handler,

@@ -11,7 +11,6 @@ use crate::{
     files,
     plan::{Failure, Outcome},
     runtime::RuntimeError,
-    volumes,
 };
 
 /// Even past its deadline, a container has this long between SIGTERM and SIGKILL.
@@ -49,12 +48,13 @@ pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
     if !is_file_name(pod.uid()) {
         return Ok(Outcome::Done);
     }
+    let pods_dir = node.config.pods_dir();
     let (volumes, rest) = tokio::join!(
-        volumes::release(&node.config, pod.uid()),
+        podwright_volumes::release(&pods_dir, pod.uid()),
         node.runtime.release_pod(pod.uid())
     );
     if let Err(why) = &volumes {
-        context.warn(None, "FailedUnmount", why.clone()).await;
+        context.warn(None, "FailedUnmount", why.to_string()).await;
     }
     cleaned(context, "volumes", volumes)?;
     cleaned(context, "cgroup", rest)
@@ -90,7 +90,11 @@ pub(super) async fn remove_folders(context: &PodContext) -> Result<Outcome, Fail
         cleaned(context, "logs", files::blocking(move || files::remove_dir(&logs)).await)?;
     }
     if is_file_name(pod.uid()) {
-        cleaned(context, "folder", volumes::remove_pod_dir(config, pod.uid()).await)?;
+        cleaned(
+            context,
+            "folder",
+            podwright_volumes::remove_pod_dir(&config.pods_dir(), pod.uid()).await,
+        )?;
     }
     Ok(Outcome::Done)
 }

@@ -10,7 +10,6 @@ mod security;
 mod tests;
 
 pub(crate) use ledger::{Ledger, Reservation};
-pub(crate) use placement::term_matches;
 
 /// Why a pod may not run here. It fails for good.
 #[derive(Clone, Debug, PartialEq, Eq)]

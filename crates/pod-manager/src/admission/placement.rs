@@ -1,11 +1,10 @@
 //! Whether this is a node that the pod agrees to run on, and the other way round.
 
-use std::cmp::Ordering;
-
-use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration,
+use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
+use podwright_core::{
+    pod::{PodExt, items, text},
+    selector::{compares, label, term_matches},
 };
-use podwright_core::pod::{PodExt, items, text};
 
 use super::Rejection;
 
@@ -56,30 +55,6 @@ pub(super) fn check_taints(pod: &Pod, node: &Node) -> Result<(), Rejection> {
     Err(Rejection::predicate("TaintToleration", "node(s) had taints that the pod didn't tolerate"))
 }
 
-fn label<'a>(node: &'a Node, key: &str) -> Option<&'a String> {
-    node.metadata.labels.as_ref()?.get(key)
-}
-
-pub(crate) fn term_matches(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let (labels, fields) = (items(&term.match_expressions), items(&term.match_fields));
-    let field = |key: &str| node.metadata.name.as_ref().filter(|_| key == "metadata.name");
-    // An empty term matches no node.
-    !(labels.is_empty() && fields.is_empty())
-        && labels.iter().all(|requirement| meets(requirement, label(node, &requirement.key)))
-        && fields.iter().all(|requirement| meets(requirement, field(&requirement.key)))
-}
-
-fn meets(requirement: &NodeSelectorRequirement, value: Option<&String>) -> bool {
-    let values = items(&requirement.values);
-    match (requirement.operator.as_str(), value, values) {
-        ("In", Some(value), _) => values.contains(value),
-        ("NotIn", Some(value), _) => !values.contains(value),
-        ("Exists", Some(_), _) | ("NotIn" | "DoesNotExist", None, _) => true,
-        (operator, Some(value), [bound]) => compares(operator, value, bound),
-        _ => false,
-    }
-}
-
 pub(super) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let covers = |pattern: &Option<String>, value: &str| ["", value].contains(&text(pattern));
     covers(&toleration.effect, &taint.effect)
@@ -89,10 +64,4 @@ pub(super) fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
             "Exists" => true,
             operator => compares(operator, text(&taint.value), text(&toleration.value)),
         }
-}
-
-/// Applies `Gt` or `Lt` to two integers. Anything else is false.
-fn compares(operator: &str, value: &str, bound: &str) -> bool {
-    let (Ok(value), Ok(bound)) = (value.parse::<i64>(), bound.parse::<i64>()) else { return false };
-    matches!((operator, value.cmp(&bound)), ("Gt", Ordering::Greater) | ("Lt", Ordering::Less))
 }

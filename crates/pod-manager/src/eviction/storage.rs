@@ -13,14 +13,13 @@ use crate::{
     context::PodContext,
     plan::Disruption,
     usage::{Meter, PodUsage, Scope},
-    volumes,
 };
 
 const RESOURCE: &str = "ephemeral-storage";
 const PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) fn has_storage_limits(pod: &Pod) -> bool {
-    volumes::has_size_limits(pod) || pod_limit(pod).is_some()
+    podwright_volumes::has_size_limits(pod) || pod_limit(pod).is_some()
 }
 
 /// Waits until the pod has outgrown a limit.
@@ -42,8 +41,9 @@ pub(crate) async fn outgrown(context: &PodContext) -> Disruption {
 
 async fn measure(context: &PodContext) -> Option<String> {
     let (pod, node) = (context.pod(), &context.node);
-    if volumes::has_size_limits(&pod)
-        && let Some(message) = context.volumes.over_limit(&pod).await
+    if podwright_volumes::has_size_limits(&pod)
+        && let Some(message) =
+            podwright_volumes::over_limit(&pod, node.config.pod_dir(pod.uid())).await
     {
         return Some(message);
     }

@@ -8,7 +8,6 @@ use crate::{
     housekeeping::tests::{Fake, snapshot},
     test_cluster,
     test_cluster::test_pod,
-    volumes,
 };
 
 /// Gives a tracker `free` of 1,000 for every threshold, at each second in turn.
@@ -120,7 +119,7 @@ async fn first_for_disk(root: &Path, sizes: [usize; 2]) -> Option<usize> {
     let mut config = test_cluster::config();
     (config.root_dir, config.pod_logs_dir) = (root.into(), root.join("logs"));
     let pods = Vec::from_iter(["0", "1"].into_iter().zip(sizes).map(|(uid, size)| {
-        let folder = volumes::empty_dir_path(&config.pod_dir(uid), "scratch");
+        let folder = config.pod_dir(uid).join("volumes/kubernetes.io~empty-dir/scratch");
         fs::create_dir_all(&folder).unwrap();
         let noise = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(size));
         fs::write(folder.join("file"), noise).unwrap();
@@ -146,7 +145,7 @@ async fn an_empty_dir_counts_before_a_new_agent_has_set_it_up_again() {
 async fn a_pod_whose_files_are_too_many_to_count_goes_first() {
     let root = tempfile::tempdir().unwrap();
     let (_end, ended) = std::sync::mpsc::channel::<()>();
-    let walk = volumes::in_turn(root.path().join("pods/0/usage"), move |_| Ok(ended.recv()));
+    let walk = podwright_volumes::in_turn(root.path().join("pods/0/usage"), move |_| ended.recv());
     tokio::spawn(walk);
     tokio::task::yield_now().await;
     // The clock does not run by itself while a thread is busy.

@@ -73,5 +73,5 @@ fn remove_dead_links(config: &Config, live: &HashSet<PathBuf>) -> io::Result<()>
 
 /// A path that cannot be looked at is not, and holds up no other.
 fn is_gone(path: &Path) -> bool {
-    fs::metadata(path).is_err_and(|error| files::is_missing(&error))
+    fs::metadata(path).is_err_and(|error| podwright_core::file::is_missing(&error))
 }

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     context::NodeContext,
-    files,
+    files, layout,
     runtime::{FoundPod, RuntimeError},
     time::RUNTIME_BACKOFF,
 };
@@ -21,7 +21,7 @@ pub(super) async fn first(node: &NodeContext) -> Vec<FoundPod> {
     let inventory = inventory(node).await;
     let config = node.config.clone();
     let mut found =
-        files::blocking(move || files::pods_on_disk(&config)).await.unwrap_or_else(|error| {
+        files::blocking(move || layout::pods_on_disk(&config)).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "cannot look for the folders of pods that are gone");
             Vec::new()
         });

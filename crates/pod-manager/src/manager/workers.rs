@@ -19,7 +19,7 @@ use crate::{
     plan,
     references::References,
     runtime::FoundPod,
-    volumes::Volumes,
+    volume_host,
     worker::{Arrival, Assignment, End, Worker},
 };
 
@@ -149,7 +149,7 @@ impl Workers {
             node: node.clone(),
             source,
             snapshots: publisher,
-            volumes: Volumes::new(node.config.clone(), references.clone()),
+            volumes: volume_host::volumes(node.config.clone(), references.clone()),
             references,
             recent_troubles: Default::default(),
             retired: retired.clone(),

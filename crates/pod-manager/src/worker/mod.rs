@@ -31,6 +31,7 @@ use crate::{
     plan,
     plan::{Action, History, Host, Notice, Outcome, Stage},
     runtime::{Observed, Run},
+    termination::termination_message,
     time::{Now, RUNTIME_BACKOFF, until},
 };
 
@@ -242,7 +243,7 @@ impl Worker {
         let log = (falls_back && run.exit().is_some_and(|exit| exit.code != 0))
             .then(|| run.log_path.clone());
         let file = run.termination_log.clone();
-        let read = files::blocking(move || files::termination_message(file, log)).await;
+        let read = files::blocking(move || termination_message(file, log)).await;
         read.unwrap_or_else(|error| format!("Error on reading termination log {error}"))
     }
 

@@ -8,7 +8,7 @@ use super::Worker;
 use crate::{
     plan,
     runtime::{Refusal, Runtime},
-    support, volumes,
+    support,
 };
 
 impl Worker {
@@ -30,7 +30,7 @@ impl Worker {
 
 pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -> Option<Refusal> {
     support::refusal(entry)
-        .or_else(|| volumes::refusal(entry))
+        .or_else(|| podwright_volumes::refusal(entry))
         .or_else(|| runtime.refusal(entry, source))
 }
 

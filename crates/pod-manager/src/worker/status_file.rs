@@ -12,7 +12,7 @@ use podwright_core::file;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{files, volumes};
+use crate::files;
 
 const NAME: &str = "podwright-status.json";
 const VERSION: u64 = 1;
@@ -24,7 +24,7 @@ pub(super) struct StatusFile {
     kept: Option<Arc<PodStatus>>,
     /// At most one write. The worker does not wait for it, since a dead file server may hold up
     /// all work on the pod's folder.
-    writing: JoinSet<Result<(), String>>,
+    writing: JoinSet<io::Result<()>>,
     is_failing: bool,
 }
 
@@ -52,18 +52,20 @@ impl StatusFile {
         }
         self.kept = status.cloned();
         let status = self.kept.clone();
-        self.writing.spawn(volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
+        let writing = podwright_volumes::in_turn(self.pod_dir.clone(), move |pod_dir| {
             let path = pod_dir.join(NAME);
             let remove = || fs::remove_file(&path).map_err(file::at(&path));
             let outcome = status.map_or_else(remove, |it| write(pod_dir, &it));
-            files::unless_missing(outcome).map_err(|error| error.to_string())
-        }));
+            files::unless_missing(outcome)
+        });
+        self.writing.spawn(async { writing.await.map_err(io::Error::other)? });
     }
 
     /// Waits for a write to end. One that failed is made up for at the next change.
     pub(super) async fn written(file: Option<&mut Self>) -> Option<()> {
         let file = file?;
-        let outcome = file.writing.join_next().await?.unwrap_or_else(|it| Err(it.to_string()));
+        let outcome =
+            file.writing.join_next().await?.unwrap_or_else(|it| Err(io::Error::other(it)));
         if let Err(error) = &outcome
             && !file.is_failing
         {

@@ -7,12 +7,12 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::pod::{PodExt, text};
+use podwright_volumes::token_request;
 use serde_json::{Value, json};
 
 use crate::{
     Cluster,
     registry::login::{Coordinates, Holder},
-    volumes::token_request,
 };
 
 const TOKEN_SECONDS: i64 = 600;
