@@ -28,16 +28,17 @@ mod shutdown;
 mod simulation;
 mod support;
 pub mod takeover;
+mod termination;
 #[cfg(test)]
 mod test_cluster;
 mod text_file;
 mod time;
 pub mod usage;
-mod volumes;
+mod volume_host;
 mod worker;
 
 pub use async_trait::async_trait;
-pub use cluster::{Cluster, ClusterError, Lookup, Subscription, Token};
+pub use cluster::{Cluster, ClusterError, Lookup, Subscription};
 pub use config::Config;
 pub use housekeeping::{Housekeeper, Housekeeping};
 pub use k8s_openapi;
@@ -47,6 +48,7 @@ pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
+pub use podwright_volumes::Token;
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};
 pub use shutdown::Shutdown;

@@ -8,7 +8,6 @@ mod security;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use placement::term_matches;
 use podwright_core::resources::Amounts;
 pub(crate) use podwright_resources::Reservation;
 use podwright_resources::{Allocators, Rejection, Request};

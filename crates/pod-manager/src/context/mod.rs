@@ -7,10 +7,8 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
-use podwright_core::{
-    containers,
-    pod::{CRITICAL_PRIORITY, PodExt, priority},
-};
+use podwright_core::{containers, pod::{CRITICAL_PRIORITY, PodExt, priority}};
+use podwright_volumes::Volumes;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -23,7 +21,6 @@ use crate::{
     references::References,
     resources::Allocators,
     runtime::{Runtime, RuntimeStatus},
-    volumes::Volumes,
 };
 
 pub(crate) struct NodeContext {

@@ -101,7 +101,7 @@ impl CallError {
     }
 }
 
-fn late(method: &str, limit: Duration) -> CallError {
+fn late(method: &Method, limit: Duration) -> CallError {
     let message = format!("the container runtime did not answer {method} within {limit:?}");
     CallError { code: Code::DeadlineExceeded, message }
 }

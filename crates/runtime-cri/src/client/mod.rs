@@ -106,6 +106,7 @@ impl ImageClient {
 #[cfg(test)]
 mod tests {
     use podwright_runtime::RuntimeError;
+    use tokio::{io::AsyncReadExt, net::UnixListener};
 
     use super::*;
 
@@ -129,10 +130,26 @@ mod tests {
     async fn a_silent_runtime_times_out() {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("cri.sock");
-        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        let _listener = UnixListener::bind(&socket).unwrap();
         assert!(matches!(
             version_from(socket, Duration::from_millis(20)).await,
             RuntimeError::TimedOut(_)
         ));
+    }
+
+    #[tokio::test]
+    async fn a_start_that_is_late_is_not_cancelled() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("cri.sock");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
+        config.request_timeout = Duration::from_millis(50);
+        let client = Client::new(&config);
+        let late = client.start_container(Id::default()).await;
+        assert_eq!(late.unwrap_err().code, tonic::Code::DeadlineExceeded);
+        // A call is counted when it ends.
+        let (mut runtime, _) = listener.accept().await.unwrap();
+        runtime.read_u8().await.unwrap();
+        assert_eq!(client.0.operations.read(), []);
     }
 }
