@@ -1,7 +1,5 @@
 //! The `podwright` binary.
 
-mod client;
-mod empty_flag;
 mod heap;
 mod inspect;
 mod logging;
@@ -19,6 +17,8 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
+use podwright_config::Flags;
+use podwright_core::text::printable;
 
 /// A small, fast Kubernetes node agent.
 #[derive(Parser)]
@@ -49,9 +49,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run this machine as a Kubernetes node, in place of the kubelet
-    Run(Box<run::Flags>),
+    Run(Box<Flags>),
     /// Report all that would go wrong with `run` and these flags, and change nothing
-    Check(Box<run::Flags>),
+    Check(Box<Flags>),
     /// End the pods that the process runtime has left running
     Stop(stop::Args),
     #[command(name = runtime_process::SUPERVISE, hide = true)]
@@ -91,7 +91,7 @@ fn fail(error: &anyhow::Error) -> ExitCode {
     if logging::is_json() {
         tracing::error!("{error:#}");
     } else {
-        logging::say(&logging::printable(&format!("podwright: {error:#}")));
+        logging::say(&printable(&format!("podwright: {error:#}")));
     }
     ExitCode::FAILURE
 }

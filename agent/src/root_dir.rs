@@ -1,29 +1,13 @@
-//! Which folder holds a node's state, and the lock on it.
+//! The lock on the folder that holds a node's state.
 
 use std::{
-    env,
     fs::{DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
-    path::{self, Path, PathBuf},
+    path::Path,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use tracing::warn;
-
-/// The absolute path of `--root-dir`, or its default: the kubelet's folder for root, and the state
-/// folder of any other user.
-pub(crate) fn resolve(flag: Option<&Path>) -> Result<PathBuf> {
-    if let Some(given) = flag {
-        return path::absolute(given).context("--root-dir");
-    }
-    if nix::unistd::geteuid().is_root() {
-        return Ok("/var/lib/kubelet".into());
-    }
-    let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    let state = state.context("this user has no home folder; set --root-dir")?;
-    Ok(path::absolute(state.join("podwright"))?)
-}
 
 /// Keeps a second agent out of the root folder for as long as the file is open.
 pub(crate) fn lock(root_dir: &Path) -> Result<File> {

@@ -10,14 +10,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use podwright_config::private_dir;
 use tokio::net::{UnixListener, UnixStream};
 
 const NAME: &str = "agent.sock";
-
-/// What is podwright's own in a root folder, which is otherwise laid out as the kubelet's.
-pub(crate) fn private_dir(root_dir: &Path) -> PathBuf {
-    root_dir.join("podwright")
-}
 
 pub(crate) fn create_private_dir(root_dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(private_dir(root_dir))

@@ -6,11 +6,15 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use podwright_config::{
+    empty_flag,
+    empty_flag::{OptionalPath, OrEmpty},
+};
+use podwright_core::text::printable;
 use runtime_process::{Config, ProcessRuntime};
 use tracing::error;
 
-use crate::empty_flag::{self, OptionalPath, OrEmpty};
-use crate::{logging::printable, root_dir, run::process};
+use crate::run::process;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,7 +24,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let root_dir = root_dir::resolve(args.root_dir.as_deref())?;
+    let root_dir = podwright_config::resolve_root_dir(args.root_dir.as_deref())?;
     let (state_dir, path) = (process::state_dir(&root_dir)?, root_dir.display());
     // Held to the end, so that no agent starts what is being stopped.
     let folder = File::open(&root_dir)

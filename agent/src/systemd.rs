@@ -3,14 +3,13 @@
 use std::{convert::Infallible, env, future::pending, time::Duration};
 
 use pod_source::Health;
+use podwright_core::text::printable;
 use sd_notify::NotifyState;
 use tokio::{
     task::spawn_blocking,
     time::{sleep, timeout},
 };
 use tracing::warn;
-
-use crate::logging::printable;
 
 /// Much changes just after a start, so the pauses between checks grow from this one.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

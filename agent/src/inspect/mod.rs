@@ -14,14 +14,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
+use podwright_config::{
+    empty_flag,
+    empty_flag::{OptionalPath, OrEmpty},
+};
+use podwright_core::text::printable;
 use serde_json::Value;
 use tokio::time::timeout;
 
 pub(crate) use self::summary::Summary;
-use crate::{
-    empty_flag::{self, OptionalPath, OrEmpty},
-    logging, root_dir, socket,
-};
+use crate::{logging, socket};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -34,7 +36,7 @@ struct Agent {
 
 impl Agent {
     async fn get(&self, path: &str) -> Result<Incoming> {
-        let root_dir = root_dir::resolve(self.root_dir.as_deref())?;
+        let root_dir = podwright_config::resolve_root_dir(self.root_dir.as_deref())?;
         let stream = socket::connect(&root_dir).await.map_err(|error| {
             let folder = root_dir.display();
             match error.kind() {
@@ -75,7 +77,7 @@ pub(crate) fn print(bytes: &[u8]) -> Result<bool> {
 
 /// A line on stderr, where it does not get in the way of a pipe.
 fn remark(line: &str) {
-    logging::say(&logging::printable(line));
+    logging::say(&printable(line));
 }
 
 fn items(list: &Value) -> &[Value] {

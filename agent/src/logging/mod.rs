@@ -12,7 +12,8 @@ use std::{
     },
 };
 
-pub(crate) use podwright_core::text::printable;
+use podwright_config::ServiceSettings;
+use podwright_core::text::printable;
 use tracing::{Event, Subscriber};
 use tracing_subscriber::{
     Registry,
@@ -62,6 +63,19 @@ pub(crate) fn init(level: Level, format: Format) {
         .log_internal_errors(false)
         .event_format(Line { text: format::format().with_target(false) });
     tracing_subscriber::registry().with(filter).with(lines).init();
+}
+
+/// Only what differs from the kubelet's defaults overrules `--log-level` and `--log-format`.
+pub(crate) fn configure(settings: &ServiceSettings) {
+    if settings.logs_json {
+        set_format(Format::Json);
+    }
+    // Kubernetes calls 4 its debug level, and traces from 5 up.
+    match settings.verbosity {
+        ..4 => {}
+        4 => set_level(Level::Debug),
+        5.. => set_level(Level::Trace),
+    }
 }
 
 pub(crate) fn set_level(level: Level) {

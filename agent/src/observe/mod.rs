@@ -8,14 +8,15 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::Result;
 use node_observer::Observer;
+use node_sync::credentials::kubeconfig;
+use podwright_config::{
+    empty_flag,
+    empty_flag::{OptionalPath, OrEmpty},
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::{
-    client,
-    empty_flag::{self, OptionalPath, OrEmpty},
-    heap, logging, systemd,
-};
+use crate::{heap, logging, systemd};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -50,10 +51,10 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let config = client::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
+    let config = kubeconfig::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
     // As the kubelet does with a host name.
     let node = args.node.to_ascii_lowercase();
-    let mut observer = Observer::builder(client::connect(config)?, &node);
+    let mut observer = Observer::builder(kubeconfig::connect(config)?, &node);
     observer = args.hooks.add_to(observer);
     if let Some(time) = args.hook_timeout {
         observer = observer.hook_timeout(time);

@@ -4,9 +4,8 @@ use std::{convert::Infallible, future, sync::Arc, time::Duration};
 
 use node_api::{Kind, Stats};
 use pod_manager::{Config, Housekeeper, Housekeeping, Pods, Report, runtime::Runtime};
+use podwright_config::KUBELET_VERSION;
 use tokio::sync::mpsc;
-
-use super::node_object::KUBELET_VERSION;
 
 pub(super) fn new(
     settings: Housekeeping,

@@ -18,7 +18,10 @@ pub(super) fn serve(
     source: Handle,
 ) -> Result<impl Future<Output = Infallible> + use<>> {
     let listener = socket::listen(root_dir).with_context(|| {
-        format!("cannot open the agent's socket in {}", socket::private_dir(root_dir).display())
+        format!(
+            "cannot open the agent's socket in {}",
+            podwright_config::private_dir(root_dir).display()
+        )
     })?;
     let problems = move || source.health().manifests.iter().map(describe).collect();
     Ok(LocalServer::new(pods, runtime).with_manifest_problems(problems).serve(listener))

@@ -1,45 +1,37 @@
 //! `podwright run`: the node agent.
 
 pub(crate) mod check;
-mod credentials;
-mod flags;
+mod first_list;
 mod healthz;
 mod housekeeping;
 mod kernel;
-mod limits;
 mod local;
-mod machine;
-mod network;
-mod node_ip;
-mod node_object;
 mod offline;
 pub(crate) mod process;
 mod serve;
-mod settings;
 mod shutdown;
 mod standalone;
 mod takeover;
-mod vitals;
+mod watchdog;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
-use node_sync::{ApiCluster, NodeSync};
+use anyhow::{Error, Result, anyhow, bail};
+use node_sync::{ApiCluster, NodeSync, credentials::Credentials, follow_host_ips};
 use pod_manager::{Cluster, LocalCluster, runtime::Runtime};
 use pod_source::{PodFilter, PodSource};
+use podwright_config::{Flags, Problems, RuntimeKind, Settings};
+use podwright_core::text::printable;
+use podwright_host::{limits, node_ip};
 use runtime_cri::CriRuntime;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::{mpsc, watch},
 };
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
-pub(crate) use self::flags::Flags;
-use self::{
-    credentials::Credentials, flags::RuntimeKind, serve::NodeApi, settings::Settings,
-    vitals::Vitals,
-};
-use crate::systemd;
+use self::{serve::NodeApi, watchdog::Watchdog};
+use crate::{logging, systemd};
 
 /// Reports are taken as fast as they come, so this only has to absorb a burst.
 const QUEUED_REPORTS: usize = 64;
@@ -48,9 +40,12 @@ const DRAIN_TIME: Duration = Duration::from_secs(2);
 
 /// Runs the node until SIGTERM or SIGINT, which leave its pods running.
 pub(crate) async fn run(flags: Flags) -> Result<()> {
-    let mut settings = Settings::load(&flags)?;
-    settings.service.configure_log();
-    let credentials = Credentials::load(&settings)?;
+    let mut settings = Settings::load(&flags).map_err(log_problems)?;
+    logging::configure(&settings.service);
+    // HTTPS probes need the provider even when there is no API to call or to serve.
+    serve::crypto_provider();
+    let name = settings.pods.node_name.clone();
+    let credentials = Credentials::load(&settings.credentials, &name, settings.server.enabled)?;
     let client = credentials.client();
     if client.is_none() && settings.manifests.is_none() {
         bail!(
@@ -68,12 +63,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
 
-    let name = settings.pods.node_name.clone();
     info!("podwright {} starts as the node {name}", env!("CARGO_PKG_VERSION"));
     for warning in &settings.warnings {
         warn!("{warning}");
     }
-    let own_ips = node_ip::Search::new(settings.node_ip.clone(), name.clone()).start().await;
+    let own_ips = node_ip::Detector::new(settings.node_ip.clone(), name.clone()).start().await;
     settings.pods.node_ips = own_ips.clone();
     settings.sync.node_ips =
         Some(if settings.publishes_ips { own_ips.clone() } else { watch::channel(Vec::new()).1 });
@@ -88,7 +82,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let api = NodeApi::bind(&settings)?;
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
-    tokio::spawn(settings.kernel.run(runtime.clone()));
+    tokio::spawn(kernel::set_up(settings.kernel, runtime.clone()));
 
     let mut source = PodSource::builder();
     if let Some(client) = &client {
@@ -112,7 +106,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
                 taint_check = Some(process::require_taint(cluster.node()).await?);
             }
             if settings.sync.external_cloud {
-                settings.pods.node_ips = node_ip::follow_node(cluster.node(), own_ips).await;
+                settings.pods.node_ips = follow_host_ips(cluster.node(), own_ips).await;
             }
             let sync =
                 NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
@@ -125,7 +119,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             (cluster, tokio::spawn(standalone::log_events(reported)))
         }
     };
-    let renewals = tokio::spawn(credentials.keep(cluster.node()));
+    let renewals = tokio::spawn(credentials.rotate(cluster.node()));
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let (housekeeper, stats) = housekeeping::new(
@@ -139,7 +133,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
     let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
-    let vitals = Vitals {
+    let watchdog = Watchdog {
         node: name,
         manager: manager.heartbeat(),
         pods: manager.pods(),
@@ -161,7 +155,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
         never = shutdown => match never {},
-        never = systemd::report(async || vitals.check().await) => match never {},
+        never = systemd::report(async || watchdog.check().await) => match never {},
         _ = renewals => bail!("the renewal of certificates has stopped"),
         _ = source => bail!("the watch of this node's pods has stopped"),
         _ = &mut sync => bail!("the writer to the API server has stopped"),
@@ -173,4 +167,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         process::say_how_to_stop(&*runtime, &flags, &root_dir).await;
     }
     Ok(())
+}
+
+fn log_problems(Problems(problems): Problems) -> Error {
+    if let [only] = &problems[..] {
+        return anyhow!("{only}");
+    }
+    problems.iter().for_each(|problem| error!("{}", printable(problem)));
+    anyhow!("{} settings are wrong; the lines above name them", problems.len())
 }

@@ -9,11 +9,9 @@ use anyhow::Result;
 use node_sync::OfflineCopy;
 use pod_manager::{Cluster, Config, PodManager, runtime::Runtime};
 use pod_source::PodUpdate;
+use podwright_config::Flags;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
-
-use super::Flags;
-use crate::socket;
 
 type Updates = mpsc::Receiver<PodUpdate>;
 
@@ -49,5 +47,5 @@ pub(super) fn discard(root_dir: &Path, reason: &str) {
 }
 
 fn folder(root_dir: &Path) -> PathBuf {
-    socket::private_dir(root_dir).join("offline")
+    podwright_config::private_dir(root_dir).join("offline")
 }

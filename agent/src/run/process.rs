@@ -12,12 +12,10 @@ use std::{
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::{Node, Taint};
 use pod_manager::{Lookup, Subscription, runtime::Runtime};
+use podwright_config::{Flags, Settings};
+use podwright_core::text::printable;
 use runtime_process::{Config, ProcessRuntime, TAINT_KEY};
-use serde_json::{Map, Value};
 use tracing::warn;
-
-use super::{Flags, machine::first_of, settings::Settings};
-use crate::logging::printable;
 
 const STATE_DIR: &str = "processes";
 /// How long static pods wait for an API server that does not answer.
@@ -64,19 +62,6 @@ pub(super) fn require_no_pods(root_dir: &Path) -> Result<()> {
         word(&state_dir)
     );
     Ok(())
-}
-
-/// Replaces those of the kubelet's defaults that only suit root on a machine of its own.
-pub(super) fn add_defaults(config: &mut Map<String, Value>, root_dir: &Path) {
-    let mut default = |key: &str, value: Value| _ = config.entry(key).or_insert(value);
-    default("podLogsDir", root_dir.join("logs/pods").to_string_lossy().into());
-    default("failSwapOn", false.into());
-    default("evictionHard", Map::new().into());
-    default("healthzPort", 0.into());
-    if !nix::unistd::geteuid().is_root() {
-        let present = first_of(&["/proc/self/oom_score_adj"]).parse::<i64>();
-        default("oomScoreAdj", present.unwrap_or(0).into());
-    }
 }
 
 /// Creates the runtime, and fits the other settings to it.

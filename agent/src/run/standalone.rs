@@ -1,10 +1,9 @@
 //! What a node without an API server does with its pods' reports.
 
 use pod_manager::{Event, Report, Severity};
+use podwright_core::text::printable;
 use tokio::sync::mpsc;
 use tracing::info;
-
-use crate::logging::printable;
 
 /// Logs the events, which `kubectl describe` would show in a cluster. The manager has logged
 /// the warnings.

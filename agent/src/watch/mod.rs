@@ -11,16 +11,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use node_sync::credentials::kubeconfig;
 use pod_source::{Handle, Manifests, PodFilter, PodSource};
+use podwright_config::{
+    empty_flag,
+    empty_flag::{OptionalPath, OrEmpty},
+};
 use resource_watch::{ErrorKind, OwnerChains};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
     sync::mpsc,
 };
-
-use crate::client;
-use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -64,12 +66,12 @@ enum Format {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let (mut source, mut chains) = (PodSource::builder(), None);
     if args.pod_manifest_path.is_none() || args.kubeconfig.is_some() || args.context.is_some() {
-        let config = client::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
+        let config = kubeconfig::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
         let filter = PodFilter::node(&args.node)
             .namespace(args.namespace.unwrap_or_default())
             .labels(args.selector.unwrap_or_default())
             .namespace_labels(args.namespace_selector.unwrap_or_default());
-        let client = client::connect(config)?;
+        let client = kubeconfig::connect(config)?;
         chains = args.owners.then(|| OwnerChains::new(client.clone()));
         source = source.api(client, filter);
     }

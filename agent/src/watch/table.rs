@@ -3,9 +3,10 @@
 use std::fmt::Write;
 
 use pod_source::{PodEntry, PodUpdate};
+use podwright_core::text::printable;
 use resource_watch::Owner;
 
-use crate::{inspect::Summary, logging::printable};
+use crate::inspect::Summary;
 
 /// Each column's title, and a width that most of its values fit.
 const COLUMNS: [(&str, usize); 9] = [

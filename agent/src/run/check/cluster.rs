@@ -5,19 +5,14 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use hyper::{Request, header::CONTENT_TYPE};
 use kube::Client;
+use node_sync::credentials::{self, ClientCredentials, HOW_TO_REJOIN, kubeconfig, node_user};
+use podwright_config::{KUBELET_VERSION, Settings};
+use podwright_core::error::root_cause;
 use resource_watch::CredentialError;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::report::Section;
-use crate::{
-    client,
-    run::{
-        credentials::{Found, HOW_TO_REJOIN, node_user},
-        node_object::KUBELET_VERSION,
-        settings::Settings,
-    },
-};
 
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
@@ -26,11 +21,14 @@ const REQUESTS: &str = "certificatesigningrequests.certificates.k8s.io";
 /// Verbs, and a resource as kubectl names it.
 type Right = (&'static str, &'static str);
 
-pub(super) async fn check(settings: &Settings, found: Option<Result<Found>>) -> Section {
+pub(super) async fn check(
+    settings: &Settings,
+    loaded: Option<Result<ClientCredentials, credentials::Error>>,
+) -> Section {
     let mut section = Section::new("cluster");
-    match found {
-        Some(found) => {
-            let outcome = async { inspect(&mut section, settings, found?).await }.await;
+    match loaded {
+        Some(loaded) => {
+            let outcome = async { inspect(&mut section, settings, loaded?).await }.await;
             section.unless_ok(outcome);
         }
         None if settings.manifests.is_some() => section.fine("the node is standalone"),
@@ -42,12 +40,16 @@ pub(super) async fn check(settings: &Settings, found: Option<Result<Found>>) -> 
     section
 }
 
-async fn inspect(section: &mut Section, settings: &Settings, found: Found) -> Result<()> {
+async fn inspect(
+    section: &mut Section,
+    settings: &Settings,
+    loaded: ClientCredentials,
+) -> Result<()> {
     let (own, name) = (&settings.credentials, &settings.pods.node_name);
     let bootstrap = own.bootstrap_kubeconfig.as_ref().filter(|path| path.exists());
-    let expired = found.pair.as_ref().filter(|pair| pair.has_expired());
-    if let Some(path) = bootstrap.filter(|_| !found.has_joined || expired.is_some()) {
-        let client = client::connect(client::load_config(path)?)?;
+    let expired = loaded.pair.as_ref().filter(|pair| pair.has_expired());
+    if let Some(path) = bootstrap.filter(|_| !loaded.has_joined || expired.is_some()) {
+        let client = kubeconfig::connect(kubeconfig::load_config(path)?)?;
         check_version(section, &client).await?;
         if !lacking(&client, name, &[("create list watch", REQUESTS)]).await?.is_empty() {
             bail!(
@@ -63,11 +65,13 @@ async fn inspect(section: &mut Section, settings: &Settings, found: Found) -> Re
         bail!("the client certificate expired at {}; {HOW_TO_REJOIN}", pair.not_after);
     }
 
-    let Some(client) = found.connect()? else { bail!("there are no credentials; {HOW_TO_REJOIN}") };
+    let Some(client) = loaded.connect()? else {
+        bail!("there are no credentials; {HOW_TO_REJOIN}")
+    };
     check_version(section, &client).await?;
     let lacking = lacking(&client, name, &rights(settings)).await?;
     if !lacking.is_empty() {
-        let user = found.pair.as_ref().map_or("the kubeconfig's user", |pair| &pair.user);
+        let user = loaded.pair.as_ref().map_or("the kubeconfig's user", |pair| &pair.user);
         bail!(
             "{user} may not {}; the user must be {} in the group system:nodes (see \
              --hostname-override), and the API server needs the Node authorizer",
@@ -76,7 +80,7 @@ async fn inspect(section: &mut Section, settings: &Settings, found: Found) -> Re
         );
     }
     section.fine(&format!("the credentials have the rights of the node {name}"));
-    match found.pair {
+    match loaded.pair {
         Some(pair) if own.rotates_client => {
             section.fine(&format!("the client certificate is renewed before {}", pair.not_after));
         }
@@ -190,7 +194,7 @@ async fn call(client: &Client, request: Request<Vec<u8>>) -> Result<Value> {
         Ok(Err(kube::Error::Api(status))) => {
             bail!("the API server answered {}: {:.300}", status.code, status.message)
         }
-        Ok(Err(error)) => Err(unanswered(&anyhow!(error).root_cause().to_string())),
+        Ok(Err(error)) => Err(unanswered(&root_cause(&error).to_string())),
         Err(_) => Err(unanswered("timed out")),
     }
 }

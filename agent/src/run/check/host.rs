@@ -4,11 +4,12 @@ use std::{fs::File, io, net::SocketAddr, path::Path};
 
 use anyhow::{Result, anyhow, bail};
 use nix::unistd::{AccessFlags, access, geteuid};
+use podwright_config::{Flags, RuntimeKind, Settings};
 use socket2::{Domain, Socket, Type};
 
 use super::report::Section;
 use crate::{
-    run::{Flags, RuntimeKind, process, serve::NodeApi, settings::Settings, takeover},
+    run::{process, serve::NodeApi, takeover},
     socket,
 };
 

@@ -6,11 +6,13 @@ mod pods;
 mod report;
 
 use anyhow::{Result, bail};
+use node_sync::credentials::ClientCredentials;
+use podwright_config::{Flags, Problems, Settings};
+use podwright_host::node_ip::Detector;
 use tokio::task::spawn_blocking;
 use tracing::Level;
 
 use self::report::Section;
-use super::{Flags, credentials::Found, node_ip::Search, settings::Settings};
 use crate::{inspect::print, logging};
 
 /// Prints every finding, and fails if any is a problem.
@@ -24,14 +26,15 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Ok(settings) => {
             settings.problems.iter().for_each(|line| config.problem(line));
             settings.warnings.iter().for_each(|line| config.warn(line));
-            let mut search = Search::new(settings.node_ip.clone(), settings.pods.node_name.clone());
-            if let Some(why) = spawn_blocking(move || search.look()).await?.missing {
+            let mut detector =
+                Detector::new(settings.node_ip.clone(), settings.pods.node_name.clone());
+            if let Some(why) = spawn_blocking(move || detector.detect()).await?.missing {
                 config.problem(&format!("the node would wait for its address: {why}"));
             }
             config.fine("the flags and the config file can be used");
             inspect(&flags, &settings).await
         }
-        Err(problems) => {
+        Err(Problems(problems)) => {
             problems.iter().for_each(|line| config.problem(line));
             config.warn("nothing else can be checked until that is mended");
             Vec::new()
@@ -50,11 +53,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
 async fn inspect(flags: &Flags, settings: &Settings) -> Vec<Section> {
     let own = &settings.credentials;
-    let found = own.kubeconfig.as_ref().map(|path| Found::read(path, own));
-    let client = found.as_ref().and_then(|found| found.as_ref().ok()?.connect().ok()?);
+    let loaded = own.kubeconfig.as_ref().map(|path| ClientCredentials::read(path, own));
+    let client = loaded.as_ref().and_then(|loaded| loaded.as_ref().ok()?.connect().ok()?);
     // Together, so that the waits for whatever does not answer do not add up.
     let (credentials, on_runtime, ports) = tokio::join!(
-        cluster::check(settings, found),
+        cluster::check(settings, loaded),
         pods::check(flags, settings, client.as_ref()),
         host::ports(settings),
     );

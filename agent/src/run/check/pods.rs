@@ -6,12 +6,12 @@ use anyhow::{Result, anyhow};
 use kube::Client;
 use pod_manager::{runtime::Runtime, takeover::refusal};
 use pod_source::PodSource;
+use podwright_config::{Flags, RuntimeKind, Settings};
 use runtime_cri::CriRuntime;
 use runtime_process::ProcessRuntime;
-use tokio::time::timeout;
 
 use super::report::Section;
-use crate::run::{Flags, RuntimeKind, process, settings::Settings, takeover};
+use crate::run::{first_list::first_list, process, takeover};
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
@@ -69,12 +69,8 @@ async fn manifests(settings: &Settings, runtime: &dyn Runtime) -> Section {
     let Some(manifests) = settings.manifests.clone() else { return section };
     let outcome = async {
         let source = PodSource::builder().files(manifests.dry_run()).build()?;
-        let (mut updates, handle) = (source.subscribe(), source.handle());
-        let task = tokio::spawn(source.run());
-        let update = timeout(TIME_LIMIT, updates.recv()).await.ok().flatten();
-        let problems = handle.health().manifests;
-        task.abort();
-        for problem in problems.iter() {
+        let (update, health) = first_list(source, TIME_LIMIT).await;
+        for problem in health.manifests.iter() {
             if problem.is_rejection {
                 section.problem(&format!("{problem}; correct it, or take it away"));
             } else {
@@ -101,9 +97,9 @@ async fn check_running(
     settings: &Settings,
     client: Option<&Client>,
 ) -> Result<()> {
-    let survey = takeover::survey(settings, client).await?;
-    survey.obstacles.iter().for_each(|line| section.problem(line));
-    survey.warnings.iter().for_each(|line| section.warn(line));
+    let preflight = takeover::preflight(settings, client).await?;
+    preflight.obstacles.iter().for_each(|line| section.problem(line));
+    preflight.warnings.iter().for_each(|line| section.warn(line));
     section.fine("none that runs stands in the way of a takeover");
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::logging::printable;
+use podwright_core::text::printable;
 
 /// The findings about one subject.
 pub(super) struct Section {

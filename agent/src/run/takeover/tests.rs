@@ -2,13 +2,13 @@ use std::os::unix::net::UnixListener;
 
 use clap::Parser;
 use pod_source::{Op, PodEntry, PodUpdate};
+use podwright_config::Flags;
 use tempfile::TempDir;
 
 use super::{
-    survey::{Listed, Survey},
+    preflight::{Listed, Preflight},
     *,
 };
-use crate::run::Flags;
 
 #[derive(Parser)]
 struct Run {
@@ -39,7 +39,7 @@ async fn a_runtime_that_hangs_ends_the_start_before_systemd_would() {
     let error = begin(&settings, None).await.unwrap_err().to_string();
     assert!(error.starts_with("cannot tell which pods are running"), "{error}");
     assert!(start.elapsed() < Duration::from_secs(90), "{:?}", start.elapsed());
-    assert!(!socket::private_dir(root.path()).exists());
+    assert!(!podwright_config::private_dir(root.path()).exists());
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,8 +69,8 @@ fn no_running_pod_is_stopped_in_silence_or_for_an_outdated_manifest() {
         (pod.namespace, pod.name, pod.uid) = ("ns".into(), "web".into(), "runs".into());
         pod.source = Some(source.as_str().into());
         let update = PodUpdate::new(Op::Add, source, [namesake.clone()]);
-        let mut survey = Survey::default();
-        survey.judge_unlisted(&pod, &Listed { update, has_rejected_files });
-        assert_eq!((survey.obstacles.len(), survey.warnings.len()), expected, "{source:?}");
+        let mut preflight = Preflight::default();
+        preflight.judge_unlisted(&pod, &Listed { update, has_rejected_files });
+        assert_eq!((preflight.obstacles.len(), preflight.warnings.len()), expected, "{source:?}");
     }
 }

@@ -1,0 +1,299 @@
+//! The settings of `podwright run`: flags over a KubeletConfiguration over the kubelet's defaults.
+
+mod configz;
+mod credentials;
+mod eviction;
+mod file;
+mod gates;
+mod housekeeping;
+mod identity;
+mod kernel;
+mod keys;
+mod node;
+mod process;
+mod providers;
+mod reserved;
+mod server;
+mod service;
+mod shutdown;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+mod verification;
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use pod_manager::Allocatable;
+use pod_source::Manifests;
+use podwright_core::error::chain;
+use podwright_host::{MachineInfo, node_ip::NodeIp};
+use runtime_cri::CgroupDriver;
+
+use self::{gates::Gates, identity::Identity, keys::Keys, reserved::Reserved};
+pub use self::{
+    kernel::KernelSettings, node::KUBELET_VERSION, server::ServerSettings, service::ServiceSettings,
+};
+use crate::{
+    flags::{Flags, RuntimeKind},
+    root_dir::{private_dir, resolve_root_dir},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// What each part of the agent is started with.
+#[non_exhaustive]
+pub struct Settings {
+    /// For the pod manager.
+    pub pods: pod_manager::Config,
+    /// What `--node-ip` asks for.
+    pub node_ip: NodeIp,
+    /// Whether the Node is given the addresses that are found.
+    pub publishes_ips: bool,
+    /// What is changed in the kernel.
+    pub kernel: KernelSettings,
+    /// Where static pods come from.
+    pub manifests: Option<Manifests>,
+    /// When images are removed and logs rotated.
+    pub housekeeping: pod_manager::Housekeeping,
+    /// How often volumes are measured.
+    pub volume_stats_period: Duration,
+    /// For the CRI runtime.
+    pub runtime: runtime_cri::Config,
+    /// The Node, and how it is kept up to date.
+    pub sync: node_sync::Config,
+    /// For the node's HTTPS API.
+    pub server: ServerSettings,
+    /// Where the node's credentials are.
+    pub credentials: node_sync::credentials::Config,
+    /// The health port and the log.
+    pub service: ServiceSettings,
+    /// By the lowest priority of each group of pods.
+    pub shutdown_periods: BTreeMap<i32, Duration>,
+    /// The agent's own limit.
+    pub max_open_files: u64,
+    /// The agent's own score.
+    pub oom_score_adj: i64,
+    /// One line for each bad value. The agent does not start with any.
+    pub problems: Vec<String>,
+    /// One line for each key that is not honoured.
+    pub warnings: Vec<String>,
+}
+
+/// All that is wrong with the flags and files, one line for each.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct Problems(pub Vec<String>);
+
+impl Settings {
+    /// Changes nothing on the machine. Every bad value is reported at once.
+    pub fn load(flags: &Flags) -> Result<Self, Problems> {
+        let settings = Self::read(flags)?;
+        if settings.problems.is_empty() { Ok(settings) } else { Err(Problems(settings.problems)) }
+    }
+
+    /// Puts the default in place of a bad value, where there is one that makes sense.
+    pub fn read(flags: &Flags) -> Result<Self, Problems> {
+        let gather = || -> Result<_, Box<dyn Error>> {
+            let config = flags.config.as_deref().map(path::absolute).transpose()?;
+            let defaults = match flags.runtime {
+                RuntimeKind::Cri => eviction::add_default_thresholds,
+                RuntimeKind::Process => |_: &mut _| {},
+            };
+            let mut file =
+                file::read_all(config.as_deref(), defaults, flags.config_dir.as_deref())?;
+            let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+            let root_dir = resolve_root_dir(flags.root_dir.as_deref())?;
+            if flags.runtime == RuntimeKind::Process {
+                process::add_defaults(&mut file, &root_dir);
+            }
+            let keys = Keys::new(file, folder.into(), flags.overrides());
+            Ok((keys, MachineInfo::read(&root_dir)?, root_dir))
+        };
+        let (keys, machine, root_dir) = gather().map_err(|error| Problems(vec![chain(&*error)]))?;
+        Self::new(keys, flags, &machine, root_dir).map_err(Problems)
+    }
+
+    fn new(
+        mut keys: Keys,
+        flags: &Flags,
+        machine: &MachineInfo,
+        root_dir: PathBuf,
+    ) -> Result<Self, Vec<String>> {
+        let keys = &mut keys;
+        let gates = Gates::read(keys, machine);
+        let identity = Identity::read(keys, flags, machine);
+        let (node_ip, publishes_ips) = (identity.node_ip.clone(), identity.publishes_ips);
+        let external_cloud = identity.external_cloud;
+        let server = ServerSettings::read(keys);
+        let credentials = credentials::read(keys, flags, &root_dir);
+        let service = ServiceSettings::read(keys);
+        let shutdown_periods = shutdown::periods(keys);
+        let capacity = capacity(keys, machine);
+        let reserved = Reserved::read(keys);
+        let eviction = eviction::eviction(keys, &reserved);
+        let allocatable =
+            eviction::allocatable(keys, capacity, machine.huge_pages, &reserved, &eviction);
+        let mut runtime = runtime(keys, machine, &root_dir);
+        reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
+        let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
+        pods.credential_providers = providers::read(keys, flags, &gates);
+        pods.eviction = eviction;
+        let manifests = manifests(keys, &pods);
+        let housekeeping = housekeeping::read(keys);
+        let volume_stats_period = housekeeping::volume_stats_period(keys);
+        let port = server.listen.port();
+        let mut sync = sync(keys, node::new(identity, machine, capacity, allocatable, port));
+        sync.external_cloud = external_cloud;
+        sync.root_dir = Some(pods.root_dir.clone());
+        pods.node_labels = sync.node.metadata.labels.clone().unwrap_or_default();
+        let max_open_files = keys.integer("maxOpenFiles", 1..=i64::MAX).unwrap_or(1_000_000);
+        let oom_score_adj = keys.integer("oomScoreAdj", -1000..=1000).unwrap_or(-999);
+        if keys.boolean("failSwapOn").unwrap_or(true) && machine.swaps {
+            let what =
+                "swap is on, so Secrets could reach the disk; run `swapoff -a`, or set it to false";
+            keys.problem("failSwapOn", what);
+        }
+        let kernel = kernel::read(keys, flags, machine);
+        if flags.offline_restore && flags.kubeconfig.is_none() {
+            keys.problem("--offline-restore", "it needs --kubeconfig");
+        }
+        for (flag, instead) in &flags.config_flags.refused {
+            keys.problem(flag, &format!("not supported, since {instead}; remove it"));
+        }
+        for (flag, instead) in &flags.config_flags.ignored {
+            keys.warn(flag, &format!("is ignored: {instead}"));
+        }
+        unsupported::account_for_the_rest(keys);
+
+        match runtime {
+            Some(runtime) => Ok(Self {
+                pods,
+                node_ip,
+                publishes_ips,
+                kernel,
+                manifests,
+                housekeeping,
+                volume_stats_period,
+                runtime,
+                sync,
+                server,
+                credentials,
+                service,
+                shutdown_periods,
+                max_open_files: max_open_files.unsigned_abs(),
+                oom_score_adj,
+                problems: std::mem::take(&mut keys.problems),
+                warnings: std::mem::take(&mut keys.warnings),
+            }),
+            None => Err(std::mem::take(&mut keys.problems)),
+        }
+    }
+}
+
+fn capacity(keys: &mut Keys, machine: &MachineInfo) -> Allocatable {
+    let mut capacity = Allocatable::default();
+    capacity.cpu_millis = machine.cpus * 1000;
+    capacity.memory = machine.memory;
+    capacity.ephemeral_storage = machine.disk;
+    capacity.pods = keys.count("maxPods", 1).unwrap_or(110).into();
+    if let Some(per_core) = keys.count("podsPerCore", 1) {
+        capacity.pods = capacity.pods.min(i64::from(per_core) * machine.cpus);
+    }
+    capacity
+}
+
+/// `None` comes with a problem in `keys`.
+fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> Option<runtime_cri::Config> {
+    let endpoint = keys.text("containerRuntimeEndpoint");
+    let endpoint = endpoint.as_deref().unwrap_or("unix:///run/containerd/containerd.sock");
+    let config = runtime_cri::Config::new(endpoint)
+        .inspect_err(|error| keys.problem("containerRuntimeEndpoint", &error.to_string()));
+    let image_endpoint = keys.text("imageServiceEndpoint").and_then(|endpoint| {
+        let parsed = endpoint.parse::<runtime_cri::Endpoint>();
+        parsed.inspect_err(|error| keys.problem("imageServiceEndpoint", &error.to_string())).ok()
+    });
+    let cgroup_root = keys.text("cgroupRoot");
+    let cgroup_driver = keys.choice("cgroupDriver", &["cgroupfs", "systemd"]);
+    let request_timeout = keys.duration("runtimeRequestTimeout", SECOND..=DAY);
+    let seccomp_default = keys.boolean("seccompDefault");
+    let cpu_cfs_quota = keys.boolean("cpuCFSQuota");
+
+    let mut config = config.ok()?;
+    config.image_endpoint = image_endpoint;
+    config.cgroup_root = cgroup_root.unwrap_or(config.cgroup_root);
+    if cgroup_driver == Some("systemd") {
+        config.cgroup_driver = CgroupDriver::Systemd;
+    }
+    config.request_timeout = request_timeout.unwrap_or(config.request_timeout);
+    config.seccomp_default = seccomp_default.unwrap_or(config.seccomp_default);
+    config.seccomp_profile_dir = root_dir.join("seccomp");
+    config.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.cpu_cfs_quota);
+    config.memory_capacity = machine.memory;
+    Some(config)
+}
+
+fn pods(
+    keys: &mut Keys,
+    identity: &Identity,
+    gates: &Gates,
+    allocatable: Allocatable,
+    root_dir: PathBuf,
+) -> pod_manager::Config {
+    let mut config = pod_manager::Config::new(&identity.name, allocatable);
+    gates.apply(&mut config);
+    config.image_verification = verification::read(keys, gates);
+    config.root_dir = root_dir;
+    config.pod_logs_dir = keys.path("podLogsDir").unwrap_or(config.pod_logs_dir);
+    let servers = keys.list("clusterDNS");
+    config.cluster_dns = servers.iter().filter_map(|ip| keys.ip("clusterDNS", ip)).collect();
+    config.cluster_domain = keys.text("clusterDomain").unwrap_or_default();
+    if let Some(path) = keys.any_text("resolvConf") {
+        config.resolv_conf = (!path.is_empty()).then(|| keys.resolve("resolvConf", path));
+    }
+    for item in keys.list("allowedUnsafeSysctls") {
+        let name = keys.expect("allowedUnsafeSysctls", &item, "a sysctl's name", item.as_str());
+        config.allowed_unsafe_sysctls.extend(name.map(String::from));
+    }
+    let delay = keys.duration("crashLoopBackOff.maxContainerRestartPeriod", SECOND..=300 * SECOND);
+    config.max_restart_delay = delay.unwrap_or(config.max_restart_delay);
+    config.first_restart_delay = config.first_restart_delay.min(config.max_restart_delay);
+
+    let parallel = keys.count("maxParallelImagePulls", 1).map(|pulls| pulls as usize);
+    let serial = keys.boolean("serializeImagePulls") == Some(true);
+    if serial && parallel.is_some_and(|pulls| pulls > 1) {
+        keys.problem(
+            "maxParallelImagePulls",
+            "it cannot be above 1 while serializeImagePulls is true",
+        );
+    }
+    config.max_parallel_image_pulls = if serial { Some(1) } else { parallel };
+    config
+}
+
+fn manifests(keys: &mut Keys, pods: &pod_manager::Config) -> Option<Manifests> {
+    let period = keys.duration("fileCheckFrequency", SECOND..=DAY);
+    let manifests = Manifests::new(keys.path("staticPodPath")?, &pods.node_name);
+    let manifests = manifests.state_dir(private_dir(&pods.root_dir));
+    Some(period.into_iter().fold(manifests, Manifests::rescan_period))
+}
+
+fn sync(keys: &mut Keys, node: k8s_openapi::api::core::v1::Node) -> node_sync::Config {
+    let mut config = node_sync::Config::new(node);
+    config.register = keys.boolean("registerNode").unwrap_or(config.register);
+    let lease_duration = keys.count("nodeLeaseDurationSeconds", 1).map(|seconds| seconds * SECOND);
+    config.lease_duration = lease_duration.unwrap_or(config.lease_duration);
+    let check = keys.duration("nodeStatusUpdateFrequency", SECOND..=DAY);
+    let report = keys.duration("nodeStatusReportFrequency", SECOND..=DAY);
+    config.check_period = check.unwrap_or(config.check_period);
+    // As for the kubelet, setting only the first sets both.
+    config.report_period = report.or(check).unwrap_or(config.report_period);
+    config.events_per_second = keys.count("eventRecordQPS", 0).unwrap_or(config.events_per_second);
+    config.event_burst = keys.count("eventBurst", 1).unwrap_or(config.event_burst);
+    config
+}

@@ -1,0 +1,114 @@
+//! The Node as this machine registers it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::{
+    api::core::v1::{
+        DaemonEndpoint, Node, NodeDaemonEndpoints, NodeSpec, NodeStatus, NodeSystemInfo, Taint,
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+use pod_manager::Allocatable;
+use podwright_host::{MachineInfo, node_ip::NodeIp};
+
+use super::identity::Identity;
+
+/// What the Node reports. Tools parse it as a Kubernetes version, so ours is build metadata.
+pub const KUBELET_VERSION: &str = concat!("v1.34.0+podwright.", env!("CARGO_PKG_VERSION"));
+
+pub(super) fn new(
+    identity: Identity,
+    machine: &MachineInfo,
+    capacity: Allocatable,
+    allocatable: Allocatable,
+    port: u16,
+) -> Node {
+    let Identity { name, node_ip, mut taints, .. } = identity;
+    let mut labels = BTreeMap::new();
+    for prefix in ["kubernetes.io", "beta.kubernetes.io"] {
+        labels.insert(format!("{prefix}/os"), "linux".to_owned());
+        labels.insert(format!("{prefix}/arch"), go_architecture().to_owned());
+    }
+    // A label's value is shorter than a name may be.
+    let short_name = name[..name.floor_char_boundary(63)].trim_end_matches(['-', '.']);
+    labels.insert("kubernetes.io/hostname".into(), short_name.into());
+    labels.extend(identity.labels);
+
+    let mut annotations = BTreeMap::new();
+    if identity.controller_attaches_volumes {
+        let key = "volumes.kubernetes.io/controller-managed-attach-detach";
+        annotations.insert(key.into(), "true".into());
+    }
+    if identity.external_cloud {
+        if let NodeIp::Given(ips) = node_ip {
+            let ips: Vec<_> = ips.iter().map(ToString::to_string).collect();
+            annotations.insert("alpha.kubernetes.io/provided-node-ip".into(), ips.join(","));
+        }
+        taints.push(Taint {
+            key: "node.cloudprovider.kubernetes.io/uninitialized".into(),
+            value: Some("true".into()),
+            effect: "NoSchedule".into(),
+            time_added: None,
+        });
+    }
+
+    Node {
+        metadata: ObjectMeta {
+            name: Some(name),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..Default::default()
+        },
+        spec: Some(NodeSpec {
+            provider_id: identity.provider_id,
+            taints: Some(taints),
+            ..Default::default()
+        }),
+        status: Some(NodeStatus {
+            capacity: Some(quantities(capacity)),
+            allocatable: Some(quantities(allocatable)),
+            daemon_endpoints: Some(NodeDaemonEndpoints {
+                kubelet_endpoint: Some(DaemonEndpoint { port: port.into() }),
+            }),
+            node_info: Some(NodeSystemInfo {
+                architecture: go_architecture().into(),
+                boot_id: machine.boot_id.clone(),
+                kernel_version: machine.kernel_version.clone(),
+                kubelet_version: KUBELET_VERSION.into(),
+                machine_id: machine.machine_id.clone(),
+                operating_system: "linux".into(),
+                os_image: machine.os_image.clone(),
+                system_uuid: machine.system_uuid.clone(),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }),
+    }
+}
+
+fn quantities(resources: Allocatable) -> BTreeMap<String, Quantity> {
+    let bytes = |n: i64| if n % 1024 == 0 { format!("{}Ki", n / 1024) } else { n.to_string() };
+    let mut quantities = BTreeMap::new();
+    for (resource, amount) in [
+        ("cpu", format!("{}m", resources.cpu_millis)),
+        ("memory", bytes(resources.memory)),
+        ("ephemeral-storage", bytes(resources.ephemeral_storage)),
+        ("pods", resources.pods.to_string()),
+    ] {
+        quantities.insert(resource.into(), Quantity(amount));
+    }
+    quantities
+}
+
+/// Kubernetes names architectures as Go does.
+fn go_architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "x86" => "386",
+        "aarch64" => "arm64",
+        "loongarch64" => "loong64",
+        "powerpc64" if cfg!(target_endian = "little") => "ppc64le",
+        "powerpc64" => "ppc64",
+        same => same,
+    }
+}
