@@ -7,8 +7,7 @@
 mod tests;
 
 use std::{
-    fs::File,
-    io::{self, ErrorKind, Read},
+    io::{self, ErrorKind},
     path::Path,
     sync::{Mutex, PoisonError},
 };
@@ -49,9 +48,8 @@ pub(crate) fn record(pod: &Pod, source: Source, container: &Container, config: &
 }
 
 fn amend(path: &Path, uid: &str, container: &Container, config: &Config) -> io::Result<()> {
-    let _turn = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
+    let _guard = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+    let bytes = file::read_bounded(path, MAX_SIZE)?;
     let unknown = || io::Error::other("it is damaged, or not in the format of kubelet 1.34");
     let mut data = unseal(&bytes).ok_or_else(unknown)?;
 
