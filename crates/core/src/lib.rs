@@ -4,11 +4,14 @@ pub mod backoff;
 pub mod compute;
 pub mod containers;
 pub mod duration;
+pub mod error;
 pub mod expand;
 #[cfg(unix)]
 pub mod file;
 pub mod hash;
 pub mod names;
+#[cfg(unix)]
+pub mod pem;
 pub mod pod;
 pub mod quantity;
 pub mod resources;

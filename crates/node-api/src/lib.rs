@@ -7,11 +7,13 @@
 mod auth;
 mod config;
 mod connection;
+mod listener;
 mod local;
 mod logs;
 mod reply;
 mod route;
 mod server;
+mod serving_certificate;
 mod session;
 mod stats;
 
@@ -19,8 +21,10 @@ pub use async_trait::async_trait;
 pub use auth::{ReviewError, Reviewer};
 pub use config::{Authorization, Config};
 pub use k8s_openapi;
+pub use listener::listen;
 pub use local::LocalServer;
 pub use pod_manager;
 pub use rustls;
 pub use server::{Server, SetupError};
+pub use serving_certificate::{CertificateFileError, ServingCertificate, read_chain};
 pub use stats::{Exposition, Kind, Stats};

@@ -1,6 +1,7 @@
 //! Runs a node's pods on a container runtime, as the kubelet does.
 
 mod actions;
+mod actuated_state;
 mod admission;
 mod cluster;
 mod config;
@@ -9,7 +10,6 @@ mod env;
 pub mod eviction;
 mod files;
 mod housekeeping;
-mod kubelet_sizes;
 mod layout;
 mod local_cluster;
 mod manager;

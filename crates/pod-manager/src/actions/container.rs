@@ -12,9 +12,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, image, pod_ips, sandbox, unless_away};
 use crate::{
-    PodSnapshot, Severity,
+    PodSnapshot, Severity, actuated_state,
     context::PodContext,
-    env, files, kubelet_sizes, network,
+    env, files, network,
     plan::{Failure, Outcome, Reason, Start},
     runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
     security,
@@ -171,7 +171,7 @@ async fn spec(
                 ..Mount::default()
             });
         }
-        kubelet_sizes::record(&pod, source, &spec.container, &config);
+        actuated_state::record(&pod, source, &spec.container, &config);
         Ok(spec)
     };
     files::blocking(add_files).await.map_err(|error| error.to_string())
