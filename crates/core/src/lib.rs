@@ -6,11 +6,14 @@ pub mod containers;
 pub mod data;
 pub mod downward;
 pub mod duration;
+pub mod error;
 pub mod expand;
 #[cfg(unix)]
 pub mod file;
 pub mod hash;
 pub mod names;
+#[cfg(unix)]
+pub mod pem;
 pub mod pod;
 pub mod quantity;
 pub mod resources;

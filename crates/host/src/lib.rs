@@ -1,9 +1,17 @@
 #![doc = include_str!("../README.md")]
 
 pub mod cgroup;
+pub mod iptables;
+pub mod limits;
+pub mod logind;
 mod machine;
+mod machine_info;
+pub mod node_ip;
 pub mod process;
+mod pseudo_file;
+pub mod sysctl;
 pub mod wall_clock;
 
 pub use cgroup::Cgroup;
 pub use machine::{Capacity, Disk, boot_id, node_memory, process_ids};
+pub use machine_info::{MachineInfo, MachineInfoError};

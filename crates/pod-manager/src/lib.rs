@@ -1,6 +1,7 @@
 //! Runs a node's pods on a container runtime, as the kubelet does.
 
 mod actions;
+mod actuated_state;
 mod admission;
 mod cluster;
 mod config;
@@ -10,7 +11,6 @@ pub mod eviction;
 mod eviction_manager;
 mod files;
 mod housekeeping;
-mod kubelet_sizes;
 mod layout;
 mod local_cluster;
 mod manager;

@@ -119,6 +119,6 @@ fn worth_telling(error: Error, spec: &Spec<'_>) -> Option<Error> {
         return Some(error.during("SetUp", spec.name));
     }
     let (pod, dir, error) = (spec.pod.describe(), spec.dir(), error.to_string());
-    tracing::warn!(pod, ?dir, error, "keeping a volume's old files");
+    tracing::debug!(pod, ?dir, error, "keeping a volume's old files");
     None
 }
