@@ -1,6 +1,6 @@
 //! Has the linker put the functions that a running node uses side by side.
 //!
-//! Scattered, they keep nearly all of the binary resident. See "Memory" in docs/performance.md.
+//! Scattered, they keep nearly all of the binary resident. See "Memory" in docs/reference/performance.md.
 
 use std::{collections::HashSet, env, fs, io, path::Path};
 

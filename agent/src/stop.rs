@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use podwright_config::{
-    empty_flag,
-    empty_flag::{OptionalPath, OrEmpty},
-};
+use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use podwright_core::text::printable;
 use runtime_process::{Config, ProcessRuntime};
 use tracing::error;

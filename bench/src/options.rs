@@ -6,7 +6,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::source::Consumer;
 
-/// Measures the kubelet, podwright and the floor side by side. See docs/performance.md.
+/// Measures the kubelet, podwright and the floor side by side. See docs/reference/performance.md.
 #[derive(Parser)]
 pub(crate) struct Options {
     /// The podwright binary to measure

@@ -1,5 +1,5 @@
 # Adds exec probes to the markers. The runtime's socket is ROOT ON THE NODE, for the observer and
-# for every hook that it runs. See docs/probe-markers.md.
+# for every hook that it runs. See docs/reference/probe-markers.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-# Adds probe markers, with HTTP, TCP and gRPC probes. See docs/probe-markers.md.
+# Adds probe markers, with HTTP, TCP and gRPC probes. See docs/reference/probe-markers.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -14,10 +14,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::BodyExt;
 use hyper::{Request, body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
-use podwright_config::{
-    empty_flag,
-    empty_flag::{OptionalPath, OrEmpty},
-};
+use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use podwright_core::text::printable;
 use serde_json::Value;
 use tokio::time::timeout;

@@ -9,10 +9,7 @@ use std::{net::SocketAddr, time::Duration};
 use anyhow::Result;
 use node_observer::Observer;
 use node_sync::credentials::kubeconfig;
-use podwright_config::{
-    empty_flag,
-    empty_flag::{OptionalPath, OrEmpty},
-};
+use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 

@@ -13,10 +13,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use node_sync::credentials::kubeconfig;
 use pod_source::{Handle, Manifests, PodFilter, PodSource};
-use podwright_config::{
-    empty_flag,
-    empty_flag::{OptionalPath, OrEmpty},
-};
+use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use resource_watch::{ErrorKind, OwnerChains};
 use tokio::{
     io::{Interest, unix::AsyncFd},

@@ -1,4 +1,4 @@
-//! End-to-end tests, on a real control plane and a real containerd. See `docs/testing.md`.
+//! End-to-end tests, on a real control plane and a real containerd. See `docs/reference/testing.md`.
 //!
 //! They share one binary, which is linked once, and one cluster.
 

@@ -2,7 +2,10 @@
 
 use std::{io, path::Path};
 
-use podwright_core::{file::read_bounded, text::{self, NotUnicode}};
+use podwright_core::{
+    file::read_bounded,
+    text::{self, NotUnicode},
+};
 
 const MAX_SIZE: u64 = 1 << 20;
 

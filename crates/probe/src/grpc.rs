@@ -13,8 +13,11 @@ use tonic_health::pb::{
 };
 
 use crate::{
-    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target, dial::Address, error::ProbeError,
-    http2, http2::Failure, timer::Timer,
+    HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target,
+    dial::Address,
+    error::ProbeError,
+    http2::{self, Failure},
+    timer::Timer,
 };
 
 /// A compression flag and a length come before each message.

@@ -93,7 +93,11 @@ impl Tokens {
                 (Ok(token), _) => hold(token, seconds),
                 (Err(error), Some(last)) => {
                     if !last.is_overdue {
-                        tracing::warn!(pod = pod.describe(), error = error.to_string(), "keeping an old token");
+                        tracing::warn!(
+                            pod = pod.describe(),
+                            error = error.to_string(),
+                            "keeping an old token"
+                        );
                     }
                     Held { is_overdue: true, ..Held::new(last.value, RETRY) }
                 }

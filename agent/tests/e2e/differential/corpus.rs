@@ -90,11 +90,14 @@ fn scenarios_and_recordings_pair_up() {
 
 #[test]
 fn deliberate_differences_are_real_and_documented() {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/compatibility.md");
     for entry in all().iter().filter(|entry| entry.scenario.differs.is_some()) {
         let name = &entry.name;
         let page = std::fs::read_to_string(page).unwrap();
-        assert!(page.contains(&format!("`{name}`")), "docs/compatibility.md must list `{name}`");
+        assert!(
+            page.contains(&format!("`{name}`")),
+            "docs/reference/compatibility.md must list `{name}`"
+        );
         let outcome = |agent| std::fs::read(entry.recording(agent)).unwrap();
         assert!(outcome(Agent::Kubelet) != outcome(Agent::Podwright), "{name} no longer differs");
     }

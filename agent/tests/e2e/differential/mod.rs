@@ -1,6 +1,6 @@
 //! Runs a corpus of scenarios, and compares what a user sees with what the kubelet showed.
 //!
-//! `docs/testing.md` describes the scenario format and how to record outcomes.
+//! `docs/reference/testing.md` describes the scenario format and how to record outcomes.
 
 mod corpus;
 mod manifest;

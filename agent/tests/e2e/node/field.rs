@@ -4,7 +4,7 @@ use std::{fs, time::Duration};
 
 use super::*;
 
-/// k3s-io/k3s#2278. The budget is in docs/faults.md.
+/// k3s-io/k3s#2278. The budget is in docs/reference/faults.md.
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn an_idle_agent_keeps_to_its_budget() {

@@ -1,4 +1,4 @@
-//! The faults of `docs/pod-source.md` that a real API server can be made to show.
+//! The faults of `docs/reference/pod-source.md` that a real API server can be made to show.
 
 use kube::{Client, config::AuthInfo};
 use pod_source::PodFilter;

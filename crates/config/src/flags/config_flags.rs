@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_every_flag_whose_key_its_name_does_not_tell() {
-        let manual = include_str!("../../../../docs/configuration.md");
+        let manual = include_str!("../../../../docs/reference/configuration.md");
         for (flag, _, key) in KEYED {
             let is_plain = flag.replace('-', "").eq_ignore_ascii_case(key);
             assert!(is_plain || manual.contains(&format!("`{flag}` | `{key}`")), "{flag}");

@@ -34,7 +34,12 @@ pub(super) async fn rotate(
     }
 }
 
-async fn renew_in_time(client: &Client, store: &FileStore, name: &str, wanted: &Hosts) -> Result<()> {
+async fn renew_in_time(
+    client: &Client,
+    store: &FileStore,
+    name: &str,
+    wanted: &Hosts,
+) -> Result<()> {
     // With an external cloud provider, or a late network, the Node has only its name at first.
     if wanted.iter().all(|host| host.parse::<IpAddr>().is_err()) {
         return future::pending().await;

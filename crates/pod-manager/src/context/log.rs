@@ -15,9 +15,9 @@ use podwright_core::{
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use podwright_probe::ProbeVariables;
 use super::PodContext;
 use crate::{plan::ProbeKind, runtime::Run};
+use podwright_probe::ProbeVariables;
 
 /// A trouble that lasts is logged again this often.
 const REMINDER_PERIOD: Duration = Duration::from_secs(600);

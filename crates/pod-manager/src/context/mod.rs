@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
 use pod_source::Source;
-use podwright_core::{containers, pod::{CRITICAL_PRIORITY, PodExt, priority}};
+use podwright_core::{
+    containers,
+    pod::{CRITICAL_PRIORITY, PodExt, priority},
+};
 use podwright_volumes::Volumes;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_util::sync::CancellationToken;

@@ -106,7 +106,7 @@ fn no_variable_holds_the_nodes_address_before_it_has_one() {
         ("status.podIP", false, true),
     ] {
         let pod = test_pod(json!({"hostNetwork": on_host, "containers": []}));
-        let value = downward::field(path, &pod, &[[192, 0, 2, 7].into()], &config);
+        let value = downward::field(path, &pod, &[[192, 0, 2, 7].into()], &node_info(&config));
         assert_eq!(value.is_ok(), is_known, "{path}");
     }
 }

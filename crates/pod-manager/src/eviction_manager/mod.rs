@@ -26,8 +26,7 @@ use crate::{
     Housekeeper, Lookup, Report, Severity, Subscription,
     context::{ActivePod, NodeContext},
     eviction::{CONDITIONS, Pressure, Signal},
-    plan,
-    plan::Disruption,
+    plan::{self, Disruption},
     usage::{Meter, Scope},
 };
 

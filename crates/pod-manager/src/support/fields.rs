@@ -1,4 +1,4 @@
-//! How this node treats each field of a pod's spec. `docs/compatibility.md` shows the same table.
+//! How this node treats each field of a pod's spec. `docs/reference/compatibility.md` shows the same table.
 
 use Support::{Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
 use podwright_core::quantity;

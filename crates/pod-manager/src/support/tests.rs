@@ -105,7 +105,7 @@ fn markdown(kind: &Kind) -> String {
 #[test]
 fn the_docs_show_the_same_table() {
     const MARK: &str = "<!-- generated field tables -->\n";
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibility.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/compatibility.md");
     let page = fs::read_to_string(path).unwrap();
     let [before, documented, after] = page.split(MARK).collect::<Vec<_>>()[..] else {
         panic!("{path} should have the mark twice")

@@ -1,4 +1,4 @@
-//! The table of faults in `docs/pod-source.md`, with streaming lists and with paged ones.
+//! The table of faults in `docs/reference/pod-source.md`, with streaming lists and with paged ones.
 
 use std::{cell::RefCell, io, time::Duration};
 

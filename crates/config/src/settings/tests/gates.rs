@@ -68,7 +68,7 @@ fn image_verification_is_on_unless_its_gate_or_policy_says_otherwise() {
 
 #[test]
 fn the_manual_lists_every_gate() {
-    let manual = include_str!("../../../../../docs/configuration.md");
+    let manual = include_str!("../../../../../docs/reference/configuration.md");
     for name in known().filter_map(|gate| gate.split('=').next()) {
         assert!(manual.contains(&format!("`{name}`")), "{name} is missing");
     }

@@ -154,7 +154,7 @@ fn a_key_that_is_not_honoured_is_named_unless_its_value_is_what_happens() {
 
 #[test]
 fn the_manual_lists_every_key_that_is_not_honoured() {
-    let manual = include_str!("../../../../../docs/configuration.md");
+    let manual = include_str!("../../../../../docs/reference/configuration.md");
     for (names, _) in unsupported::REFUSED.iter().chain(unsupported::IGNORED) {
         for key in names.split_whitespace().filter_map(|name| name.split('=').next()) {
             assert!(manual.contains(&format!("`{key}`")), "{key} is missing");
