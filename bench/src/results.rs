@@ -42,7 +42,11 @@ pub(crate) struct Failure {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Measure {
     EmptyRss,
+    EmptyAnonymous,
+    UsedRss,
+    UsedAnonymous,
     FullRss,
+    FullAnonymous,
     PeakRss,
     IdleCpu,
     IdleRuntimeCpu,

@@ -108,6 +108,7 @@ async fn idle(lab: &Lab<'_>, agent: Process, out: &mut Recorder<'_>) -> Result<(
     );
     out.add(Measure::IdleWrites, count, agent.bytes_written()? - written);
     out.add(Measure::FullRss, count, agent.rss()?);
+    out.add(Measure::FullAnonymous, count, agent.anonymous_rss()?);
     out.add(Measure::PeakRss, count, agent.peak_rss()?);
     let traffic = Traffic::so_far(&lab.api).await? - traffic;
     out.add(Measure::IdleRequests, count, traffic.requests / window.as_secs_f64());

@@ -116,8 +116,8 @@ impl Lab<'_> {
         let mut agent = Agent::start(self, command).await?;
         sleep(self.scale.settle).await;
         if wants(Row::Idle) {
-            sleep(self.scale.settle).await;
-            out.add(Measure::EmptyRss, 0, agent.process().rss()?);
+            let outcome = self.empty_node(agent.process(), out).await;
+            self.conclude("an empty node", outcome, &mut agent, out).await?;
         }
 
         let outcome = latency::measure(self, floor, out).await;
@@ -130,6 +130,20 @@ impl Lab<'_> {
             let outcome = full_node::busy(self, &agent, out).await;
             self.conclude("busy pods", outcome, &mut agent, out).await?;
         }
+        Ok(())
+    }
+
+    /// Running a first pod maps code that stays resident, so a new node alone would flatter.
+    async fn empty_node(&self, agent: Process, out: &mut Recorder<'_>) -> Result<()> {
+        sleep(self.scale.settle).await;
+        out.add(Measure::EmptyRss, 0, agent.rss()?);
+        out.add(Measure::EmptyAnonymous, 0, agent.anonymous_rss()?);
+        let names = self.names(1);
+        self.start_pods(&names, manifests::plain_pod).await?;
+        self.delete_pods(&names).await?;
+        sleep(self.scale.settle).await;
+        out.add(Measure::UsedRss, 0, agent.rss()?);
+        out.add(Measure::UsedAnonymous, 0, agent.anonymous_rss()?);
         Ok(())
     }
 

@@ -69,8 +69,12 @@ const CHURN: f64 = 150_000.0 / HOUR;
 #[rustfmt::skip]
 pub(super) const AGENTS: &[Line] = &[
     line(EmptyRss, "RSS, no pods", Bytes, &[AtMost(1.0 / 7.0, KUBELET)]),
+    line(EmptyAnonymous, "Anonymous memory, no pods", Bytes, BEAT),
+    line(UsedRss, "RSS, once a pod has come and gone", Bytes, &[AtMost(1.0 / 7.0, KUBELET)]),
+    line(UsedAnonymous, "Anonymous memory, once a pod has come and gone", Bytes, BEAT),
     line(FullRss, "RSS, {n} pods", Bytes, &[AtMost(1.0 / 8.0, KUBELET)]),
     line(PeakRss, "RSS at its peak until then", Bytes, &[]),
+    line(FullAnonymous, "Anonymous memory, {n} pods", Bytes, BEAT),
     line(IdleCpu, "CPU, {n} idle pods", Cores, &[AtMost(0.01, KUBELET)]),
     line(IdleRuntimeCpu, "CPU of containerd and its shims meanwhile", Cores, BEAT),
     line(IdleWrites, "Disk writes when idle", Bytes, &[Zero]),

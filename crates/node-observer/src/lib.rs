@@ -16,8 +16,8 @@ mod status;
 pub use kube;
 pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};
-pub use pod_manager;
 pub use pod_source;
+pub use podwright_runtime as runtime;
 pub use status::Status;
 pub use tracing::Level;
 

@@ -11,6 +11,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use http::{Method, Request, header};
+use podwright_core::error::root_cause;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -103,11 +104,8 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
-    pub(crate) fn unanswered(mut error: &dyn Error) -> Self {
-        while let Some(cause) = error.source() {
-            error = cause;
-        }
-        Self { code: None, reason: String::new(), message: error.to_string() }
+    pub(crate) fn unanswered(error: &dyn Error) -> Self {
+        Self { code: None, reason: String::new(), message: root_cause(error).to_string() }
     }
 
     /// Whether the API server says so. A 404 from a proxy on the way proves nothing.

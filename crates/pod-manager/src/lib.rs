@@ -1,4 +1,4 @@
-//! Runs a node's pods on a container runtime, as the kubelet does.
+#![doc = include_str!("../README.md")]
 
 mod actions;
 mod actuated_state;

@@ -138,11 +138,8 @@ impl From<Status> for RequestError {
 }
 
 /// The outer errors of an HTTP stack say little, so this quotes the innermost one.
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    quote(&error.to_string())
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    quote(&podwright_core::error::root_cause(error).to_string())
 }
 
 pub(crate) fn quote(text: &str) -> String {

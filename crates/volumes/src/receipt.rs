@@ -7,7 +7,6 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
 
 use k8s_openapi::api::core::v1::Volume;
@@ -24,10 +23,9 @@ use crate::{
 
 /// All that must be the same for a receipt to hold.
 fn subject(volume: &Volume) -> Option<Value> {
-    static BOOT: LazyLock<Option<String>> =
-        LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+    let boot = Some(podwright_host::boot_id()).filter(|id| !id.is_empty())?;
     let volume = to_json(serde_json::to_vec(volume));
-    Some(json!({"version": 1, "boot": BOOT.as_ref()?.trim(), "volume": volume}))
+    Some(json!({"version": 1, "boot": boot, "volume": volume}))
 }
 
 pub(crate) fn write(pod_dir: &Path, volume: &Volume, ready: &Ready) -> Result<(), Error> {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use hyper_util::rt::TokioIo;
+use podwright_core::error::root_cause;
 use podwright_runtime::RuntimeError;
 use prost::{
     Message,
@@ -239,7 +240,7 @@ impl Connection {
     /// A status with a source was made on this side, by a connection that failed or broke.
     fn explain(&self, status: &Status) -> CallError {
         let endpoint = &self.endpoint;
-        match std::iter::successors(status.source(), |&error| error.source()).last() {
+        match status.source().map(root_cause) {
             Some(cause) => {
                 let cure = "start it, or check --container-runtime-endpoint";
                 let message =

@@ -4,7 +4,7 @@
 
 use std::{collections::HashSet, env, fs, io, path::Path};
 
-const LIST: &str = "hot-functions.txt";
+const LIST: &str = "link/hot-functions.txt";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={LIST}");
