@@ -1,5 +1,5 @@
 //! Makes the CRDs of `deploy/base/crds` from the Rust types. Only tests do, so that the agent
-//! carries no schema generator. `UPDATE_CRDS=1 cargo test -p node-observer crd` writes the files.
+//! carries no schema generator. `UPDATE_CRDS=1 cargo test -p podwright-node-observer crd` writes the files.
 
 use std::{env, fs, path::Path};
 
@@ -64,7 +64,7 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
 
     let file = format!("deploy/base/crds/{}.yaml", names.plural);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(&file);
-    let command = "UPDATE_CRDS=1 cargo test -p node-observer crd";
+    let command = "UPDATE_CRDS=1 cargo test -p podwright-node-observer crd";
     if env::var_os("UPDATE_CRDS").is_some() {
         let yaml = serde_saphyr::to_string(&crd).unwrap();
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -1,4 +1,4 @@
-# Made from the Rust types by: UPDATE_CRDS=1 cargo test -p node-observer crd
+# Made from the Rust types by: UPDATE_CRDS=1 cargo test -p podwright-node-observer crd
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
