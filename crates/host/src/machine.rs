@@ -3,9 +3,9 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::LazyLock};
 
 use podwright_core::usage::{FsUsage, Memory};
-use procfs::{Current, LoadAverage, Meminfo, sys::kernel};
+use procfs::{Current, LoadAverage, sys::kernel};
 
-use crate::Cgroup;
+use crate::{Cgroup, pseudo_file::Meminfo};
 
 /// How much there is of something, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,13 +74,13 @@ pub fn boot_id() -> &'static str {
 /// The machine's memory as the kubelet counts it: that of the root cgroup, with all the machine's
 /// memory as its limit.
 pub fn node_memory() -> Option<Memory> {
-    let meminfo = Meminfo::current().ok()?;
-    let total = meminfo.mem_total;
+    let meminfo = Meminfo::read();
+    let total = meminfo.bytes("MemTotal")?;
     let without_cgroup = || {
         Some(Memory {
-            working_set: total.saturating_sub(meminfo.mem_available?),
-            usage: total.saturating_sub(meminfo.mem_free),
-            rss: meminfo.anon_pages?,
+            working_set: total.saturating_sub(meminfo.bytes("MemAvailable")?),
+            usage: total.saturating_sub(meminfo.bytes("MemFree")?),
+            rss: meminfo.bytes("AnonPages")?,
             ..Memory::default()
         })
     };

@@ -9,7 +9,7 @@ use nix::sys::utsname::uname;
 
 use crate::{
     Disk, process_ids,
-    pseudo_file::first_of,
+    pseudo_file::{Meminfo, first_of},
     sysctl::{self, KERNEL_DEFAULTS},
 };
 
@@ -94,9 +94,7 @@ impl MachineInfo {
 
 /// In bytes.
 fn memory() -> Option<i64> {
-    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
-    let amount = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
-    amount.trim_end_matches("kB").trim().parse::<i64>().ok()?.checked_mul(1024)
+    Meminfo::read().bytes("MemTotal")?.try_into().ok()
 }
 
 /// In bytes, of the pools of every page size. Each is a folder such as `hugepages-2048kB`.

@@ -1,6 +1,6 @@
 //! The machine's processes, as `/proc` shows them. It all blocks.
 
-use std::{ffi::OsStr, fs, time::Duration};
+use std::{fs, time::Duration};
 
 use procfs::process::{Process as Handle, all_processes};
 
@@ -68,8 +68,10 @@ pub fn is_in_container(pid: i32, id: &str) -> bool {
 
 /// Whether a process was started with this variable.
 pub fn has_variable(pid: i32, name: &str, value: &str) -> bool {
-    let environment = Handle::new(pid).and_then(|it| it.environ());
-    environment.is_ok_and(|all| all.get(OsStr::new(name)).is_some_and(|it| it == value))
+    // This is asked of every process of the machine, so the environment is not parsed.
+    let wanted = format!("{name}={value}");
+    fs::read(format!("/proc/{pid}/environ"))
+        .is_ok_and(|all| all.split(|byte| *byte == 0).any(|it| it == wanted.as_bytes()))
 }
 
 /// The time that a process's first thread has run, which is finer than a tick.

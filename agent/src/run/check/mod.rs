@@ -21,6 +21,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if !tracing::enabled!(Level::DEBUG) {
         logging::silence();
     }
+    super::serve::crypto_provider();
     let mut config = Section::new("config");
     let others = match Settings::read(&flags) {
         Ok(settings) => {
