@@ -183,6 +183,11 @@ impl Exit {
     pub fn is_oom_kill(&self) -> bool {
         self.reason == "OOMKilled"
     }
+
+    /// Whether the runtime did not see it end, as when the machine went down.
+    pub fn is_lost(&self) -> bool {
+        self.reason == "Unknown"
+    }
 }
 
 /// An image on the node.

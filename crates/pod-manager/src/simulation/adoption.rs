@@ -80,6 +80,19 @@ async fn after_a_reboot_init_containers_run_again_in_order() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn reboots_in_a_row_are_no_crash_loop() {
+    let mut sim = Sim::running(json!({"containers": [app()]})).await;
+    for reboot in 1..=4 {
+        sim.kill_agent().await;
+        sim.end_all_processes();
+        sim.runtime.state().journal.clear();
+        sim.start_agent();
+        wait(5).await;
+        assert_eq!(sim.journal("start"), ["start web/app"], "after reboot {reboot}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn finished_pods_hold_no_capacity() {
     let mut sim = Sim::new(0);
     let one_core = |mut container: Value| {

@@ -183,7 +183,12 @@ impl Sim {
     /// What a reboot does to a runtime that keeps its records.
     fn end_all_processes(&self) {
         self.runtime.edit(|state| {
-            state.processes.iter_mut().for_each(|process| process.end(255));
+            for process in state.processes.iter_mut().filter(|it| it.run.is_alive()) {
+                process.end(255);
+                if let RunState::Exited(exit) = &mut process.run.state {
+                    exit.reason = "Unknown".into();
+                }
+            }
             state.sandboxes.iter_mut().for_each(|sandbox| sandbox.1.ready = false);
         });
     }
