@@ -43,7 +43,8 @@ signal() {
 
 stop() {
   require_known "$1"
-  if is_running "$1"; then signal "$1" "${2:-TERM}"; fi
+  # It may end between the look and the signal.
+  if is_running "$1"; then run kill -s "${2:-TERM}" "$(<"$LAB/run/$1.pid")" 2>/dev/null || ! is_running "$1"; fi
   local deadline=$((SECONDS + 10))
   while is_running "$1"; do
     [ $SECONDS -lt $deadline ] || run kill -s KILL "$(<"$LAB/run/$1.pid")" || true
