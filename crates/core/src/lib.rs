@@ -19,6 +19,7 @@ pub mod quantity;
 pub mod resources;
 pub mod selector;
 mod source;
+pub mod sync;
 pub mod text;
 pub mod usage;
 

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     future::poll_fn,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     task::Poll,
 };
 
@@ -12,7 +12,10 @@ use futures_util::{
     task::AtomicWaker,
 };
 use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
-use podwright_core::data::{Data, DataKind};
+use podwright_core::{
+    data::{Data, DataKind},
+    sync::lock,
+};
 use tokio::task::coop::unconstrained;
 
 use crate::{Cluster, ClusterError, Lookup, Subscription};
@@ -134,10 +137,6 @@ impl Changes {
         lock(&self.streams).push(changes.boxed());
         self.waker.wake();
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The subscriptions of one kind, by name.

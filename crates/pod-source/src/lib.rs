@@ -30,6 +30,7 @@ pub use handle::{Handle, Health};
 pub use index::PodKey;
 pub use k8s_openapi;
 pub use podwright_core::Source;
+use podwright_core::sync::lock;
 pub use reader::Reader;
 #[cfg(feature = "http2")]
 pub use resource_watch::http2_client;
@@ -38,8 +39,3 @@ pub use resource_watch::{self, kube};
 pub use source::PodSource;
 pub use subscriber::Updates;
 pub use update::{Changes, Op, PodEntry, PodUpdate, Removal, UnreadablePod};
-
-/// Locks data that is valid after every statement, so that a panic elsewhere does not spread.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

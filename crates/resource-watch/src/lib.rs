@@ -27,12 +27,8 @@ pub use k8s_openapi;
 pub use kube;
 pub use namespaces::{NamespaceControl, NamespaceEvent, NamespaceSet};
 pub use owners::{Owner, OwnerChains};
+use podwright_core::sync::lock;
 pub use query::Query;
 pub use queue::{QueueStats, Retry, Work, WorkQueue};
 pub use watch::Watch;
 pub use wire::ObjectId;
-
-/// Locks data that is valid after every statement, so that a panic elsewhere does not spread.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -7,11 +7,12 @@ mod writer;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podwright_core::sync::lock;
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -128,8 +129,4 @@ impl Shared {
     fn note_write(&self) {
         *lock(&self.last_write) = Some(Instant::now());
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

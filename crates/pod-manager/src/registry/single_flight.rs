@@ -1,7 +1,7 @@
 //! Work that pods share, without one run that hangs holding up all who come later.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
@@ -9,6 +9,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, Shared, WeakShared},
 };
+use podwright_core::sync::lock;
 use tokio::{
     sync::watch,
     time::{Instant, timeout_at},
@@ -86,8 +87,4 @@ impl<K, T: Clone, E: Clone> Flight<K, T, E> {
         *lock(&self.newest) = run.downgrade().map(|weak| (Instant::now(), weak));
         run
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
