@@ -23,6 +23,7 @@ use pod_source::{PodFilter, PodSource};
 use podwright_config::{Flags, Problems, RuntimeKind, Settings};
 use podwright_core::text::printable;
 use podwright_host::{limits, node_ip};
+use podwright_plugins::Registry;
 use runtime_cri::CriRuntime;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -122,6 +123,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let renewals = tokio::spawn(credentials.rotate(cluster.node()));
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
+    let plugins = Registry::new(&root_dir);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,
@@ -151,6 +153,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
+        never = plugins.run() => match never {},
         never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},

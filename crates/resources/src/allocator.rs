@@ -1,8 +1,15 @@
 //! What it takes to hand out one kind of resource.
 
-use k8s_openapi::api::core::v1::{Node, Pod};
-use podwright_core::resources::Amounts;
-use podwright_runtime::ContainerSpec;
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Container, Node, Pod};
+use podwright_core::{id_set::IdSet, resources::Amounts};
+use podwright_runtime::{ContainerSpec, FoundPod};
+
+use crate::{
+    assigned::Assigned,
+    step::{Step, Task, Warnings},
+};
 
 /// Hands out one kind of resource. All allocators are called under one lock, so none may block.
 pub trait Allocator: Send + 'static {
@@ -12,6 +19,52 @@ pub trait Allocator: Send + 'static {
 
     /// Sets aside the share of a pod that every allocator has just accepted.
     fn reserve(&mut self, id: ReservationId, pod: &Pod);
+
+    /// The NUMA nodes from which it could serve one container of a reserved pod, or for `None`
+    /// the whole pod.
+    fn hints(&self, _pod: &Pod, _container: Option<&Container>) -> Hints {
+        Hints::new()
+    }
+
+    /// Chooses one container's part of a reserved pod's share, from the given NUMA nodes if there
+    /// are any. Init containers come first. After a rejection, the reservation is
+    /// [abandoned](Self::abandon).
+    fn allocate(
+        &mut self,
+        _pod: &Pod,
+        _container: &Container,
+        _affinity: Option<&Hint>,
+    ) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    /// Forgets what was allocated to a pod that was then rejected, and so never used it.
+    fn abandon(&mut self, _pod: &Pod) {}
+
+    /// Whether a pod that holds its share may change to the resources of `resized` at all.
+    fn check_resize(&self, _pod: &Pod, _resized: &Pod) -> Result<(), Rejection> {
+        Ok(())
+    }
+
+    /// Tells of all the pods that have anything on the node, before any is restored or admitted.
+    /// What a checkpoint holds for other pods is a leftover.
+    fn reconcile(&mut self, _found: &[FoundPod]) {}
+
+    /// Whether it has a [`task`](Self::task) for this pod's [`Step::Prepare`].
+    fn prepares(&self, _pod: &Pod) -> bool {
+        false
+    }
+
+    /// What it must do, or wait for, before the pod goes on.
+    fn task(&mut self, _pod: &Pod, _step: Step<'_>, _warnings: &Warnings) -> Option<Task> {
+        None
+    }
+
+    /// Adds what the container of this name has been given.
+    fn assigned(&self, _pod: &Pod, _container: &str, _assigned: &mut Assigned) {}
+
+    /// Adds all that it could give, whether or not that is free.
+    fn allocatable(&self, _assigned: &mut Assigned) {}
 
     /// Takes up the share of a pod that already runs, whether or not it fits.
     fn restore(&mut self, id: ReservationId, pod: &Pod) {
@@ -23,6 +76,19 @@ pub trait Allocator: Send + 'static {
 
     /// Frees whatever was reserved or restored under this ID.
     fn release(&mut self, id: ReservationId);
+}
+
+/// The ways in which each resource could be had. One that is not named has no preference, and one
+/// with no hints cannot be had.
+pub type Hints = BTreeMap<String, Vec<Hint>>;
+
+/// NUMA nodes from which a request could be served.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hint {
+    /// The nodes.
+    pub nodes: IdSet,
+    /// Whether no fewer nodes could serve it on an empty machine.
+    pub preferred: bool,
 }
 
 /// Names one [`Reservation`](crate::Reservation) for as long as the process lives.

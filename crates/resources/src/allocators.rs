@@ -2,15 +2,17 @@
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
+use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::resources::Amounts;
-use podwright_runtime::ContainerSpec;
+use podwright_core::{pod::PodExt, resources::Amounts, sync::lock};
+use podwright_runtime::{ContainerSpec, FoundPod};
 
 use crate::{
-    Allocator, Capacity, Rejection, Request, ReservationId, counted::Counted, host_ports::HostPorts,
+    Allocator, Assigned, Capacity, Rejection, Request, ReservationId, Step, Warning, Warnings,
+    counted::Counted, host_ports::HostPorts,
 };
 
 /// A node's allocators, in the order in which they may reject a pod. Clones share them.
@@ -55,6 +57,13 @@ impl Allocators {
         let mut state = self.lock();
         let lacking = state.check(request)?;
         let id = state.add(|allocator, id| allocator.reserve(id, request.pod));
+        if let Err(rejection) = state.allocate(request.pod) {
+            for allocator in &mut state.allocators {
+                allocator.abandon(request.pod);
+                allocator.release(id);
+            }
+            return Err(rejection);
+        }
         Ok((Reservation { allocators: self.clone(), id }, lacking))
     }
 
@@ -69,8 +78,44 @@ impl Allocators {
         self.lock().allocators.iter().for_each(|allocator| allocator.configure(pod, container));
     }
 
+    /// Whether every allocator would let a pod change to the resources of `resized`.
+    pub fn check_resize(&self, pod: &Pod, resized: &Pod) -> Result<(), Rejection> {
+        self.lock().allocators.iter().try_for_each(|it| it.check_resize(pod, resized))
+    }
+
+    /// Tells of all the pods that have anything on the node, before any is restored or admitted.
+    pub fn reconcile(&self, found: &[FoundPod]) {
+        self.lock().allocators.iter_mut().for_each(|it| it.reconcile(found));
+    }
+
+    /// Whether there is anything to [`run`](Self::run) for this pod's [`Step::Prepare`].
+    pub fn prepares(&self, pod: &Pod) -> bool {
+        self.lock().allocators.iter().any(|it| it.prepares(pod))
+    }
+
+    /// Runs the allocators' tasks for a step, all at once and each to its end.
+    pub async fn run(&self, pod: &Pod, step: Step<'_>, warnings: &Warnings) -> Result<(), Warning> {
+        let task = |allocator: &mut Box<dyn Allocator>| allocator.task(pod, step, warnings);
+        let tasks = Vec::from_iter(self.lock().allocators.iter_mut().filter_map(task));
+        join_all(tasks).await.into_iter().collect()
+    }
+
+    /// What the container of this name has been given.
+    pub fn assigned(&self, pod: &Pod, container: &str) -> Assigned {
+        let mut assigned = Assigned::default();
+        self.lock().allocators.iter().for_each(|it| it.assigned(pod, container, &mut assigned));
+        assigned
+    }
+
+    /// All that could be given, whether or not it is free.
+    pub fn allocatable(&self) -> Assigned {
+        let mut assigned = Assigned::default();
+        self.lock().allocators.iter().for_each(|it| it.allocatable(&mut assigned));
+        assigned
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -81,6 +126,13 @@ impl State {
             lacking.append(&mut allocator.check(request)?);
         }
         Ok(lacking)
+    }
+
+    fn allocate(&mut self, pod: &Pod) -> Result<(), Rejection> {
+        for container in pod.all_containers() {
+            self.allocators.iter_mut().try_for_each(|it| it.allocate(pod, container, None))?;
+        }
+        Ok(())
     }
 
     fn add(&mut self, take: impl Fn(&mut dyn Allocator, ReservationId)) -> ReservationId {

@@ -2,10 +2,14 @@
 
 mod allocator;
 mod allocators;
+mod assigned;
 mod capacity;
 mod counted;
 mod host_ports;
+mod step;
 
-pub use allocator::{Allocator, Rejection, Request, ReservationId};
+pub use allocator::{Allocator, Hint, Hints, Rejection, Request, ReservationId};
 pub use allocators::{Allocators, Reservation};
+pub use assigned::{Assigned, AssignedDevice, AssignedMemory, ClaimedDevice};
 pub use capacity::{Allocatable, Capacity, NodeResources};
+pub use step::{Step, Task, Warning, Warnings};

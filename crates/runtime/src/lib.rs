@@ -16,7 +16,9 @@ pub use podwright_core::{
     Source,
     usage::{FsUsage, Memory},
 };
-pub use spec::{ContainerSpec, Credentials, Dns, Mount, Propagation, SandboxSpec};
+pub use spec::{
+    Allocation, ContainerSpec, Credentials, Device, Dns, Mount, Propagation, SandboxSpec,
+};
 pub use stream::{StreamRequest, Streams};
 pub use usage::{ContainerUsage, ImageStore, Operation};
 

@@ -1,9 +1,9 @@
 //! What a runtime is asked to run: the pod's own words, and all that the manager resolved for it.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Container, Pod, SecurityContext};
-use podwright_core::Source;
+use podwright_core::{Source, id_set::IdSet};
 
 use super::Image;
 
@@ -70,6 +70,34 @@ pub struct ContainerSpec {
     pub termination_log: Option<PathBuf>,
     /// For an ephemeral container, the ID of the container whose processes it should see.
     pub target: Option<String>,
+    /// The devices, CPUs and memory nodes that it has been given.
+    pub allocation: Allocation,
+}
+
+/// What the node's allocators have given a container, besides variables and mounts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Allocation {
+    /// Device files of the node.
+    pub devices: Vec<Device>,
+    /// Devices that the runtime looks up by their CDI names.
+    pub cdi_devices: Vec<String>,
+    /// For the runtime and its hooks.
+    pub annotations: BTreeMap<String, String>,
+    /// The CPUs that it may run on. Empty for all.
+    pub cpus: IdSet,
+    /// The NUMA nodes that it may take memory from. Empty for all.
+    pub memory_nodes: IdSet,
+}
+
+/// A device file of the node, shown in a container.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Device {
+    /// The path on the node.
+    pub host_path: PathBuf,
+    /// The path in the container.
+    pub container_path: String,
+    /// Any of `r`, `w` and `m`, as for the devices cgroup.
+    pub permissions: String,
 }
 
 /// A file or folder of the node, shown in a container.

@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_source::Source;
-use podwright_resources::{Rejection, Request, Reservation};
+use podwright_resources::{Rejection, Request, Reservation, Step};
 
-use super::{RETRY_BACKOFF, preempt::Preemption};
+use super::{RETRY_BACKOFF, allocate, preempt::Preemption};
 use crate::{
     Lookup, Severity,
     admission::{self, conditions, devices},
@@ -21,6 +21,9 @@ const NODE_LAG: Duration = Duration::from_secs(1);
 
 pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reservation>) -> Outcome {
     await_predecessors(context).await;
+    if let Err(failure) = allocate::run(context, Step::Admit).await {
+        return Outcome::Failed(failure);
+    }
     let (pod, config) = (context.pod(), &context.node.config);
     let plugin_resources = match plugin_resources(context).await {
         Ok(resources) => resources,

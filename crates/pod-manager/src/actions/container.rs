@@ -8,15 +8,18 @@ use podwright_core::{
     containers,
     pod::{PodExt, items},
 };
+use podwright_resources::Step;
 use tokio_util::sync::CancellationToken;
 
-use super::{RETRY_BACKOFF, image, pod_ips, refuse, sandbox, unless_away};
+use super::{RETRY_BACKOFF, allocate, image, pod_ips, refuse, sandbox, unless_away};
 use crate::{
     PodSnapshot, Severity, actuated_state,
     context::PodContext,
     env, files, network,
     plan::{Failure, Outcome, Start},
-    runtime::{ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec},
+    runtime::{
+        Allocation, ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec,
+    },
     security,
 };
 
@@ -93,6 +96,7 @@ async fn prepare(
     let why = match sandbox::spec(context, sandbox.attempt, sandbox.handler.clone()).await {
         Ok(sandbox_spec) => {
             let image = image::ensure(context, container, &sandbox_spec).await?;
+            allocate::run(context, Step::Create(&container.name)).await?;
             match spec(context, snapshot, container, sandbox, start, image).await {
                 Ok(spec) => return Ok((sandbox_spec, spec)),
                 Err(why) => why,
@@ -140,6 +144,7 @@ async fn spec(
         log_path: log_path(start),
         termination_log: None,
         target: target(snapshot, &container.name)?,
+        allocation: Allocation::default(),
     };
     context.node.allocators.configure(pod, &mut spec);
 

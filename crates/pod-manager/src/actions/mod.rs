@@ -1,6 +1,7 @@
 //! Carries out what the planner asks for. Each action reports its own events.
 
 mod admit;
+mod allocate;
 mod container;
 mod hooks;
 mod image;
@@ -11,8 +12,9 @@ mod teardown;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use podwright_core::{backoff::Backoff, pod::items};
+use podwright_resources::Step;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::hooks::has_post_started;
@@ -41,6 +43,7 @@ pub(crate) async fn perform(
     // Boxed, so that an idle pod's waits are not as large as its start.
     let work: BoxFuture<'_, Result<Outcome, Failure>> = match action {
         Action::Admit => admit::admit(context, &mut reservation).map(Ok).boxed(),
+        Action::Prepare => allocate::run(context, Step::Prepare).map_ok(|()| Outcome::Done).boxed(),
         Action::SyncVolumes => sync_volumes(context).boxed(),
         Action::WatchStorage => watch_storage(context).map(Ok).boxed(),
         Action::StartSandbox => sandbox::start(context, abandoned).boxed(),

@@ -3,9 +3,10 @@
 use std::{fmt::Display, time::Duration};
 
 use podwright_core::{backoff::Backoff, names::is_file_name, pod::PodExt};
+use podwright_resources::Step;
 use tokio::time::Instant;
 
-use super::{RETRY_BACKOFF, unless_away};
+use super::{RETRY_BACKOFF, allocate, unless_away};
 use crate::{
     context::PodContext,
     files,
@@ -49,14 +50,16 @@ pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
         return Ok(Outcome::Done);
     }
     let pods_dir = node.config.pods_dir();
-    let (volumes, rest) = tokio::join!(
+    let (volumes, allocated, rest) = tokio::join!(
         podwright_volumes::release(&pods_dir, pod.uid()),
+        allocate::run(context, Step::Release),
         node.runtime.release_pod(pod.uid())
     );
     if let Err(why) = &volumes {
         context.warn(None, "FailedUnmount", why.to_string()).await;
     }
     cleaned(context, "volumes", volumes)?;
+    allocated?;
     cleaned(context, "cgroup", rest)
 }
 

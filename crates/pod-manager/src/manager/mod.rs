@@ -65,6 +65,11 @@ impl PodManager {
         Self { allocators: self.allocators.with(allocator), ..self }
     }
 
+    /// The allocators, to ask what each container has been given.
+    pub fn allocators(&self) -> Allocators {
+        self.allocators.clone()
+    }
+
     /// The way to have the pods stopped before the machine goes down.
     pub fn shutdown(&self) -> Shutdown {
         Shutdown(self.node_state.clone())
@@ -106,7 +111,10 @@ impl PodManager {
         let mut first = pin!(relist::first(&node));
         let mut orphans = loop {
             tokio::select! {
-                found = &mut first => break Orphans::new(sources, found),
+                found = &mut first => {
+                    node.allocators.reconcile(&found);
+                    break Orphans::new(sources, found);
+                }
                 Some(()) = asked.recv() => {}
             }
         };

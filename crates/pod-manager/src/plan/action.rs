@@ -13,6 +13,8 @@ use crate::runtime::Refusal;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     Admit,
+    /// Has the allocators make the pod's devices ready.
+    Prepare,
     SyncVolumes,
     /// Ends when the pod has outgrown a limit of disk space.
     WatchStorage,
@@ -61,6 +63,7 @@ impl Action {
         use Action::*;
         Some(match self {
             Admit => "admission",
+            Prepare => "preparing the devices",
             SyncVolumes => "setting up the volumes",
             StartSandbox => "starting the sandbox",
             StartContainer(_) => "starting a container",
@@ -82,6 +85,7 @@ impl Action {
         !matches!(
             self,
             Admit
+                | Prepare
                 | SyncVolumes
                 | WatchStorage
                 | Probe(_)

@@ -21,6 +21,7 @@ pub(crate) struct History {
     /// The actions under way, abandoned ones included.
     pub(crate) busy: Vec<Action>,
     pub(crate) admitted: bool,
+    pub(crate) prepared: bool,
     pub(crate) refusal: Option<Refusal>,
     /// Holds back only the ephemeral containers, since they cannot be taken out of a pod again.
     pub(crate) ephemeral_refusal: Option<Refusal>,
@@ -104,6 +105,7 @@ impl History {
             status: Arc::new(status),
             busy: Vec::new(),
             admitted: false,
+            prepared: true,
             refusal: None,
             ephemeral_refusal: None,
             removed: false,
@@ -174,6 +176,7 @@ impl History {
             }
             (Outcome::Done, Action::PostStart(id)) => self.post_start_succeeded(&id),
             (Outcome::Done, Action::Admit) => self.admitted = true,
+            (Outcome::Done, Action::Prepare) => self.prepared = true,
             (Outcome::Done, Action::StartSandbox) => self.next_sandbox_at = now + seconds(1),
             (Outcome::Done, Action::PreStop(id)) => {
                 self.edit_run(&id, |run| run.pre_stop_done = true)

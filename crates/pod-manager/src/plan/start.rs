@@ -40,6 +40,9 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanB
         return plan.want(Action::StartSandbox);
     }
     collect_garbage(view, plan);
+    if !history.prepared {
+        return plan.want(Action::Prepare);
+    }
     let may_go_on = history.volumes.mounted
         || (view.sandbox.is_none() && history.retries.is_empty() && has_only_its_token(view.pod));
     if !may_go_on || history.refusal.is_some() {

@@ -46,7 +46,7 @@ pub(super) fn wind_down(view: &PodView<'_>, plan: &mut PlanBuilder<'_>) -> Stage
         return Stage::Active;
     }
     if !history.done.contains(&Action::Release) {
-        if !history.busy.contains(&Action::SyncVolumes) {
+        if !history.busy.iter().any(|it| matches!(it, Action::Prepare | Action::SyncVolumes)) {
             plan.want(Action::Release);
         }
         return Stage::Stopped;

@@ -126,6 +126,7 @@ impl Worker {
             Arrival::Adopted(reservation) => (Some(now.instant), reservation),
         };
         history.admitted = reservation.is_some();
+        history.prepared = !context.node.allocators.prepares(&assignment.entry);
         history.removed = assignment.removed;
         let uid = assignment.entry.uid();
         let status_file = (context.source != Source::Api && is_file_name(uid))

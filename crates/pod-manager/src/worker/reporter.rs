@@ -93,7 +93,8 @@ impl Reporter {
             return HOLD_WITHOUT_NEWS;
         }
         let hold = |action: &Action| match action {
-            Action::SyncVolumes
+            Action::Prepare
+            | Action::SyncVolumes
             | Action::StartSandbox
             | Action::StartContainer(_)
             | Action::PostStart(_)

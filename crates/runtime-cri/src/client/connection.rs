@@ -7,21 +7,12 @@ use std::{
     time::Duration,
 };
 
-use hyper_util::rt::TokioIo;
 use podwright_core::error::root_cause;
+use podwright_grpc::{channel, exchange};
 use podwright_runtime::RuntimeError;
-use prost::{
-    Message,
-    bytes::{Buf, BufMut, Bytes},
-};
+use prost::{Message, bytes::Bytes};
 use tokio::{net::UnixStream, sync::Mutex, time::Instant};
-use tonic::{
-    Code, Request, Status,
-    client::Grpc,
-    codec::{BufferSettings, Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
-    codegen::http::uri::PathAndQuery,
-    transport::{self, Channel},
-};
+use tonic::{Code, Status, transport::Channel};
 
 use super::operations::Operations;
 use crate::{Config, Endpoint, holder::Holder};
@@ -139,7 +130,7 @@ impl Connection {
         extra: Option<Duration>,
     ) -> Result<R, CallError> {
         let limit = extra.map_or(Duration::MAX, |extra| self.timeout.saturating_add(extra));
-        let channel = self.channel.get_or_init(|| self.connect(None)).clone();
+        let channel = self.channel.get_or_init(|| channel(self.endpoint.0.clone(), None)).clone();
         let reply =
             Box::pin(self.exchange(channel, method, request.encode_to_vec(), limit)).await?;
         R::decode(reply).map_err(|error| CallError {
@@ -190,8 +181,8 @@ impl Connection {
             holder = Holder::of(socket, longest).await.inspect_err(unheld).ok();
         }
         let takes_calls_until = Instant::now() + SHARING_TIME;
-        let held =
-            Arc::new(HeldChannel { channel: self.connect(socket), holder, takes_calls_until });
+        let channel = channel(self.endpoint.0.clone(), socket);
+        let held = Arc::new(HeldChannel { channel, holder, takes_calls_until });
         *shared = Arc::downgrade(&held);
         held
     }
@@ -203,38 +194,16 @@ impl Connection {
         request: Vec<u8>,
         limit: Duration,
     ) -> Result<Bytes, CallError> {
-        let call = async {
-            let mut grpc = Grpc::new(channel).max_decoding_message_size(self.max_reply_bytes);
-            grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-            grpc.unary(Request::new(request), PathAndQuery::from_static(method.path), Raw).await
-        };
+        let call = exchange(channel, method.path, request, self.max_reply_bytes);
         let began = Instant::now();
         let reply = tokio::time::timeout(limit, call).await;
         if let Some(name) = method.operation {
             self.operations.record(name, began.elapsed(), !matches!(reply, Ok(Ok(_))));
         }
         match reply {
-            Ok(reply) => {
-                reply.map(tonic::Response::into_inner).map_err(|status| self.explain(&status))
-            }
+            Ok(reply) => reply.map_err(|status| self.explain(&status)),
             Err(_) => Err(late(method, limit)),
         }
-    }
-
-    /// A channel that connects whenever it has to, after it has used up `first`.
-    fn connect(&self, mut first: Option<UnixStream>) -> Channel {
-        let path = self.endpoint.0.clone();
-        let connect = move |_| {
-            let (path, first) = (path.clone(), first.take());
-            async move {
-                match first {
-                    Some(socket) => Ok(TokioIo::new(socket)),
-                    None => UnixStream::connect(path).await.map(TokioIo::new),
-                }
-            }
-        };
-        transport::Endpoint::from_static("http://localhost")
-            .connect_with_connector_lazy(tower::service_fn(connect))
     }
 
     /// A status with a source was made on this side, by a connection that failed or broke.
@@ -260,55 +229,5 @@ impl Connection {
             },
             None => CallError { code: status.code(), message: status.message().to_owned() },
         }
-    }
-}
-
-/// Passes encoded messages through, so that tonic is compiled once and not for every method.
-struct Raw;
-
-impl Codec for Raw {
-    type Encode = Vec<u8>;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-/// Most messages are small, and a burst of pods has hundreds of calls open.
-fn small_buffers() -> BufferSettings {
-    BufferSettings::new(512, 32 * 1024)
-}
-
-impl Encoder for Raw {
-    type Item = Vec<u8>;
-    type Error = Status;
-
-    fn encode(&mut self, message: Vec<u8>, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put_slice(&message);
-        Ok(())
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        small_buffers()
-    }
-}
-
-impl Decoder for Raw {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
-    }
-
-    fn buffer_settings(&self) -> BufferSettings {
-        small_buffers()
     }
 }

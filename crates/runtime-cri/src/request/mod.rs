@@ -6,7 +6,10 @@ mod security;
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
-use podwright_runtime::{ContainerSpec, Mount, Propagation, RuntimeError, SandboxSpec};
+use podwright_core::id_set;
+use podwright_runtime::{
+    Allocation, ContainerSpec, Device, Mount, Propagation, RuntimeError, SandboxSpec,
+};
 
 use crate::{Config, cgroups, cri, features::Features, labels};
 
@@ -73,6 +76,15 @@ impl<'a> Translator<'a> {
             key: key.clone(),
             value: value.clone().into(),
         };
+        let Allocation { devices, cdi_devices, annotations, cpus, memory_nodes } = &spec.allocation;
+        // The node's own annotations are its record, which no plugin may overwrite.
+        let mut annotations = annotations.clone();
+        annotations.extend(labels::container_annotations(pod, spec));
+        let resources = cri::LinuxContainerResources {
+            cpuset_cpus: id_set::format(cpus),
+            cpuset_mems: id_set::format(memory_nodes),
+            ..self.container_resources(container)
+        };
         Ok(cri::ContainerConfig {
             metadata: Some(cri::ContainerMetadata {
                 name: container.name.clone(),
@@ -92,14 +104,16 @@ impl<'a> Translator<'a> {
                 .iter()
                 .map(|mount| self.mount(container, mount))
                 .collect::<Result<_, _>>()?,
+            devices: devices.iter().map(device).collect(),
+            cdi_devices: cdi_devices.iter().cloned().map(|name| cri::CdiDevice { name }).collect(),
             labels: labels::of_container(pod, container),
-            annotations: labels::container_annotations(pod, spec),
+            annotations,
             log_path: spec.log_path.to_string_lossy().into_owned(),
             stdin: container.stdin == Some(true),
             stdin_once: container.stdin_once == Some(true),
             tty: container.tty == Some(true),
             linux: Some(cri::LinuxContainerConfig {
-                resources: Some(self.container_resources(container)),
+                resources: Some(resources),
                 security_context: Some(self.container_security(spec)?),
             }),
         })
@@ -147,6 +161,14 @@ impl<'a> Translator<'a> {
             propagation: propagation.into(),
             recursive_read_only: is_possible && (mount.recursive_read_only || if_possible),
         })
+    }
+}
+
+fn device(device: &Device) -> cri::Device {
+    cri::Device {
+        container_path: device.container_path.clone(),
+        host_path: device.host_path.to_string_lossy().into_owned(),
+        permissions: device.permissions.clone(),
     }
 }
 

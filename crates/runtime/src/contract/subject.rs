@@ -110,6 +110,7 @@ impl<'a> Subject<'a> {
             log_path: format!("main/{attempt}.log").into(),
             termination_log: None,
             target: None,
+            allocation: Default::default(),
         }
     }
 

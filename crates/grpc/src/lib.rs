@@ -1,0 +1,9 @@
+#![doc = include_str!("../README.md")]
+
+mod client;
+mod raw;
+mod server;
+
+pub use client::{Client, Error, Method, channel, exchange};
+pub use server::{Call, Replies, serve, streaming, unary};
+pub use tonic::{Code, Status};
