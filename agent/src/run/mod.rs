@@ -18,7 +18,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Error, Result, anyhow, bail};
 use node_sync::{ApiCluster, NodeSync, credentials::Credentials, follow_host_ips};
-use pod_manager::{Cluster, LocalCluster, runtime::Runtime};
+use pod_manager::{Cluster, LocalCluster, csi::Csi, runtime::Runtime};
 use pod_source::{PodFilter, PodSource};
 use podwright_config::{Flags, Problems, RuntimeKind, Settings};
 use podwright_core::text::printable;
@@ -100,6 +100,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
     let (reports, reported) = mpsc::channel(QUEUED_REPORTS);
     let mut taint_check = None;
+    let mut plugins = Registry::new(&root_dir);
     let (cluster, mut sync): (Arc<dyn Cluster>, _) = match &client {
         Some(client) => {
             let cluster = Arc::new(ApiCluster::new(client.clone(), name.clone()));
@@ -109,6 +110,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             if settings.sync.external_cloud {
                 settings.pods.node_ips = follow_host_ips(cluster.node(), own_ips).await;
             }
+            let csi =
+                Csi::new(&name, &root_dir, settings.selinux_mount.if_enabled(), cluster.clone());
+            plugins = csi.register(plugins);
+            (settings.pods.csi, settings.sync.csi) = (Some(csi.clone()), Some(csi));
             let sync =
                 NodeSync::new(client.clone(), settings.sync, cluster.node(), runtime.clone())
                     .with_mirrors(source.subscribe().into_receiver(), &sources);
@@ -123,7 +128,6 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let renewals = tokio::spawn(credentials.rotate(cluster.node()));
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
-    let plugins = Registry::new(&root_dir);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,

@@ -53,7 +53,7 @@ impl From<Status> for Error {
             Some(cause) => Self { code: Code::Unavailable, message: cause.to_string() },
             None => {
                 let start = String::from_iter(status.message().chars().take(MAX_MESSAGE_CHARS));
-                Self { code: status.code(), message: printable(&start).to_string() }
+                Self { code: status.code(), message: printable(&start) }
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
-use pod_manager::resources::Capacity;
+use pod_manager::{csi::Csi, resources::Capacity};
 use tokio::sync::watch;
 
 /// The Node, and how often to write about it. The defaults are the kubelet's.
@@ -13,8 +13,8 @@ pub struct Config {
     /// The Node as it is to be registered, without conditions or the runtime's version.
     ///
     /// On a Node that exists, its status, annotations and well-known labels are kept up to date.
-    /// What a kubelet has offered and no manager can serve is withdrawn, such as CSI drivers and
-    /// huge pages. All else is left as found.
+    /// What a kubelet has offered and no manager can serve is withdrawn, such as huge
+    /// pages. All else is left as found.
     pub node: Node,
     /// The Node's capacity and allocatable resources, in place of those in `node`. Give it the
     /// manager's, so that the Node offers what admission grants.
@@ -26,6 +26,9 @@ pub struct Config {
     pub external_cloud: bool,
     /// The manager's root folder, where a kubelet may have recorded which resources are devices.
     pub root_dir: Option<PathBuf>,
+    /// The manager's CSI drivers and volumes, for the CSINode and `volumesInUse`. Without them, the
+    /// drivers of an earlier agent are withdrawn.
+    pub csi: Option<Csi>,
     /// Whether to create the Node if it is missing at the start, or else to wait for it.
     pub register: bool,
     /// How long the node's Lease lasts. It is renewed four times as often.
@@ -49,6 +52,7 @@ impl Config {
             node_ips: None,
             external_cloud: false,
             root_dir: None,
+            csi: None,
             register: true,
             lease_duration: Duration::from_secs(40),
             check_period: Duration::from_secs(10),

@@ -5,6 +5,7 @@ mod certificates;
 mod cluster;
 mod config;
 pub mod credentials;
+mod csi;
 mod events;
 #[cfg(test)]
 mod fake;

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use crate::{
     Config,
     api::Api,
+    csi,
     events::{self, Events},
     mirror::{Mirrors, PodStream},
     node::{
@@ -77,10 +78,6 @@ impl NodeSync {
             events_sent.notify_one();
             std::future::pending().await
         };
-        let withdraw_drivers = async {
-            node::csi::withdraw_drivers(api, config.node_name(), node.clone()).await;
-            std::future::pending().await
-        };
         let dispatch = async {
             loop {
                 let report = tokio::select! {
@@ -119,7 +116,8 @@ impl NodeSync {
             () = monitor.run(checked) => {}
             () = writer.run(node.clone(), health, lease_lapsed) => {}
             () = send_events => {}
-            () = withdraw_drivers => {}
+            () = csi::drivers::publish(api, config, node.clone()) => {}
+            () = csi::in_use::publish(api, config, node.clone()) => {}
         }
     }
 }

@@ -27,7 +27,7 @@ pub const GET_INFO: Method<(), PluginInfo> =
 pub const NOTIFY: Method<RegistrationStatus, ()> =
     Method::new("/pluginregistration.Registration/NotifyRegistrationStatus");
 
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A socket shows a moment before it listens, so the first retries come soon.
 const BACKOFF: Backoff = Backoff { first: Duration::from_millis(5), max: Duration::from_secs(120) };
 /// Earlier failures are not worth a line in the log.
@@ -90,7 +90,7 @@ impl Registration<'_> {
             untried.take();
             failures = failures.saturating_add(1);
             if failures == FAILURES_TO_WARN {
-                let error = printable(&error.to_string()).to_string();
+                let error = printable(&error.to_string());
                 tracing::warn!(socket = ?self.socket, "cannot register a plugin, and will keep trying: {error}");
             }
             sleep(BACKOFF.after(failures)).await;

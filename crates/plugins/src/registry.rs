@@ -8,9 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use inotify::Inotify;
-use podwright_core::backoff::Backoff;
+use podwright_core::{backoff::Backoff, file::is_missing};
+use podwright_grpc::{Client, Error};
 use tokio::{
     sync::{mpsc, watch},
     task::spawn_blocking,
@@ -19,8 +20,8 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    registration::{Handler, Handlers, Registration},
-    sockets::{Socket, scan},
+    registration::{GET_INFO, Handler, Handlers, PluginInfo, Registration, TIME_LIMIT},
+    sockets::{self, Socket},
 };
 
 const BACKOFF: Backoff = Backoff::from_secs(1, 60);
@@ -42,6 +43,20 @@ impl Registry {
     pub fn with(mut self, kind: &'static str, handler: Arc<dyn Handler>) -> Self {
         self.handlers.insert(kind, handler);
         self
+    }
+
+    /// Asks each socket in the folder what it is, and registers none. It may run beside a kubelet.
+    pub async fn list(&self) -> io::Result<Vec<(PathBuf, Result<PluginInfo, Error>)>> {
+        let dir = self.dir.clone();
+        let sockets = match spawn_blocking(move || sockets::scan(&dir, &mut |_| Ok(()))).await? {
+            Err(error) if is_missing(&error) => Vec::new(),
+            sockets => sockets?,
+        };
+        let ask = async |Socket { path, .. }| {
+            let info = Client::new(path.clone()).call(GET_INFO, &(), TIME_LIMIT).await;
+            (path, info)
+        };
+        Ok(join_all(sockets.into_iter().map(ask)).await)
     }
 
     /// Follows the folder. A plugin that hangs delays no other.
@@ -106,7 +121,7 @@ async fn list_on_change(
     let mut events = Inotify::init()?.into_event_stream(vec![0; 1024])?.ready_chunks(1024);
     loop {
         let (dir, watches) = (dir.to_owned(), events.get_ref().watches());
-        publish.send_replace(spawn_blocking(move || scan(&dir, watches)).await??);
+        publish.send_replace(spawn_blocking(move || sockets::watch(&dir, watches)).await??);
         events.next().await.into_iter().flatten().try_for_each(|event| event.map(drop))?;
     }
 }

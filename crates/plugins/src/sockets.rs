@@ -21,22 +21,26 @@ pub(crate) struct Socket {
 }
 
 /// Blocks. Makes the folder if need be, and watches each folder before it is read.
-pub(crate) fn scan(dir: &Path, mut watches: Watches) -> io::Result<Vec<Socket>> {
+pub(crate) fn watch(dir: &Path, mut watches: Watches) -> io::Result<Vec<Socket>> {
     DirBuilder::new().recursive(true).mode(0o750).create(dir).map_err(at(dir))?;
+    let changes = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
+    let changes = changes | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF;
+    scan(dir, &mut |dir| watches.add(dir, changes).map(drop))
+}
+
+/// Is told of each folder before it is read.
+type Enter<'a> = &'a mut dyn FnMut(&Path) -> io::Result<()>;
+
+/// Blocks.
+pub(crate) fn scan(dir: &Path, enter: Enter<'_>) -> io::Result<Vec<Socket>> {
     let mut sockets = Vec::new();
-    visit(dir, MAX_DEPTH, &mut watches, &mut sockets)?;
+    visit(dir, MAX_DEPTH, enter, &mut sockets)?;
     sockets.sort_unstable();
     Ok(sockets)
 }
 
-fn visit(
-    dir: &Path,
-    depth: usize,
-    watches: &mut Watches,
-    found: &mut Vec<Socket>,
-) -> io::Result<()> {
-    let changes = WatchMask::CREATE | WatchMask::DELETE | WatchMask::MOVE;
-    watches.add(dir, changes | WatchMask::DELETE_SELF | WatchMask::MOVE_SELF).map_err(at(dir))?;
+fn visit(dir: &Path, depth: usize, enter: Enter<'_>, found: &mut Vec<Socket>) -> io::Result<()> {
+    enter(dir).map_err(at(dir))?;
     for entry in fs::read_dir(dir).map_err(at(dir))? {
         let entry = entry?;
         if entry.file_name().as_encoded_bytes().starts_with(b".") {
@@ -51,7 +55,7 @@ fn visit(
                     path,
                 });
             } else if depth > 0 && entry.file_type()?.is_dir() {
-                visit(&path, depth - 1, watches, found)?;
+                visit(&path, depth - 1, enter, found)?;
             }
             Ok(())
         });

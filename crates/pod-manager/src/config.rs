@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::api::core::v1::Node;
 use podwright_resources::{Allocatable, Capacity};
+use podwright_volumes::csi::Csi;
 use tokio::sync::watch;
 
 use crate::{ImageVerification, eviction::Eviction};
@@ -49,6 +50,8 @@ pub struct Config {
     pub credential_providers: Vec<crate::CredentialProvider>,
     /// When pods are evicted. Unlike the kubelet's, the default has no thresholds.
     pub eviction: Eviction,
+    /// The node's CSI drivers, if it serves any. The manager runs their work.
+    pub csi: Option<Csi>,
     /// As the runtime says.
     pub(crate) can_mount: bool,
 }
@@ -75,6 +78,7 @@ impl Config {
             image_verification: ImageVerification::default(),
             credential_providers: Vec::new(),
             eviction: Eviction::default(),
+            csi: None,
             can_mount: true,
         }
     }

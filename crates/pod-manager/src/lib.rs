@@ -48,7 +48,7 @@ pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
-pub use podwright_volumes::Token;
+pub use podwright_volumes::{HostError, Token, csi};
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};
 pub use shutdown::Shutdown;

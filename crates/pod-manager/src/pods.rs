@@ -2,12 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
     sync::{Arc, PoisonError, RwLock},
 };
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::pod::PodExt;
+use podwright_volumes::Location;
 use tokio::sync::watch;
 
 use crate::runtime::Observed;
@@ -69,6 +69,6 @@ pub struct PodSnapshot {
     pub observed: Arc<Observed>,
     /// Its latest event, as `Reason: message`. Some waits, as for a volume, show nowhere else.
     pub last_event: Option<Arc<str>>,
-    /// Where each volume that has been set up is, by its name in the pod.
-    pub(crate) volume_paths: Arc<[(String, PathBuf)]>,
+    /// Where each volume that has been set up is.
+    pub(crate) volumes: Arc<[Location]>,
 }

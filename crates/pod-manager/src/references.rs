@@ -96,6 +96,12 @@ impl References {
         Ok(self.services.read("", subscribe, has_failed, &self.changes).await?.unwrap_or_default())
     }
 
+    /// Counts as a change.
+    pub(crate) fn wake(&self) {
+        lock(&self.changes.streams).push(stream::iter([()]).boxed());
+        self.changes.waker.wake();
+    }
+
     /// Resolves when an object that was read has changed. Cancel-safe.
     ///
     /// Only this call consumes a change. If reads did, a container's environment could hide an

@@ -1,6 +1,6 @@
 //! The node and the cluster, as a pod's volumes see them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
@@ -13,16 +13,24 @@ use podwright_core::{
 };
 use podwright_volumes::{HostError, Token, VolumeHost, Volumes};
 
-use crate::{Config, Lookup, env::node_info, references::References};
+use crate::{
+    Config, Lookup, Severity, context::PodContext, env::node_info, references::References,
+};
 
 /// The volumes of the pod that has these references.
-pub(crate) fn volumes(config: Arc<Config>, references: Arc<References>) -> Volumes {
-    Volumes::new(config.pods_dir(), Box::new(Host { config, references }))
+pub(crate) fn volumes(
+    config: Arc<Config>,
+    references: Arc<References>,
+    pod: Weak<PodContext>,
+) -> Volumes {
+    let csi = config.csi.clone();
+    Volumes::new(config.pods_dir(), Box::new(Host { config, references, pod })).with_csi(csi)
 }
 
 struct Host {
     config: Arc<Config>,
     references: Arc<References>,
+    pod: Weak<PodContext>,
 }
 
 #[async_trait]
@@ -55,5 +63,21 @@ impl VolumeHost for Host {
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, HostError> {
         Ok(self.references.cluster().volume(name).await?)
+    }
+
+    async fn event(&self, reason: &str, message: String) {
+        if let Some(pod) = self.pod.upgrade() {
+            pod.event(None, Severity::Normal, reason, message).await;
+        }
+    }
+
+    async fn warn(&self, reason: &str, message: String) {
+        if let Some(pod) = self.pod.upgrade() {
+            pod.warn(None, reason, message).await;
+        }
+    }
+
+    fn wake(&self) {
+        self.references.wake();
     }
 }

@@ -1,13 +1,20 @@
 //! From a pod's claim to the persistent volume that it is bound to.
 
-use k8s_openapi::api::core::v1::{PersistentVolumeSpec, Pod, Volume};
+use k8s_openapi::api::core::v1::{
+    PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, Pod, Volume,
+};
 use podwright_core::{
     names::is_file_name,
     pod::{PodExt, items, text},
     selector::term_matches,
 };
 
-use crate::{error::Error, host::VolumeHost, refusal::to_json};
+use crate::{
+    error::Error,
+    host::VolumeHost,
+    pod::{by_container, devices},
+    refusal::to_json,
+};
 
 /// The claim of a `persistentVolumeClaim` or an `ephemeral` volume.
 pub(crate) fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
@@ -15,19 +22,23 @@ pub(crate) fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
     named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name(), volume.name)))
 }
 
-/// The name and spec of the claim's persistent volume, if the pod may use it on this node.
+/// A claim and its persistent volume, which has a name and a spec.
+pub(crate) struct Bound {
+    pub(crate) claim: PersistentVolumeClaim,
+    pub(crate) volume: PersistentVolume,
+}
+
+/// The claim's objects, if the pod may use them.
 pub(crate) async fn resolve(
     host: &dyn VolumeHost,
     pod: &Pod,
     volume: &Volume,
     claim: &str,
-) -> Result<(String, PersistentVolumeSpec), Error> {
-    let (name, spec) = bound_volume(host, pod, volume, claim).await.map_err(|error| {
+) -> Result<Bound, Error> {
+    bound_volume(host, pod, volume, claim).await.map_err(|error| {
         let (volume, claim) = (volume.name.clone(), format!("{}/{claim}", pod.namespace()));
         Error::Claim { volume, claim, source: error.into() }
-    })?;
-    check_affinity(host, &spec).await.map_err(|why| why.during("NodeAffinity check", &name))?;
-    Ok((name, spec))
+    })
 }
 
 async fn bound_volume(
@@ -35,7 +46,7 @@ async fn bound_volume(
     pod: &Pod,
     volume: &Volume,
     claim_name: &str,
-) -> Result<(String, PersistentVolumeSpec), Error> {
+) -> Result<Bound, Error> {
     let namespace = pod.namespace();
     let claim = host.claim(claim_name).await.map_err(Error::fetch("PVC from API server"))?;
     // A claim's protection keeps it for a pod that runs already.
@@ -52,14 +63,18 @@ async fn bound_volume(
             pod.name()
         )));
     }
-    let name = claim.spec.and_then(|spec| spec.volume_name).unwrap_or_default();
-    if claim.status.is_none_or(|status| text(&status.phase) != "Bound") || !is_file_name(&name) {
+    let name = claim.spec.as_ref().map_or("", |spec| text(&spec.volume_name));
+    if claim.status.as_ref().is_none_or(|status| text(&status.phase) != "Bound")
+        || !is_file_name(name)
+    {
         return Err(Error::invalid("PVC is not bound"));
     }
 
-    let bound =
-        host.volume(&name).await.map_err(Error::fetch(format!("PV {name} from API server")));
-    let spec = bound?.spec.unwrap_or_default();
+    let bound = host.volume(name).await.map_err(Error::fetch(format!("PV {name} from API server")));
+    let mut bound = bound?;
+    bound.metadata.name = Some(name.into());
+    let spec = bound.spec.get_or_insert_default();
+    let is_block = text(&spec.volume_mode) == "Block";
     let expected = text(&claim.metadata.uid);
     match spec.claim_ref.as_ref().map(|claim| text(&claim.uid)) {
         None => Err(Error::Invalid(format!(
@@ -70,20 +85,36 @@ async fn bound_volume(
             "found PV object {name} but its pv.Spec.ClaimRef.UID ({uid}) does not point to \
              claim.UID ({expected})"
         ))),
-        Some(_) if text(&spec.volume_mode) == "Block" => Err(Error::Invalid(format!(
-            "volume {} has volumeMode Block, but is specified in volumeMounts",
-            volume.name
-        ))),
-        Some(_) => Ok((name, spec)),
+        Some(_) if is_block && by_container(pod).flatten().any(|it| it.name == volume.name) => {
+            Err(wrong_mode(volume, "Block", "volumeMounts"))
+        }
+        Some(_) if !is_block && devices(pod).any(|name| *name == volume.name) => {
+            Err(wrong_mode(volume, "Filesystem", "volumeDevices"))
+        }
+        Some(_) => Ok(Bound { claim, volume: bound }),
     }
 }
 
+fn wrong_mode(Volume { name, .. }: &Volume, mode: &str, list: &str) -> Error {
+    Error::Invalid(format!("volume {name} has volumeMode {mode}, but is specified in {list}"))
+}
+
 /// A pod that names its node has not been past the scheduler, and would get the wrong node's data.
-async fn check_affinity(host: &dyn VolumeHost, spec: &PersistentVolumeSpec) -> Result<(), Error> {
+pub(crate) async fn check_affinity(
+    host: &dyn VolumeHost,
+    spec: &PersistentVolumeSpec,
+    alias: impl Fn(&str) -> Option<&'static str>,
+) -> Result<(), Error> {
     let required = spec.node_affinity.as_ref().and_then(|affinity| affinity.required.as_ref());
     let Some(required) = required else { return Ok(()) };
     let node = host.node().await.ok_or_else(|| Error::invalid("error retrieving node"))?;
-    let matches = required.node_selector_terms.iter().any(|term| term_matches(term, &node));
+    let matches = required.node_selector_terms.iter().any(|term| {
+        let mut aliased = term.clone();
+        for requirement in aliased.match_expressions.iter_mut().flatten() {
+            requirement.key = alias(&requirement.key).unwrap_or(&requirement.key).to_owned();
+        }
+        term_matches(term, &node) || term_matches(&aliased, &node)
+    });
     if matches { Ok(()) } else { Err(Error::invalid("no matching NodeSelectorTerms")) }
 }
 

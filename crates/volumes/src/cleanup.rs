@@ -29,7 +29,17 @@ pub async fn remove_pod_dir(pods_dir: &Path, uid: &str) -> Result<(), Error> {
     .await?
 }
 
-fn pod_dir(pods_dir: &Path, uid: &str) -> Result<PathBuf, Error> {
+/// Releases what can be before other programs unmount the volumes of these names. It fails if a
+/// subPath of theirs is left, which would keep a file system mounted that they take to be free.
+pub(crate) async fn release_before(pod_dir: PathBuf, names: Vec<String>) -> Result<(), Error> {
+    in_turn(pod_dir, move |dir| {
+        let _tried_again_afterwards = release_volumes(dir);
+        names.iter().try_for_each(|name| release_sub_paths(&dir.join(SUB_PATHS).join(name)))
+    })
+    .await?
+}
+
+pub(crate) fn pod_dir(pods_dir: &Path, uid: &str) -> Result<PathBuf, Error> {
     is_file_name(uid)
         .then(|| pods_dir.join(uid))
         .ok_or_else(|| Error::Invalid(format!("invalid pod UID {uid:?}")))
@@ -61,16 +71,14 @@ struct Found {
 fn find_volumes(pod_dir: &Path) -> Result<Found, Error> {
     let mut ours = Vec::new();
     let mut foreign = Vec::new();
-    for folder in children(&pod_dir.join(VOLUMES))? {
+    for folder in [children(&pod_dir.join(VOLUMES))?, children(&pod_dir.join(DEVICES))?].concat() {
+        let is_block = folder.starts_with(pod_dir.join(DEVICES));
         for volume in children(&folder)? {
-            match plugins::at(&volume) {
+            match plugins::at(&volume).filter(|plugin| !is_block || plugin.maps_devices()) {
                 Some(plugin) => ours.push((plugin, volume)),
                 None => foreign.push(volume),
             }
         }
-    }
-    for folder in children(&pod_dir.join(DEVICES))? {
-        foreign.extend(children(&folder)?);
     }
     Ok(Found { ours, foreign })
 }

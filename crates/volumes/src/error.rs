@@ -3,8 +3,12 @@
 use std::{io, path::PathBuf, sync::Arc};
 
 use podwright_core::{data::DataKind, downward};
+use podwright_grpc::Code;
 
 use crate::host::HostError;
+
+/// One of the kubelet's operations, and a step of it: `MountVolume.SetUp`.
+pub(crate) type Step = (&'static str, &'static str);
 
 type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
@@ -38,8 +42,17 @@ pub enum Error {
     /// The cause may tell of the node's files, so it is left out of the text.
     #[error("failed to {step} for {subject}")]
     SubPath { step: &'static str, subject: String, source: Arc<io::Error> },
-    #[error("MountVolume.{step} failed for volume {volume:?} : {source}")]
-    Mount { step: &'static str, volume: String, source: Box<Self> },
+    #[error("driver name {0} not found in the list of registered CSI drivers")]
+    NoDriver(String),
+    #[error("driver {name}: {source}")]
+    Driver { name: String, source: podwright_grpc::Error },
+    /// A driver has answered that it is done, and has left something behind.
+    #[error("driver {name}: {source}")]
+    LeftBehind { name: String, source: Box<Self> },
+    #[error("failed to update the claim's status: {0}")]
+    ClaimStatus(#[source] Cause),
+    #[error("{operation}.{step} failed for volume {volume:?} : {source}")]
+    Mount { operation: &'static str, step: &'static str, volume: String, source: Box<Self> },
     #[error(
         "Unable to attach or mount volumes: unmounted volumes=[{volume}], unattached volumes=[], \
          failed to process volumes=[{volume}]: error processing PVC {claim}: {source}"
@@ -65,11 +78,34 @@ impl Error {
     }
 
     /// Names the step that failed, unless one is named already.
-    pub(crate) fn during(self, step: &'static str, volume: &str) -> Self {
+    pub(crate) fn in_step(self, (operation, step): Step, volume: &str) -> Self {
         match self {
             Self::Mount { .. } => self,
-            cause => Self::Mount { step, volume: volume.to_owned(), source: Box::new(cause) },
+            cause => Self::Mount { operation, step, volume: volume.into(), source: cause.into() },
         }
+    }
+
+    /// The same for a step of `MountVolume`.
+    pub(crate) fn during(self, step: &'static str, volume: &str) -> Self {
+        self.in_step(("MountVolume", step), volume)
+    }
+
+    pub(crate) fn left_by(self, driver: &str) -> Self {
+        Self::LeftBehind { name: driver.into(), source: self.into() }
+    }
+
+    /// What a driver has answered.
+    pub(crate) fn code(&self) -> Option<Code> {
+        if let Self::Driver { source, .. } = self { Some(source.code) } else { None }
+    }
+
+    /// Whether a driver has turned a call down for sure, and so is no longer working on it.
+    pub(crate) fn is_final(&self) -> bool {
+        use Code::{Aborted, Cancelled, DeadlineExceeded, ResourceExhausted, Unavailable};
+        let is_open = |code| {
+            matches!(code, Aborted | Cancelled | DeadlineExceeded | ResourceExhausted | Unavailable)
+        };
+        self.code().is_some_and(|code| !is_open(code))
     }
 }
 

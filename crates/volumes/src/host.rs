@@ -39,6 +39,15 @@ pub trait VolumeHost: Send + Sync {
 
     /// One PersistentVolume.
     async fn volume(&self, name: &str) -> Result<PersistentVolume, HostError>;
+
+    /// Records a normal event about the pod.
+    async fn event(&self, reason: &str, message: String);
+
+    /// Records a warning about the pod, and logs it.
+    async fn warn(&self, reason: &str, message: String);
+
+    /// Has the pod's volumes synced soon, since one that it waited for can now be used.
+    fn wake(&self);
 }
 
 /// A service account token.

@@ -1,13 +1,13 @@
 //! Keeps one pod's volumes set up.
 //!
 //! A sync first has the plugins ask the cluster about all volumes at once, and then sets them up in
-//! one piece of blocking work.
+//! one piece of blocking work. A volume that another program mounts takes its own time.
 
 use std::{
     collections::{BTreeMap, HashSet},
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -15,25 +15,37 @@ use std::{
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use podwright_core::pod::{PodExt, items};
+use podwright_core::{
+    pod::{PodExt, items, text},
+    sync::lock,
+};
+use tokio::time::timeout;
 
 use crate::{
     claim::{self, claim_name},
+    cleanup,
+    csi::Csi,
     disk,
     error::Error,
     host::VolumeHost,
+    metrics::Location,
     paths,
     plugin::{Context, Fields, Ownership, Ready, SetUp, Source, Spec, VolumePlugin},
     plugins,
-    pod::by_container,
+    pod::{by_container, devices},
     receipt,
     token::Tokens,
 };
 
+/// A sync waits this long for a volume that another program mounts. A quick one then costs the pod
+/// no status of its own, and a slow one does not keep other pods from their turn.
+const PATIENCE: Duration = Duration::from_millis(500);
+
 /// The volumes of one pod.
 pub struct Volumes {
     pods_dir: PathBuf,
-    host: Box<dyn VolumeHost>,
+    host: Arc<dyn VolumeHost>,
+    csi: Option<Csi>,
     tokens: Tokens,
     /// By their name in the pod. A failed refresh leaves a volume here, with its old files.
     ready: Mutex<BTreeMap<String, Ready>>,
@@ -45,7 +57,13 @@ impl Volumes {
     /// volumes and containers must be valid file names.
     pub fn new(pods_dir: PathBuf, host: Box<dyn VolumeHost>) -> Self {
         let (tokens, ready, has_succeeded) = Default::default();
-        Self { pods_dir, host, tokens, ready, has_succeeded }
+        Self { pods_dir, host: host.into(), csi: None, tokens, ready, has_succeeded }
+    }
+
+    /// Has CSI volumes served by the node's drivers. Without them, such a volume fails.
+    #[must_use]
+    pub fn with_csi(self, csi: Option<Csi>) -> Self {
+        Self { csi, ..self }
     }
 
     pub(crate) fn pod_dir(&self, pod: &Pod) -> PathBuf {
@@ -53,13 +71,14 @@ impl Volumes {
     }
 
     pub(crate) fn ready(&self) -> MutexGuard<'_, BTreeMap<String, Ready>> {
-        self.ready.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ready)
     }
 
     /// Creates the pod's folder, and sets up or refreshes each volume that a container mounts.
     ///
     /// Returns how soon it must be called again, or a `FailedMount` error for each volume that
-    /// failed; the others are set up all the same. Call it also when a reference, a label or an
+    /// failed; the others are set up all the same. A volume that a driver has yet to mount gives no
+    /// error here, so the list may be empty. Call it also when a reference, a label or an
     /// annotation changes and when an ephemeral container is added, but never twice at once.
     pub async fn sync(&self, pod: &Arc<Pod>) -> Result<Option<Duration>, Vec<Error>> {
         let unable = |error| vec![Error::PodDir(Box::new(error))];
@@ -96,8 +115,10 @@ impl Volumes {
                 }
             }
         }
+        let is_pending = self.await_live(pod).await.map_err(unable)?;
+        let is_usable = is_usable && !is_pending;
         let is_first_success = is_usable && !self.has_succeeded.swap(true, Relaxed);
-        if errors.is_empty() {
+        if errors.is_empty() && !is_pending {
             Ok(self.tokens.next_refresh())
         } else if is_first_success {
             // Containers wait for one sync to succeed, so old files are reported by the next.
@@ -116,23 +137,86 @@ impl Volumes {
         }
         let shared = Arc::clone(pod);
         let found = disk::in_turn(self.pod_dir(pod), move |pod_dir| {
-            let volumes = due.into_iter().map(|index| &items(&shared.spec().volumes)[index]);
-            let read = |it: &Volume| Some((it.name.clone(), receipt::read(pod_dir, it)?));
-            Vec::from_iter(volumes.filter_map(read))
+            let volumes = items(&shared.spec().volumes);
+            let read = |index: usize| Some((index, receipt::read(pod_dir, &volumes[index])?));
+            Vec::from_iter(due.into_iter().filter_map(read))
         });
-        let found = found.await?;
-        self.ready().extend(found);
+        let (pod_dir, fields) = (&self.pod_dir(pod), Fields::default());
+        for (index, mut ready) in found.await? {
+            let volume = &items(&pod.spec().volumes)[index];
+            if let Some(plugin) = plugins::holding(pod_dir, &ready.path) {
+                let spec = Spec { plugin, pod, pod_dir, volume, name: &ready.name };
+                let context = self.context(pod, Source::Inline(volume), &fields);
+                ready.live = plugin.resume(&ready, &spec, context);
+            }
+            self.ready().insert(volume.name.clone(), ready);
+        }
         Ok(())
     }
 
+    /// Notes which volumes another program has mounted by now. Returns whether any is left.
+    async fn await_live(&self, pod: &Arc<Pod>) -> Result<bool, Error> {
+        let mut pending = Vec::new();
+        for (name, ready) in self.ready().iter() {
+            let Some(live) = &ready.live else { continue };
+            live.follow(pod);
+            pending.extend(ready.is_pending.then(|| (name.clone(), ready.clone(), live.mounted())));
+        }
+        let waits =
+            pending.iter_mut().map(async |(.., it)| it.wait_for(Option::is_some).await.is_ok());
+        let _late = timeout(PATIENCE, join_all(waits)).await;
+        let mut is_pending = false;
+        for (name, ready, mounted) in pending {
+            let mounted = *mounted.borrow();
+            let Some(mounted) = mounted else {
+                is_pending = true;
+                continue;
+            };
+            let ready =
+                Ready { is_pending: false, selinux_relabel: mounted.selinux_relabel, ..ready };
+            let (pod, key) = (Arc::clone(pod), name.clone());
+            let kept = disk::in_turn(self.pod_dir(&pod), move |pod_dir| {
+                let volume = items(&pod.spec().volumes).iter().find(|it| it.name == key);
+                volume.into_iter().for_each(|volume| receipt::keep(pod_dir, volume, &ready));
+                ready
+            });
+            let ready = kept.await?;
+            self.ready().insert(name, ready);
+        }
+        Ok(is_pending)
+    }
+
     /// Where each volume that has been set up is.
-    pub fn paths(&self) -> Arc<[(String, PathBuf)]> {
-        self.ready().iter().map(|(name, ready)| (name.clone(), ready.path.clone())).collect()
+    pub fn locations(&self) -> Arc<[Location]> {
+        let ready = self.ready();
+        let usable = ready.iter().filter(|(_, ready)| !ready.is_pending);
+        let locate = |(name, it): (&String, &Ready)| Location {
+            name: name.clone(),
+            path: it.path.clone(),
+            live: it.live.clone(),
+        };
+        usable.map(locate).collect()
+    }
+
+    /// As [`release`](crate::release), and has the drivers unmount their volumes too. That takes
+    /// as long as a driver does, with an event for each failure.
+    pub async fn release(&self, uid: &str) -> Result<(), Error> {
+        if let Some(csi) = &self.csi {
+            let pod_dir = cleanup::pod_dir(&self.pods_dir, uid)?;
+            let targets = csi.targets(&pod_dir).await;
+            if !targets.is_empty() {
+                let names = targets.iter().map(|it| it.name.clone()).collect();
+                cleanup::release_before(pod_dir, names).await?;
+                csi.release(targets, &self.host).await;
+            }
+        }
+        cleanup::release(&self.pods_dir, uid).await
     }
 
     /// Volumes of files are refreshed, others are set up once, and unused ones never. By index.
     fn due(&self, pod: &Pod) -> Vec<usize> {
-        let used: HashSet<_> = by_container(pod).flatten().map(|it| &it.name).collect();
+        let mounted = by_container(pod).flatten().map(|it| &it.name);
+        let used: HashSet<_> = mounted.chain(devices(pod)).collect();
         let ready = self.ready();
         let is_due = |volume: &Volume| {
             used.contains(&volume.name)
@@ -142,9 +226,20 @@ impl Volumes {
         volumes.filter(|(_, volume)| is_due(volume)).map(|(index, _)| index).collect()
     }
 
+    fn context<'a>(
+        &'a self,
+        pod: &'a Arc<Pod>,
+        source: Source<'a>,
+        fields: &'a Fields,
+    ) -> Context<'a> {
+        let Self { host, tokens, csi, .. } = self;
+        let (memo, bound, csi) = (None, None, csi.as_ref());
+        Context { source, host: &**host, tokens, fields, memo, bound, pod, host_handle: host, csi }
+    }
+
     async fn plan(
         &self,
-        pod: &Pod,
+        pod: &Arc<Pod>,
         pod_dir: &Path,
         volume: &Volume,
         fields: &Fields,
@@ -157,18 +252,28 @@ impl Volumes {
             }
             None => None,
         };
-        let (name, source) = match bound.as_deref() {
-            Some((name, spec)) => (name, Source::Persistent(spec)),
-            None => (&volume.name, Source::Inline(volume)),
+        let bound = bound.as_deref();
+        let persistent = bound.and_then(|it| Some((&it.volume.metadata, it.volume.spec.as_ref()?)));
+        let (name, source) = match persistent {
+            Some((metadata, spec)) => (text(&metadata.name), Source::Persistent(spec)),
+            None => (volume.name.as_str(), Source::Inline(volume)),
         };
         let failed = |error: Error| error.during("SetUp", name);
         let plugin = plugins::supporting(source).ok_or_else(|| failed(unsupported(source)))?;
+        if let Source::Persistent(spec) = source {
+            let affinity = claim::check_affinity(host, spec, |key| plugin.topology_key(spec, key));
+            affinity.await.map_err(|why| why.during("NodeAffinity check", name))?;
+            if text(&spec.volume_mode) == "Block" && !plugin.maps_devices() {
+                let why = format!("block devices of kind {} are not supported", claim::kind(spec));
+                return Err(failed(Error::Invalid(why)));
+            }
+        }
         // Taken, since the disk may change even if this sync is dropped.
         let memo = self.ready().get_mut(&volume.name).and_then(|ready| ready.memo.take());
-        let context = Context { source, host, tokens: &self.tokens, fields, memo };
+        let context = Context { memo, bound, ..self.context(pod, source, fields) };
         let spec = Spec { plugin, pod, pod_dir, volume, name };
         let work = plugin.prepare(&spec, context).await.map_err(failed)?;
-        Ok(Plan { plugin, name: name.clone(), work })
+        Ok(Plan { plugin, name: name.into(), work })
     }
 }
 
@@ -199,11 +304,8 @@ impl Plan {
     fn set_up(self, pod: &Pod, pod_dir: &Path, volume: &Volume) -> Result<Ready, Error> {
         let spec = Spec { plugin: self.plugin, pod, pod_dir, volume, name: &self.name };
         let ready = (self.work)(&spec).map_err(|error| error.during("SetUp", spec.name))?;
-        if ready.ownership == Ownership::External
-            && let Err(error) = receipt::write(pod_dir, volume, &ready)
-        {
-            let (pod, error) = (pod.describe(), error.to_string());
-            tracing::warn!(pod, error, "the next agent will set a volume up again");
+        if ready.ownership == Ownership::External && !ready.is_pending {
+            receipt::keep(pod_dir, volume, &ready);
         }
         Ok(ready)
     }

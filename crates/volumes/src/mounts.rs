@@ -11,7 +11,7 @@ use podwright_core::{
     expand,
     pod::{items, text},
 };
-use podwright_runtime::{Mount, Propagation, Variables};
+use podwright_runtime::{Device, Mount, Propagation, Variables};
 
 use crate::{
     disk::{At, in_turn},
@@ -19,7 +19,7 @@ use crate::{
     manager::Volumes,
     mount::is_mounted,
     nested,
-    paths::{SUB_PATHS, has_backsteps},
+    paths::{DEVICES, SUB_PATHS, has_backsteps},
     plugin::{Ownership, Ready},
     sub_path,
     visible::{self, DATA, is_hidden, write_private},
@@ -43,11 +43,7 @@ impl Volumes {
         let mut volumes = Vec::new();
         for (index, wanted) in items(&container.volume_mounts).iter().enumerate() {
             let (name, container) = (&wanted.name, &container.name);
-            let volume = self.ready().get(name).cloned().ok_or_else(|| {
-                Error::Invalid(format!(
-                    "cannot find volume {name:?} to mount into container {container:?}"
-                ))
-            })?;
+            let volume = self.usable(name, container)?;
             let mut mount = whole_volume(wanted, &volume)?;
             let sub_path = sub_path_of(wanted, env)?;
             volumes.push((volume.ownership, sub_path.is_none()));
@@ -78,6 +74,31 @@ impl Volumes {
             in_turn(pod_dir, make).await??;
         }
         Ok(mounts)
+    }
+
+    /// The container's `volumeDevices`, likewise.
+    pub fn devices(&self, container: &Container) -> Result<Vec<Device>, Error> {
+        let devices = items(&container.volume_devices).iter().map(|wanted| {
+            let volume = self.usable(&wanted.name, &container.name)?;
+            if !volume.path.ancestors().nth(2).is_some_and(|it| it.ends_with(DEVICES)) {
+                return Err(Error::Invalid(format!("volume {:?} is no block device", wanted.name)));
+            }
+            let permissions = if volume.read_only { "r" } else { "mrw" }.into();
+            Ok(Device {
+                host_path: volume.path,
+                container_path: wanted.device_path.clone(),
+                permissions,
+            })
+        });
+        devices.collect()
+    }
+
+    fn usable(&self, name: &str, container: &str) -> Result<Ready, Error> {
+        self.ready().get(name).filter(|it| !it.is_pending).cloned().ok_or_else(|| {
+            Error::Invalid(format!(
+                "cannot find volume {name:?} to mount into container {container:?}"
+            ))
+        })
     }
 }
 

@@ -4,16 +4,17 @@ use std::{
     any::Any,
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeSpec, Pod, Volume};
-use podwright_core::{downward, usage::FsUsage};
+use podwright_core::{downward, sync::lock, usage::FsUsage};
 use podwright_host::Disk;
 
 use crate::{
-    error::Error, host::VolumeHost, mount::remove_mount_point, paths::volume_dir, token::Tokens,
+    claim::Bound, csi::Csi, error::Error, host::VolumeHost, live::Live, mount::remove_mount_point,
+    paths::volume_dir, token::Tokens,
 };
 
 /// One kind of volume. The defaults suit one that is mounted and whose data outlives the pod.
@@ -39,9 +40,24 @@ pub(crate) trait VolumePlugin: Sync {
         Ownership::External
     }
 
+    /// Whether it can give a volume as a raw block device.
+    fn maps_devices(&self) -> bool {
+        false
+    }
+
+    /// Another label of the Node that may stand for a key in the volume's affinity.
+    fn topology_key(&self, _spec: &PersistentVolumeSpec, _key: &str) -> Option<&'static str> {
+        None
+    }
+
     /// Asks the cluster for all that the volume needs, and returns the work that sets it up. That
     /// work may be repeated, and must finish what a crash has cut short.
     async fn prepare(&self, spec: &Spec<'_>, context: Context<'_>) -> Result<SetUp, Error>;
+
+    /// Takes up the work on a volume that an earlier agent has set up, if it needs any.
+    fn resume(&self, _: &Ready, _: &Spec<'_>, _: Context<'_>) -> Option<Arc<dyn Live>> {
+        None
+    }
 
     /// Whether a folder that was found among a pod's volumes is one of this kind.
     fn recognizes(&self, dir: &Path) -> bool {
@@ -123,6 +139,8 @@ impl Spec<'_> {
             keeps_keys: false,
             memo: None,
             stale: None,
+            live: None,
+            is_pending: false,
         }
     }
 }
@@ -134,6 +152,12 @@ pub(crate) struct Context<'a> {
     pub(crate) tokens: &'a Tokens,
     pub(crate) fields: &'a Fields,
     pub(crate) memo: Option<Memo>,
+    /// The objects behind a claim.
+    pub(crate) bound: Option<&'a Bound>,
+    /// For work that outlasts the sync.
+    pub(crate) pod: &'a Arc<Pod>,
+    pub(crate) host_handle: &'a Arc<dyn VolumeHost>,
+    pub(crate) csi: Option<&'a Csi>,
 }
 
 /// The pod's fields, each worked out once in a sync: all its annotations may take 256 KiB.
@@ -143,7 +167,7 @@ pub(crate) struct Fields(Mutex<HashMap<String, Arc<str>>>);
 impl Context<'_> {
     /// The value of a `fieldRef`.
     pub(crate) fn field(&self, path: &str, pod: &Pod) -> Result<Arc<str>, downward::Error> {
-        let mut known = self.fields.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.fields.0);
         if let Some(value) = known.get(path) {
             return Ok(Arc::clone(value));
         }
@@ -167,4 +191,7 @@ pub(crate) struct Ready {
     pub(crate) memo: Option<Memo>,
     /// Why it serves on with its old files, if it does.
     pub(crate) stale: Option<Error>,
+    pub(crate) live: Option<Arc<dyn Live>>,
+    /// Its `live` part has yet to mount it, so no container may have it.
+    pub(crate) is_pending: bool,
 }

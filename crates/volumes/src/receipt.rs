@@ -28,7 +28,13 @@ fn subject(volume: &Volume) -> Option<Value> {
     Some(json!({"version": 1, "boot": boot, "volume": volume}))
 }
 
-pub(crate) fn write(pod_dir: &Path, volume: &Volume, ready: &Ready) -> Result<(), Error> {
+pub(crate) fn keep(pod_dir: &Path, volume: &Volume, ready: &Ready) {
+    if let Err(error) = write(pod_dir, volume, ready) {
+        tracing::warn!(%error, "the next agent will set a volume up again");
+    }
+}
+
+fn write(pod_dir: &Path, volume: &Volume, ready: &Ready) -> Result<(), Error> {
     let receipt = json!({
         "for": subject(volume),
         "name": ready.name,
@@ -46,7 +52,9 @@ pub(crate) fn read(pod_dir: &Path, volume: &Volume) -> Option<Ready> {
     let receipt = fs::read(receipts_dir(pod_dir).join(&volume.name)).ok()?;
     let receipt: Value = serde_json::from_slice(&receipt).ok()?;
     let path = PathBuf::from(receipt["path"].as_str()?);
-    let is_there = || !path.starts_with(pod_dir) || is_mounted(&path).unwrap_or(false);
+    let is_device = || path.is_symlink() && path.exists();
+    let is_there =
+        || !path.starts_with(pod_dir) || is_mounted(&path).unwrap_or(false) || is_device();
     if receipt["for"] != subject(volume)? || !is_there() {
         return None;
     }
@@ -59,5 +67,7 @@ pub(crate) fn read(pod_dir: &Path, volume: &Volume) -> Option<Ready> {
         keeps_keys: false,
         memo: None,
         stale: None,
+        live: None,
+        is_pending: false,
     })
 }

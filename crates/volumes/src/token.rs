@@ -23,7 +23,7 @@ use crate::{
     visible::DATA,
 };
 
-const DEFAULT_SECONDS: i64 = 3600;
+pub(crate) const DEFAULT_SECONDS: i64 = 3600;
 const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
 /// The wait after a failed refresh, and the least between two that succeed.
 pub(crate) const RETRY: Duration = Duration::from_secs(30);
@@ -159,7 +159,7 @@ async fn read(path: PathBuf, seconds: i64) -> Option<Held> {
     Some(Held::new(value, left.unwrap_or_default()))
 }
 
-fn refresh_age(lifetime: Duration) -> Duration {
+pub(crate) fn refresh_age(lifetime: Duration) -> Duration {
     (lifetime / 5 * 4).min(MAX_AGE)
 }
 

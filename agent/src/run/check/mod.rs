@@ -2,6 +2,7 @@
 
 mod cluster;
 mod host;
+mod plugins;
 mod pods;
 mod report;
 
@@ -57,10 +58,14 @@ async fn inspect(flags: &Flags, settings: &Settings) -> Vec<Section> {
     let loaded = own.kubeconfig.as_ref().map(|path| ClientCredentials::read(path, own));
     let client = loaded.as_ref().and_then(|loaded| loaded.as_ref().ok()?.connect().ok()?);
     // Together, so that the waits for whatever does not answer do not add up.
-    let (credentials, on_runtime, ports) = tokio::join!(
+    let (credentials, on_runtime, ports, plugins) = tokio::join!(
         cluster::check(settings, loaded),
         pods::check(flags, settings, client.as_ref()),
         host::ports(settings),
+        plugins::check(settings),
     );
-    [credentials, host::files(flags, settings), ports].into_iter().chain(on_runtime).collect()
+    [credentials, host::files(flags, settings), ports, plugins]
+        .into_iter()
+        .chain(on_runtime)
+        .collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use pod_manager::csi::SeLinuxMount;
 use podwright_host::MachineInfo;
 
 use self::Stage::{Alpha, Beta, Other};
@@ -28,6 +29,8 @@ const BACKOFF_MAX: Gate = Gate("KubeletCrashLoopBackOffMax", Beta, true);
 pub(super) const VERIFY_IMAGES: Gate = Gate("KubeletEnsureSecretPulledImages", Beta, true);
 pub(super) const PROVIDER_TOKENS: Gate =
     Gate("KubeletServiceAccountTokenForCredentialProviders", Beta, true);
+const SELINUX_MOUNT: Gate = Gate("SELinuxMount", Beta, false);
+const SELINUX_MOUNT_EXCLUSIVE: Gate = Gate("SELinuxMountReadWriteOncePod", Beta, true);
 const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 
 /// Keys that may be set only while their gate is on.
@@ -131,6 +134,14 @@ impl Gates {
             Other => None,
         };
         self.0.get(name).or(of_stage).copied().unwrap_or(default)
+    }
+
+    pub(super) fn selinux_mount(&self) -> SeLinuxMount {
+        match [SELINUX_MOUNT_EXCLUSIVE, SELINUX_MOUNT].map(|gate| self.is_on(gate)) {
+            [false, _] => SeLinuxMount::Never,
+            [true, false] => SeLinuxMount::ReadWriteOncePod,
+            [true, true] => SeLinuxMount::All,
+        }
     }
 
     /// Changes the defaults, which keys may then override.

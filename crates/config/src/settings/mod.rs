@@ -63,6 +63,8 @@ pub struct Settings {
     pub housekeeping: pod_manager::Housekeeping,
     /// How often volumes are measured.
     pub volume_stats_period: Duration,
+    /// Which CSI volumes get their SELinux label by a mount option.
+    pub selinux_mount: pod_manager::csi::SeLinuxMount,
     /// For the CRI runtime.
     pub runtime: runtime_cri::Config,
     /// The Node, and how it is kept up to date.
@@ -182,6 +184,7 @@ impl Settings {
                 manifests,
                 housekeeping,
                 volume_stats_period,
+                selinux_mount: gates.selinux_mount(),
                 runtime,
                 sync,
                 server,

@@ -163,6 +163,8 @@ impl Writer {
         let volumes = Vec::from_iter(usage.volumes.iter().map(|volume| {
             let mut figures = files(volume.disk, volume.used, volume.time);
             figures["name"] = volume.name.as_str().into();
+            figures["volumeHealthStats"] =
+                volume.is_abnormal.map(|it| json!({"abnormal": it})).into();
             let claim = volume.claim.as_ref();
             figures["pvcRef"] =
                 claim.map(|name| json!({"name": name, "namespace": namespace})).into();

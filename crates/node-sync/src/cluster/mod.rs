@@ -1,5 +1,6 @@
 //! The objects that pods refer to, read with a node's credentials.
 
+mod csi;
 mod shared;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,5 @@
 //! The Node object and its Lease.
 
-pub(crate) mod csi;
 pub(crate) mod health;
 pub(crate) mod lease;
 mod offers;
@@ -17,7 +16,7 @@ use pod_manager::{Lookup, Subscription};
 pub(crate) use self::writer::Writer;
 
 /// The Node as last seen, if it exists.
-fn current(node: &mut Subscription<Node>) -> Option<Arc<Node>> {
+pub(crate) fn current(node: &mut Subscription<Node>) -> Option<Arc<Node>> {
     match &*node.borrow_and_update() {
         Lookup::Present(node) => Some(Arc::clone(node)),
         _ => None,
@@ -25,7 +24,7 @@ fn current(node: &mut Subscription<Node>) -> Option<Arc<Node>> {
 }
 
 /// Waits for the next change, which is for ever once the watch has ended.
-async fn changed<T>(subject: &mut tokio::sync::watch::Receiver<T>) {
+pub(crate) async fn changed<T>(subject: &mut tokio::sync::watch::Receiver<T>) {
     if subject.changed().await.is_err() {
         std::future::pending().await
     }

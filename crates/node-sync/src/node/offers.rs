@@ -2,35 +2,28 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use pod_manager::takeover::{MountedVolumes, device_resources};
+use pod_manager::takeover::device_resources;
 use serde_json::Value;
 
-use crate::json::{fields, items};
+use crate::json::fields;
 
 /// What the machine says of the things that the Node lists.
 #[derive(Default)]
 pub(super) struct Leftovers {
     /// `None` if any extended resource could be one, which admission then refuses.
     pub(super) devices: Option<BTreeSet<String>>,
-    /// The entries of `volumesInUse` that are still true.
-    pub(super) mounted: Vec<Value>,
 }
 
 impl Leftovers {
-    /// Reads nothing unless the `stored` status lists an extended resource or a volume.
+    /// Reads nothing unless the `stored` status lists an extended resource.
     pub(super) async fn read(root_dir: Option<PathBuf>, stored: &Value) -> Self {
-        let in_use = items(&stored["volumesInUse"]).to_vec();
-        if in_use.is_empty() && !fields(&stored["capacity"]).any(|(name, _)| is_extended(name)) {
+        if !fields(&stored["capacity"]).any(|(name, _)| is_extended(name)) {
             return Self::default();
         }
-        let unknown = Self { devices: None, mounted: in_use.clone() };
+        let unknown = Self { devices: None };
         let read = move || {
-            let (devices, mut mounted) = (root_dir.as_deref().map(device_resources), in_use);
-            if !mounted.is_empty() {
-                let mounts = MountedVolumes::read();
-                mounted.retain(|name| mounts.may_include(name.as_str().unwrap_or_default()));
-            }
-            Self { devices: devices.map_or(Some(BTreeSet::new()), Result::ok), mounted }
+            let devices = root_dir.as_deref().map(device_resources);
+            Self { devices: devices.map_or(Some(BTreeSet::new()), Result::ok) }
         };
         tokio::task::spawn_blocking(read).await.unwrap_or(unknown)
     }
@@ -56,9 +49,6 @@ impl Leftovers {
             if is_extended(name) && !has_capacity {
                 status["allocatable"][name] = Value::Null;
             }
-        }
-        if !stored["volumesInUse"].is_null() {
-            status["volumesInUse"] = self.mounted.clone().into();
         }
         if !stored["declaredFeatures"].is_null() && status["declaredFeatures"].is_null() {
             status["declaredFeatures"] = Value::Null;

@@ -18,9 +18,8 @@ const MAINTAINED_LABELS: [&str; 5] = [
 ];
 
 /// The annotations that only a node's agent sets. They go unless this one has them.
-const OWN_ANNOTATIONS: [&str; 3] = [
+const OWN_ANNOTATIONS: [&str; 2] = [
     "alpha.kubernetes.io/provided-node-ip",
-    "csi.volume.kubernetes.io/nodeid",
     "volumes.kubernetes.io/controller-managed-attach-detach",
 ];
 

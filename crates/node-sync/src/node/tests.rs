@@ -213,20 +213,17 @@ fn only_what_can_be_served_stays_on_offer() {
     let stored = json!({
         "capacity": {"a.io/gpu": "2", "a.io/seat": "3", "hugepages-2Mi": "1Gi"},
         "allocatable": {"a.io/gpu": "2", "a.io/gone": "1", "hugepages-2Mi": "1Gi"},
-        "volumesInUse": ["mounted", "unmounted"],
         "declaredFeatures": ["Resize"],
     });
     let corrected = |devices| {
         let mut status = json!({});
-        offers::Leftovers { devices, mounted: vec!["mounted".into()] }
-            .correct(&mut status, &stored);
+        offers::Leftovers { devices }.correct(&mut status, &stored);
         assert!(patch::changes(&status, &stored) && !patch::changes(&status, &status));
         status
     };
     let expected = json!({
         "capacity": {"a.io/gpu": "0", "hugepages-2Mi": "0"},
         "allocatable": {"a.io/gpu": "0", "a.io/seat": "3", "a.io/gone": null, "hugepages-2Mi": "0"},
-        "volumesInUse": ["mounted"],
         "declaredFeatures": null,
     });
     assert_eq!(corrected(Some(["a.io/gpu".into()].into())), expected);

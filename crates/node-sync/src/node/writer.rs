@@ -44,8 +44,6 @@ pub(crate) struct Writer<'a> {
     images: watch::Receiver<Images>,
     node_ips: watch::Receiver<Vec<IpAddr>>,
     resources: Option<watch::Receiver<NodeResources>>,
-    /// Whether the Node lists a volume that someone else has yet to unmount.
-    awaits_unmount: bool,
 }
 
 /// `None` until the runtime has listed them.
@@ -72,7 +70,6 @@ impl<'a> Writer<'a> {
             images: watch::channel(None).1,
             node_ips: config.node_ips.clone().unwrap_or_else(|| watch::channel(Vec::new()).1),
             resources: config.capacity.as_ref().map(Capacity::subscribe),
-            awaits_unmount: false,
         }
     }
 
@@ -123,7 +120,6 @@ impl<'a> Writer<'a> {
                 () = changed(&mut self.images) => {}
                 () = changed(&mut self.node_ips) => {}
                 Some(()) = OptionFuture::from(self.resources.as_mut().map(changed)) => {}
-                () = sleep(self.config.check_period), if self.awaits_unmount => {}
                 // The node may have been judged lost, and the watch may take a while to say so.
                 () = lease_lapsed.notified() => self.next_report = Instant::now(),
                 () = sleep_until(self.next_report), if self.stage == Stage::Present => {}
@@ -184,7 +180,6 @@ impl<'a> Writer<'a> {
         }
         let leftovers = Leftovers::read(self.config.root_dir.clone(), &stored["status"]).await;
         leftovers.correct(&mut status, &stored["status"]);
-        self.awaits_unmount = !leftovers.mounted.is_empty();
         if let Some(images) = &*self.images.borrow_and_update() {
             status["images"] = json!(images[..]);
         }

@@ -128,6 +128,7 @@ async fn spec(
     let environment = environment.map_err(|error| error.to_string())?;
     let mounts = context.volumes.mounts(pod, container, &environment.vars).await;
     let mounts = mounts.map_err(|error| error.to_string())?;
+    let devices = context.volumes.devices(container).map_err(|error| error.to_string())?;
     let expand =
         |words| items(words).iter().map(|word: &String| environment.expand(word)).collect();
     let mut spec = ContainerSpec {
@@ -144,7 +145,7 @@ async fn spec(
         log_path: log_path(start),
         termination_log: None,
         target: target(snapshot, &container.name)?,
-        allocation: Allocation::default(),
+        allocation: Allocation { devices, ..Allocation::default() },
     };
     context.node.allocators.configure(pod, &mut spec);
 

@@ -108,7 +108,7 @@ fn can_be_dropped(action: &Action) -> bool {
 
 async fn sync_volumes(context: &PodContext) -> Result<Outcome, Failure> {
     let synced = context.volumes.sync(&context.pod()).await;
-    context.snapshots.send_modify(|snapshot| snapshot.volume_paths = context.volumes.paths());
+    context.snapshots.send_modify(|snapshot| snapshot.volumes = context.volumes.locations());
     match synced {
         Ok(refresh_in) => Ok(Outcome::VolumesSynced { refresh_in }),
         Err(errors) => {

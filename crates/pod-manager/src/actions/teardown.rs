@@ -49,9 +49,8 @@ pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
     if !is_file_name(pod.uid()) {
         return Ok(Outcome::Done);
     }
-    let pods_dir = node.config.pods_dir();
     let (volumes, allocated, rest) = tokio::join!(
-        podwright_volumes::release(&pods_dir, pod.uid()),
+        context.volumes.release(pod.uid()),
         allocate::run(context, Step::Release),
         node.runtime.release_pod(pod.uid())
     );

@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
+use futures_util::future::OptionFuture;
 use podwright_core::backoff::Backoff;
+use podwright_volumes::csi::Csi;
 
 use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
 
@@ -11,6 +13,7 @@ const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
     let records = node.pulls.records.follow(housekeeper.as_ref().map(Housekeeper::listed_images));
     let (.., never) = tokio::join!(
+        OptionFuture::from(node.config.csi.as_ref().map(Csi::run)),
         prepare(node),
         shutdown::announce(node),
         records,

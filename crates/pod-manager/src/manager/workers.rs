@@ -140,17 +140,17 @@ impl Workers {
             status: Arc::new(plan::owned_part(&pod)),
             observed: Arc::default(),
             last_event: None,
-            volume_paths: Arc::default(),
+            volumes: Arc::default(),
             pod,
         };
         let predecessors = self.predecessors(&assignment.entry, source);
         let retired = CancellationToken::new();
         let (publisher, snapshots) = watch::channel(snapshot);
-        let context = Arc::new(PodContext {
+        let context = Arc::new_cyclic(|context| PodContext {
             node: node.clone(),
             source,
             snapshots: publisher,
-            volumes: volume_host::volumes(node.config.clone(), references.clone()),
+            volumes: volume_host::volumes(node.config.clone(), references.clone(), context.clone()),
             references,
             recent_troubles: Default::default(),
             retired: retired.clone(),

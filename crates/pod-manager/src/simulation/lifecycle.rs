@@ -166,8 +166,7 @@ async fn a_failed_post_start_hook_stops_its_container_before_it_is_ready() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_ephemeral_container_holds_back_no_other() {
     let sim = Sim::running(json!({"containers": [app()]})).await;
-    let debug =
-        container("debug", json!({"volumeDevices": [{"name": "disk", "devicePath": "/dev/disk"}]}));
+    let debug = container("../debug", json!({}));
     sim.api().edit("web", |pod| {
         pod.spec = test_pod(json!({"containers": [app()], "ephemeralContainers": [debug]})).spec
     });

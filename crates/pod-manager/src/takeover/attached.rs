@@ -1,8 +1,8 @@
 //! The attached volumes that a kubelet has left mounted, and that must not be detached.
 
-use std::{collections::BTreeSet, fs, io, path::Path};
+use std::{collections::BTreeSet, fs, io};
 
-use serde_json::Value;
+use podwright_volumes::csi::volume_mounted_at;
 
 /// What the machine's mounts say of the entries of a Node's `volumesInUse`.
 #[derive(Debug)]
@@ -23,7 +23,10 @@ impl MountedVolumes {
         Self(mounts.ok().and_then(|mounts| {
             let mounts = String::from_utf8_lossy(&mounts);
             let points = mounts.lines().filter_map(|line| line.split(' ').nth(1));
-            points.filter(|point| is_attachable(point)).map(csi_name).collect()
+            points
+                .filter(|point| is_attachable(point))
+                .map(|it| volume_mounted_at(it.as_ref()))
+                .collect()
         }))
     }
 }
@@ -33,14 +36,6 @@ fn is_attachable(mount_point: &str) -> bool {
     mount_point.contains("/volumes/kubernetes.io~csi/")
         || (mount_point.contains("/plugins/kubernetes.io/")
             && !mount_point.contains("/plugins/kubernetes.io/local-volume/"))
-}
-
-/// The kubelet notes the volume beside each mount point of a CSI file system.
-fn csi_name(mount_point: &str) -> Option<String> {
-    let note = fs::read(Path::new(mount_point).with_file_name("vol_data.json")).ok()?;
-    let note: Value = serde_json::from_slice(&note).ok()?;
-    let (driver, handle) = (note["driverName"].as_str()?, note["volumeHandle"].as_str()?);
-    Some(format!("kubernetes.io/csi/{driver}^{handle}"))
 }
 
 #[cfg(test)]
@@ -54,7 +49,8 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (staged, published) =
             ("plugins/kubernetes.io/csi/d/0f", "pods/u/volumes/kubernetes.io~csi/pv");
-        for (folder, handle) in [(staged, "a"), (published, "b")] {
+        let device = "plugins/kubernetes.io/csi/volumeDevices/disk/data";
+        for (folder, handle) in [(staged, "a"), (published, "b"), (device, "a")] {
             let (folder, note) =
                 (root.path().join(folder), json!({"driverName": "d", "volumeHandle": handle}));
             fs::create_dir_all(&folder).unwrap();
@@ -68,6 +64,7 @@ mod tests {
         assert_eq!(in_use("pods/u/volumes/kubernetes.io~secret/s"), [false, false]);
         assert_eq!(in_use(&format!("{staged}/globalmount")), [true, false]);
         assert_eq!(in_use(&format!("{published}/mount")), [false, true]);
+        assert_eq!(in_use("plugins/kubernetes.io/csi/volumeDevices/publish/disk/u"), [true, false]);
         assert_eq!(in_use("plugins/kubernetes.io/csi/volumeDevices/pv/dev/u"), [true, true]);
         assert!(MountedVolumes::among(Err(io::ErrorKind::NotFound.into())).may_include("any"));
     }

@@ -16,7 +16,7 @@ use podwright_core::{
     usage::{FsUsage, Memory},
 };
 use podwright_host::Cgroup;
-use podwright_volumes::{Measurable, in_turn, measurable};
+use podwright_volumes::{Figures, Measurable, in_turn, measurable};
 use tokio::time::{Instant, timeout};
 
 use super::{PodUsage, RunUsage, VolumeUsage, files};
@@ -25,7 +25,7 @@ use crate::{
     runtime::{ContainerUsage, RunState, Runtime, RuntimeError},
 };
 
-/// A file server that is down costs only the figures of its volumes.
+/// A file server or driver that is down costs only the figures of its volumes.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// How much to measure.
@@ -158,7 +158,9 @@ impl Meter {
         let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
         usage.volumes = kept.unwrap_or_else(|| {
             let all = self.volumes(&usage.snapshot).into_iter();
-            let volumes = Vec::from_iter(all.filter(|it| it.claim.is_none()).filter_map(measure));
+            let volumes = all.filter(|it| !it.is_external());
+            let volumes =
+                Vec::from_iter(volumes.filter_map(|it| Some(usage_of(it.measure()?, it))));
             if !volumes.is_empty() && !self.volume_period.is_zero() {
                 self.kept().insert(pod.uid().into(), (Instant::now(), volumes.clone()));
             }
@@ -169,22 +171,20 @@ impl Meter {
 
     async fn add_claims(&self, usage: &mut PodUsage) {
         let volumes = self.volumes(&usage.snapshot).into_iter();
-        for volume in volumes.filter(|volume| volume.claim.is_some()) {
-            let ask = in_turn(volume.path.clone(), |_| measure(volume));
-            if let Ok(Ok(measured)) = timeout(CLAIM_PATIENCE, ask).await {
-                usage.volumes.extend(measured);
-            }
-        }
+        let ask = async |volume: Measurable| {
+            let figures = timeout(CLAIM_PATIENCE, volume.ask(self.volume_period)).await.ok()??;
+            Some(usage_of(figures, volume))
+        };
+        let measured = join_all(volumes.filter(Measurable::is_external).map(ask)).await;
+        usage.volumes.extend(measured.into_iter().flatten());
     }
 
     fn volumes(&self, snapshot: &PodSnapshot) -> Vec<Measurable> {
-        measurable(&snapshot.pod, &self.config.pod_dir(snapshot.pod.uid()), &snapshot.volume_paths)
+        measurable(&snapshot.pod, &self.config.pod_dir(snapshot.pod.uid()), &snapshot.volumes)
     }
 }
 
-/// Blocks.
-fn measure(volume: Measurable) -> Option<VolumeUsage> {
-    let (time, (disk, used)) = (Timestamp::now(), volume.measure()?);
+fn usage_of(Figures { disk, used, is_abnormal, .. }: Figures, volume: Measurable) -> VolumeUsage {
     let Measurable { name, claim, is_ephemeral, .. } = volume;
-    Some(VolumeUsage { name, claim, used, disk, is_ephemeral, time })
+    VolumeUsage { name, claim, used, disk, is_abnormal, is_ephemeral, time: Timestamp::now() }
 }

@@ -96,6 +96,8 @@ pub struct VolumeUsage {
     pub used: FsUsage,
     /// The file system that it is on.
     pub disk: Disk,
+    /// Whether its driver finds something wrong with it, if the driver tells.
+    pub is_abnormal: Option<bool>,
     /// Whether it counts as ephemeral storage: an emptyDir on disk, or a ConfigMap.
     pub(crate) is_ephemeral: bool,
     /// When it was measured.

@@ -175,6 +175,7 @@ pub(crate) fn check_container(
             (container.stdin == Some(true), "stdin", NO_INPUT),
             (container.tty == Some(true), "tty", NO_INPUT),
             (maps_port, "ports", HOST_NETWORK),
+            (!items(&container.volume_devices).is_empty(), "volumeDevices", NO_ISOLATION),
         ],
     )?;
     if let Some(context) = &container.security_context {

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, Metadata},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -19,8 +18,8 @@ use crate::{
     mount::{change, is_mounted, mount_bind, parse_options},
     paths::{has_backsteps, volume_dir},
     plugin::{Context, Ready, SetUp, Source, Spec, VolumePlugin},
-    pod::{fs_group, trusts_matching_root},
-    tree::{self, SET_GID},
+    pod::{fs_group, needs_fs_group},
+    tree,
 };
 
 /// In the root folder: where a kubelet mounts the local volumes that are block devices.
@@ -90,13 +89,11 @@ impl Folder {
         let (mut flags, _) = parse_options(&self.options, spec.is_claimed_read_only());
         if !is_mounted(&dir)? {
             // Before the mount, which then vouches for it.
-            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MsFlags::MS_RDONLY)) {
-                let bits = SET_GID | 0o770;
-                let matches = root.gid() == group && root.mode() & bits == bits;
-                let is_done = matches && trusts_matching_root(pod);
-                if !is_done && !is_in_use(spec)? {
-                    tree::share_with_group(&self.path, group)?;
-                }
+            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MsFlags::MS_RDONLY))
+                && needs_fs_group(pod, root, group)
+                && !is_in_use(spec)?
+            {
+                tree::share_with_group(&self.path, group)?;
             }
             make_dirs(&dir, 0o750)?;
             mount_bind(&self.path, &dir).at("bind", &self.path)?;

@@ -2,6 +2,7 @@
 
 mod config_map;
 mod content;
+mod csi;
 mod downward_api;
 pub(crate) mod empty_dir;
 mod files;
@@ -24,6 +25,7 @@ pub(crate) static ALL: &[&dyn VolumePlugin] = &[
     &nfs::Nfs,
     &host_path::HostPath,
     &empty_dir::EmptyDir,
+    &csi::CsiPlugin,
 ];
 
 pub(crate) fn supporting(source: Source<'_>) -> Option<&'static dyn VolumePlugin> {
@@ -33,4 +35,9 @@ pub(crate) fn supporting(source: Source<'_>) -> Option<&'static dyn VolumePlugin
 /// The plugin of a volume that was found on disk.
 pub(crate) fn at(dir: &Path) -> Option<&'static dyn VolumePlugin> {
     ALL.iter().copied().find(|plugin| plugin.recognizes(dir))
+}
+
+/// The plugin of the volume that a path is in, unless that is outside the pod's folder.
+pub(crate) fn holding(pod_dir: &Path, path: &Path) -> Option<&'static dyn VolumePlugin> {
+    path.strip_prefix(pod_dir).ok()?.ancestors().find_map(at)
 }

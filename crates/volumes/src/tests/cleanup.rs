@@ -139,11 +139,11 @@ fn undoing_a_shared_bind_leaves_the_hosts_own_mounts() {
 fn volumes_of_other_kinds_are_left_alone() {
     with_empty_dir().with_own_mounts(async |node| {
         let (ours, host) = (node.start().await, node.host_dir());
-        let theirs = ["volumes/kubernetes.io~csi/pv/mount", "volume-subpaths/pv/app/0"];
+        let theirs = ["volumes/kubernetes.io~iscsi/pv", "volume-subpaths/pv/app/0"];
         let theirs = theirs.map(|place| node.in_pod_dir(place));
         theirs.iter().for_each(|place| bind(&host, place));
         release(&node.pods_dir(), "uid-1").await.unwrap();
-        assert!(node.remove().await.unwrap_err().contains("kubernetes.io~csi/pv"));
+        assert!(node.remove().await.unwrap_err().contains("kubernetes.io~iscsi/pv"));
         assert!(!ours.exists() && theirs.iter().all(|place| is_mounted(place)));
     });
 }

@@ -21,6 +21,7 @@ use podwright_core::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
 
 use crate::{HostError, Token, VolumeHost};
 
@@ -49,7 +50,7 @@ impl<T: Clone + DeserializeOwned> Store<T> {
         self.0.lock().unwrap().get(name).cloned().unwrap_or(Ok(None))
     }
 
-    fn require(&self, name: &str) -> Result<T, HostError> {
+    pub(super) fn require(&self, name: &str) -> Result<T, HostError> {
         Ok(Arc::unwrap_or_clone(self.get(name)?.ok_or("not found")?))
     }
 }
@@ -65,6 +66,8 @@ pub(super) struct TestHost {
     /// Those that were granted.
     pub(super) token_requests: Mutex<Vec<TokenRequestSpec>>,
     pub(super) refuses_tokens: AtomicBool,
+    pub(super) events: watch::Sender<Vec<String>>,
+    pub(super) woken: Notify,
 }
 
 #[async_trait]
@@ -103,6 +106,18 @@ impl VolumeHost for Arc<TestHost> {
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, HostError> {
         self.volumes.require(name)
+    }
+
+    async fn event(&self, reason: &str, message: String) {
+        self.events.send_modify(|events| events.push(format!("{reason}: {message}")));
+    }
+
+    async fn warn(&self, reason: &str, message: String) {
+        self.event(reason, message).await;
+    }
+
+    fn wake(&self) {
+        self.woken.notify_one();
     }
 }
 

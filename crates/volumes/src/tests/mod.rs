@@ -160,7 +160,7 @@ fn is_mounted(path: &Path) -> bool {
 fn what_is_not_supported_is_refused_by_its_field() {
     let certificate = json!({"clusterTrustBundle": {"path": "ca"}});
     let cases = [
-        (json!({"csi": {"driver": "disk"}}), "csi"),
+        (json!({"flexVolume": {"driver": "disk"}}), "flexVolume"),
         (json!({"emptyDir": {"medium": "HugePages"}}), "emptyDir.medium"),
         (
             json!({"projected": {"sources": [{}, certificate]}}),

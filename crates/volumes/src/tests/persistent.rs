@@ -26,8 +26,8 @@ async fn a_claim_that_cannot_be_used_says_why() {
     let missing = node.root.path().join("none");
     let cases = [
         (
-            json!({"csi": {}}),
-            r#"SetUp failed for volume "pv" : persistent volumes of kind csi are"#,
+            json!({"iscsi": {}}),
+            r#"SetUp failed for volume "pv" : persistent volumes of kind iscsi are"#,
         ),
         (json!({"volumeMode": "Block"}), "volume data has volumeMode Block"),
         (json!({"local": {"path": missing}}), "NewMounter initialization failed"),

@@ -73,7 +73,7 @@ pub(crate) fn snapshot(uid: &str, image: &str) -> PodSnapshot {
         status: Arc::default(),
         observed: Arc::default(),
         last_event: None,
-        volume_paths: Arc::default(),
+        volumes: Arc::default(),
     }
 }
 

@@ -1,0 +1,76 @@
+//! Finds every volume again, from the disk alone.
+
+use std::{collections::BTreeMap, fs, os::unix::fs::MetadataExt, path::Path};
+
+use super::{
+    layout::{FOLDER, Record, Staging, Target, VolumeId},
+    table::{Effect, Staged, State},
+};
+use crate::{
+    disk::children,
+    error::Error,
+    mount::is_mounted,
+    paths::{DEVICES, VOLUMES},
+};
+
+type Found = BTreeMap<VolumeId, State>;
+
+/// Blocks. All that has a record may be mounted. No volume is entered, so none can hang it.
+pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
+    let mut found = Found::new();
+    let mut devices = BTreeMap::new();
+    for of_driver in children(plugin_dir)? {
+        let is_block = of_driver.ends_with(DEVICES);
+        for dir in children(&of_driver)? {
+            let name = file_name(&dir);
+            let staging =
+                if is_block { Staging::of_device(plugin_dir, &name) } else { Staging::at(dir) };
+            let Some(record) = Record::read(&staging.record_dir)? else { continue };
+            if is_block {
+                devices.insert(name, record.id.clone());
+            }
+            let staged = Staged { effect: Effect::Possible, selinux_label: record.selinux_label };
+            found.entry(record.id).or_default().stagings.insert(staging, staged);
+        }
+    }
+
+    let mut published = Vec::new();
+    for pod_dir in children(pods_dir)? {
+        for (kind, is_block) in [(VOLUMES, false), (DEVICES, true)] {
+            for entry in children(&pod_dir.join(kind).join(FOLDER))? {
+                let target = Target { pod_dir: pod_dir.clone(), name: file_name(&entry), is_block };
+                let id = match is_block {
+                    true => devices.get(&target.name).cloned(),
+                    false => Record::read(&entry)?.map(|record| record.id),
+                };
+                let id = id.or_else(|| staged_as(&target.path(), &found));
+                published.extend(id.map(|id| (id, target)));
+            }
+        }
+    }
+    // A kubelet takes a pod's link away before it unpublishes the device.
+    for (name, id) in devices {
+        for path in children(&plugin_dir.join(DEVICES).join("publish").join(&name))? {
+            let pod_dir = pods_dir.join(file_name(&path));
+            published.push((id.clone(), Target { pod_dir, name: name.clone(), is_block: true }));
+        }
+    }
+    for (id, target) in published {
+        found.entry(id).or_default().publications.insert(target, Effect::Possible);
+    }
+    Ok(found)
+}
+
+/// The volume at a mount that has lost its record, if it shows the same folder as a staged one.
+fn staged_as(mount: &Path, found: &Found) -> Option<VolumeId> {
+    let identity = |path: &Path| {
+        is_mounted(path).ok()?.then(|| fs::metadata(path).ok().map(|it| (it.dev(), it.ino())))?
+    };
+    let own = identity(mount)?;
+    let is_staged = |state: &State| state.stagings.keys().any(|it| identity(&it.path) == Some(own));
+    found.iter().find(|(_, state)| is_staged(state)).map(|(id, _)| id.clone())
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
