@@ -6,6 +6,7 @@
 use std::{
     error::Error,
     fmt::{self, Write},
+    sync::Arc,
     time::Duration,
 };
 
@@ -64,16 +65,17 @@ impl Api {
             .body(body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default());
         let client = self.0.clone();
         Box::pin(async move {
-            let request = request.map_err(|error| ApiError::unanswered(&error))?;
+            let request = request.map_err(ApiError::unanswered)?;
             match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
                 Ok(Ok(reply)) => Ok(reply),
                 Ok(Err(kube::Error::Api(status))) => Err(ApiError {
                     code: Some(status.code),
-                    reason: status.reason,
-                    message: status.message,
+                    reason: status.reason.clone(),
+                    message: status.message.clone(),
+                    source: Arc::new(kube::Error::Api(status)),
                 }),
-                Ok(Err(error)) => Err(ApiError::unanswered(&error)),
-                Err(elapsed) => Err(ApiError::unanswered(&elapsed)),
+                Ok(Err(error)) => Err(ApiError::unanswered(error)),
+                Err(elapsed) => Err(ApiError::unanswered(elapsed)),
             }
         })
     }
@@ -95,17 +97,19 @@ pub(crate) fn version_in(reply: &str) -> Option<u64> {
 }
 
 /// Why a request failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub(crate) struct ApiError {
     /// The HTTP status, if there was an answer.
     pub(crate) code: Option<u16>,
     reason: String,
     pub(crate) message: String,
+    source: Arc<dyn Error + Send + Sync>,
 }
 
 impl ApiError {
-    pub(crate) fn unanswered(error: &dyn Error) -> Self {
-        Self { code: None, reason: String::new(), message: root_cause(error).to_string() }
+    pub(crate) fn unanswered(error: impl Error + Send + Sync + 'static) -> Self {
+        let message = root_cause(&error).to_string();
+        Self { code: None, reason: String::new(), message, source: Arc::new(error) }
     }
 
     /// Whether the API server says so. A 404 from a proxy on the way proves nothing.
@@ -137,8 +141,6 @@ impl fmt::Display for ApiError {
         printable.by_ref().take(1024).try_for_each(|c| f.write_char(c))
     }
 }
-
-impl Error for ApiError {}
 
 #[cfg(test)]
 impl Api {

@@ -1,6 +1,6 @@
 //! Has the cluster sign a node's certificates.
 
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 use http_body_util::BodyExt;
 use k8s_openapi::{ByteString, api::certificates::v1::CertificateSigningRequest};
@@ -30,19 +30,19 @@ pub enum CertificateUse {
     Serving,
 }
 
-/// Why no certificate was issued.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why no certificate was issued. The message has what matters of its sources.
+#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CertificateError {
     /// The API server does not know the credentials, or they may not ask. Others may work.
-    #[error("{0}")]
-    Unauthorized(String),
+    #[error(transparent)]
+    Unauthorized(Box<dyn Error + Send + Sync>),
     /// The request was denied or deleted, or its signer failed. A new one may fare no better.
     #[error("{0}")]
     Denied(String),
     /// The API server did not take the request, or has stopped answering.
-    #[error("{0}")]
-    Unavailable(String),
+    #[error(transparent)]
+    Unavailable(Box<dyn Error + Send + Sync>),
 }
 
 /// Makes a CertificateSigningRequest, and waits until it is decided, however long that takes.
@@ -141,7 +141,7 @@ fn is_unauthorized(error: &ApiError) -> bool {
 impl From<ApiError> for CertificateError {
     fn from(error: ApiError) -> Self {
         let kind = if is_unauthorized(&error) { Self::Unauthorized } else { Self::Unavailable };
-        kind(error.to_string())
+        kind(error.into())
     }
 }
 
@@ -149,6 +149,7 @@ impl From<ApiError> for CertificateError {
 mod tests {
     use super::*;
     use crate::fake::{Server, refused};
+    use std::mem::discriminant;
 
     /// The outcome when the request is created, and then listed with each of these answers.
     async fn outcome(lists: Vec<(u16, Value)>) -> Result<Vec<u8>, CertificateError> {
@@ -180,7 +181,7 @@ mod tests {
             listed(json!({"conditions": [{"type": "Approved"}]})),
             listed(json!({"certificate": ByteString("chain".into())})),
         ];
-        assert_eq!(outcome(lists).await, Ok("chain".into()));
+        assert_eq!(outcome(lists).await.unwrap(), b"chain");
     }
 
     #[tokio::test(start_paused = true)]
@@ -193,7 +194,10 @@ mod tests {
             (refused(401, "Unauthorized", "who"), Unauthorized("who".into())),
             (listed(json!({})), Unavailable("away".into())),
         ] {
-            assert_eq!(outcome(vec![list]).await, Err(expected));
+            let error = outcome(vec![list]).await.unwrap_err();
+            assert_eq!(discriminant(&error), discriminant(&expected));
+            assert_eq!(error.to_string(), expected.to_string());
+            assert_eq!(error.source().is_some(), !matches!(error, Denied(_)));
         }
     }
 }

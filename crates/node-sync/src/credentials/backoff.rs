@@ -38,8 +38,13 @@ impl RequestBackoff {
             Err(error) if left_no_request(error) => LONGEST_PAUSE,
             _ => LONGEST_REQUEST_PAUSE,
         };
-        if let Err(error) = outcome {
-            self.log(printable(&chain(&error)));
+        match outcome {
+            Ok(()) => {}
+            // These already tell their cause, and bound its length.
+            Err(error @ (Error::Request(_) | Error::NotAccepted { .. })) => {
+                self.log(printable(&error.to_string()))
+            }
+            Err(error) => self.log(printable(&chain(&error))),
         }
         let pause = self.pause.min(longest);
         sleep(pause).await;
@@ -59,6 +64,8 @@ fn left_no_request(error: &Error) -> bool {
     matches!(
         error,
         Error::Request(CertificateError::Unauthorized(_) | CertificateError::Unavailable(_))
+            | Error::BootstrapClient(_)
+            | Error::NotAccepted { .. }
     )
 }
 

@@ -23,9 +23,6 @@ use crate::certificates::{CertificateError, CertificateUse};
 
 /// While the API server rejects the node or cannot be reached, its files are read again this often.
 const REREAD_PERIOD: Duration = Duration::from_secs(10);
-/// What to tell the operator of a node that the API server does not accept.
-pub const HOW_TO_REJOIN: &str = "put a fresh token (`kubeadm token create`) in the file that \
-    --bootstrap-kubeconfig names, or a fresh certificate in the kubeconfig";
 
 pub(super) struct ClientCertificateManager {
     kubeconfig: PathBuf,
@@ -154,16 +151,12 @@ impl ClientCertificateManager {
             && let Some(path) = self.settings.bootstrap_kubeconfig.as_ref().filter(|it| it.exists())
         {
             let client = kubeconfig::load_config(path).and_then(kubeconfig::connect);
-            let client = client.map_err(|why| CertificateError::Unavailable(chain(&why)))?;
-            outcome = ask(client).await;
+            outcome = ask(client.map_err(Error::BootstrapClient)?).await;
         }
         match outcome {
-            Err(error) if is_unauthorized(&error) => {
+            Err(Error::Request(source @ CertificateError::Unauthorized(_))) => {
                 let expired = self.loaded.pair.as_ref().filter(|pair| pair.has_expired());
-                let expired =
-                    expired.map(|pair| format!("the last expired at {}; ", pair.not_after));
-                let why = format!("{error}; {}{HOW_TO_REJOIN}", expired.unwrap_or_default());
-                Err(CertificateError::Unauthorized(why).into())
+                Err(Error::NotAccepted { source, expired_at: expired.map(|pair| pair.not_after) })
             }
             outcome => outcome,
         }

@@ -2,10 +2,15 @@
 
 use std::{io, path::PathBuf};
 
+use k8s_openapi::jiff::Timestamp;
 use podwright_core::{error::chain, pem};
 
 use super::kubeconfig;
 use crate::certificates::CertificateError;
+
+/// What to tell the operator of a node that the API server does not accept.
+pub const HOW_TO_REJOIN: &str = "put a fresh token (`kubeadm token create`) in the file that \
+    --bootstrap-kubeconfig names, or a fresh certificate in the kubeconfig";
 
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -26,6 +31,10 @@ pub enum Error {
     Key(#[from] rcgen::Error),
     #[error(transparent)]
     Request(#[from] CertificateError),
+    #[error(transparent)]
+    BootstrapClient(kubeconfig::Error),
+    #[error("{source}; {}{HOW_TO_REJOIN}", expiry(.expired_at))]
+    NotAccepted { source: CertificateError, expired_at: Option<Timestamp> },
     #[error("what the cluster has issued cannot be used")]
     Issued(#[source] PairError),
     #[error("cannot write a certificate in {0}")]
@@ -34,6 +43,10 @@ pub enum Error {
     WriteKubeconfig(#[source] io::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
+}
+
+fn expiry(at: &Option<Timestamp>) -> String {
+    at.map(|at| format!("the last expired at {at}; ")).unwrap_or_default()
 }
 
 /// Why a certificate and its key cannot be used. No message quotes either.

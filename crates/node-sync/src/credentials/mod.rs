@@ -21,8 +21,8 @@ use pod_manager::Subscription;
 use self::client_manager::ClientCertificateManager;
 pub use self::{
     client_credentials::ClientCredentials,
-    client_manager::HOW_TO_REJOIN,
     config::Config,
+    error::HOW_TO_REJOIN,
     error::{Error, PairError},
     pair::{CertKeyPair, node_user},
     store::FileStore,

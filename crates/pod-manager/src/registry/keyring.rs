@@ -1,5 +1,7 @@
 //! The logins in Docker configuration files, and which images they are for.
 
+use std::io;
+
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 use serde_json::Value;
 
@@ -8,6 +10,17 @@ use super::{
     name::{DOCKER_HUB, DOCKER_HUB_INDEX, ImageName, split_port},
 };
 use crate::runtime::Credentials;
+
+/// No message quotes the file.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Read(io::Error),
+    #[error("line {} is not valid JSON", .0.line())]
+    Json(#[from] serde_json::Error),
+    #[error("an auth field is not base64 of user:password")]
+    Auth,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Format {
@@ -22,15 +35,9 @@ pub(super) enum Format {
 pub(super) struct Keyring(Vec<(String, Login)>);
 
 impl Keyring {
-    /// Adds a file's logins. The error quotes nothing from the file.
-    pub(super) fn add(
-        &mut self,
-        json: &str,
-        format: Format,
-        holder: &Holder,
-    ) -> Result<(), String> {
-        let file: Value = serde_json::from_str(json)
-            .map_err(|error| format!("line {} is not valid JSON", error.line()))?;
+    /// Adds a file's logins.
+    pub(super) fn add(&mut self, json: &str, format: Format, holder: &Holder) -> Result<(), Error> {
+        let file: Value = serde_json::from_str(json)?;
         let entries = match format {
             Format::Config => &file["auths"],
             Format::Legacy => &file,
@@ -39,9 +46,9 @@ impl Keyring {
     }
 
     /// Adds a map from locations to logins.
-    pub(super) fn add_entries(&mut self, entries: &Value, holder: &Holder) -> Result<(), String> {
+    pub(super) fn add_entries(&mut self, entries: &Value, holder: &Holder) -> Result<(), Error> {
         for (server, entry) in entries.as_object().into_iter().flatten() {
-            let credentials = login(entry).ok_or("an auth field is not base64 of user:password")?;
+            let credentials = login(entry).ok_or(Error::Auth)?;
             // A credential helper leaves empty entries behind.
             if credentials != Credentials::default() {
                 self.0.push((location(server), Login { credentials, holder: holder.clone() }));
@@ -154,7 +161,7 @@ mod tests {
         }
         for broken in [r#"{"r.example": {"auth": "hunter2!"}}"#, r#"{"r.example": hunter2"#] {
             let error = Keyring::default().add(broken, Format::Legacy, &Holder::Node).unwrap_err();
-            assert!(!error.contains("hunter2"), "{error}");
+            assert!(!podwright_core::error::chain(&error).contains("hunter2"), "{error}");
         }
     }
 }

@@ -17,7 +17,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::{Pod, Secret};
-use keyring::{Format, Keyring};
+use keyring::{Error, Format, Keyring};
 pub(crate) use login::Login;
 use login::{Coordinates, Holder};
 pub(crate) use name::ImageName;
@@ -65,7 +65,7 @@ pub(crate) async fn logins(
     Logins { found: logins, unreadable }
 }
 
-fn add_secret(keyring: &mut Keyring, secret: &Secret, holder: &Holder) -> Result<(), String> {
+fn add_secret(keyring: &mut Keyring, secret: &Secret, holder: &Holder) -> Result<(), Error> {
     let (key, format) = match text(&secret.type_) {
         "kubernetes.io/dockerconfigjson" => (".dockerconfigjson", Format::Config),
         "kubernetes.io/dockercfg" => (".dockercfg", Format::Legacy),
@@ -94,7 +94,7 @@ async fn node_keyring(files: &[(PathBuf, Format)]) -> Keyring {
         let added = match text_file::read(path).await {
             Ok(json) => keyring.add(&json, *format, &Holder::Node),
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(Error::Read(error)),
         };
         match added {
             Ok(()) => return keyring,

@@ -7,7 +7,27 @@ pub(super) const DOCKER_HUB_INDEX: &str = "index.docker.io";
 
 const MAX_PATH: usize = 255;
 const MAX_TAG: usize = 128;
-const INVALID: &str = "invalid reference format";
+
+/// The message is that of `InvalidImageName`.
+#[derive(Debug, thiserror::Error)]
+#[error("Failed to apply default image tag {0:?}: couldn't parse image name {0:?}: {1}")]
+pub(crate) struct InvalidName(String, #[source] Problem);
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("invalid reference format")]
+    Format,
+    #[error("invalid reference format: repository name ({0}) must be lowercase")]
+    Uppercase(String),
+    #[error("invalid repository name ({0}), cannot specify 64-byte hexadecimal strings")]
+    LikeAnId(String),
+    #[error("repository name must not be more than {MAX_PATH} characters")]
+    TooLong,
+    #[error("invalid checksum digest {0}")]
+    Digest(&'static str),
+    #[error("unsupported digest algorithm")]
+    Algorithm,
+}
 
 /// A well-formed image reference.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,14 +40,8 @@ pub(crate) struct ImageName {
 }
 
 impl ImageName {
-    /// The error is the message of `InvalidImageName`.
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        Self::check(text).map_err(|problem| {
-            format!(
-                "Failed to apply default image tag {text:?}: \
-                 couldn't parse image name {text:?}: {problem}"
-            )
-        })
+    pub(crate) fn parse(text: &str) -> Result<Self, InvalidName> {
+        Self::check(text).map_err(|problem| InvalidName(text.into(), problem))
     }
 
     /// As written, with `:latest` if it had neither tag nor digest.
@@ -68,25 +82,23 @@ impl ImageName {
         &self.text[self.text.find('@').or(self.text.rfind(':')).unwrap_or(self.text.len())..]
     }
 
-    fn check(text: &str) -> Result<Self, String> {
+    fn check(text: &str) -> Result<Self, Problem> {
         if text.len() == 64 && is_lower_hex(text) {
-            return Err(format!(
-                "invalid repository name ({text}), cannot specify 64-byte hexadecimal strings"
-            ));
+            return Err(Problem::LikeAnId(text.into()));
         }
         let (registry, rest) = split_registry(text);
         let before_colon = rest.split(':').next().unwrap_or_default();
         if before_colon.chars().any(char::is_uppercase) {
-            return Err(format!("{INVALID}: repository name ({before_colon}) must be lowercase"));
+            return Err(Problem::Uppercase(before_colon.into()));
         }
         let (rest, digest) = split_off(&rest, '@');
         let (path, tag) = split_off(rest, ':');
         if !(is_registry(registry) && path.split('/').all(is_component) && tag.is_none_or(is_tag)) {
-            return Err(INVALID.into());
+            return Err(Problem::Format);
         }
         digest.map_or(Ok(()), check_digest)?;
         if path.len() > MAX_PATH {
-            return Err(format!("repository name must not be more than {MAX_PATH} characters"));
+            return Err(Problem::TooLong);
         }
         let default_tag = if tag.or(digest).is_none() { ":latest" } else { "" };
         Ok(Self {
@@ -151,17 +163,17 @@ fn is_tag(tag: &str) -> bool {
         && tag.len() <= MAX_TAG
 }
 
-fn check_digest(digest: &str) -> Result<(), &'static str> {
+fn check_digest(digest: &str) -> Result<(), Problem> {
     let (algorithm, hex) = digest
         .split_once(':')
         .filter(|(_, hex)| hex.len() >= 32 && is_made_of(hex, |c| c.is_ascii_hexdigit()))
-        .ok_or(INVALID)?;
+        .ok_or(Problem::Format)?;
     match (algorithm, hex.len()) {
         ("sha256", 64) | ("sha384", 96) | ("sha512", 128) => {
-            is_lower_hex(hex).then_some(()).ok_or("invalid checksum digest format")
+            is_lower_hex(hex).then_some(()).ok_or(Problem::Digest("format"))
         }
-        ("sha256" | "sha384" | "sha512", _) => Err("invalid checksum digest length"),
-        _ => Err("unsupported digest algorithm"),
+        ("sha256" | "sha384" | "sha512", _) => Err(Problem::Digest("length")),
+        _ => Err(Problem::Algorithm),
     }
 }
 
@@ -197,15 +209,19 @@ mod tests {
     #[test]
     fn says_what_is_wrong() {
         assert_eq!(
-            ImageName::parse("Nginx:1").unwrap_err(),
+            ImageName::parse("Nginx:1").unwrap_err().to_string(),
             "Failed to apply default image tag \"Nginx:1\": couldn't parse image name \"Nginx:1\": \
              invalid reference format: repository name (library/Nginx) must be lowercase"
         );
         let malformed = ["", " a", "a:", "a//b", "a..b", "a_-b", "-a", "a:-1", "a:b:c", "é", "a@x"];
         for text in malformed.into_iter().chain(["https://r.example/a", "r.example:x/a"]) {
-            assert_eq!(ImageName::check(text).unwrap_err(), INVALID, "{text}");
+            assert_eq!(
+                ImageName::check(text).unwrap_err().to_string(),
+                "invalid reference format",
+                "{text}"
+            );
         }
-        let problem = |text: String| ImageName::check(&text).unwrap_err();
+        let problem = |text: String| ImageName::check(&text).unwrap_err().to_string();
         assert!(problem(format!("a@sha256:{}", "0".repeat(63))).ends_with("digest length"));
         assert!(problem("a".repeat(64)).ends_with("hexadecimal strings"));
         assert!(problem("x".repeat(256)).ends_with("255 characters"));

@@ -10,6 +10,7 @@ use podwright_core::pod::{PodExt, text};
 use podwright_volumes::token_request;
 use serde_json::{Value, json};
 
+use super::error::Error;
 use crate::{
     Cluster,
     registry::login::{Coordinates, Holder},
@@ -62,15 +63,14 @@ impl<'a> Caller<'a> {
         pod: &Pod,
         attributes: Option<&'a TokenAttributes>,
         cluster: &dyn Cluster,
-    ) -> Result<Option<Self>, String> {
+    ) -> Result<Option<Self>, Error> {
         let Some(attributes) = attributes else { return Ok(Some(Self::default())) };
         let name = text(&pod.spec().service_account_name);
         if name.is_empty() {
             return Ok((!attributes.requires_account).then(Self::default));
         }
         let account = cluster.service_account(pod.namespace(), name).await;
-        let account =
-            account.map_err(|error| format!("cannot read the account: {error}"))?.metadata;
+        let account = account.map_err(Error::Account)?.metadata;
         let holder = Holder::ServiceAccount(Coordinates::new(pod.namespace(), name, &account));
         let TokenAttributes { required_annotations: required, optional_annotations, .. } =
             attributes;
@@ -90,12 +90,11 @@ impl<'a> Caller<'a> {
         request: &mut Value,
         pod: &Pod,
         cluster: &dyn Cluster,
-    ) -> Result<Option<Duration>, String> {
+    ) -> Result<Option<Duration>, Error> {
         let Some(audience) = self.audience else { return Ok(None) };
         let wanted = token_request(pod, vec![audience.into()], TOKEN_SECONDS);
         let account = text(&pod.spec().service_account_name);
-        let token = cluster.token(pod.namespace(), account, wanted).await;
-        let token = token.map_err(|error| format!("cannot get a token: {error}"))?;
+        let token = cluster.token(pod.namespace(), account, wanted).await.map_err(Error::Token)?;
         request["serviceAccountToken"] = token.value.into();
         request["serviceAccountAnnotations"] = json!(self.annotations);
         let life = token.expires_at.duration_since(SystemTime::now()).unwrap_or_default();

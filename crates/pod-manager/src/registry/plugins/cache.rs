@@ -1,19 +1,21 @@
 //! One plugin's answers, in memory only, and its runs that are under way.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use futures_util::future::BoxFuture;
+use podwright_core::sync::lock;
 use tokio::time::Instant;
 
+use super::error::Error;
 use crate::registry::{ImageName, SingleFlight, keyring::Keyring};
 
 const MAX_ANSWERS: usize = 1024;
 const MAX_LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
 
-type Run = BoxFuture<'static, Result<Answer, String>>;
+type Run = BoxFuture<'static, Result<Answer, Error>>;
 
 #[derive(Clone)]
 pub(super) struct Answer {
@@ -36,7 +38,7 @@ type Key = (String, String);
 #[derive(Default)]
 pub(super) struct Cache {
     answers: Mutex<Answers>,
-    runs: SingleFlight<Key, Answer, String>,
+    runs: SingleFlight<Key, Answer, Error>,
 }
 
 type Answers = Vec<(Key, Instant, Arc<Keyring>)>;
@@ -44,7 +46,7 @@ type Answers = Vec<(Key, Instant, Arc<Keyring>)>;
 impl Cache {
     /// What has expired goes now, so that no timer is needed.
     fn answers(&self) -> MutexGuard<'_, Answers> {
-        let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut answers = lock(&self.answers);
         let now = Instant::now();
         answers.retain(|(_, expiry, _)| *expiry > now);
         answers
@@ -64,7 +66,7 @@ impl Cache {
         scope: &str,
         image: &ImageName,
         start: impl FnOnce() -> Run,
-    ) -> Result<Arc<Keyring>, String> {
+    ) -> Result<Arc<Keyring>, Error> {
         let run = self.runs.run(key(scope, image, Reach::Image), start);
         let Answer { keyring, reach, life } = run.await?;
         if !life.is_zero() {

@@ -9,20 +9,20 @@ use tokio::{
     time::timeout,
 };
 
-use super::CredentialProvider;
+use super::{CredentialProvider, error::Error};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// What the plugin prints for this input. Its standard error is dropped, as it may hold a secret.
-pub(super) async fn run(provider: &CredentialProvider, input: &str) -> Result<Vec<u8>, String> {
+pub(super) async fn run(provider: &CredentialProvider, input: &str) -> Result<Vec<u8>, Error> {
     let mut command = Command::new(&provider.program);
     command.args(&provider.args).env_remove("NOTIFY_SOCKET").envs(provider.env.iter().cloned());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-    let mut group = Group(command.spawn().map_err(|error| format!("it cannot be run: {error}"))?);
+    let mut group = Group(command.spawn().map_err(|error| Error::Spawn(error.into()))?);
     match timeout(TIME_LIMIT, talk(&mut group.0, input)).await {
-        Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("it was killed after {TIME_LIMIT:?}")),
+        Ok(outcome) => outcome.map_err(|error| Error::Run(error.into())),
+        Err(_) => Err(Error::TimedOut(TIME_LIMIT)),
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod account;
 mod cache;
+mod error;
 mod exec;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub use self::account::TokenAttributes;
 use self::{
     account::Caller,
     cache::{Answer, Cache, Reach},
+    error::Error,
 };
 use super::{
     ImageName,
@@ -80,7 +82,7 @@ impl CredentialProvider {
         image: &ImageName,
         pod: &Pod,
         cluster: &dyn Cluster,
-    ) -> Result<Vec<Login>, String> {
+    ) -> Result<Vec<Login>, Error> {
         if !self.match_images.iter().any(|pattern| covers(&location(pattern), image)) {
             return Ok(Vec::new());
         }
@@ -100,34 +102,30 @@ impl CredentialProvider {
         Ok(self.cache.fill(&caller.scope, image, ask).await?.lookup(image))
     }
 
-    /// No error quotes the program's output.
     async fn ask(
         self,
         request: Value,
         token_life: Option<Duration>,
         holder: Holder,
-    ) -> Result<Answer, String> {
+    ) -> Result<Answer, Error> {
         let output = exec::run(&self, &request.to_string()).await?;
         let response: Value = serde_json::from_slice(&output).unwrap_or_default();
         if response["kind"] != "CredentialProviderResponse"
             || response["apiVersion"] != *self.api_version
         {
-            return Err(format!(
-                "it printed no CredentialProviderResponse of {}",
-                self.api_version
-            ));
+            return Err(Error::NoResponse(self.api_version));
         }
         let reach = match response["cacheKeyType"].as_str() {
             Some("Image") => Reach::Image,
             Some("Registry") => Reach::Registry,
             Some("Global") => Reach::Global,
-            _ => return Err("its cacheKeyType is not Image, Registry or Global".into()),
+            _ => return Err(Error::CacheKeyType),
         };
         let mut life = match &response["cacheDuration"] {
             Value::Null => self.default_cache_duration,
             // What has expired already is good for this once.
             Value::String(text) if text.starts_with('-') => Duration::ZERO,
-            given => given.as_str().and_then(duration::parse).ok_or("its cacheDuration is bad")?,
+            given => given.as_str().and_then(duration::parse).ok_or(Error::CacheDuration)?,
         };
         if self.token.as_ref().is_some_and(|token| token.is_cached_per_token) {
             life = life.min(token_life.unwrap_or(life));
@@ -135,13 +133,11 @@ impl CredentialProvider {
             // Other pods would be handed this pod's token.
             let mut logins = response["auth"].as_object().into_iter().flatten();
             if logins.any(|(_, login)| login["password"] == *token) {
-                return Err(
-                    "it gave the token as the password, which needs cacheType: Token".into()
-                );
+                return Err(Error::TokenAsPassword);
             }
         }
         let mut keyring = Keyring::default();
-        keyring.add_entries(&response["auth"], &holder)?;
+        keyring.add_entries(&response["auth"], &holder).map_err(|it| Error::Logins(it.into()))?;
         Ok(Answer { keyring: Arc::new(keyring), reach, life })
     }
 }

@@ -35,8 +35,9 @@ impl Plugin {
     /// How many logins the pod with this UID and service account gets.
     async fn ask_as(&self, image: &str, uid: &str, account: &str) -> Result<usize, String> {
         let pod = json!({"metadata": {"uid": uid}, "spec": {"serviceAccountName": account}});
-        let (pod, image) = (serde_json::from_value(pod).unwrap(), ImageName::parse(image)?);
-        Ok(self.provider.try_logins(&image, &pod, &self.cluster).await?.len())
+        let (pod, image) = (serde_json::from_value(pod).unwrap(), ImageName::parse(image).unwrap());
+        let logins = self.provider.try_logins(&image, &pod, &self.cluster).await;
+        logins.map(|logins| logins.len()).map_err(|error| error.to_string())
     }
 
     async fn ask(&self, image: &str) -> Result<usize, String> {

@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -52,9 +51,9 @@ impl Folder {
     ) -> io::Result<Vec<(String, Option<T>)>> {
         let folder = self.path.join(subfolder);
         let read = |name: String| {
-            let (path, mut bytes) = (folder.join(&name), Vec::new());
-            let read = File::open(&path).and_then(|it| it.take(MAX_SIZE).read_to_end(&mut bytes));
-            let json = read.ok().and_then(|_| serde_json::from_slice(&bytes).ok());
+            let path = folder.join(&name);
+            let bytes = file::read_bounded(&path, MAX_SIZE).ok();
+            let json = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
             let content = json.and_then(|json| decode(&name, json));
             if content.is_none() {
                 tracing::warn!("{path:?} cannot be read, so its image may have to be pulled again");
@@ -100,5 +99,4 @@ fn apply(folder: &Path, name: &str, content: Option<&Value>) -> io::Result<()> {
     let Some(content) = content else { return files::remove_file(&path) };
     files::create_dir(folder, 0o700)?;
     file::replace(&path, content.to_string().as_bytes(), 0o600)
-        .map_err(podwright_core::file::at(&path))
 }
