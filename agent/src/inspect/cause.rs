@@ -1,16 +1,17 @@
 //! The MESSAGE of `podwright pods`: why a pod waits, has failed or was restarted.
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod};
 
-use super::summary::{Outline, given, is_running, terminated, waiting};
+use super::summary::{given, is_running, is_sidecar, terminated, waiting};
 
 /// `last_event` stands in for a cause that the status does not have.
-pub(super) fn of(outline: &Outline<'_>, status: &PodStatus, last_event: &str) -> Option<String> {
+pub(super) fn of(pod: &Pod, last_event: &str) -> Option<String> {
+    let status = pod.status.as_ref()?;
     if let Some(message) = given(&status.message) {
         return Some(message.into());
     }
     let init = status.init_container_statuses.iter().flatten();
-    let (sidecars, init): (Vec<_>, Vec<_>) = init.partition(|it| outline.is_sidecar(it));
+    let (sidecars, init): (Vec<_>, Vec<_>) = init.partition(|it| is_sidecar(pod, it));
     // Sidecars come last, since they are killed when the rest has ended.
     let main = status.container_statuses.iter().flatten();
     let mut all = init.into_iter().chain(main).chain(sidecars);

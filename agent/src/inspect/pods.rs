@@ -3,11 +3,12 @@
 use std::{fmt::Write, time::SystemTime};
 
 use anyhow::Result;
-use k8s_openapi::{api::core::v1::PodStatus, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
+use pod_source::PodEntry;
 use podwright_core::text::{printable, printable_json};
 use serde_json::Value;
 
-use super::{Agent, Summary, cause, full_name, items, print, remark, summary::Outline, text};
+use super::{Agent, Summary, cause, full_name, items, print, remark, text};
 
 const TITLES: [&str; 7] = ["NAMESPACE", "NAME", "READY", "STATUS", "RESTARTS", "AGE", "MESSAGE"];
 
@@ -80,20 +81,13 @@ fn table(pods: &[Value], last_events: &Value, now: Timestamp) -> Result<String> 
 }
 
 fn row(json: &Value, last_event: &str, now: Timestamp) -> Result<Row> {
-    // A decoder for the whole pod would add much to the binary, and little to the row.
-    let status: PodStatus = serde_json::from_str(&json["status"].to_string())?;
-    let init = items(&json["spec"]["initContainers"]);
-    let sidecars = init.iter().filter(|container| container["restartPolicy"] == "Always");
-    let outline = Outline {
-        containers: items(&json["spec"]["containers"]).len(),
-        init_containers: init.len(),
-        sidecars: sidecars.map(|container| text(&container["name"])).collect(),
-        is_deleted: json["metadata"]["deletionTimestamp"].is_string(),
-    };
-    let Summary { ready, wanted, status: word, restarts } = Summary::new(&outline, &status);
+    // A second decoder of pods would add much to the binary.
+    let pod = PodEntry::from_json(&json.to_string())?;
+    let Summary { ready, wanted, status: word, restarts } = Summary::of(&pod);
     let last_event = if ready == wanted { "" } else { last_event };
-    let message = format!("{:.400}", cause::of(&outline, &status, last_event).unwrap_or_default());
-    let started = status.start_time.as_ref().map(|time| now.duration_since(time.0).as_secs());
+    let message = format!("{:.400}", cause::of(&pod, last_event).unwrap_or_default());
+    let start_time = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
+    let started = start_time.map(|time| now.duration_since(time.0).as_secs());
     let (namespace, name) = full_name(json);
     let (ready, age) = (format!("{ready}/{wanted}"), started.map_or("-".into(), age));
     Ok([namespace, name, &ready, &word, &restarts.to_string(), &age, &message].map(printable))

@@ -4,6 +4,11 @@ use k8s_openapi::api::core::v1::{
     ContainerStateTerminated, ContainerStateWaiting, ContainerStatus, Pod, PodStatus,
 };
 
+use podwright_core::{
+    pod::{self, PodExt},
+    status::{holds, is_finished},
+};
+
 pub(crate) struct Summary {
     pub(crate) ready: usize,
     /// The containers and the sidecars.
@@ -12,38 +17,17 @@ pub(crate) struct Summary {
     pub(crate) restarts: i64,
 }
 
-/// What a summary needs of a pod, other than its status.
-pub(super) struct Outline<'a> {
-    pub(super) containers: usize,
-    /// Sidecars too.
-    pub(super) init_containers: usize,
-    pub(super) sidecars: Vec<&'a str>,
-    pub(super) is_deleted: bool,
-}
-
-impl Outline<'_> {
-    pub(super) fn is_sidecar(&self, container: &ContainerStatus) -> bool {
-        self.sidecars.contains(&container.name.as_str())
-    }
+pub(super) fn is_sidecar(pod: &Pod, container: &ContainerStatus) -> bool {
+    pod.init_containers().iter().any(|it| it.name == container.name && pod::is_sidecar(it))
 }
 
 impl Summary {
     pub(crate) fn of(pod: &Pod) -> Self {
-        let init = pod.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
-        let sidecars = init.clone().filter(|it| it.restart_policy.as_deref() == Some("Always"));
-        let outline = Outline {
-            containers: pod.spec.as_ref().map_or(0, |spec| spec.containers.len()),
-            init_containers: init.count(),
-            sidecars: sidecars.map(|it| it.name.as_str()).collect(),
-            is_deleted: pod.metadata.deletion_timestamp.is_some(),
-        };
-        Self::new(&outline, pod.status.as_ref().unwrap_or(&PodStatus::default()))
-    }
-
-    pub(super) fn new(outline: &Outline<'_>, status: &PodStatus) -> Self {
+        let (none, is_deleted) = (PodStatus::default(), pod.metadata.deletion_timestamp.is_some());
+        let (status, all_init) = (pod.status.as_ref().unwrap_or(&none), pod.init_containers());
         let init = status.init_container_statuses.as_deref().unwrap_or_default();
         let main = status.container_statuses.as_deref().unwrap_or_default();
-        let is_up = |it: &ContainerStatus| outline.is_sidecar(it) && it.started == Some(true);
+        let is_up = |it: &ContainerStatus| is_sidecar(pod, it) && it.started == Some(true);
         let has_passed = |it| terminated(it).is_some_and(|end| end.exit_code == 0);
         // Nothing after the first init container that is in the way counts.
         let blocker = init.iter().position(|it| !has_passed(it) && !is_up(it));
@@ -53,20 +37,19 @@ impl Summary {
         let main = if is_initialized { main } else { &[] };
 
         let running = main.iter().filter(|it| it.ready && is_running(it)).count();
-        let counted = reached.iter().filter(|it| !is_initialized || outline.is_sidecar(it));
+        let counted = reached.iter().filter(|it| !is_initialized || is_sidecar(pod, it));
         let phase = status.phase.as_deref().unwrap_or("Pending");
         let word = match given(&status.reason) {
-            Some("NodeLost") if outline.is_deleted => "Unknown".into(),
-            _ if outline.is_deleted && !matches!(phase, "Succeeded" | "Failed") => {
-                "Terminating".into()
-            }
+            Some("NodeLost") if is_deleted => "Unknown".into(),
+            _ if is_deleted && !is_finished(status) => "Terminating".into(),
             reason => main_word(main, running > 0, holds(status, "Ready"))
-                .or_else(|| blocker.map(|at| init_word(&init[at], at, outline.init_containers)))
+                .or_else(|| blocker.map(|at| init_word(&init[at], at, all_init.len())))
                 .unwrap_or_else(|| reason.unwrap_or(phase).into()),
         };
+        let sidecars = all_init.iter().filter(|it| pod::is_sidecar(it)).count();
         Self {
             ready: running + reached.iter().filter(|it| is_up(it) && it.ready).count(),
-            wanted: outline.containers + outline.sidecars.len(),
+            wanted: pod.spec().containers.len() + sidecars,
             status: word,
             restarts: counted.chain(main).map(|it| i64::from(it.restart_count)).sum(),
         }
@@ -100,10 +83,6 @@ fn reason(container: &ContainerStatus) -> Option<String> {
         (None, 0) => format!("ExitCode:{}", end.exit_code),
         (None, signal) => format!("Signal:{signal}"),
     })
-}
-
-fn holds(status: &PodStatus, condition: &str) -> bool {
-    status.conditions.iter().flatten().any(|it| it.type_ == condition && it.status == "True")
 }
 
 pub(super) fn given(text: &Option<String>) -> Option<&str> {

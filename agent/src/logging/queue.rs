@@ -88,7 +88,7 @@ impl Queue {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        podwright_core::sync::lock(&self.state)
     }
 }
 

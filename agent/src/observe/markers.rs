@@ -1,14 +1,10 @@
 //! The flags of probe markers.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use node_observer::{Builder, ProbeMarkers};
-use pod_manager::{
-    async_trait,
-    runtime::{ExecOutput, Runtime, RuntimeError},
-};
-use podwright_probe::Exec;
+use pod_manager::runtime::Runtime;
 use runtime_cri::{Config, CriRuntime};
 
 /// How long the runtime may take beyond a probe's own time-out, while the probe holds its slot.
@@ -37,23 +33,9 @@ impl Args {
             let mut config = Config::new(&endpoint).context("--container-runtime-endpoint")?;
             config.request_timeout = RUNTIME_PATIENCE;
             config.max_reply_bytes = MAX_EXEC_OUTPUT;
-            markers = markers.exec(OnlyExec(CriRuntime::new(config)));
+            // The runtime is the kubelet's. The observer only runs commands through it.
+            markers = markers.exec(Arc::new(CriRuntime::new(config)) as Arc<dyn Runtime>);
         }
         Ok(observer.probe_markers(markers))
-    }
-}
-
-/// The runtime is the kubelet's. The observer only runs commands through it.
-struct OnlyExec(CriRuntime);
-
-#[async_trait]
-impl Exec for OnlyExec {
-    async fn exec(
-        &self,
-        id: &str,
-        command: &[String],
-        timeout: Option<Duration>,
-    ) -> Result<ExecOutput, RuntimeError> {
-        self.0.exec(id, command, timeout).await
     }
 }

@@ -1,10 +1,9 @@
 //! `podwright observe`: hooks, probe markers and live configuration, beside any kubelet.
 
 mod health;
-mod hooks;
 mod markers;
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use node_observer::Observer;
@@ -32,8 +31,9 @@ pub(crate) struct Args {
     /// Let the cluster's NodeConfig objects change settings, with no restart
     #[arg(long)]
     node_config: bool,
-    #[command(flatten)]
-    hooks: hooks::Args,
+    /// Run the executables in this folder when pods change, by shell-operator's protocol
+    #[arg(long, value_name = "DIR")]
+    hooks_dir: Option<PathBuf>,
     /// How long one run of a hook may take [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     hook_timeout: Option<Duration>,
@@ -52,7 +52,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     // As the kubelet does with a host name.
     let node = args.node.to_ascii_lowercase();
     let mut observer = Observer::builder(kubeconfig::connect(config)?, &node);
-    observer = args.hooks.add_to(observer);
+    if let Some(folder) = args.hooks_dir {
+        observer = observer.hooks(folder);
+    }
     if let Some(time) = args.hook_timeout {
         observer = observer.hook_timeout(time);
     }

@@ -8,7 +8,7 @@ use std::{
 use nix::sys::utsname::uname;
 
 use crate::{
-    Disk, process_ids,
+    Disk, boot_id, process_ids,
     pseudo_file::{Meminfo, first_of},
     sysctl::{self, KERNEL_DEFAULTS},
 };
@@ -87,7 +87,7 @@ impl MachineInfo {
                 "/proc/device-tree/system-id",
                 "/etc/machine-id",
             ]),
-            boot_id: first_of(&["/proc/sys/kernel/random/boot_id"]),
+            boot_id: boot_id().into(),
         })
     }
 }

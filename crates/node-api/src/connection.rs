@@ -9,6 +9,7 @@ use std::{
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use podwright_core::sync::lock;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::reply::Response;
@@ -33,7 +34,7 @@ pub(crate) async fn serve<F: Future<Output = Answer>>(
         let (answer, tunnel) = (answer(request), &tunnel);
         async move {
             let (response, next) = answer.await;
-            *tunnel.lock().unwrap_or_else(PoisonError::into_inner) = next;
+            *lock(tunnel) = next;
             Ok::<_, Infallible>(response)
         }
     });

@@ -81,9 +81,7 @@ impl LocalServer {
         match Route::of(uri.path()) {
             Route::Pods => Ok(reply::pod_list(&self.pods)),
             Route::Logs(pod, container) => {
-                let missing = || Problem::not_found(format!("pod {:?} does not exist", pod.name));
-                let pod = pod.find(&self.pods).ok_or_else(missing)?;
-                self.logs.read(pod, container, uri.query().unwrap_or_default()).await
+                self.logs.read(&self.pods, pod, container, uri.query().unwrap_or_default()).await
             }
             _ if uri.path() == "/diagnosis" => {
                 Ok(reply::whole(reply::JSON, self.diagnosis().await))

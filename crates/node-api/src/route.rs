@@ -1,8 +1,8 @@
 //! What a request asks for, and the rights that it takes.
 
 use hyper::Method;
-use k8s_openapi::api::core::v1::Pod;
 use pod_manager::{ManagedPod, Pods};
+use podwright_core::pod::PodExt;
 
 use crate::stats::Page;
 
@@ -95,26 +95,10 @@ impl<'a> Route<'a> {
 
 impl PodName<'_> {
     pub(crate) fn find(self, pods: &Pods) -> Option<ManagedPod> {
-        let has_uid =
-            |pod: &ManagedPod, uid| pod.snapshot().pod.metadata.uid.as_deref() == Some(uid);
-        pods.find(self.namespace, self.name)
-            .filter(|pod| self.uid.is_none_or(|uid| has_uid(pod, uid)))
+        let is_meant =
+            |pod: &ManagedPod| self.uid.is_none_or(|uid| pod.snapshot().pod.uid() == uid);
+        pods.find(self.namespace, self.name).filter(is_meant)
     }
-}
-
-pub(crate) struct Container<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) tty: bool,
-}
-
-/// The containers that a path may name: regular, init and ephemeral ones.
-pub(crate) fn containers(pod: &Pod) -> impl Iterator<Item = Container<'_>> {
-    pod.spec.iter().flat_map(|spec| {
-        let lasting = spec.containers.iter().chain(spec.init_containers.iter().flatten());
-        let ephemeral = spec.ephemeral_containers.iter().flatten().map(|c| (&c.name, c.tty));
-        let all = lasting.map(|c| (&c.name, c.tty)).chain(ephemeral);
-        all.map(|(name, tty)| Container { name, tty: tty == Some(true) })
-    })
 }
 
 #[cfg(test)]

@@ -5,10 +5,10 @@ use std::{
     net::IpAddr,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
-use podwright_core::{error::chain as causes, file::set_aside, pem};
+use podwright_core::{error::chain as causes, file::set_aside, pem, sync::lock};
 use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
 use rustls::{
     crypto::CryptoProvider,
@@ -107,7 +107,7 @@ impl ServingCertificate {
     }
 
     fn current(&self) -> Arc<CertifiedKey> {
-        let (seen, pair) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let (seen, pair) = &mut *lock(&self.current);
         let preferred = self.preferred.as_ref().filter(|pair| pair.exists());
         let (chain, key) = preferred.map_or((&self.chain, &self.key), |pair| (pair, pair));
         let versions = versions(chain, key);

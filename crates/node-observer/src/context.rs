@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::ObjectReference;
 use prometheus_client::registry::Metric;
 use tokio::sync::watch;
 
-use crate::{Blocker, Settings, Status, invalid::Reports};
+use crate::{Settings, Status, invalid::Reports};
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -24,23 +23,6 @@ impl Context {
         self.status.registry().register(name, help, metric);
     }
 
-    /// The observer is not ready until this is dropped.
-    pub(crate) fn block_readiness(&self, name: &'static str) -> Blocker {
-        self.status.block(name)
-    }
-
-    /// Logs what is wrong with an object, and puts it in an event. Each `generation` of the
-    /// object, which may be any number, gets one however often and on however many nodes this is called.
-    pub(crate) fn report_invalid(
-        &self,
-        object: ObjectReference,
-        generation: i64,
-        reason: &'static str,
-        message: &str,
-    ) {
-        self.reports.add(object, generation, reason, message);
-    }
-
     /// A context for the node `node`, whose reports go nowhere.
     #[cfg(test)]
     pub(crate) fn by_hand(
@@ -51,4 +33,11 @@ impl Context {
         let (status, reports) = (Status::new(pods.clone()), Reports::new().0);
         (Self { client, node: "node".into(), pods, settings, status, reports }, change)
     }
+}
+
+/// A client that never gets an answer.
+#[cfg(test)]
+pub(crate) fn silent_client() -> kube::Client {
+    let never = std::future::pending::<Result<http::Response<kube::client::Body>, crate::BoxError>>;
+    kube::Client::new(tower::service_fn(move |_| never()), "")
 }

@@ -9,18 +9,13 @@ use serde_json::{Value, json};
 pub(crate) struct Names {
     pub(crate) kind: &'static str,
     pub(crate) plural: &'static str,
-    pub(crate) short: &'static [&'static str],
     pub(crate) namespaced: bool,
     pub(crate) description: &'static str,
 }
 
 /// Fails unless the CRD's file is what `Spec` makes.
-pub(crate) fn check<Spec: JsonSchema>(names: Names) {
-    check_with_columns::<Spec>(names, &[]);
-}
-
 /// Each column of `kubectl get` is a name, a type and a JSON path.
-pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&str; 3]]) {
+pub(crate) fn check<Spec: JsonSchema>(names: Names, columns: &[[&str; 3]]) {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
@@ -31,7 +26,7 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
     let columns = columns.iter().chain([&age]);
     let columns =
         columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path}));
-    let mut crd = json!({
+    let crd = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{}.podwright.io", names.plural)},
@@ -57,10 +52,6 @@ pub(crate) fn check_with_columns<Spec: JsonSchema>(names: Names, columns: &[[&st
             }],
         },
     });
-    // The server drops an empty list, which tools would then show as a difference.
-    if !names.short.is_empty() {
-        crd["spec"]["names"]["shortNames"] = json!(names.short);
-    }
 
     let file = format!("deploy/base/crds/{}.yaml", names.plural);
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(&file);

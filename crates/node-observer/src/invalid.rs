@@ -11,6 +11,7 @@ use std::{
 
 use k8s_openapi::{api::core::v1::ObjectReference, jiff::Timestamp};
 use kube::client::Body;
+use podwright_core::{pod::text, text::printable};
 use serde_json::json;
 use tokio::{
     sync::mpsc,
@@ -50,6 +51,8 @@ impl Reports {
         (Self { queue, reported: Arc::default() }, queued)
     }
 
+    /// Logs what is wrong with an object, and puts it in an event. Each `generation` of the
+    /// object, which may be any number, gets one however often and on however many nodes this is called.
     pub(crate) fn add(
         &self,
         object: ObjectReference,
@@ -64,9 +67,7 @@ impl Reports {
         if !reported.insert((text(&object.uid).into(), generation)) {
             return;
         }
-        let message = podwright_core::text::printable(
-            &message[..message.floor_char_boundary(LONGEST_MESSAGE)],
-        );
+        let message = printable(&message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
         warn!("{}: {reason}: {message}", describe(&object));
         let due = Instant::now() + SPREAD.mul_f64(fastrand::f64());
         // With a full queue, the log has to do.
@@ -131,10 +132,6 @@ async fn create(
 fn describe(object: &ObjectReference) -> String {
     let namespace = object.namespace.as_ref().map(|namespace| format!("{namespace}/"));
     format!("{} {}{}", text(&object.kind), namespace.unwrap_or_default(), text(&object.name))
-}
-
-fn text(field: &Option<String>) -> &str {
-    field.as_deref().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -105,7 +105,7 @@ impl Builder {
         let status = Status::new(pods.clone());
         let context = Context { client, node, pods, settings, status: status.clone(), reports };
 
-        let (pods, listing) = (context.pods.clone(), context.block_readiness("pods"));
+        let (pods, listing) = (context.pods.clone(), status.block("pods"));
         let events = invalid::send(queued, context.client.clone(), context.node.clone());
         let open = change.clone();
         let watching = async move {
@@ -122,14 +122,10 @@ impl Builder {
         let mut running: Vec<(_, Running)> = vec![("pods", Box::pin(watching))];
         if self.has_node_config {
             let (configs, name) = (NodeConfigs::new(change, self.set_log_level), node_config::PART);
-            running.push((
-                name,
-                Box::pin(configs.run(context.clone(), context.block_readiness(name))),
-            ));
+            running.push((name, Box::pin(configs.run(context.clone(), status.block(name)))));
         }
         for (name, start) in parts {
-            let (part, status) =
-                (start(context.clone(), context.block_readiness(name)), status.clone());
+            let (part, status) = (start(context.clone(), status.block(name)), status.clone());
             let configured = async move {
                 // A hook that is paused must not run because the observer has restarted.
                 status.cleared(node_config::PART).await;

@@ -6,8 +6,6 @@ pub(crate) const MOST_PROBES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Settings {
-    /// `None` leaves the application's own level.
-    pub(crate) log_level: Option<tracing::Level>,
     pub(crate) hooks_paused: bool,
     pub(crate) hook_timeout: Duration,
     pub(crate) probe_concurrency: NonZeroUsize,
@@ -16,7 +14,6 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            log_level: None,
             hooks_paused: false,
             hook_timeout: Duration::from_secs(300),
             probe_concurrency: const { NonZeroUsize::new(16).unwrap() },

@@ -146,10 +146,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_observer_that_has_failed_is_not_ready() {
-        let silent = tower::service_fn(|_: http::Request<kube::client::Body>| {
-            std::future::pending::<Result<http::Response<kube::client::Body>, crate::BoxError>>()
-        });
-        let builder = crate::Observer::builder(kube::Client::new(silent, ""), "node");
+        let builder = crate::Observer::builder(crate::context::silent_client(), "node");
         let observer = builder.hooks("/dev/null/hooks").build().unwrap();
         let status = observer.status();
         assert!(observer.run().await.to_string().starts_with("hooks: cannot read"));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    mem,
+    fmt, mem,
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -49,14 +49,8 @@ impl Pods {
     fn first_message(&self, source: Source) -> PodUpdate {
         let by_name: BTreeMap<_, _> =
             self.readable.values().map(|pod| ((pod.full_name(), pod.uid()), pod)).collect();
-        let pods = by_name.into_values().cloned().collect();
-        PodUpdate {
-            op: Op::Add,
-            pods,
-            source,
-            unreadable: self.unreadable.values().cloned().collect(),
-            is_restored: false,
-        }
+        let unreadable = self.unreadable.values().cloned().collect();
+        PodUpdate { unreadable, ..PodUpdate::new(Op::Add, source, by_name.into_values().cloned()) }
     }
 }
 
@@ -133,6 +127,12 @@ impl PodCache {
     }
 }
 
+impl fmt::Debug for PodCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PodCache").field("sources", &self.sources).finish_non_exhaustive()
+    }
+}
+
 impl State {
     pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
         self.synced.values().flat_map(|pods| pods.readable.values())
@@ -143,14 +143,12 @@ impl State {
     }
 
     pub(crate) fn index(&mut self) -> &mut Index {
-        self.index.get_or_insert_with(|| {
+        if self.index.is_none() {
             let mut index = Index::new(Retention::default());
-            self.synced
-                .values()
-                .flat_map(|pods| pods.readable.values())
-                .for_each(|pod| index.insert(pod));
-            index
-        })
+            self.pods().for_each(|pod| index.insert(pod));
+            self.index = Some(index);
+        }
+        self.index.as_mut().expect("it has just been built")
     }
 }
 

@@ -1,13 +1,13 @@
 //! Reaching a source while it runs.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use crate::{Reader, Source, Unavailable, Updates, cache::PodCache};
 
 /// A handle on a [`PodSource`](crate::PodSource). Cheap to clone, and keeps the source running.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Handle {
     pub(crate) cache: Arc<PodCache>,
     _interest: watch::Receiver<()>,
@@ -15,7 +15,7 @@ pub struct Handle {
 }
 
 /// The watches behind a source.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Monitors {
     #[cfg(feature = "api")]
     pub(crate) api: Option<resource_watch::Monitor>,
@@ -83,42 +83,23 @@ impl Handle {
 
     /// Health and counters as of now.
     pub fn health(&self) -> Health {
-        let Monitors {
-            #[cfg(feature = "api")]
-            api,
-            #[cfg(feature = "api")]
-            namespaces,
-            #[cfg(feature = "file")]
-            manifests,
-        } = &self.monitors;
-        let state = self.cache.state();
+        let (monitors, state) = (&self.monitors, self.cache.state());
         Health {
             synced: self.cache.availability(&state).is_ok(),
             pods: state.pods().count(),
             subscribers: state.subscribers.len(),
-            queue_depth: state
-                .subscribers
-                .iter()
-                .map(|subscriber| subscriber.depth())
-                .max()
-                .unwrap_or(0),
+            queue_depth: state.subscribers.iter().map(|it| it.depth()).max().unwrap_or(0),
             #[cfg(feature = "api")]
-            api: api.as_ref().map(resource_watch::Monitor::health),
+            api: monitors.api.as_ref().map(resource_watch::Monitor::health),
             #[cfg(feature = "api")]
-            namespaces: namespaces.as_ref().map(resource_watch::Monitor::health),
+            namespaces: monitors.namespaces.as_ref().map(resource_watch::Monitor::health),
             #[cfg(feature = "file")]
-            manifests: crate::lock(manifests).clone(),
+            manifests: crate::lock(&monitors.manifests).clone(),
         }
     }
 
     /// Stops the source. Subscribers get what is already in their channels, then the end.
     pub fn stop(&self) {
         self.cache.stop();
-    }
-}
-
-impl fmt::Debug for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("sources", &self.sources()).finish_non_exhaustive()
     }
 }

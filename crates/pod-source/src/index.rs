@@ -8,6 +8,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{pod::PodExt, status};
 use tokio::time::Instant;
 
 use crate::{PodEntry, UnreadablePod};
@@ -43,7 +44,7 @@ impl PodKey {
     /// The full ID of one of the pod's containers, with or without a scheme such as
     /// `containerd://`. Init and ephemeral containers count, as does each one's previous run.
     pub fn container(id: &str) -> Self {
-        Self(Key::Container(id.split_once("://").map_or(id, |(_, bare)| bare).into()))
+        Self(Key::Container(status::bare_id(id).into()))
     }
 
     /// Whether `pod` has let go of this key, so that another pod may be about to take it.
@@ -68,16 +69,11 @@ impl PodKey {
         let (namespace, name) = pod.full_name();
         let mut keys = vec![Self::uid(pod.uid()), Self::name(namespace, name)];
         let Some(status) = &pod.status else { return keys };
-        if pod.spec.as_ref().and_then(|spec| spec.host_network) != Some(true) {
+        if !pod.uses_host_network() {
             let ips = status.pod_ips.iter().flatten().map(|entry| &entry.ip).chain(&status.pod_ip);
             keys.extend(ips.filter_map(|ip| ip.parse().ok()).map(Self::ip));
         }
-        let lists = [
-            &status.container_statuses,
-            &status.init_container_statuses,
-            &status.ephemeral_container_statuses,
-        ];
-        for container in lists.into_iter().flatten().flatten() {
+        for container in status::containers(status) {
             let previous =
                 container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
             let ids = container
@@ -91,10 +87,7 @@ impl PodKey {
 }
 
 fn is_finished(pod: &Pod) -> bool {
-    matches!(
-        pod.status.as_ref().and_then(|status| status.phase.as_deref()),
-        Some("Succeeded" | "Failed")
-    )
+    pod.status.as_ref().is_some_and(status::is_finished)
 }
 
 #[derive(Clone, Copy, Default)]

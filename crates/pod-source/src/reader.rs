@@ -1,6 +1,6 @@
 //! Lookups.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
@@ -20,7 +20,7 @@ use crate::{PodEntry, PodKey, Unavailable, cache::PodCache};
 /// assert!(pods.get(&key)?.is_none());
 /// # Ok::<(), Unavailable>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Reader {
     pub(crate) cache: Arc<PodCache>,
     pub(crate) _interest: watch::Receiver<()>,
@@ -89,11 +89,5 @@ impl Reader {
         let state = self.cache.state();
         self.cache.availability(&state)?;
         Ok(state.pods().filter(|pod| wanted(pod)).cloned().collect())
-    }
-}
-
-impl fmt::Debug for Reader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader").field("sources", &self.cache.sources).finish_non_exhaustive()
     }
 }

@@ -92,14 +92,8 @@ impl Subscriber {
     pub(crate) fn send_unreadable_gone(&self, source: Source, pod: &UnreadablePod) {
         let mut state = lock(&self.state);
         if state.left_alone.remove(&pod.uid) {
-            let unreadable = vec![pod.clone()];
-            state.backlog.push_whole(PodUpdate {
-                op: Op::Remove,
-                pods: Vec::new(),
-                source,
-                unreadable,
-                is_restored: false,
-            });
+            let gone = PodUpdate::new(Op::Remove, source, None::<PodEntry>);
+            state.backlog.push_whole(PodUpdate { unreadable: vec![pod.clone()], ..gone });
             self.flush(&mut state.backlog);
         }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::PodExt;
 
 type Trim = dyn Fn(&mut Pod) + Send + Sync;
 
@@ -28,7 +29,7 @@ impl Transform {
             meta.name.clone(),
             meta.deletion_timestamp.clone(),
         );
-        let on_host_network = pod.spec.as_ref().is_some_and(|spec| spec.host_network == Some(true));
+        let on_host_network = pod.uses_host_network();
         trim(pod);
         // Without it, the node's IP would pass for the pod's own.
         if on_host_network {

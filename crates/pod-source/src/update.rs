@@ -5,8 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use podwright_core::Source;
+use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{Source, pod::PodExt};
 
 /// One message: the same operation on any number of pods from one source.
 #[derive(Clone, Debug)]
@@ -83,13 +83,12 @@ pub struct PodEntry {
 impl PodEntry {
     /// The pod's UID, which is its identity.
     pub fn uid(&self) -> &str {
-        self.pod.metadata.uid.as_deref().unwrap_or_default()
+        self.pod.uid()
     }
 
     /// The pod's namespace and name.
     pub fn full_name(&self) -> (&str, &str) {
-        let ObjectMeta { namespace, name, .. } = &self.pod.metadata;
-        (namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
+        (self.pod.namespace(), self.pod.name())
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn probe(
     timer: &mut Timer,
 ) -> Result<Outcome, ProbeError> {
     let address = target.address("", &IntOrString::Int(action.port))?;
-    let limit = go_format(timer.limit());
+    let limit = go_format(timer.limit);
     let Some(stream) = timer.within(connect(&address)).await.transpose()? else {
         return Ok(Outcome::Failure(format!(
             "timeout: failed to connect service \"{address}\" within {limit}: \

@@ -127,7 +127,7 @@ pub async fn probe_with(probe: &Probe, target: &Target<'_>, settings: ExecSettin
     let mut timer = Timer::new(limit);
     match network_probe(probe, target, &mut timer).await {
         // A server may hang up on a client that stands still.
-        Outcome::Failure(_) if timer.was_held_up() => {
+        Outcome::Failure(_) if timer.was_held_up => {
             network_probe(probe, target, &mut Timer::new(limit)).await
         }
         outcome => outcome,

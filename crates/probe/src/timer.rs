@@ -10,22 +10,14 @@ const SLICE: Duration = Duration::from_millis(100);
 const STALL: Duration = Duration::from_millis(500);
 
 pub(super) struct Timer {
-    limit: Duration,
+    pub(super) limit: Duration,
     spent: Duration,
-    was_held_up: bool,
+    pub(super) was_held_up: bool,
 }
 
 impl Timer {
     pub(super) fn new(limit: Duration) -> Self {
         Self { limit, spent: Duration::ZERO, was_held_up: false }
-    }
-
-    pub(super) fn limit(&self) -> Duration {
-        self.limit
-    }
-
-    pub(super) fn was_held_up(&self) -> bool {
-        self.was_held_up
     }
 
     /// `None` if the time that is left runs out first.

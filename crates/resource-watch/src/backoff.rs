@@ -15,18 +15,10 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// Doubles with each failure, and spreads each wait from half to one and a half times its length.
 #[derive(Default)]
 pub(crate) struct Backoff {
-    failures: u32,
+    pub(crate) failures: u32,
 }
 
 impl Backoff {
-    pub(crate) fn failures(&self) -> u32 {
-        self.failures
-    }
-
-    pub(crate) fn reset(&mut self) {
-        self.failures = 0;
-    }
-
     pub(crate) fn after(&mut self, failure: &RequestError) -> Duration {
         let first = if failure.kind == ErrorKind::Forbidden { FIRST_IF_FORBIDDEN } else { FIRST };
         self.failures = self.failures.saturating_add(1);

@@ -8,18 +8,36 @@ use std::{
     sync::Arc,
 };
 
+use serde::de::DeserializeOwned;
+
 use crate::{
-    Event, Monitor, ObjectId,
+    Event, Key, Monitor, ObjectId,
     engine::Step,
     query::Target,
     wire::{RawObject, redact},
 };
 
 pub(crate) type Erased = dyn Any + Send + Sync;
-pub(crate) type Decode = Box<dyn Fn(&str) -> serde_json::Result<Arc<Erased>> + Send + Sync>;
+type Decode = dyn Fn(&str) -> serde_json::Result<Arc<Erased>> + Send + Sync;
 
-/// Namespace and name.
-type Key = (String, String);
+/// All that the cache needs to know of the objects' type.
+pub(crate) struct Decoder {
+    pub(crate) decode: Box<Decode>,
+    pub(crate) equal: fn(&Erased, &Erased) -> bool,
+}
+
+impl Decoder {
+    pub(crate) fn new<T: PartialEq + Send + Sync + 'static>(
+        decode: impl Fn(&str) -> serde_json::Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        let equal = |a: &Erased, b: &Erased| a.downcast_ref::<T>() == b.downcast_ref::<T>();
+        Self { decode: Box::new(move |json| Ok(Arc::new(decode(json)?))), equal }
+    }
+
+    pub(crate) fn json<T: DeserializeOwned + PartialEq + Send + Sync + 'static>() -> Self {
+        Self::new(|json| serde_json::from_str::<T>(json))
+    }
+}
 
 struct Entry {
     uid: String,
@@ -30,7 +48,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn id(&self, (namespace, name): &Key) -> ObjectId {
+    fn id(&self, Key { namespace, name }: &Key) -> ObjectId {
         ObjectId { namespace: namespace.clone(), name: name.clone(), uid: self.uid.clone() }
     }
 }
@@ -38,8 +56,7 @@ impl Entry {
 pub(crate) struct Cache {
     target: Arc<Target>,
     pub(crate) monitor: Monitor,
-    decode: Decode,
-    equal: fn(&Erased, &Erased) -> bool,
+    decoder: Decoder,
     synced: bool,
     known: BTreeMap<Key, Entry>,
     /// A list in progress. It counts for nothing until it is complete.
@@ -48,20 +65,16 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn new(
-        target: Arc<Target>,
-        decode: Decode,
-        equal: fn(&Erased, &Erased) -> bool,
-    ) -> Self {
+    pub(crate) fn new(target: Arc<Target>, decoder: Decoder) -> Self {
+        let (known, events) = Default::default();
         Self {
             target,
             monitor: Monitor::new(),
-            decode,
-            equal,
+            decoder,
             synced: false,
-            known: BTreeMap::new(),
+            known,
             listed: None,
-            events: VecDeque::new(),
+            events,
         }
     }
 
@@ -101,7 +114,7 @@ impl Cache {
                 }
             }
             Step::Deleted(RawObject { id, json, .. }) => {
-                let key = (id.namespace, id.name);
+                let key = Key::new(id.namespace, id.name);
                 match &mut self.listed {
                     Some(listed) => drop(listed.remove(&key)),
                     None => self.delete(&key, &id.uid, &json),
@@ -116,15 +129,16 @@ impl Cache {
 
     /// An object that is unchanged or unreadable keeps the state that we hold.
     fn decode(&self, RawObject { id, json, .. }: RawObject) -> (Key, Entry) {
-        let key = (id.namespace, id.name);
+        let key = Key::new(id.namespace, id.name);
         let old = self.known.get(&key).filter(|old| old.uid == id.uid);
         let mut entry = Entry {
             uid: id.uid,
             object: old.and_then(|old| old.object.clone()),
             unreadable: false,
         };
-        match (self.decode)(&json) {
-            Ok(new) if entry.object.as_deref().is_some_and(|old| (self.equal)(old, &*new)) => {}
+        let Decoder { decode, equal } = &self.decoder;
+        match decode(&json) {
+            Ok(new) if entry.object.as_deref().is_some_and(|old| equal(old, &*new)) => {}
             Ok(new) => entry.object = Some(new),
             Err(error) => {
                 entry.unreadable = true;
@@ -154,7 +168,7 @@ impl Cache {
         let Some(mut old) = self.known.remove(key) else { return };
         self.count_event(Some(&old), false);
         let same = old.uid == uid;
-        if same && let (Some(held), Ok(last)) = (&mut old.object, (self.decode)(json)) {
+        if same && let (Some(held), Ok(last)) = (&mut old.object, (self.decoder.decode)(json)) {
             *held = last;
         }
         self.events.push_back(removal(key, old, !same));

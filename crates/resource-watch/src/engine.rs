@@ -15,7 +15,7 @@ use crate::{
     backoff::Backoff,
     error::RequestError,
     query::Target,
-    transport::{Answer, JSON},
+    transport::{Answer, JSON, MAX_PAGE},
     wire::{Line, Page, RawObject},
 };
 
@@ -166,7 +166,7 @@ impl Engine {
                 None => self.state = State::FetchPage { token: mem::take(&mut page.next) },
             },
             State::CheckVersion => {
-                let now = self.list(self.target.one_item(), patience).await?.version;
+                let now = self.list(self.target.page(1, ""), patience).await?.version;
                 if is_older(&now, &self.version) {
                     let cause =
                         format!("the server's version went back from {} to {now}", self.version);
@@ -215,7 +215,7 @@ impl Engine {
     async fn list(&mut self, url: String, patience: Duration) -> Result<Page, RequestError> {
         let answer = Answer::get(&self.client, url, JSON, patience).await?;
         self.pinged = answer.pinged;
-        let page = Page::parse(&answer.page(patience).await?)?;
+        let page = Page::parse(&answer.read_up_to(MAX_PAGE, patience).await?)?;
         self.monitor.contact();
         Ok(page)
     }
@@ -263,8 +263,7 @@ impl Engine {
     }
 
     fn watch_was_healthy(&mut self) {
-        self.backoff.reset();
-        self.late_answers = 0;
+        (self.backoff.failures, self.late_answers) = (0, 0);
         log_recovery(&mut self.logged, &self.target);
     }
 
@@ -320,8 +319,8 @@ impl Engine {
         let routine =
             matches!(error.kind(), ErrorKind::Closed | ErrorKind::Expired | ErrorKind::Forbidden);
         // Whether a rejected request is worth a log line or an exit is for the caller to say.
-        let first_rejection = error.kind() == ErrorKind::Invalid && self.backoff.failures() == 1;
-        if (routine && self.backoff.failures() <= 4)
+        let first_rejection = error.kind() == ErrorKind::Invalid && self.backoff.failures == 1;
+        if (routine && self.backoff.failures <= 4)
             || first_rejection
             || self.logged.as_ref() == Some(&error)
         {

@@ -1,6 +1,6 @@
 //! Why an attempt failed.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::Deserialize;
 
@@ -13,7 +13,8 @@ const MAX_QUOTE: usize = 400;
 ///
 /// It displays as one line that names the verb, the resource and the cause, and never holds an
 /// object's contents.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
@@ -64,14 +65,6 @@ impl Error {
         Self { kind: failure.kind, message: message.into() }
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 /// An [`Error`] that does not yet know what was being attempted.
 #[derive(Debug)]

@@ -9,6 +9,7 @@ mod engine;
 mod error;
 mod event;
 mod health;
+mod key;
 mod namespaces;
 mod owners;
 mod query;
@@ -17,13 +18,14 @@ mod transport;
 mod watch;
 mod wire;
 
-pub use accessor::{Accessor, Change, Feed, Handler, HandlerError, Key, ReadError};
+pub use accessor::{Accessor, Change, Feed, Handler, HandlerError, ReadError};
 #[cfg(feature = "http2")]
 pub use client::{CredentialError, http2_client};
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use health::{Health, Monitor};
 pub use k8s_openapi;
+pub use key::{Key, ObjectId};
 pub use kube;
 pub use namespaces::{NamespaceControl, NamespaceEvent, NamespaceSet};
 pub use owners::{Owner, OwnerChains};
@@ -31,4 +33,3 @@ use podwright_core::sync::lock;
 pub use query::Query;
 pub use queue::{QueueStats, Retry, Work, WorkQueue};
 pub use watch::Watch;
-pub use wire::ObjectId;

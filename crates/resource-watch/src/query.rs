@@ -25,13 +25,8 @@ pub struct Query {
 impl Query {
     /// Every object, in every namespace.
     pub fn all() -> Self {
-        Self {
-            namespace: String::new(),
-            fields: String::new(),
-            labels: String::new(),
-            page_size: 500,
-            streaming: true,
-        }
+        let (namespace, fields, labels) = Default::default();
+        Self { namespace, fields, labels, page_size: 500, streaming: true }
     }
 
     /// Only this namespace. As everywhere in Kubernetes, the empty name means all of them.
@@ -127,19 +122,11 @@ impl Target {
 
     /// A list names no `resourceVersion`. That makes it a consistent read, which a lagging
     /// server cannot answer with older data.
-    fn list(&self, limit: u32) -> String {
-        format!("{}limit={limit}", self.prefix)
-    }
-
     pub(crate) fn page(&self, limit: u32, token: &str) -> String {
         match token {
-            "" => self.list(limit),
-            token => format!("{}&continue={}", self.list(limit), encode(token)),
+            "" => format!("{}limit={limit}", self.prefix),
+            token => format!("{}&continue={}", self.page(limit, ""), encode(token)),
         }
-    }
-
-    pub(crate) fn one_item(&self) -> String {
-        self.list(1)
     }
 
     /// A watch from a version or, with none, a streaming list, which is a consistent read too.
@@ -169,7 +156,7 @@ mod tests {
     fn names_stay_text_in_the_path_and_the_selector() {
         let query = Query::all().namespace("../x?").name("a,b=c&d");
         assert_eq!(
-            Target::new(&ApiResource::erase::<Secret>(&()), &query).one_item(),
+            Target::new(&ApiResource::erase::<Secret>(&()), &query).page(1, ""),
             "/api/v1/namespaces/%2E%2E%2Fx%3F/secrets?\
              fieldSelector=metadata%2Ename%3Da%5C%2Cb%5C%3Dc%26d&limit=1"
         );

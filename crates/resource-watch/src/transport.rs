@@ -8,14 +8,12 @@ use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::error::ErrorKind;
-use crate::error::RequestError;
-use crate::error::Status;
+use crate::error::{ErrorKind, RequestError, Status};
 
 pub(crate) const JSON: &str = "application/json";
 
 /// etcd stores objects of up to 1.5 MiB, and JSON can be several times the stored size.
-const MAX_LINE: usize = 16 << 20;
+pub(crate) const MAX_LINE: usize = 16 << 20;
 pub(crate) const MAX_PAGE: usize = 256 << 20;
 const MAX_STATUS: usize = 64 << 10;
 
@@ -63,15 +61,7 @@ impl Answer {
         Err(failure)
     }
 
-    pub(crate) async fn page(self, patience: Duration) -> Result<Vec<u8>, RequestError> {
-        self.read_up_to(MAX_PAGE, patience).await
-    }
-
-    pub(crate) async fn object(self, patience: Duration) -> Result<Vec<u8>, RequestError> {
-        self.read_up_to(MAX_LINE, patience).await
-    }
-
-    async fn read_up_to(
+    pub(crate) async fn read_up_to(
         mut self,
         limit: usize,
         patience: Duration,

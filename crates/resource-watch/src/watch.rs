@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Event, Monitor, ObjectId, Query,
-    cache::{Cache, Decode, Erased},
+    cache::{Cache, Decoder, Erased},
     engine::{Engine, Steps},
     query::Target,
 };
@@ -36,9 +36,8 @@ where
 {
     /// Watches a typed resource.
     pub fn new(client: Client, query: Query) -> Self {
-        Self::with_decoder(client, &ApiResource::erase::<K>(&()), query, |json| {
-            serde_json::from_str(json)
-        })
+        let target = Target::new(&ApiResource::erase::<K>(&()), &query);
+        Self { inner: ErasedWatch::new(client, target, Decoder::json::<K>()), object: PhantomData }
     }
 }
 
@@ -51,9 +50,7 @@ impl<T: PartialEq + Send + Sync + 'static> Watch<T> {
         query: Query,
         decode: impl Fn(&str) -> serde_json::Result<T> + Send + Sync + 'static,
     ) -> Self {
-        let decode: Decode = Box::new(move |json| Ok(Arc::new(decode(json)?)));
-        let equal = |a: &Erased, b: &Erased| a.downcast_ref::<T>() == b.downcast_ref::<T>();
-        let inner = ErasedWatch::new(client, Target::new(resource, &query), decode, equal);
+        let inner = ErasedWatch::new(client, Target::new(resource, &query), Decoder::new(decode));
         Self { inner, object: PhantomData }
     }
 }
@@ -107,14 +104,9 @@ struct ErasedWatch {
 }
 
 impl ErasedWatch {
-    fn new(
-        client: Client,
-        target: Target,
-        decode: Decode,
-        equal: fn(&Erased, &Erased) -> bool,
-    ) -> Self {
+    fn new(client: Client, target: Target, decoder: Decoder) -> Self {
         let target = Arc::new(target);
-        let cache = Cache::new(target.clone(), decode, equal);
+        let cache = Cache::new(target.clone(), decoder);
         Self { steps: Engine::new(client, target, cache.monitor.clone()).steps(), cache }
     }
 

@@ -1,33 +1,15 @@
 //! The API's JSON, read only as far as needed to tell objects apart. Objects are decoded later
 //! and one by one, so that a bad one spoils nothing else.
 
-use std::{collections::VecDeque, fmt};
+use std::collections::VecDeque;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 
-use crate::error::{RequestError, Status};
-
-/// Names an object without holding its contents.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ObjectId {
-    /// Its namespace; empty for a cluster-scoped resource.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    /// Its UID.
-    pub uid: String,
-}
-
-impl fmt::Display for ObjectId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.namespace.is_empty() {
-            write!(f, "{}/", self.namespace.escape_debug())?;
-        }
-        write!(f, "{}", self.name.escape_debug())
-    }
-}
+use crate::{
+    ObjectId,
+    error::{RequestError, Status},
+};
 
 #[derive(Clone)]
 pub(crate) struct RawObject {
@@ -109,17 +91,13 @@ impl Page {
         let List { api_version, kind, metadata, items } =
             parse(body, "the answer is not a complete list")?;
         // The items of a built-in resource lack the type that they have in a watch.
-        let type_fields =
-            match (api_version, kind.as_deref().and_then(|kind| kind.strip_suffix("List"))) {
-                (Some(version), Some(kind)) if !kind.is_empty() => {
-                    format!(
-                        r#""apiVersion":{},"kind":{},"#,
-                        Value::from(version),
-                        Value::from(kind)
-                    )
-                }
-                _ => String::new(),
-            };
+        let kind = kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+        let type_fields = match (api_version, kind) {
+            (Some(version), Some(kind)) if !kind.is_empty() => {
+                format!(r#""apiVersion":{},"kind":{},"#, Value::from(version), Value::from(kind))
+            }
+            _ => String::new(),
+        };
         let objects =
             items.into_iter().flatten().map(|item| RawObject::parse(item.get(), &type_fields));
         Ok(Self {

@@ -10,16 +10,14 @@ use std::{
     path::Path,
 };
 
+use podwright_core::file::at;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
 };
 
-use crate::{
-    errors::{about, found},
-    record,
-};
+use crate::{errors::found, record};
 
 const SOCKET: &str = "control";
 
@@ -52,9 +50,9 @@ fn address(folder: &Path) -> io::Result<(File, String)> {
 }
 
 pub(crate) fn listen(folder: &Path) -> io::Result<net::UnixListener> {
-    let (_folder, path) = address(folder).map_err(about(folder.display()))?;
-    found(fs::remove_file(&path)).map_err(about(folder.join(SOCKET).display()))?;
-    net::UnixListener::bind(path).map_err(about(folder.join(SOCKET).display()))
+    let (_folder, path) = address(folder).map_err(at(folder))?;
+    found(fs::remove_file(&path)).map_err(at(&folder.join(SOCKET)))?;
+    net::UnixListener::bind(path).map_err(at(&folder.join(SOCKET)))
 }
 
 pub(crate) fn is_supervised(folder: &Path) -> io::Result<bool> {
@@ -65,7 +63,7 @@ pub(crate) fn is_supervised(folder: &Path) -> io::Result<bool> {
         {
             Ok(false)
         }
-        Err(error) => Err(about(folder.join(SOCKET).display())(error)),
+        Err(error) => Err(at(&folder.join(SOCKET))(error)),
     }
 }
 

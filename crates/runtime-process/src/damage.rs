@@ -37,24 +37,20 @@ fn check<T: Record>(entry: &Entry) {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, path::Path};
+    use std::fs;
 
     use super::*;
-    use crate::{observe::PodRecords, store::Store};
+    use crate::{fixture, observe::PodRecords, store::Store};
 
     #[test]
     fn a_damaged_record_is_set_aside_once_nothing_of_its_pod_runs() {
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
         for damaged in [SandboxRecord::FILE, ContainerRecord::FILE, State::FILE] {
             let folder = tempfile::tempdir().unwrap();
             let store = Store(folder.path().into());
-            let [sandbox, container] = [(); 2].map(|()| store.create("u1").unwrap().folder);
-            let place =
-                |file| if file == SandboxRecord::FILE { &sandbox } else { &container }.join(file);
-            for file in [SandboxRecord::FILE, ContainerRecord::FILE, State::FILE] {
-                fs::copy(fixture.join(file), place(file)).unwrap();
-            }
-            let path = place(damaged);
+            let sandbox = fixture::entry(&store.0, &[SandboxRecord::FILE]).folder;
+            let container = fixture::entry(&store.0, &[ContainerRecord::FILE, State::FILE]).folder;
+            let path =
+                if damaged == SandboxRecord::FILE { &sandbox } else { &container }.join(damaged);
             fs::write(&path, r#"{"version": 2}"#).unwrap();
             assert!(PodRecords::read(&store, "u1").is_err(), "a newer {damaged} was given up");
 

@@ -3,7 +3,11 @@
 use std::{io, path::Path};
 
 use k8s_openapi::api::core::v1::PodSpec;
-use podwright_core::compute::Compute;
+use podwright_core::{
+    compute::Compute,
+    containers::pre_stop,
+    pod::{PodExt, is_sidecar, items},
+};
 use podwright_host::{
     boot_id,
     cgroup::{Hierarchy, Leaf, Limits},
@@ -14,7 +18,7 @@ use crate::{
     Config,
     processes::ID_VARIABLE,
     record::{Bind, ContainerRecord, Launch, LogLimits, Nanos, Record, SandboxRecord, User},
-    refusal::{SERVICE_ACCOUNT_DIR, check_container, items},
+    refusal::{SERVICE_ACCOUNT_DIR, check_container},
     rights::Rights,
     store::Entry,
 };
@@ -22,25 +26,23 @@ use crate::{
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(crate) fn sandbox(spec: &SandboxSpec, config: &Config) -> SandboxRecord {
-    let (metadata, pod) = (&spec.pod.metadata, spec.pod.spec.clone().unwrap_or_default());
-    let init = items(&pod.init_containers);
-    let hooks = (init.iter().chain(&pod.containers))
-        .filter_map(|it| Some((it.name.clone(), it.lifecycle.as_ref()?.pre_stop.clone()?)));
-    let sidecars = init.iter().filter(|it| it.restart_policy.as_deref() == Some("Always"));
+    let pod = &spec.pod;
+    let hooks =
+        pod.all_containers().filter_map(|it| Some((it.name.clone(), pre_stop(it)?.clone())));
+    let sidecars = pod.init_containers().iter().filter(|it| is_sidecar(it));
     SandboxRecord {
-        namespace: metadata.namespace.clone().unwrap_or_default(),
-        name: metadata.name.clone().unwrap_or_default(),
+        namespace: pod.namespace().into(),
+        name: pod.name().into(),
         source: spec.source.as_str().into(),
         attempt: spec.attempt,
         created_at: Nanos::now(),
         boot_id: boot_id().into(),
         stopped: false,
-        ips: if pod.host_network == Some(true) {
-            Vec::new()
-        } else {
-            config.node_ips.borrow().clone()
-        },
-        grace_seconds: pod.termination_grace_period_seconds.and_then(|it| it.try_into().ok()),
+        ips: if pod.uses_host_network() { Vec::new() } else { config.node_ips.borrow().clone() },
+        grace_seconds: pod
+            .spec()
+            .termination_grace_period_seconds
+            .and_then(|it| it.try_into().ok()),
         pre_stop: hooks.collect(),
         sidecars: sidecars.map(|it| it.name.clone()).collect(),
     }
@@ -54,10 +56,10 @@ pub(crate) fn write_container(
     config: &Config,
     rights: &Rights,
 ) -> io::Result<()> {
-    let (name, pod) = (&spec.container.name, sandbox.pod.spec.clone().unwrap_or_default());
+    let (name, pod) = (&spec.container.name, sandbox.pod.spec());
     // An ephemeral container is first checked here, so that its refusal holds up no other.
-    check_container(name, &spec.container, &pod, rights).map_err(io::Error::other)?;
-    let (user, home) = user(spec, &pod, rights)?;
+    check_container(name, &spec.container, pod, rights).map_err(io::Error::other)?;
+    let (user, home) = user(spec, pod, rights)?;
     let working_dir = spec.container.working_dir.clone().filter(|dir| !dir.is_empty());
     let launch = Launch {
         command: [&spec.command[..], &spec.args].concat(),
@@ -65,7 +67,7 @@ pub(crate) fn write_container(
         working_dir: working_dir.unwrap_or_else(|| "/".into()),
         switch_user: rights.is_root(),
         no_new_privileges: spec.security.allow_privilege_escalation == Some(false),
-        binds: if rights.can_mount { binds(spec, &pod) } else { Vec::new() },
+        binds: if rights.can_mount { binds(spec, pod) } else { Vec::new() },
     };
     launch.write(&entry.folder)?;
 
@@ -76,7 +78,7 @@ pub(crate) fn write_container(
     };
     let has_ceiling = limits.memory.is_some() || limits.cpu_quota.is_some();
     if config.cgroup_root.is_none() && has_ceiling && spec.attempt == 0 {
-        let pod = sandbox.pod.metadata.name.as_deref().unwrap_or_default();
+        let pod = sandbox.pod.name();
         tracing::warn!(?pod, container = ?name, "resources.limits is not enforced without a cgroupRoot");
     }
     let record = ContainerRecord {

@@ -4,6 +4,8 @@ mod config;
 mod control;
 mod damage;
 mod errors;
+#[cfg(test)]
+mod fixture;
 mod id;
 mod launch;
 mod mount_points;

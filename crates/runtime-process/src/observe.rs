@@ -155,7 +155,7 @@ fn state(
 }
 
 fn as_by_reboot(why: &str) -> End {
-    End::now(255, "Unknown", why.into())
+    End::now(255, Exit::LOST, why.into())
 }
 
 pub(crate) fn last_words(entry: &Entry) -> String {
@@ -166,14 +166,13 @@ pub(crate) fn last_words(entry: &Entry) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixture;
 
     #[test]
     fn a_start_that_overtakes_a_reader_is_not_taken_for_a_death() {
         let folder = tempfile::tempdir().unwrap();
-        let entry = Store(folder.path().into()).create("u1").unwrap();
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
-        let record = ContainerRecord::read(&fixture).unwrap().unwrap();
-        fs::copy(fixture.join(Launch::FILE), entry.folder.join(Launch::FILE)).unwrap();
+        let entry = fixture::entry(folder.path(), &[Launch::FILE]);
+        let record = ContainerRecord::read(fixture::folder()).unwrap().unwrap();
         let mut supervisor = None;
         let overtaken = |folder: &Path| {
             let answer = control::is_supervised(folder);
@@ -188,17 +187,12 @@ mod tests {
     #[test]
     fn a_reboot_ends_the_sandbox_and_what_ran_in_it() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Store(folder.path().into());
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
-        let (sandbox, container) = (store.create("u1").unwrap(), store.create("u1").unwrap());
-        for (entry, file) in [(&sandbox, SandboxRecord::FILE), (&container, ContainerRecord::FILE)]
-        {
-            fs::copy(fixture.join(file), entry.folder.join(file)).unwrap();
-        }
-        let running = State { end: None, ..State::read(&fixture).unwrap().unwrap() };
+        let [_sandbox, container] = [SandboxRecord::FILE, ContainerRecord::FILE]
+            .map(|file| fixture::entry(folder.path(), &[file]));
+        let running = State { end: None, ..State::read(fixture::folder()).unwrap().unwrap() };
         running.write(&container.folder).unwrap();
 
-        let observed = PodRecords::read(&store, "u1").unwrap().observed();
+        let observed = PodRecords::read(&Store(folder.path().into()), "u1").unwrap().observed();
         assert!(!observed.sandboxes[0].ready);
         let RunState::Exited(exit) = &observed.runs[0].state else { panic!("{observed:?}") };
         assert_eq!((exit.code, &*exit.reason, observed.runs[0].attempt), (255, "Unknown", 2));

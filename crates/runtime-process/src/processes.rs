@@ -4,7 +4,7 @@ use std::{io, thread, time::Duration};
 
 use podwright_host::{
     cgroup::Leaf,
-    process::{Process as Stat, has_variable},
+    process::{Process as Stat, has_variable, with_descendants},
 };
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -54,9 +54,9 @@ pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
 /// carry its ID or are in its cgroups, and all their descendants.
 pub(crate) fn sweep(id: &str, first: Option<Process>, cgroup: &Leaf) -> io::Result<()> {
     for _ in 0..SWEEPS {
-        let all: Vec<_> = Stat::all().filter(|stat| !stat.is_zombie).collect();
+        let all = Stat::all().filter(|stat| !stat.is_zombie);
         let members = cgroup.members();
-        let (mut ours, mut others): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| {
+        let ours = with_descendants(all, |it| {
             first == Some(it.into())
                 || members.contains(&it.pid)
                 || has_variable(it.pid, ID_VARIABLE, id)
@@ -64,10 +64,7 @@ pub(crate) fn sweep(id: &str, first: Option<Process>, cgroup: &Leaf) -> io::Resu
         if ours.is_empty() {
             return Ok(());
         }
-        while let Some(process) = ours.pop() {
-            ours.extend(others.extract_if(.., |other| other.parent == process.pid));
-            Process::from(&process).kill();
-        }
+        ours.iter().for_each(|process| Process::from(process).kill());
         thread::sleep(SWEEP_PAUSE);
     }
     Err(io::Error::other(format!("some processes of container {id} cannot be killed")))

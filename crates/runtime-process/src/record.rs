@@ -7,16 +7,12 @@ use std::{
 };
 
 use k8s_openapi::{api::core::v1::LifecycleHandler, jiff::Timestamp};
-use podwright_core::file;
+use podwright_core::file::{self, at};
 use podwright_host::cgroup::Leaf;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
-use crate::{
-    errors::{about, found},
-    mount_points,
-    processes::Process,
-};
+use crate::{errors::found, mount_points, processes::Process};
 
 /// Raise it for a change that an older reader would misread. A new optional field is none.
 const VERSION: u32 = 1;
@@ -27,8 +23,8 @@ pub(crate) trait Record: Serialize + DeserializeOwned {
 
     fn read(folder: &Path) -> io::Result<Option<Self>> {
         let path = folder.join(Self::FILE);
-        let bytes = found(fs::read(&path)).map_err(about(path.display()))?;
-        bytes.map(|bytes| decode(&bytes)).transpose().map_err(about(path.display()))
+        let bytes = found(fs::read(&path)).map_err(at(&path))?;
+        bytes.map(|bytes| decode(&bytes)).transpose().map_err(at(&path))
     }
 
     /// A reader sees the old record or the new one, even after a power cut.
@@ -201,27 +197,34 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{fixture, observe::PodRecords, store::Store};
 
-    fn fixture() -> &'static Path {
-        concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v1").as_ref()
-    }
-
-    fn assert_loses_nothing<T: Record>() {
+    fn assert_loses_nothing<T: Record>(source: &Path) {
         let folder = tempfile::tempdir().unwrap();
-        T::read(fixture()).unwrap().unwrap().write(folder.path()).unwrap();
+        T::read(source).unwrap().unwrap().write(folder.path()).unwrap();
         let json = |folder: &Path| -> serde_json::Value {
             serde_json::from_slice(&fs::read(folder.join(T::FILE)).unwrap()).unwrap()
         };
-        assert_eq!(json(folder.path()), json(fixture()));
+        assert_eq!(json(folder.path()), json(source));
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "a draft is left");
     }
 
     #[test]
     fn version_1_is_read_in_full() {
-        assert_loses_nothing::<SandboxRecord>();
-        assert_loses_nothing::<ContainerRecord>();
-        assert_loses_nothing::<Launch>();
-        assert_loses_nothing::<State>();
+        let (written, recorded) = (fixture::folder(), Store(fixture::folder().join("recorded")));
+        let pod = PodRecords::read(&recorded, "75edd2c80acdae3966b87abc27ca6a60").unwrap();
+        let ([(sandbox, _)], [(first, _), (second, _)]) = (&pod.sandboxes[..], &pod.runs[..])
+        else {
+            panic!("not one sandbox and two runs")
+        };
+        for folder in [written, &first.folder, &second.folder] {
+            assert_loses_nothing::<ContainerRecord>(folder);
+            assert_loses_nothing::<State>(folder);
+        }
+        for (sandbox, launch) in [(written, written), (&sandbox.folder, &recorded.0)] {
+            assert_loses_nothing::<SandboxRecord>(sandbox);
+            assert_loses_nothing::<Launch>(launch);
+        }
     }
 
     #[test]

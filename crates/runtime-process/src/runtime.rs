@@ -4,6 +4,7 @@ use std::{fs::File, io, os::fd::OwnedFd, process::Stdio, sync::Arc, time::Durati
 
 use futures_util::future::try_join_all;
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{file::at, pod::PodExt};
 use podwright_runtime::{
     ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
     Refusal, RunState, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Source, Stats,
@@ -102,10 +103,6 @@ fn late(what: &str) -> RuntimeError {
     RuntimeError::TimedOut(format!("timed out waiting for {what}"))
 }
 
-fn uid_of(sandbox: &SandboxSpec) -> &str {
-    sandbox.pod.metadata.uid.as_deref().unwrap_or_default()
-}
-
 /// An earlier agent may have done so just before its end.
 fn spawn_supervisor(config: &Config, entry: &Entry) -> io::Result<()> {
     let is_created = || {
@@ -124,7 +121,7 @@ fn spawn_supervisor(config: &Config, entry: &Entry) -> io::Result<()> {
         .current_dir("/")
         .stdin(OwnedFd::from(control::listen(&entry.folder)?))
         .stdout(Stdio::null())
-        .stderr(File::create(&log).map_err(about(log.display()))?)
+        .stderr(File::create(&log).map_err(at(&log))?)
         .spawn()
         .map(drop)
         .map_err(about(format!("cannot start the supervisor {}", config.supervisor.display())))
@@ -186,7 +183,7 @@ impl Runtime for ProcessRuntime {
 
     async fn start_sandbox(&self, sandbox: &SandboxSpec) -> Result<(), RuntimeError> {
         let (record, uid) =
-            (launch::sandbox(sandbox, &self.node.config), uid_of(sandbox).to_owned());
+            (launch::sandbox(sandbox, &self.node.config), sandbox.pod.uid().to_owned());
         self.on_disk(move |node| record.write(&node.store.create(&uid)?.folder)).await
     }
 
@@ -243,7 +240,7 @@ impl Runtime for ProcessRuntime {
     ) -> Result<String, RuntimeError> {
         let (sandbox, spec) = (sandbox.clone(), container.clone());
         self.on_disk(move |Node { config, rights, store }| {
-            let entry = store.create(uid_of(&sandbox))?;
+            let entry = store.create(sandbox.pod.uid())?;
             launch::write_container(&entry, &sandbox, &spec, config, rights)
                 .inspect_err(|_| drop(entry.remove()))?;
             Ok(entry.id)

@@ -74,27 +74,20 @@ impl ProcessRuntime {
 
 #[cfg(test)]
 mod tests {
-    use std::{fs, path::Path};
 
     use podwright_runtime::RunState;
     use tokio::{io::AsyncReadExt, net::UnixListener};
 
     use super::*;
     use crate::{
-        Config, control,
+        Config, control, fixture,
         record::{ContainerRecord, End, Nanos, Record, State},
-        store::Store,
     };
 
     #[tokio::test]
     async fn a_job_that_is_stopped_has_not_succeeded_but_a_finished_one_has() {
         let folder = tempfile::tempdir().unwrap();
-        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1");
-        let create = |file| {
-            let entry = Store(folder.path().into()).create("u1").unwrap();
-            fs::copy(fixture.join(file), entry.folder.join(file)).unwrap();
-            entry
-        };
+        let create = |file| fixture::entry(folder.path(), &[file]);
         let [_, finished, job] =
             [SandboxRecord::FILE, ContainerRecord::FILE, ContainerRecord::FILE].map(create);
         let running = || State { started_at: Some(Nanos::now()), ..State::default() };

@@ -7,10 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    errors::{about, found},
-    id,
-};
+use podwright_core::{file::at, names::is_file_name};
+
+use crate::{errors::found, id};
 
 pub(crate) struct Store(pub(crate) PathBuf);
 
@@ -30,8 +29,7 @@ impl Store {
     }
 
     fn pod_dir(&self, uid: &str) -> Option<PathBuf> {
-        let is_file_name = !matches!(uid, "" | "." | "..") && !uid.contains(['/', '\0']);
-        is_file_name.then(|| self.0.join(uid))
+        is_file_name(uid).then(|| self.0.join(uid))
     }
 
     /// An empty folder, which counts for nothing until it has its record.
@@ -39,7 +37,7 @@ impl Store {
         let entry = self.entry(&id::new(uid));
         let entry = entry.ok_or_else(|| io::Error::other("the pod's UID is no file name"))?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&entry.folder);
-        created.map_err(about(entry.folder.display()))?;
+        created.map_err(at(&entry.folder))?;
         Ok(entry)
     }
 
@@ -62,24 +60,20 @@ impl Entry {
     /// It is renamed first, so that no reader finds only some of its records.
     pub(crate) fn remove(&self) -> io::Result<()> {
         let aside = self.folder.with_extension("gone");
-        found(fs::rename(&self.folder, &aside)).map_err(about(self.folder.display()))?;
+        found(fs::rename(&self.folder, &aside)).map_err(at(&self.folder))?;
         remove_tree(&aside)
     }
 }
 
 fn remove_tree(path: &Path) -> io::Result<()> {
-    found(fs::remove_dir_all(path)).map(drop).map_err(about(path.display()))
+    found(fs::remove_dir_all(path)).map(drop).map_err(at(path))
 }
 
 fn folder_names(parent: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in found(fs::read_dir(parent)).map_err(about(parent.display()))?.into_iter().flatten()
-    {
-        let entry = entry.map_err(about(parent.display()))?;
-        if found(entry.file_type())
-            .map_err(about(entry.path().display()))?
-            .is_some_and(|kind| kind.is_dir())
-        {
+    for entry in found(fs::read_dir(parent)).map_err(at(parent))?.into_iter().flatten() {
+        let entry = entry.map_err(at(parent))?;
+        if found(entry.file_type()).map_err(at(&entry.path()))?.is_some_and(|kind| kind.is_dir()) {
             names.extend(entry.file_name().into_string());
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use podwright_core::pod::CRITICAL_PRIORITY;
 use serde_json::Value;
 
 use super::{DAY, keys::Keys};
@@ -9,7 +10,6 @@ use super::{DAY, keys::Keys};
 const TOTAL: &str = "shutdownGracePeriod";
 const CRITICAL: &str = "shutdownGracePeriodCriticalPods";
 const BY_PRIORITY: &str = "shutdownGracePeriodByPodPriority";
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// The time of each group of pods, by its lowest priority. Empty if pods are not to be stopped.
 pub(super) fn periods(keys: &mut Keys) -> BTreeMap<i32, Duration> {

@@ -1,11 +1,8 @@
 //! Remembers verdicts for a while, in bounded memory and with no timer.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
+use podwright_core::sync::lock;
 use tokio::time::Instant;
 
 const MAX_ENTRIES: usize = 256;
@@ -32,7 +29,7 @@ impl<T: Clone> Cache<T> {
     }
 
     pub(super) fn get(&self, key: &str) -> Option<T> {
-        let entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = lock(&self.0);
         let entry = entries.get(key).filter(|entry| !entry.time_left().is_zero())?;
         Some(entry.verdict.clone())
     }
@@ -41,7 +38,7 @@ impl<T: Clone> Cache<T> {
         if key.len() > MAX_KEY {
             return;
         }
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.0);
         entries.retain(|_, entry| !entry.time_left().is_zero());
         if entries.len() >= MAX_ENTRIES {
             let soonest = entries.iter().min_by_key(|(_, entry)| entry.time_left());

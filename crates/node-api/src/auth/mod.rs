@@ -7,7 +7,7 @@ mod tests;
 
 use std::{
     error::Error,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -16,6 +16,7 @@ use cache::Cache;
 pub(crate) use certificate::Subject;
 use hyper::{HeaderMap, StatusCode, header};
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
+use podwright_core::sync::lock;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout},
@@ -134,7 +135,7 @@ impl AuthFilter {
     }
 
     fn warn(&self, subject: &str, error: &ReviewError) {
-        let mut last = self.last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.last_warning);
         if last.is_none_or(|at| at.elapsed() >= WARNING_PERIOD) {
             *last = Some(Instant::now());
             tracing::warn!("cannot review {subject}: {error}");

@@ -1,6 +1,7 @@
 //! Which run of a container a request for logs means.
 
 use k8s_openapi::api::core::v1::{ContainerState, PodStatus};
+use podwright_core::status::containers;
 
 use crate::reply::Problem;
 
@@ -12,12 +13,7 @@ pub(super) fn container_id<'a>(
     previous: bool,
 ) -> Result<&'a str, Problem> {
     let subject = format!("container {name:?} in pod {pod:?}");
-    let lists = [
-        &status.container_statuses,
-        &status.init_container_statuses,
-        &status.ephemeral_container_statuses,
-    ];
-    let status = lists.into_iter().flatten().flatten().find(|status| status.name == name);
+    let status = containers(status).find(|status| status.name == name);
     let status =
         status.ok_or_else(|| Problem::bad_request(format!("{subject} is not available")))?;
     let ended = |state: &'a Option<ContainerState>| {

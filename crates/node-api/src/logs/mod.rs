@@ -19,13 +19,14 @@ use std::{
 use file::{LogFile, Progress};
 use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
 use options::Options;
-use pod_manager::{ManagedPod, PodSnapshot, runtime::RunState};
+use pod_manager::{PodSnapshot, Pods};
+use podwright_core::{containers, status::bare_id};
 use tokio::{task::spawn_blocking, time::sleep};
 use watch::{Changes, Watcher};
 
 use crate::{
     reply::{self, Problem, Response},
-    route::containers,
+    route::PodName,
 };
 
 /// The runtime may still be writing its last lines to a file just after it has opened the next
@@ -38,22 +39,24 @@ pub(crate) struct Logs(Watcher);
 impl Logs {
     pub(crate) async fn read(
         &self,
-        mut pod: ManagedPod,
+        pods: &Pods,
+        wanted: PodName<'_>,
         container: &str,
         query: &str,
     ) -> Result<Response, Problem> {
+        let name = wanted.name;
+        let missing = || Problem::not_found(format!("pod {name:?} does not exist"));
+        let mut pod = wanted.find(pods).ok_or_else(missing)?;
         let mut options = Options::parse(query, SystemTime::now())?;
         let snapshot = pod.snapshot();
-        let name = snapshot.pod.metadata.name.as_deref().unwrap_or_default();
-        if containers(&snapshot.pod).all(|known| known.name != container) {
+        if containers::find(&snapshot.pod, container).is_none() {
             let message = format!("container {container:?} not found in pod {name:?}");
             return Err(Problem::not_found(message));
         }
         let full_id = choose::container_id(&snapshot.status, name, container, options.previous)?;
-        let id = full_id.split_once("://").map_or(full_id, |(_, id)| id).to_owned();
+        let id = bare_id(full_id).to_owned();
         let unavailable = format!("unable to retrieve container logs for {full_id}");
-        let run = snapshot.observed.runs.iter().find(|run| run.id == id);
-        let run = run.ok_or_else(|| Problem::bad_request(&unavailable))?;
+        let run = snapshot.observed.run(&id).ok_or_else(|| Problem::bad_request(&unavailable))?;
 
         options.follow &= !has_exited(&snapshot, &id);
         let exit = async move { pod.wait_until(|pod| has_exited(pod, &id)).await };
@@ -83,8 +86,7 @@ impl Logs {
 
 /// A run whose state is unknown may still be writing.
 fn has_exited(pod: &PodSnapshot, id: &str) -> bool {
-    let run = pod.observed.runs.iter().find(|run| run.id == id);
-    run.is_none_or(|run| matches!(run.state, RunState::Exited(_)))
+    pod.observed.run(id).is_none_or(|run| run.exit().is_some())
 }
 
 struct Reader {

@@ -166,8 +166,7 @@ impl Server {
             }
             Route::Settings => reply::whole(reply::JSON, self.settings.clone()),
             Route::Logs(pod, container) => {
-                let missing = || Problem::not_found(format!("pod {:?} does not exist", pod.name));
-                self.logs.read(pod.find(&self.pods).ok_or_else(missing)?, container, query).await?
+                self.logs.read(&self.pods, pod, container, query).await?
             }
             Route::Session(pod, kind) => {
                 let pod = pod.find(&self.pods);

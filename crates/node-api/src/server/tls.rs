@@ -2,10 +2,11 @@
 
 use std::{
     error::Error,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
+use podwright_core::sync::lock;
 use rustls::{
     ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,
@@ -82,7 +83,7 @@ impl Tls {
     }
 
     pub(super) fn trust(&self) -> Arc<Trust> {
-        let (trust, logged) = &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let (trust, logged) = &mut *lock(&self.current);
         let Some(read) = &self.read_cas else { return trust.clone() };
         let outcome = read().and_then(|cas| {
             if cas != trust.cas {
@@ -157,7 +158,7 @@ impl<'a> Peer<'a> {
     /// None once the certificate's CA has been taken out.
     pub(super) fn subject(&self) -> Option<&Subject> {
         let trust = self.tls.trust();
-        let mut accepted_by = self.accepted_by.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut accepted_by = lock(&self.accepted_by);
         if !Arc::ptr_eq(&trust, &accepted_by) && !trust.accepts(&self.chain) {
             return None;
         }

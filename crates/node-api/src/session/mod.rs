@@ -6,14 +6,12 @@ use pod_manager::{
     PodSnapshot,
     runtime::{RunState, StreamRequest, Streams},
 };
+use podwright_core::containers;
 pub(crate) use proxy::open;
 #[cfg(test)]
 pub(crate) use proxy::relay;
 
-use crate::{
-    reply::Problem,
-    route::{Session, containers},
-};
+use crate::{reply::Problem, route::Session};
 
 /// What to ask of the runtime.
 pub(crate) fn describe(
@@ -33,7 +31,8 @@ pub(crate) fn describe(
         }
         // The terminal was made, or not, when the container started: the client has no say.
         Session::Attach(name) => {
-            let streams = streams(query, containers(&pod.pod).any(|c| c.name == name && c.tty))?;
+            let tty = containers::find(&pod.pod, name).is_some_and(|(_, it)| it.tty == Some(true));
+            let streams = streams(query, tty)?;
             StreamRequest::attach(running(name)?, streams)
         }
         Session::PortForward => {

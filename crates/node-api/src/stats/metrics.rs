@@ -7,6 +7,7 @@ use pod_manager::{
     runtime::{Operation, RunState},
     usage::{PodUsage, VolumeUsage},
 };
+use podwright_core::status::is_finished;
 use podwright_host::Cgroup;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -40,16 +41,15 @@ fn pods(page: &mut Exposition, pods: &[PodSnapshot]) {
         let source = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
         source.is_some_and(|source| source != "api")
     };
-    let is_over =
-        |pod: &PodSnapshot| matches!(pod.status.phase.as_deref(), Some("Succeeded" | "Failed"));
     for (name, help, counts_finished) in [
         ("kubelet_desired_pods", "Pods that the node has been given", true),
         ("kubelet_active_pods", "Pods that the node has been given and that are not over", false),
     ] {
         page.family(name, Gauge, help);
         for (label, wanted) in [("", false), ("true", true)] {
-            let is_counted =
-                |pod: &PodSnapshot| is_static(pod) == wanted && (counts_finished || !is_over(pod));
+            let is_counted = |pod: &PodSnapshot| {
+                is_static(pod) == wanted && (counts_finished || !is_finished(&pod.status))
+            };
             page.sample(&[("static", label)], count(&is_counted));
         }
     }

@@ -5,10 +5,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::{
     Config,
-    runtime::{ImageStore, RuntimeError},
+    runtime::RuntimeError,
     usage::{PodUsage, Scope},
 };
-use podwright_core::usage::{FsUsage, Memory};
+use podwright_core::{
+    pod::PodExt,
+    usage::{FsUsage, Memory},
+};
 use podwright_host::{Cgroup, Disk};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -50,7 +53,11 @@ impl Stats {
         }
         let (config, started_at) = (self.config.clone(), self.started_at);
         let write = move || {
-            let writer = Writer::new(config, scope, now, rates, store);
+            let is_full = scope == Scope::All;
+            let [root_disk, log_disk] = [&config.root_dir, &config.pod_logs_dir]
+                .map(|path| is_full.then(|| Disk::holding(path)).flatten());
+            let images = store.and_then(|store| Some((Disk::holding(&store.path)?, store.used)));
+            let writer = Writer { config, is_full, now, rates, root_disk, log_disk, images };
             let mut text =
                 format!(r#"{{"node":{},"pods":["#, pruned(writer.node(&system, started_at)));
             for (index, pod) in pods.iter().enumerate() {
@@ -76,6 +83,7 @@ fn reading(pods: &[PodUsage], system: &[(&str, Cgroup)]) -> Reading {
     Reading { taken: Instant::now(), cpu_times }
 }
 
+/// Its methods block.
 struct Writer {
     config: Arc<Config>,
     is_full: bool,
@@ -87,21 +95,6 @@ struct Writer {
 }
 
 impl Writer {
-    /// Blocks, as its methods do.
-    fn new(
-        config: Arc<Config>,
-        scope: Scope,
-        now: Timestamp,
-        rates: HashMap<String, u64>,
-        store: Option<ImageStore>,
-    ) -> Self {
-        let is_full = scope == Scope::All;
-        let [root_disk, log_disk] = [&config.root_dir, &config.pod_logs_dir]
-            .map(|path| is_full.then(|| Disk::holding(path)).flatten());
-        let images = store.and_then(|store| Some((Disk::holding(&store.path)?, store.used)));
-        Self { config, is_full, now, rates, root_disk, log_disk, images }
-    }
-
     fn node(&self, system: &[(&str, Cgroup)], agent_started_at: Timestamp) -> Value {
         let memory = podwright_host::node_memory();
         let system = system.iter().filter_map(|(name, cgroup)| {
@@ -171,8 +164,7 @@ impl Writer {
         pod["volume"] = Some(volumes).filter(|volumes| !volumes.is_empty()).into();
         if let Some(cgroup) = usage.cgroup.as_ref().filter(|_| self.is_full) {
             let members = cgroup.members(sandbox.map(|sandbox| sandbox.id.as_str()));
-            let is_on_host = usage.snapshot.pod.spec.iter().any(|it| it.host_network == Some(true));
-            pod["network"] = self.network(if is_on_host {
+            pod["network"] = self.network(if usage.snapshot.pod.uses_host_network() {
                 Some("self".into())
             } else {
                 proc::in_own_network(&cgroup.members(None))

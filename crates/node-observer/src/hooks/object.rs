@@ -73,9 +73,6 @@ impl Item {
 
 impl std::fmt::Display for Id {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if !self.namespace.is_empty() {
-            write!(f, "{}/", self.namespace.escape_debug())?;
-        }
-        self.name.escape_debug().fmt(f)
+        resource_watch::Key::new(&*self.namespace, &*self.name).fmt(f)
     }
 }

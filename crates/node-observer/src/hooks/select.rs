@@ -1,6 +1,6 @@
 //! Which objects a binding is about.
 
-use k8s_openapi::api::core::v1::{Pod, PodSpec, PodStatus};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
     core::{Selector, SelectorExt},
@@ -50,25 +50,18 @@ impl Selection {
 
 /// `None` for a field that pods cannot be selected by.
 pub(super) fn pod_field<'a>(pod: &'a Pod, field: &str) -> Option<&'a str> {
-    let spec =
-        |get: fn(&PodSpec) -> &Option<String>| pod.spec.as_ref().and_then(|it| get(it).as_deref());
-    let status = |get: fn(&PodStatus) -> &Option<String>| {
-        pod.status.as_ref().and_then(|it| get(it).as_deref())
-    };
+    let (spec, status) = (podwright_core::pod::PodExt::spec(pod), pod.status.as_ref());
     let value = match field {
         "metadata.name" => pod.metadata.name.as_deref(),
         "metadata.namespace" => pod.metadata.namespace.as_deref(),
-        "spec.nodeName" => spec(|it| &it.node_name),
-        "spec.restartPolicy" => spec(|it| &it.restart_policy),
-        "spec.schedulerName" => spec(|it| &it.scheduler_name),
-        "spec.serviceAccountName" => spec(|it| &it.service_account_name),
-        "spec.hostNetwork" => match pod.spec.as_ref().and_then(|it| it.host_network) {
-            Some(true) => Some("true"),
-            _ => Some("false"),
-        },
-        "status.phase" => status(|it| &it.phase),
-        "status.podIP" => status(|it| &it.pod_ip),
-        "status.nominatedNodeName" => status(|it| &it.nominated_node_name),
+        "spec.nodeName" => spec.node_name.as_deref(),
+        "spec.restartPolicy" => spec.restart_policy.as_deref(),
+        "spec.schedulerName" => spec.scheduler_name.as_deref(),
+        "spec.serviceAccountName" => spec.service_account_name.as_deref(),
+        "spec.hostNetwork" => Some(if spec.host_network == Some(true) { "true" } else { "false" }),
+        "status.phase" => status.and_then(|it| it.phase.as_deref()),
+        "status.podIP" => status.and_then(|it| it.pod_ip.as_deref()),
+        "status.nominatedNodeName" => status.and_then(|it| it.nominated_node_name.as_deref()),
         _ => return None,
     };
     Some(value.unwrap_or_default())

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::{sync::watch, task::JoinHandle};
 
 use super::*;
-use crate::{Settings, Status};
+use crate::{Settings, Status, context::silent_client};
 
 /// Appends the binding context to the file `seen`.
 const RECORD: &str = r#"cat "$BINDING_CONTEXT_PATH" >> .seen"#;
@@ -36,13 +36,10 @@ impl Bench {
             );
         }
         let (source, pods) = PodSource::builder().by_hand(Source::Api);
-        let unused = tower::service_fn(|_: http::Request<kube::client::Body>| {
-            std::future::pending::<Result<http::Response<kube::client::Body>, BoxError>>()
-        });
-        let (context, settings) = Context::by_hand(kube::Client::new(unused, ""), source.handle());
+        let (context, settings) = Context::by_hand(silent_client(), source.handle());
         tokio::spawn(source.run());
         pods.replace([pod("old", "1")]);
-        let (status, starting) = (context.status.clone(), context.block_readiness("hooks"));
+        let (status, starting) = (context.status.clone(), context.status.block("hooks"));
         let running = tokio::spawn(run(folder.path().into(), context, starting));
         Self { folder, pods, settings, status, running }
     }
@@ -81,7 +78,7 @@ async fn until(holds: impl Fn() -> bool) {
 }
 
 fn is_running(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    podwright_host::process::Process::is_running(pid.parse().unwrap())
 }
 
 #[tokio::test]

@@ -36,8 +36,7 @@ pub(super) enum Failure {
 
 pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<PodMarks, Failure> {
     let reply = call(client, Method::GET, pod, "application/json", Vec::new()).await?;
-    let pod = serde_json::from_str(&reply).map_err(|error| Failure::Other(error.into()))?;
-    Ok(PodMarks::of_json(&pod))
+    PodMarks::of_json(&reply).map_err(|error| Failure::Other(error.into()))
 }
 
 pub(super) async fn patch(client: &kube::Client, pod: &Key, patch: &Value) -> Result<(), Failure> {

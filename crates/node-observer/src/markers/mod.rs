@@ -105,7 +105,7 @@ impl Shared {
         };
         let mut hasher = DefaultHasher::new();
         (reason, topic).hash(&mut hasher);
-        self.context.report_invalid(reference, hasher.finish().cast_signed(), reason, message);
+        self.context.reports.add(reference, hasher.finish().cast_signed(), reason, message);
     }
 }
 
@@ -126,7 +126,7 @@ async fn run(
             && let Some(problem) = &marker.problem
         {
             let reference = marker.reference.clone();
-            shared.context.report_invalid(reference, marker.generation, "InvalidMarker", problem);
+            shared.context.reports.add(reference, marker.generation, "InvalidMarker", problem);
         }
         // Pods that are not listed yet are enqueued when they are.
         let present = pods.reader().list().unwrap_or_default();

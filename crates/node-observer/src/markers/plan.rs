@@ -6,6 +6,10 @@ use k8s_openapi::{
     api::core::v1::{Container, Pod, Probe},
     apimachinery::pkg::apis::meta::v1::Time,
 };
+use podwright_core::{
+    pod::{PodExt, is_sidecar},
+    status,
+};
 
 use super::{
     change::DesiredMarks,
@@ -106,11 +110,8 @@ impl Plan {
         verdict_of: &dyn Fn(&Job) -> Option<Verdict>,
     ) {
         let name = &container.name;
-        let lists =
-            pod.status.iter().flat_map(|it| [&it.container_statuses, &it.init_container_statuses]);
-        let status = lists.flatten().flatten().find(|status| status.name == *name);
-        let id = status.and_then(|status| status.container_id.as_deref());
-        let id = id.map(|id| id.split_once("://").map_or(id, |(_, bare)| bare));
+        let status = pod.status.iter().flat_map(status::containers).find(|it| it.name == *name);
+        let id = status.and_then(|status| status.container_id.as_deref()).map(status::bare_id);
         let running = status.and_then(|status| status.state.as_ref()?.running.as_ref());
         let failed = |message| Verdict { state: State::Failed, message };
 
@@ -170,19 +171,15 @@ fn marks(probe: &MarkerProbe, state: State) -> Marks {
 }
 
 fn is_initialized(pod: &Pod) -> bool {
-    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|it| it.type_ == "Initialized" && it.status == "True")
+    pod.status.as_ref().is_some_and(|status| status::holds(status, "Initialized"))
 }
 
 /// Whether the pod has finished, or has begun to terminate.
 fn is_ending(pod: &Pod) -> bool {
-    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
-    pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+    pod.metadata.deletion_timestamp.is_some() || pod.status.iter().any(status::is_finished)
 }
 
 fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a Container> {
-    let spec = pod.spec.as_ref()?;
-    let init = spec.init_containers.iter().flatten();
-    let sidecars = init.filter(|it| it.restart_policy.as_deref() == Some("Always"));
-    spec.containers.iter().chain(sidecars).find(|container| container.name == name)
+    let sidecars = pod.init_containers().iter().filter(|it| is_sidecar(it));
+    pod.spec().containers.iter().chain(sidecars).find(|container| container.name == name)
 }

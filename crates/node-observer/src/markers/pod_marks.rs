@@ -1,11 +1,13 @@
 //! The part of a pod that markers write to.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use kube::core::ObjectMeta;
+use podwright_core::pod::{items, text};
 use serde_json::Value;
 
 use super::{
     managed::{Entry, Kind, Marks},
-    spec::{Pairs, State},
+    spec::State,
 };
 
 pub(super) struct PodMarks {
@@ -17,43 +19,25 @@ pub(super) struct PodMarks {
 
 impl PodMarks {
     pub(super) fn of(pod: &Pod) -> Self {
-        let conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let metadata = &pod.metadata;
+        let conditions = pod.status.as_ref().map(|status| items(&status.conditions));
+        Self::new(&pod.metadata, conditions.unwrap_or_default())
+    }
+
+    /// Reads no more than it needs, so that a pod whose spec cannot be decoded keeps its marks true.
+    pub(super) fn of_json(json: &str) -> serde_json::Result<Self> {
+        let pod: Value = serde_json::from_str(json)?;
+        let conditions = serde_json::from_str(&pod["status"]["conditions"].to_string())?;
+        Ok(Self::new(&serde_json::from_str(&pod["metadata"].to_string())?, items(&conditions)))
+    }
+
+    fn new(metadata: &ObjectMeta, conditions: &[PodCondition]) -> Self {
         Self {
             uid: metadata.uid.clone().unwrap_or_default(),
             resource_version: metadata.resource_version.clone().unwrap_or_default(),
             marks: Marks {
                 labels: metadata.labels.clone().unwrap_or_default(),
                 annotations: metadata.annotations.clone().unwrap_or_default(),
-                conditions: conditions
-                    .map(|it| condition(&it.type_, &it.status, it.reason.as_deref()))
-                    .collect(),
-            },
-        }
-    }
-
-    /// Read by hand, since a second decoder of `Pod` would be the largest thing in this crate.
-    pub(super) fn of_json(pod: &Value) -> Self {
-        fn text(value: &Value) -> &str {
-            value.as_str().unwrap_or_default()
-        }
-        let pairs = |object: &Value| -> Pairs {
-            let fields = object.as_object().into_iter().flatten();
-            fields.map(|(key, value)| (key.clone(), text(value).to_owned())).collect()
-        };
-        let conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-        let metadata = &pod["metadata"];
-        Self {
-            uid: text(&metadata["uid"]).to_owned(),
-            resource_version: text(&metadata["resourceVersion"]).to_owned(),
-            marks: Marks {
-                labels: pairs(&metadata["labels"]),
-                annotations: pairs(&metadata["annotations"]),
-                conditions: conditions
-                    .map(|it| {
-                        condition(text(&it["type"]), text(&it["status"]), it["reason"].as_str())
-                    })
-                    .collect(),
+                conditions: conditions.iter().map(condition).collect(),
             },
         }
     }
@@ -80,8 +64,8 @@ impl State {
     }
 }
 
-fn condition(type_: &str, status: &str, reason: Option<&str>) -> (String, String) {
+fn condition(PodCondition { type_, status, reason, .. }: &PodCondition) -> (String, String) {
     let written = [State::Succeeded, State::Failed].map(State::condition);
-    let is_a_mark = written.contains(&(status, reason.unwrap_or_default()));
-    (type_.to_owned(), if is_a_mark { status.to_owned() } else { String::new() })
+    let is_a_mark = written.contains(&(status, text(reason)));
+    (type_.clone(), if is_a_mark { status.clone() } else { String::new() })
 }

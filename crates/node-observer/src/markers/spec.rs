@@ -66,13 +66,13 @@ mod tests {
 
     #[test]
     fn the_crd_is_that_of_these_types() {
-        check::<super::Spec>(Names {
+        let names = Names {
             kind: "PodProbeMarker",
             plural: "podprobemarkers",
-            short: &[],
             namespaced: true,
             description: "Probes pods, and shows the results in their labels, annotations and \
                           conditions. Whoever may write one can run commands in its namespace's pods.",
-        });
+        };
+        check::<super::Spec>(names, &[]);
     }
 }

@@ -164,7 +164,7 @@ fn remember(state: &mut State, event: &Event<Object>, context: &Context) {
                     ..Default::default()
                 };
                 let generation = metadata.generation.unwrap_or(0);
-                context.report_invalid(subject, generation, "InvalidNodeConfig", &why.to_string());
+                context.reports.add(subject, generation, "InvalidNodeConfig", &why.to_string());
                 state.invalid.insert(name);
             }
         }

@@ -38,7 +38,8 @@ impl Setting {
     /// Takes it from `config`, or else from `flags`.
     pub(super) fn copy(self, config: Option<&Config>, flags: &Settings, to: &mut Settings) {
         match self {
-            Self::LogLevel => to.log_level = config.and_then(|it| it.log_level),
+            // The logger is the application's.
+            Self::LogLevel => {}
             Self::HooksPaused => {
                 to.hooks_paused =
                     config.and_then(|it| it.hooks_paused).unwrap_or(flags.hooks_paused);

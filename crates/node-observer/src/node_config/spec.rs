@@ -85,14 +85,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::crds::{Names, check_with_columns};
+    use crate::crds::{Names, check};
 
     #[test]
     fn the_crd_is_that_of_these_types() {
         let names = Names {
             kind: "NodeConfig",
             plural: "nodeconfigs",
-            short: &[],
             namespaced: false,
             description: "Changes the settings of `podwright observe` on some nodes, with no restart.",
         };
@@ -101,7 +100,7 @@ mod tests {
             ["Log level", "string", ".spec.logLevel"],
             ["Hooks paused", "boolean", ".spec.hooksPaused"],
         ];
-        check_with_columns::<Spec>(names, &columns);
+        check::<Spec>(names, &columns);
     }
 
     #[test]

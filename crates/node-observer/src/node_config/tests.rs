@@ -20,8 +20,7 @@ struct Rig {
 impl Rig {
     fn unsynced() -> Self {
         let pods = PodSource::builder().by_hand(Source::Api).0.handle();
-        let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
-        let (context, change) = Context::by_hand(config.try_into().unwrap(), pods);
+        let (context, change) = Context::by_hand(crate::context::silent_client(), pods);
         change.send_modify(|flags| flags.hook_timeout = Duration::from_secs(FLAG));
         let levels = Arc::<Mutex<Vec<_>>>::default();
         let seen = levels.clone();

@@ -8,11 +8,12 @@ mod tests;
 
 use std::{
     collections::VecDeque,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::SystemTime,
 };
 
 use pod_manager::{Event, Severity};
+use podwright_core::{pod::PodExt, sync::lock};
 use tokio::{sync::Notify, time::Instant};
 use tracing::warn;
 
@@ -75,9 +76,9 @@ impl Events {
     pub(crate) fn about_pod(&self, event: Event) {
         let Event { pod, field_path, severity, reason, message, time, .. } = event;
         let subject = Subject {
-            namespace: Some(pod.metadata.namespace.clone().unwrap_or_default()),
-            name: pod.metadata.name.clone().unwrap_or_default(),
-            uid: pod.metadata.uid.clone().unwrap_or_default(),
+            namespace: Some(pod.namespace().into()),
+            name: pod.name().into(),
+            uid: pod.uid().into(),
             version: pod.metadata.resource_version.clone(),
         };
         self.record(Occurrence { subject, field_path, severity, reason, message, time });
@@ -124,6 +125,6 @@ impl Events {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }

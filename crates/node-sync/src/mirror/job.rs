@@ -3,11 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::PodExt;
 use serde_json::{Value, json};
-use tokio::{task::AbortHandle, time::sleep};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{MIRROR, Name, uid};
+use super::{MIRROR, Name};
 use crate::{
     api::{Api, ApiError},
     path,
@@ -26,18 +28,13 @@ pub(super) enum Job {
 /// A job goes on until the pod stream shows that it is no longer needed, and this is dropped.
 pub(super) struct Running {
     pub(super) job: Job,
-    task: AbortHandle,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Job {
     pub(super) fn start(self, api: Api, name: Name) -> Running {
-        Running { task: tokio::spawn(self.clone().run(api, name)).abort_handle(), job: self }
+        let task = tokio::spawn(self.clone().run(api, name));
+        Running { job: self, _task: AbortOnDropHandle::new(task) }
     }
 
     async fn run(self, api: Api, (namespace, name): Name) {
@@ -77,7 +74,7 @@ impl Job {
 fn mirror_of(pod: &Pod, node_uid: &str) -> Value {
     let mut mirror = pod.clone();
     (mirror.metadata.uid, mirror.status) = (None, None);
-    mirror.metadata.annotations.get_or_insert_default().insert(MIRROR.into(), uid(pod).into());
+    mirror.metadata.annotations.get_or_insert_default().insert(MIRROR.into(), pod.uid().into());
     // Going through text shares the serializer that the agent has anyway.
     let json = serde_json::to_vec(&mirror).and_then(|json| serde_json::from_slice(&json));
     let mut mirror: Value = json.unwrap_or_default();

@@ -12,6 +12,7 @@ use std::{
 use k8s_openapi::api::core::v1::{Node, Pod, PodStatus};
 use pod_manager::{Lookup, Report, Subscription};
 use pod_source::{Op, PodUpdate, Source};
+use podwright_core::pod::PodExt;
 use tokio::sync::mpsc;
 
 use self::job::{Job, Running};
@@ -51,7 +52,7 @@ impl Mirrors {
     pub(crate) fn intercept(&mut self, report: Report, writer: &mut Statuses) -> Option<Report> {
         match report {
             Report::Status { pod, status, .. } if is_static(&pod) => {
-                self.statuses.insert(uid(&pod).into(), status);
+                self.statuses.insert(pod.uid().into(), status);
                 self.show_status(&name(&pod), writer);
                 None
             }
@@ -88,9 +89,9 @@ impl Mirrors {
             if op != Op::Remove {
                 known.insert(name.clone(), pod);
                 self.show_status(&name, writer);
-            } else if known.get(&name).is_some_and(|known| uid(known) == uid(&pod)) {
+            } else if known.get(&name).is_some_and(|known| known.uid() == pod.uid()) {
                 known.remove(&name);
-                writer.forget(uid(&pod));
+                writer.forget(pod.uid());
             }
         }
     }
@@ -121,8 +122,8 @@ impl Mirrors {
         let pod = self.static_pods.get(name);
         if let Some(mirror) = self.mirrors.get(name) {
             let is_current = mirror.metadata.deletion_timestamp.is_none()
-                && pod.is_some_and(|pod| annotation(mirror, MIRROR) == Some(uid(pod)));
-            return (!is_current).then(|| Job::Delete { uid: uid(mirror).into() });
+                && pod.is_some_and(|pod| annotation(mirror, MIRROR) == Some(pod.uid()));
+            return (!is_current).then(|| Job::Delete { uid: mirror.uid().into() });
         }
         // The API server takes a node's mirror pod only if that Node owns it.
         let Lookup::Present(node) = &*self.node.borrow() else { return None };
@@ -140,11 +141,6 @@ fn annotation<'a>(pod: &'a Pod, key: &str) -> Option<&'a str> {
     pod.metadata.annotations.as_ref()?.get(key).map(String::as_str)
 }
 
-fn uid(pod: &Pod) -> &str {
-    pod.metadata.uid.as_deref().unwrap_or_default()
-}
-
 fn name(pod: &Pod) -> Name {
-    let metadata = &pod.metadata;
-    (metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+    (pod.namespace().into(), pod.name().into())
 }

@@ -15,9 +15,9 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::sync::lock;
 use tokio::{
     sync::{Semaphore, watch},
-    task::JoinHandle,
     time::Instant,
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{api::Api, retry::FailureLog};
 
@@ -51,15 +51,7 @@ type Unwritten = Mutex<Option<Wanted>>;
 
 struct Handle {
     wanted: watch::Sender<Unwritten>,
-    task: Task,
-}
-
-struct Task(JoinHandle<()>);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
+    task: AbortOnDropHandle<()>,
 }
 
 impl Statuses {
@@ -94,8 +86,8 @@ impl Statuses {
     /// and it has no work left.
     pub(crate) async fn drain(&mut self) {
         let tasks: Vec<_> = self.writers.drain().map(|(_, handle)| handle.task).collect();
-        for mut task in tasks {
-            let _ended = (&mut task.0).await;
+        for task in tasks {
+            let _ended = task.await;
         }
     }
 
@@ -112,7 +104,7 @@ impl Statuses {
             });
         } else {
             let (wanted, changes) = watch::channel(Mutex::new(Some(new)));
-            let task = Task(tokio::spawn(writer::run(self.shared(), changes)));
+            let task = AbortOnDropHandle::new(tokio::spawn(writer::run(self.shared(), changes)));
             self.writers.insert(uid, Handle { wanted, task });
         }
     }

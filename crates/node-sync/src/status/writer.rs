@@ -3,6 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use podwright_core::pod::PodExt;
 use serde_json::json;
 use tokio::{
     sync::{SemaphorePermit, watch},
@@ -116,9 +117,7 @@ fn forget_unless_newer(unwritten: &watch::Ref<'_, Unwritten>) {
 
 async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result<(), ApiError> {
     let Wanted { pod, status, deleted } = wanted;
-    let [namespace, name, uid] = [&pod.metadata.namespace, &pod.metadata.name, &pod.metadata.uid]
-        .map(|text| text.as_deref().unwrap_or_default());
-    let path = path::object::<Pod>(Some(namespace), name);
+    let (path, uid) = (path::object::<Pod>(Some(pod.namespace()), pod.name()), pod.uid());
 
     if let Some(status) = status
         && let patch = StatusPatch::new(&status, pod.status.as_ref())
@@ -149,8 +148,7 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
 }
 
 fn log_refusal(pod: &Pod, error: &ApiError) {
-    let [namespace, name] = [&pod.metadata.namespace, &pod.metadata.name]
-        .map(|text| text.as_deref().unwrap_or_default());
+    let (namespace, name) = (pod.namespace(), pod.name());
     warn!("the API server refused the status of pod {namespace}/{name}: {error}");
 }
 

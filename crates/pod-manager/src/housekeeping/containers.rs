@@ -3,6 +3,7 @@
 use podwright_core::{
     names::is_file_name,
     pod::{PodExt, text},
+    status::is_finished,
 };
 
 use super::House;
@@ -22,9 +23,8 @@ impl Of {
     /// A pod's containers are the record that it has run, until its source knows. An evicted pod
     /// cannot wait for that: its disk space is what the node needs.
     fn includes(self, pod: &PodSnapshot) -> bool {
-        let is_final = |phase| matches!(text(phase), "Succeeded" | "Failed");
-        let is_recorded = pod.pod.status.as_ref().is_some_and(|status| is_final(&status.phase));
-        is_final(&pod.status.phase)
+        let is_recorded = pod.pod.status.as_ref().is_some_and(is_finished);
+        is_finished(&pod.status)
             && (text(&pod.status.reason) == "Evicted" || (self == Self::Finished && is_recorded))
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     ops::Add,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -13,6 +13,7 @@ use podwright_core::{
     names::is_file_name,
     pod::PodExt,
     resources::qos_class,
+    sync::lock,
     usage::{FsUsage, Memory},
 };
 use podwright_host::Cgroup;
@@ -103,7 +104,7 @@ impl Meter {
     }
 
     fn kept(&self) -> MutexGuard<'_, KeptVolumes> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.kept)
     }
 
     async fn counters(

@@ -22,12 +22,8 @@ pub struct PodFilter {
 impl PodFilter {
     /// The pods whose `spec.nodeName` is `name`, in all namespaces.
     pub fn node(name: impl Into<String>) -> Self {
-        Self {
-            node: name.into(),
-            namespace: String::new(),
-            labels: String::new(),
-            namespace_labels: String::new(),
-        }
+        let (namespace, labels, namespace_labels) = Default::default();
+        Self { node: name.into(), namespace, labels, namespace_labels }
     }
 
     /// Only in this namespace. The empty name means all of them.

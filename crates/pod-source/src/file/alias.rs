@@ -10,6 +10,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::pod::PodExt;
 
 use super::{identity, manifest::full_name, state::SavedPod};
 
@@ -50,8 +51,8 @@ pub(super) struct Aliases {
 
 impl Aliases {
     pub(super) fn new(saved: &[SavedPod], saved_at: Option<SystemTime>) -> Self {
-        let alias = |it: &SavedPod| Some((uid(&it.pod).to_owned(), it.alias.clone()?));
-        let goes_by = |it: &SavedPod| it.alias.clone().unwrap_or_else(|| uid(&it.pod).into());
+        let alias = |it: &SavedPod| Some((it.pod.uid().to_owned(), it.alias.clone()?));
+        let goes_by = |it: &SavedPod| it.alias.clone().unwrap_or_else(|| it.pod.uid().into());
         Self {
             of: saved.iter().filter_map(alias).collect(),
             known: saved.iter().map(goes_by).collect(),
@@ -65,24 +66,24 @@ impl Aliases {
         let name = full_name(pod);
         let of_name = existing.iter().filter(|it| name == format!("{}/{}", it.namespace, it.name));
         let Some(newest) = of_name.max_by_key(|it| it.since) else { return };
-        if newest.uid == uid(pod) {
-            self.of.remove(uid(pod));
+        if newest.uid == pod.uid() {
+            self.of.remove(pod.uid());
         } else if !self.known.contains(&newest.uid)
             && self.known_at.is_none_or(|time| time < newest.since)
             && changed_at(file).is_some_and(|time| time < newest.since)
         {
             tracing::info!("adopting the static pod {name}, which has the UID {:?}", newest.uid);
-            self.of.insert(uid(pod).into(), newest.uid.clone());
+            self.of.insert(pod.uid().into(), newest.uid.clone());
         }
     }
 
     /// Forgets the aliases of all pods but these.
     pub(super) fn retain<'a>(&mut self, pods: impl Iterator<Item = &'a Pod> + Clone) {
-        self.of.retain(|own, _| pods.clone().any(|pod| uid(pod) == own));
+        self.of.retain(|own, _| pods.clone().any(|pod| pod.uid() == own));
     }
 
     pub(super) fn get(&self, pod: &Pod) -> Option<&String> {
-        self.of.get(uid(pod))
+        self.of.get(pod.uid())
     }
 
     /// The pod as others are to see it.
@@ -93,10 +94,6 @@ impl Aliases {
         }
         pod
     }
-}
-
-fn uid(pod: &Pod) -> &str {
-    pod.metadata.uid.as_deref().unwrap_or_default()
 }
 
 /// The inode's time, which a rename moves too, and which `cp -p` and `touch` cannot set back.

@@ -3,7 +3,10 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::text::{self, Invisible};
+use podwright_core::{
+    pod::PodExt,
+    text::{self, Invisible},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -85,7 +88,7 @@ fn pods(text: &str, node: &str) -> Result<Manifest, FieldError> {
 
 /// `namespace/name`.
 pub(super) fn full_name(pod: &Pod) -> String {
-    [&pod.metadata.namespace, &pod.metadata.name].map(|it| it.as_deref().unwrap_or("")).join("/")
+    [pod.namespace(), pod.name()].join("/")
 }
 
 fn tolerate_in_comments(error: text::NotUnicode) -> Result<String, FieldError> {

@@ -109,7 +109,7 @@ impl Server {
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        podwright_core::sync::lock(&self.0)
     }
 
     pub(crate) fn client(&self) -> kube::Client {

@@ -6,7 +6,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use ::http::{HeaderMap, Response};
+use ::http::{HeaderMap, Request, Response};
+use h2::{RecvStream, server::SendResponse};
 use serde_json::{Value, from_value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -48,12 +49,7 @@ fn container(port: u16) -> Container {
 }
 
 fn target(container: &Container) -> Target<'_> {
-    Target {
-        runtime: &Echo,
-        container_id: "id",
-        container,
-        pod_ip: Some(Ipv4Addr::LOCALHOST.into()),
-    }
+    Target::new(&Echo, "id", container, Some(Ipv4Addr::LOCALHOST.into()))
 }
 
 pub(super) async fn run_probe(port: u16, mut spec: Value) -> Outcome {
@@ -74,6 +70,7 @@ async fn listen() -> (TcpListener, u16) {
     (listener, port)
 }
 
+type Connection = Box<dyn dial::Stream>;
 type Requests = Arc<Mutex<Vec<String>>>;
 
 async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin, requests: Requests) {
@@ -95,19 +92,39 @@ async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin, requests: Reque
     let _ = stream.shutdown().await;
 }
 
-async fn web_server(tls: Option<TlsAcceptor>) -> (u16, Requests) {
+/// A server that gives its connections to `handle`, one at a time.
+async fn serve<F>(
+    tls: Option<TlsAcceptor>,
+    handle: impl Fn(Connection) -> F + Send + 'static,
+) -> u16
+where
+    F: Future<Output = ()> + Send,
+{
     let (listener, port) = listen().await;
-    let requests = Requests::default();
-    let seen = requests.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            match &tls {
-                Some(tls) => answer(tls.accept(stream).await.unwrap(), seen.clone()).await,
-                None => answer(stream, seen.clone()).await,
-            }
+            let stream: Connection = match &tls {
+                Some(tls) => Box::new(tls.accept(stream).await.unwrap()),
+                None => Box::new(stream),
+            };
+            handle(stream).await;
         }
     });
-    (port, requests)
+    port
+}
+
+/// The first request of an HTTP/2 connection.
+async fn accept_h2(stream: Connection) -> (Request<RecvStream>, SendResponse<bytes::Bytes>) {
+    let mut connection = h2::server::handshake(stream).await.unwrap();
+    let first = connection.accept().await.unwrap().unwrap();
+    tokio::spawn(async move { connection.accept().await.is_some() });
+    first
+}
+
+async fn web_server(tls: Option<TlsAcceptor>) -> (u16, Requests) {
+    let requests = Requests::default();
+    let seen = requests.clone();
+    (serve(tls, move |stream| answer(stream, seen.clone())).await, requests)
 }
 
 pub(super) fn install_provider() {
@@ -211,26 +228,22 @@ async fn closed_silent_and_unknown_ports() {
 
 #[tokio::test]
 async fn grpc_probes() {
-    let (listener, port) = listen().await;
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let mut connection = h2::server::handshake(stream).await.unwrap();
-            let (request, mut respond) = connection.accept().await.unwrap().unwrap();
-            tokio::spawn(async move { connection.accept().await.is_some() });
-            assert_eq!(request.uri().path(), "/grpc.health.v1.Health/Check");
-            let (status, code) = match &request.into_body().data().await.unwrap().unwrap()[..] {
-                b"\0\0\0\0\0" => (1, "0"),
-                b"\0\0\0\0\x04\x0a\x02db" => (2, "0"),
-                _ => (0, "5"),
-            };
-            let mut body = respond.send_response(Response::new(()), false).unwrap();
-            body.send_data(vec![0, 0, 0, 0, 2, 8, status].into(), false).unwrap();
-            let mut trailers = HeaderMap::new();
-            trailers.insert("grpc-status", code.parse().unwrap());
-            trailers.insert("grpc-message", "unknown%20service".parse().unwrap());
-            body.send_trailers(trailers).unwrap();
-        }
-    });
+    let port = serve(None, async |stream| {
+        let (request, mut respond) = accept_h2(stream).await;
+        assert_eq!(request.uri().path(), "/grpc.health.v1.Health/Check");
+        let (status, code) = match &request.into_body().data().await.unwrap().unwrap()[..] {
+            b"\0\0\0\0\0" => (1, "0"),
+            b"\0\0\0\0\x04\x0a\x02db" => (2, "0"),
+            _ => (0, "5"),
+        };
+        let mut body = respond.send_response(Response::new(()), false).unwrap();
+        body.send_data(vec![0, 0, 0, 0, 2, 8, status].into(), false).unwrap();
+        let mut trailers = HeaderMap::new();
+        trailers.insert("grpc-status", code.parse().unwrap());
+        trailers.insert("grpc-message", "unknown%20service".parse().unwrap());
+        body.send_trailers(trailers).unwrap();
+    })
+    .await;
     let check = |service: &str| run_probe(1, json!({"grpc": {"port": port, "service": service}}));
     assert_eq!(check("").await, Outcome::Success);
     assert_eq!(check("db").await, failure("service unhealthy (responded with \"NOT_SERVING\")"));

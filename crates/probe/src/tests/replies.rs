@@ -4,24 +4,15 @@ use crate::tests::*;
 
 /// A server that sends `reply` to each client. An eager one does not wait for the request.
 async fn replier(reply: String, tls: Option<TlsAcceptor>, is_eager: bool) -> u16 {
-    async fn send(mut stream: impl dial::Stream, reply: &str, is_eager: bool) {
-        let (before, after) = if is_eager { (reply, "") } else { ("", reply) };
+    let send = move |mut stream: Connection, reply: String| async move {
+        let (before, after) = if is_eager { (&*reply, "") } else { ("", &*reply) };
         stream.write_all(before.as_bytes()).await.unwrap();
         assert_ne!(stream.read(&mut [0; 4096]).await.unwrap(), 0);
         let _ = stream.write_all(after.as_bytes()).await;
         // It is dropped with no shutdown, and so with no close_notify.
         let _ = stream.flush().await;
-    }
-    let (listener, port) = listen().await;
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            match &tls {
-                Some(tls) => send(tls.accept(stream).await.unwrap(), &reply, is_eager).await,
-                None => send(stream, &reply, is_eager).await,
-            }
-        }
-    });
-    port
+    };
+    serve(tls, move |stream| send(stream, reply.clone())).await
 }
 
 async fn outcome_of(reply: &str) -> Outcome {
@@ -94,22 +85,17 @@ async fn a_body_may_end_with_no_close_notify() {
 
 #[tokio::test]
 async fn https_speaks_http2_if_the_server_chooses_it() {
-    let ((listener, port), tls) = (listen().await, acceptor(&[b"h2"]));
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let stream = tls.accept(stream).await.unwrap();
-            let mut connection = h2::server::handshake(stream).await.unwrap();
-            let (request, mut respond) = connection.accept().await.unwrap().unwrap();
-            tokio::spawn(async move { connection.accept().await.is_some() });
-            let response = match &*request.uri().to_string() {
-                "https://shop/ok" => Response::builder(),
-                "https://shop/moved" => Response::builder().status(302).header("location", "ok"),
-                _ => Response::builder().status(503),
-            };
-            let mut body = respond.send_response(response.body(()).unwrap(), false).unwrap();
-            body.send_data("text".into(), true).unwrap();
-        }
-    });
+    let port = serve(Some(acceptor(&[b"h2"])), async |stream| {
+        let (request, mut respond) = accept_h2(stream).await;
+        let response = match &*request.uri().to_string() {
+            "https://shop/ok" => Response::builder(),
+            "https://shop/moved" => Response::builder().status(302).header("location", "ok"),
+            _ => Response::builder().status(503),
+        };
+        let mut body = respond.send_response(response.body(()).unwrap(), false).unwrap();
+        body.send_data("text".into(), true).unwrap();
+    })
+    .await;
     let headers =
         json!([{"name": "Host", "value": "shop"}, {"name": "Connection", "value": "close"}]);
     let get = |path: &str| json!({"httpGet": {"port": "web", "scheme": "HTTPS", "path": path, "httpHeaders": headers}});

@@ -22,17 +22,10 @@ pub use self::{
     error::{HandlerError, ReadError},
     feed::Feed,
     handler::Handler,
-    record::Key,
     store::Change,
 };
 use self::{record::Record, shared::Shared};
-use crate::{
-    Event, Monitor, Query,
-    cache::{Decode, Erased},
-    lock,
-    query::Target,
-    watch::typed,
-};
+use crate::{Event, Key, Monitor, Query, cache::Decoder, lock, query::Target, watch::typed};
 
 /// A cache of the objects that match a [`Query`], and any number of named [`Handler`]s that are
 /// told of their changes. Cheap to clone.
@@ -74,19 +67,19 @@ impl<T: DeserializeOwned + PartialEq + Send + Sync + 'static> Accessor<T> {
         T: Resource<DynamicType = ()>,
     {
         let target = Target::new(&ApiResource::erase::<T>(&()), &query);
-        Self::build(Some(client), target, Box::new(from_json::<T>))
+        Self::build(Some(client), target, Decoder::json::<T>())
     }
 
     /// For a resource that is named at run time. `T` may be `DynamicObject`, `serde_json::Value`,
     /// or a type with only the fields that matter.
     pub fn dynamic(client: Client, resource: &GroupVersionResource, query: Query) -> Self {
-        Self::build(Some(client), target(resource, &query), Box::new(from_json::<T>))
+        Self::build(Some(client), target(resource, &query), Decoder::json::<T>())
     }
 
     /// For tests: an accessor with no cluster, and the [`Feed`] that stands in for one.
     pub fn by_hand() -> (Self, Feed) {
         let target = target(&GroupVersionResource::gvr("", "v1", "fed by hand"), &Query::all());
-        let accessor = Self::build(None, target, Box::new(from_json::<T>));
+        let accessor = Self::build(None, target, Decoder::json::<T>());
         let feed = Feed::new(accessor.shared.clone());
         (accessor, feed)
     }
@@ -101,13 +94,11 @@ impl<T: PartialEq + Send + Sync + 'static> Accessor<T> {
         query: Query,
         decode: impl Fn(&str) -> serde_json::Result<T> + Send + Sync + 'static,
     ) -> Self {
-        let decode: Decode = Box::new(move |json| Ok(Arc::new(decode(json)?)));
-        Self::build(Some(client), target(resource, &query), decode)
+        Self::build(Some(client), target(resource, &query), Decoder::new(decode))
     }
 
-    fn build(client: Option<Client>, target: Target, decode: Decode) -> Self {
-        let equal = |a: &Erased, b: &Erased| a.downcast_ref::<T>() == b.downcast_ref::<T>();
-        Self { shared: Shared::new(client, target, decode, equal), object: PhantomData }
+    fn build(client: Option<Client>, target: Target, decoder: Decoder) -> Self {
+        Self { shared: Shared::new(client, target, decoder), object: PhantomData }
     }
 }
 
@@ -210,12 +201,6 @@ impl<T: Send + Sync + 'static> Accessor<T> {
             true
         }));
     }
-}
-
-fn from_json<T: DeserializeOwned + Send + Sync + 'static>(
-    json: &str,
-) -> serde_json::Result<Arc<Erased>> {
-    Ok(Arc::new(serde_json::from_str::<T>(json)?))
 }
 
 fn target(resource: &GroupVersionResource, query: &Query) -> Target {

@@ -1,43 +1,14 @@
 //! An object as an accessor holds it: the decoded value, and what it is found and routed by.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 
 use crate::{
-    ObjectId,
-    cache::{Decode, Erased},
+    Key,
+    cache::{Decoder, Erased},
 };
-
-/// The namespace and name of an object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    /// Empty for a cluster-scoped resource.
-    pub namespace: String,
-    /// The object's name.
-    pub name: String,
-}
-
-impl Key {
-    /// The key of `name` in `namespace`, which is empty for a cluster-scoped resource.
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    pub(super) fn of(id: &ObjectId) -> Self {
-        Self::new(&id.namespace, &id.name)
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.namespace.is_empty() {
-            write!(f, "{}/", self.namespace.escape_debug())?;
-        }
-        write!(f, "{}", self.name.escape_debug())
-    }
-}
 
 pub(super) struct Record {
     pub(super) head: Head,
@@ -65,17 +36,18 @@ pub(super) struct Metadata {
     owner_references: Option<Vec<OwnerReference>>,
 }
 
+impl PartialEq for Record {
+    fn eq(&self, other: &Self) -> bool {
+        self.head == other.head && (self.equal)(&*self.value, &*other.value)
+    }
+}
+
 impl Record {
     /// Wraps the decoder of a value into one of records.
-    pub(super) fn decoder(decode: Decode, equal: fn(&Erased, &Erased) -> bool) -> Decode {
-        Box::new(move |json| {
-            Ok(Arc::new(Self { head: serde_json::from_str(json)?, value: decode(json)?, equal }))
+    pub(super) fn decoder(Decoder { decode, equal }: Decoder) -> Decoder {
+        Decoder::new(move |json| {
+            Ok(Self { head: serde_json::from_str(json)?, value: decode(json)?, equal })
         })
-    }
-
-    pub(super) fn equal(a: &Erased, b: &Erased) -> bool {
-        let both = a.downcast_ref::<Self>().zip(b.downcast_ref::<Self>());
-        both.is_some_and(|(a, b)| a.head == b.head && (a.equal)(&*a.value, &*b.value))
     }
 
     pub(super) fn key(&self) -> Key {

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{record::Record, store::Store};
 use crate::{
     ErrorKind, Event, Monitor,
-    cache::{Cache, Decode, Erased},
+    cache::{Cache, Decoder},
     engine::{Engine, Step, Steps},
     lock,
     query::Target,
@@ -48,14 +48,9 @@ struct Intake {
 }
 
 impl Shared {
-    pub(super) fn new(
-        client: Option<Client>,
-        target: Target,
-        decode: Decode,
-        equal: fn(&Erased, &Erased) -> bool,
-    ) -> Arc<Self> {
+    pub(super) fn new(client: Option<Client>, target: Target, decoder: Decoder) -> Arc<Self> {
         let target = Arc::new(target);
-        let cache = Cache::new(target.clone(), Record::decoder(decode, equal), Record::equal);
+        let cache = Cache::new(target.clone(), Record::decoder(decoder));
         let monitor = cache.monitor.clone();
         let steps = client.map(|client| Engine::new(client, target, monitor.clone()).steps());
         Arc::new(Self {

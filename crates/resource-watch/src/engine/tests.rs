@@ -7,7 +7,7 @@ use kube::{client::Body, core::ApiResource};
 use tokio::time::timeout;
 
 use super::*;
-use crate::{Query, transport::MAX_PAGE};
+use crate::Query;
 
 fn engine(client: Client, query: &Query) -> Engine {
     let target = Target::new(&ApiResource::erase::<Pod>(&()), query);

@@ -17,7 +17,7 @@ use crate::{
     ErrorKind,
     error::RequestError,
     query::encode,
-    transport::{Answer, JSON},
+    transport::{Answer, JSON, MAX_LINE},
 };
 
 /// An aggregated server may have only whole objects to give.
@@ -99,8 +99,8 @@ impl Reader {
 
     async fn get<T: DeserializeOwned>(&self, url: String, accept: &str) -> Result<T, RequestError> {
         let _turn = self.requests.acquire().await;
-        let body = Answer::get(&self.client, url, accept, PATIENCE).await?.object(PATIENCE).await?;
-        serde_json::from_slice(&body)
+        let answer = Answer::get(&self.client, url, accept, PATIENCE).await?;
+        serde_json::from_slice(&answer.read_up_to(MAX_LINE, PATIENCE).await?)
             .map_err(|_| RequestError::protocol("the answer is not what was asked for"))
     }
 }

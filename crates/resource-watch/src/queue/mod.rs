@@ -5,11 +5,8 @@ mod schedule;
 
 use std::{
     fmt,
-    future::poll_fn,
-    mem,
     panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
-    task::Poll,
     time::Duration,
 };
 
@@ -147,7 +144,8 @@ impl<K: Ord + Clone + fmt::Display + Send + Sync> WorkQueue<K> {
                 Some(()) = running.next() => {}
                 work = self.next(), if running.len() < workers.max(1) => running.push(perform(work)),
             }
-            yield_once().await;
+            // A handler that never waits, on a queue that never empties, must not keep the thread.
+            tokio::task::yield_now().await;
         }
     }
 }
@@ -168,19 +166,6 @@ fn log_failure(name: &str, key: &dyn fmt::Display, earlier_failures: u32, error:
     } else {
         tracing::debug!("{message}");
     }
-}
-
-/// A handler that never waits, on a queue that never empties, must not keep the thread.
-async fn yield_once() {
-    let mut yielded = false;
-    poll_fn(|cx| {
-        if mem::replace(&mut yielded, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }
 
 impl<K: Ord + Clone> Default for WorkQueue<K> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::{
     Container, Pod, PodSpec, SELinuxOptions, SecurityContext, Toleration, VolumeMount,
 };
+use podwright_core::pod::items;
 use podwright_runtime::{Refusal, Source};
 
 use crate::rights::Rights;
@@ -29,10 +30,6 @@ type Rule = (bool, &'static str, &'static str);
 fn check(prefix: &str, rules: &[Rule]) -> Result<(), Refusal> {
     let broken = rules.iter().find(|(is_broken, ..)| *is_broken);
     broken.map_or(Ok(()), |(_, field, why)| Err(Refusal::new(format!("{prefix}.{field}"), *why)))
-}
-
-pub(crate) fn items<T>(list: &Option<Vec<T>>) -> &[T] {
-    list.as_deref().unwrap_or_default()
 }
 
 fn is_set(text: &Option<String>) -> bool {

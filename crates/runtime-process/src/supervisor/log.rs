@@ -10,10 +10,11 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
+use podwright_core::file::at;
 use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
 
 use super::children;
-use crate::{errors::about, record::LogLimits};
+use crate::record::LogLimits;
 
 /// A longer line is written in parts, tagged `P`, as containerd does.
 const MAX_RECORD: usize = 16 << 10;
@@ -29,8 +30,8 @@ impl Log {
     pub(super) fn open(path: PathBuf, limits: Option<LogLimits>) -> io::Result<Self> {
         let limits = limits.unwrap_or(LogLimits::DEFAULT);
         let file = File::options().append(true).create(true).mode(0o640).open(&path);
-        let file = file.map_err(about(path.display()))?;
-        Ok(Self { size: file.metadata().map_err(about(path.display()))?.len(), path, file, limits })
+        let file = file.map_err(at(&path))?;
+        Ok(Self { size: file.metadata().map_err(at(&path))?.len(), path, file, limits })
     }
 
     /// A full disk loses lines rather than stopping the container.

@@ -15,6 +15,7 @@ use std::{
     pin::pin,
 };
 
+use podwright_core::file::at;
 use rustix::process::{Pid, Signal, getpid, set_child_subreaper, setsid};
 use tokio::{
     net::UnixListener,
@@ -60,7 +61,7 @@ pub async fn supervise(folder: &Path) -> io::Result<()> {
     let record = ContainerRecord::read(folder)?.ok_or_else(missing)?;
     let launch = Launch::read(folder)?.ok_or_else(missing)?;
     let launch_file = folder.join(Launch::FILE);
-    fs::remove_file(&launch_file).map_err(about(launch_file.display()))?;
+    fs::remove_file(&launch_file).map_err(at(&launch_file))?;
 
     let started_at = Some(Nanos::now());
     let mut mount_points = Held::default();

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use kube::{Client, core::GroupVersionResource};
 use podwright_core::backoff::Backoff;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use crate::BoxError;
@@ -23,38 +24,6 @@ pub(super) struct Found {
 struct DiscoveryError {
     path: String,
     source: BoxError,
-}
-
-#[derive(Deserialize)]
-struct Groups {
-    groups: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Group {
-    name: String,
-    preferred_version: Option<Version>,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    version: String,
-}
-
-#[derive(Deserialize)]
-struct Resources {
-    resources: Vec<Resource>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Resource {
-    name: String,
-    kind: String,
-    short_names: Vec<String>,
-    namespaced: bool,
-    verbs: Vec<String>,
 }
 
 /// Waits for it, since its CRD may be installed later.
@@ -83,8 +52,8 @@ async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, Dis
         return Ok(Some(found));
     }
     let mut outcome = Ok(None);
-    for group in get::<Groups>(client, "/apis").await?.into_iter().flat_map(|it| it.groups) {
-        let Some(Version { version }) = group.preferred_version else { continue };
+    for group in get::<APIGroupList>(client, "/apis").await?.into_iter().flat_map(|it| it.groups) {
+        let Some(version) = group.preferred_version.map(|it| it.version) else { continue };
         match find_in(client, &format!("{}/{version}", group.name), name).await {
             Ok(Some(found)) => return Ok(Some(found)),
             Ok(None) => {}
@@ -102,9 +71,9 @@ async fn find_in(
 ) -> Result<Option<Found>, DiscoveryError> {
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let root = if group.is_empty() { "api" } else { "apis" };
-    let listed = get::<Resources>(client, &format!("/{root}/{api_version}")).await?;
+    let listed = get::<APIResourceList>(client, &format!("/{root}/{api_version}")).await?;
     let found = listed.into_iter().flat_map(|it| it.resources).find(|it| {
-        let mut names = [&it.name, &it.kind].into_iter().chain(&it.short_names);
+        let mut names = [&it.name, &it.kind].into_iter().chain(it.short_names.iter().flatten());
         it.verbs.iter().any(|verb| verb == "watch") && names.any(|it| it.eq_ignore_ascii_case(name))
     });
     Ok(found.map(|it| Found {

@@ -114,14 +114,14 @@ impl Program {
         };
         let finish = async {
             tokio::try_join!(stdout, stderr)?;
-            tree.wait().await.map_err(Failure::Start)
+            tree.child.wait().await.map_err(Failure::Start)
         };
         let limit = tokio::select! {
             status = finish => return judge(status?),
             limit = self.time_out() => limit,
         };
         tree.kill();
-        match timeout(PATIENCE_AFTER_KILL, tree.wait()).await {
+        match timeout(PATIENCE_AFTER_KILL, tree.child.wait()).await {
             Ok(Ok(status)) if status.code().is_some() => {
                 tracing::warn!(
                     "hook {hook} had exited, but what it started held its output open for {limit:?} \

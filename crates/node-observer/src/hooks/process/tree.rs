@@ -1,8 +1,8 @@
 //! A hook's process, and those that it starts.
 
-use std::{fs, io, os::fd::AsRawFd, path::PathBuf, process::ExitStatus, sync::Mutex};
+use std::{fs, io, os::fd::AsRawFd, path::PathBuf, sync::Mutex};
 
-use podwright_host::process::Process;
+use podwright_host::process::{Process, with_descendants};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use tokio::process::{Child, Command};
 
@@ -33,10 +33,6 @@ impl Tree {
         Ok(Self { child, pid, pipes })
     }
 
-    pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
-        self.child.wait().await
-    }
-
     /// Kills the process group, and the descendants that have left it, as `timeout` does.
     /// One that has lost its parent too is known by the output that it holds open.
     pub(super) fn kill(&self) {
@@ -47,11 +43,9 @@ impl Tree {
         // Stopped, it neither forks nor exits, so the tree holds still while it is read.
         let _ = process::kill_process_group(self.pid, Signal::STOP);
         let leader = self.pid.as_raw_pid();
-        let (mut ours, mut others): (Vec<_>, Vec<_>) = Process::all().partition(|it| {
-            it.pid == leader || it.group == leader || writes_to(it.pid, &self.pipes)
-        });
-        while let Some(Process { pid, .. }) = ours.pop() {
-            ours.extend(others.extract_if(.., |other| other.parent == pid));
+        let is_ours =
+            |it: &Process| it.pid == leader || it.group == leader || writes_to(it.pid, &self.pipes);
+        for Process { pid, .. } in with_descendants(Process::all(), is_ours) {
             let _ = Pid::from_raw(pid).map(|pid| process::kill_process(pid, Signal::KILL));
         }
         let _ = process::kill_process_group(self.pid, Signal::KILL);

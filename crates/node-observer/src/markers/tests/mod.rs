@@ -155,7 +155,7 @@ impl World {
         self.edit(|_| {});
         let (context, _) = Context::by_hand(kube::Client::new(server, "default"), source.handle());
         let (accessor, markers) = Accessor::by_hand();
-        let starting = context.block_readiness("markers");
+        let starting = context.status.block("markers");
         let shared = Shared::new(context, ProbeMarkers::default().exec(self.clone()));
         let mut tasks = JoinSet::new();
         tasks.spawn(

@@ -28,15 +28,9 @@ impl Disk {
     }
 }
 
-fn with_web() -> Disk {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
-    disk
-}
-
 #[tokio::test]
 async fn the_alias_outlasts_restarts_and_comments_but_not_a_change() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     let existing = vec![web("old", later() - HOUR / 2), web("theirs", later())];
     let first = disk.watch_beside(existing).next().await.pods.remove(0);
     let hash = &first.metadata.annotations.as_ref().unwrap()["kubernetes.io/config.hash"];
@@ -54,7 +48,7 @@ async fn the_alias_outlasts_restarts_and_comments_but_not_a_change() {
 
 #[tokio::test]
 async fn a_manifest_that_is_newer_than_the_pod_replaces_it_whatever_its_date_says() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     let file = File::options().write(true).open(disk.path("pods/web.yaml")).unwrap();
     file.set_modified(SystemTime::now() - 2 * HOUR).unwrap();
     assert_ne!(disk.uid_beside(vec![web("theirs", SystemTime::now() - HOUR)]).await, "theirs");
@@ -63,12 +57,12 @@ async fn a_manifest_that_is_newer_than_the_pod_replaces_it_whatever_its_date_say
 #[tokio::test]
 async fn a_pod_of_another_namespace_is_not_adopted() {
     let other = ExistingPod::new("other", "web-n", "theirs", later());
-    assert_ne!(with_web().uid_beside(vec![other]).await, "theirs");
+    assert_ne!(Disk::with_web().uid_beside(vec![other]).await, "theirs");
 }
 
 #[tokio::test]
 async fn an_earlier_version_of_our_own_is_not_adopted() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     let old = disk.uid_beside(Vec::new()).await;
     disk.write("pods/web.yaml", &pod("web", "two"));
     assert_ne!(disk.uid_beside(vec![web(&old, later())]).await, old);
@@ -81,7 +75,7 @@ async fn an_earlier_version_of_our_own_is_not_adopted() {
 
 #[tokio::test]
 async fn the_last_good_version_of_a_rejected_file_does_not_adopt() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     let ours = disk.uid_beside(Vec::new()).await;
     disk.write("pods/web.yaml", "{");
     assert_eq!(disk.uid_beside(vec![web("theirs", later())]).await, ours);
@@ -89,7 +83,7 @@ async fn the_last_good_version_of_a_rejected_file_does_not_adopt() {
 
 #[tokio::test]
 async fn a_second_swap_takes_the_new_uid() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     for uid in ["first", "second"] {
         assert_eq!(disk.uid_beside(vec![web(uid, later())]).await, uid);
     }
@@ -97,7 +91,7 @@ async fn a_second_swap_takes_the_new_uid() {
 
 #[tokio::test]
 async fn problems_show_while_the_runtime_is_awaited_and_pods_do_not() {
-    let disk = with_web();
+    let disk = Disk::with_web();
     disk.write("pods/bad.yaml", "{");
     let (answer, existing) = tokio::sync::oneshot::channel();
     let builder = PodSource::builder().files(disk.manifests("pods").dry_run());

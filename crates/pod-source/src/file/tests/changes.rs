@@ -8,15 +8,12 @@ use std::{
 
 use tokio::time::timeout;
 
-use super::{Disk, Watcher, pod};
+use super::{Disk, Watcher, pod, watching_web};
 use crate::file::{ABSENCE, SETTLING};
 
 #[tokio::test]
 async fn a_changed_pod_is_removed_and_then_added_and_a_reformatted_one_stays() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
-    let mut watcher = disk.watch();
-    watcher.expect(&["ADD one"]).await;
+    let (disk, mut watcher) = watching_web().await;
     disk.write("pods/.draft", &pod("web", "two"));
     disk.rename("pods/.draft", "pods/web.yaml");
     watcher.expect(&["REMOVE one", "ADD two"]).await;
@@ -88,8 +85,7 @@ async fn the_path_may_be_one_file() {
 
 #[tokio::test]
 async fn the_rescan_finds_what_inotify_cannot_see() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
+    let disk = Disk::with_web();
     disk.write("elsewhere/.keep", "");
     fs::hard_link(disk.path("pods/web.yaml"), disk.path("elsewhere/web.yaml")).unwrap();
     let mut watcher = Watcher::new(disk.manifests("pods").rescan_period(Duration::from_secs(1)));
@@ -117,10 +113,7 @@ async fn leftovers_never_run() {
 /// bottlerocket-os/bottlerocket#1396
 #[tokio::test]
 async fn a_file_that_is_written_in_place_is_applied_when_it_is_closed() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
-    let mut watcher = disk.watch();
-    watcher.expect(&["ADD one"]).await;
+    let (disk, mut watcher) = watching_web().await;
 
     let mut file = File::create(disk.path("pods/web.yaml")).unwrap();
     watcher.expect_nothing(&disk).await;
@@ -165,10 +158,7 @@ async fn a_file_is_rejected_only_once_nothing_has_been_added_for_a_while() {
 
 #[tokio::test]
 async fn a_broken_or_empty_file_keeps_its_pod() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
-    let mut watcher = disk.watch();
-    watcher.expect(&["ADD one"]).await;
+    let (disk, mut watcher) = watching_web().await;
     for (content, problem) in [
         (pod("web", "[two]"), "web.yaml:8: spec.containers[0].image: must be text"),
         (String::new(), "web.yaml: describes no pod; its last good version stays in force"),
@@ -184,10 +174,7 @@ async fn a_broken_or_empty_file_keeps_its_pod() {
 
 #[tokio::test]
 async fn a_folder_that_cannot_be_listed_removes_nothing() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
-    let mut watcher = disk.watch();
-    watcher.expect(&["ADD one"]).await;
+    let (disk, mut watcher) = watching_web().await;
     disk.rename("pods", "away");
     disk.link("pods", "pods");
     watcher.problem("pods: cannot be read").await;

@@ -30,6 +30,13 @@ impl Disk {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// With the pod `web` in `pods/web.yaml`, whose image is `one`.
+    fn with_web() -> Self {
+        let disk = Self::new();
+        disk.write("pods/web.yaml", &pod("web", "one"));
+        disk
+    }
+
     fn path(&self, relative: &str) -> PathBuf {
         self.0.path().join(relative)
     }
@@ -56,6 +63,14 @@ impl Disk {
     fn watch(&self) -> Watcher {
         Watcher::new(self.manifests("pods"))
     }
+}
+
+/// [`Disk::with_web`], and a watcher that has been told of the pod.
+async fn watching_web() -> (Disk, Watcher) {
+    let disk = Disk::with_web();
+    let mut watcher = disk.watch();
+    watcher.expect(&["ADD one"]).await;
+    (disk, watcher)
 }
 
 struct Watcher {

@@ -2,15 +2,14 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
-use super::{Disk, pod};
+use super::{Disk, Watcher, pod};
 use crate::{ConfigError, PodSource};
 
 const STATE: &str = "state/manifests.json";
 
 #[tokio::test]
 async fn a_broken_file_keeps_its_pod_and_a_deleted_one_does_not() {
-    let disk = Disk::new();
-    disk.write("pods/web.yaml", &pod("web", "one"));
+    let disk = Disk::with_web();
     disk.write("pods/x.yaml", &pod("x", "deleted"));
     let before = disk.watch().next().await;
     assert_eq!(fs::metadata(disk.path(STATE)).unwrap().permissions().mode() & 0o777, 0o600);
@@ -49,6 +48,20 @@ async fn version_1_of_the_state_is_read() {
     disk.watch().expect(&["ADD saved:1"]).await;
 }
 
+#[tokio::test]
+async fn what_the_first_release_wrote_gives_the_same_pod() {
+    let (disk, state) = (Disk::new(), include_str!("recorded-v1.json"));
+    let folder = disk.path("pods");
+    disk.write(STATE, &state.replace("/etc/kubernetes/manifests", folder.to_str().unwrap()));
+    disk.write("pods/web.yaml", "");
+    let manifests = crate::Manifests::new(folder, "lab-node").state_dir(disk.path("state"));
+    let pod = serde_json::json!(*Watcher::new(manifests).next().await.pods[0].pod);
+    // It was taken over from a kubelet, and keeps the UID that it had there.
+    let (own, alias) = ("8e7c4645e12d67b420b4e963ebb4e384", "38a76a86601af36dbf3867f9af738990");
+    let state = state.replace(own, alias);
+    assert_eq!(pod, serde_json::from_str::<serde_json::Value>(&state).unwrap()["pods"][0]["pod"]);
+}
+
 #[test]
 fn a_newer_state_is_refused_by_name() {
     let disk = Disk::new();
@@ -61,9 +74,8 @@ fn a_newer_state_is_refused_by_name() {
 #[tokio::test]
 async fn a_state_that_is_damaged_or_cannot_be_written_stops_no_pod() {
     for (file, content) in [(STATE, r#"{"version": 1, "po"#), ("state", "not a folder")] {
-        let disk = Disk::new();
+        let disk = Disk::with_web();
         disk.write(file, content);
-        disk.write("pods/web.yaml", &pod("web", "one"));
         disk.watch().expect(&["ADD one"]).await;
         let aside = fs::read_to_string(disk.path("state/manifests.json.bad")).ok();
         assert_eq!(aside.as_deref(), (file == STATE).then_some(content));

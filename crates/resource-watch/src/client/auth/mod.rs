@@ -8,7 +8,7 @@ mod plugin;
 mod token;
 
 use std::{
-    fmt, fs,
+    fs,
     sync::{Arc, Mutex},
 };
 
@@ -30,7 +30,8 @@ use crate::{error::quote, lock};
 
 /// Why there are no credentials for a request: the `exec` plugin or the token file has given none.
 /// It is the source of a [`kube::Error::Service`], and a later request may fare better.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct CredentialError {
     message: Arc<str>,
     is_pending: bool,
@@ -46,14 +47,6 @@ impl CredentialError {
         self.is_pending
     }
 }
-
-impl fmt::Display for CredentialError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for CredentialError {}
 
 #[derive(Clone)]
 pub(super) struct Credential {

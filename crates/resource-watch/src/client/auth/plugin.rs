@@ -109,7 +109,7 @@ async fn keep(exec: Exec, state: watch::Sender<State>) {
         let idle_since = Instant::now();
         let _open = state.subscribe().wait_for(|state| state.is_wanted).await.is_ok();
         if idle_since.elapsed() > CALM {
-            backoff.reset();
+            backoff.failures = 0;
         }
         match exec.run().await {
             Ok((credential, expiry)) => {

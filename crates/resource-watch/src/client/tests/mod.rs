@@ -65,11 +65,16 @@ async fn echo(stream: impl AsyncRead + AsyncWrite + Unpin) {
     let _gone = stream.shutdown().await;
 }
 
+/// A port on loopback, and its URL, which begins with `prefix`.
+async fn listen(prefix: &str) -> (TcpListener, http::Uri) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("{prefix}{}", listener.local_addr().unwrap());
+    (listener, url.parse().unwrap())
+}
+
 /// The configuration of a server that does as [`echo`].
 async fn server(tls: Option<TlsAcceptor>) -> Config {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let scheme = if tls.is_some() { "https" } else { "http" };
-    let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+    let (listener, url) = listen(if tls.is_some() { "https://" } else { "http://" }).await;
     tokio::spawn(async move {
         loop {
             let (stream, tls) = (listener.accept().await.unwrap().0, tls.clone());
@@ -81,7 +86,7 @@ async fn server(tls: Option<TlsAcceptor>) -> Config {
             });
         }
     });
-    Config::new(url.parse().unwrap())
+    Config::new(url)
 }
 
 /// The body of the answer, or why there is none.

@@ -10,11 +10,10 @@ use super::*;
 #[tokio::test]
 async fn an_http1_server_is_reached_through_a_proxy_and_retries_can_be_turned_off() {
     for (retry, status) in [(true, 200), (false, 503)] {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        let mut config = Config::new(format!("http://{address}").parse().unwrap());
-        config.proxy_url = Some(format!("http://a:b%40@{address}").parse().unwrap());
-        config.default_retry = retry;
+        let (listener, url) = listen("http://").await;
+        let proxy_url = format!("http://a:b%40@{}", url.authority().unwrap()).parse().ok();
+        let mut config = Config::new(url);
+        (config.proxy_url, config.default_retry) = (proxy_url, retry);
         let client = http2_client(config).unwrap();
 
         // The proxy and the server in one.
@@ -24,8 +23,7 @@ async fn an_http1_server_is_reached_through_a_proxy_and_retries_can_be_turned_of
             loop {
                 let mut stream = BufReader::new(listener.accept().await.unwrap().0);
                 for tunnel in [true, false] {
-                    let mut head = String::new();
-                    while stream.read_line(&mut head).await.unwrap() > 2 {}
+                    let head = head(&mut stream).await;
                     let status = failures.take_if(|_| !tunnel).unwrap_or(200);
                     let close = if tunnel { "" } else { "connection: close\r\n" };
                     let answer = format!("HTTP/1.1 {status} X\r\n{close}\r\n");
@@ -52,16 +50,17 @@ async fn a_refused_connection_names_the_address() {
     assert!(cause.starts_with(&format!("{address}: Connection refused")), "{cause}");
 }
 
-/// The configuration of a server with a name that only a proxy can resolve, its address, and TLS
-/// for a proxy.
-async fn hidden_server() -> (Config, String, TlsAcceptor) {
-    let ca = ca();
+/// A client of a server with a name that only a proxy can resolve, and the server's address. Then
+/// the port of that proxy, whose URL begins with `prefix`, and TLS for it.
+async fn hidden_server(prefix: &str) -> (Client, String, TcpListener, TlsAcceptor) {
+    let (ca, (listener, proxy_url)) = (ca(), listen(prefix).await);
     let [own, proxy] = ["api.invalid", "127.0.0.1"].map(|host| issue(&params(host), &ca));
     let mut config = server(Some(acceptor(&own.0, &own.1))).await;
     let address = config.cluster_url.authority().unwrap().to_string();
     config.cluster_url = "https://api.invalid".parse().unwrap();
     config.root_cert = Some(vec![ca.der().to_vec()]);
-    (config, address, acceptor(&proxy.0, &proxy.1))
+    config.proxy_url = Some(proxy_url);
+    (http2_client(config).unwrap(), address, listener, acceptor(&proxy.0, &proxy.1))
 }
 
 async fn relay(mut client: impl AsyncRead + AsyncWrite + Unpin, server: &str) {
@@ -71,10 +70,7 @@ async fn relay(mut client: impl AsyncRead + AsyncWrite + Unpin, server: &str) {
 
 #[tokio::test]
 async fn a_proxy_may_have_tls_of_its_own() {
-    let (mut config, server, tls) = hidden_server().await;
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    config.proxy_url = format!("https://{}", listener.local_addr().unwrap()).parse().ok();
-    let client = http2_client(config).unwrap();
+    let (client, server, listener, tls) = hidden_server("https://").await;
     tokio::spawn(async move {
         let stream = tls.accept(listener.accept().await.unwrap().0).await.unwrap();
         let mut stream = BufReader::new(stream);
@@ -87,10 +83,7 @@ async fn a_proxy_may_have_tls_of_its_own() {
 
 #[tokio::test]
 async fn a_socks_proxy_gets_the_password_and_resolves_the_name() {
-    let (mut config, server, _) = hidden_server().await;
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    config.proxy_url = format!("socks5://a:b%40@{}", listener.local_addr().unwrap()).parse().ok();
-    let client = http2_client(config).unwrap();
+    let (client, server, listener, _) = hidden_server("socks5://a:b%40@").await;
     tokio::spawn(async move {
         let mut stream = listener.accept().await.unwrap().0;
         let dialogue: [(&[u8], &[u8]); 3] = [
@@ -112,9 +105,8 @@ async fn a_socks_proxy_gets_the_password_and_resolves_the_name() {
 /// kubernetes/kubernetes#48638, where there are no PINGs.
 #[tokio::test]
 async fn one_request_that_is_given_up_replaces_all_idle_http1_connections() {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    let client = http2_client(Config::new(url.parse().unwrap())).unwrap();
+    let (listener, url) = listen("http://").await;
+    let client = http2_client(Config::new(url)).unwrap();
     let answer_both = async {
         let mut streams = Vec::new();
         for _ in 0..2 {
