@@ -20,6 +20,7 @@ pub mod quantity;
 pub mod resources;
 pub mod selector;
 mod source;
+pub mod status;
 pub mod sync;
 pub mod text;
 pub mod usage;

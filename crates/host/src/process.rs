@@ -61,6 +61,21 @@ impl Process {
     }
 }
 
+/// Those of `all` that are roots, and their descendants, each once: a table that was not read in
+/// one instant is not trusted to be a tree.
+pub fn with_descendants(
+    all: impl Iterator<Item = Process>,
+    is_root: impl Fn(&Process) -> bool,
+) -> Vec<Process> {
+    let (mut pending, mut others): (Vec<_>, Vec<_>) = all.partition(is_root);
+    let next = || {
+        pending
+            .pop()
+            .inspect(|it| pending.extend(others.extract_if(.., |other| other.parent == it.pid)))
+    };
+    std::iter::from_fn(next).collect()
+}
+
 /// Every runtime names a container's cgroup after its ID.
 pub fn is_in_container(pid: i32, id: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(id))

@@ -9,6 +9,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use podwright_runtime::Exit;
+
 use crate::cri::{ContainerState, ContainerStatus};
 
 const FIRST_STEP: &str = "failed to create containerd task";
@@ -42,7 +44,7 @@ struct Traces {
 impl Traces {
     fn show_abortion(&self, status: &ContainerStatus) -> bool {
         // containerd ended while it created the container, or has lost its record since.
-        if status.state() == ContainerState::ContainerUnknown || status.reason == "Unknown" {
+        if status.state() == ContainerState::ContainerUnknown || status.reason == Exit::LOST {
             return self.lacks_log;
         }
         let message = &status.message;
@@ -106,7 +108,7 @@ mod tests {
             let traces = Traces { lacks_log, runtime_started: None };
             let (mut unknown, mut stopped) = <(ContainerStatus, ContainerStatus)>::default();
             unknown.set_state(ContainerState::ContainerUnknown);
-            stopped.reason = "Unknown".into();
+            stopped.reason = Exit::LOST.into();
             assert_eq!([unknown, stopped].map(|it| traces.show_abortion(&it)), [lacks_log; 2]);
         }
     }

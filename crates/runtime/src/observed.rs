@@ -179,6 +179,9 @@ pub struct Exit {
 }
 
 impl Exit {
+    /// The reason of one that [is lost](Self::is_lost).
+    pub const LOST: &str = "Unknown";
+
     /// Whether the kernel killed any of its processes for lack of memory.
     pub fn is_oom_kill(&self) -> bool {
         self.reason == "OOMKilled"
@@ -186,7 +189,7 @@ impl Exit {
 
     /// Whether the runtime did not see it end, as when the machine went down.
     pub fn is_lost(&self) -> bool {
-        self.reason == "Unknown"
+        self.reason == Self::LOST
     }
 }
 

@@ -54,6 +54,20 @@ async fn a_kubelet_that_starts_during_the_survey_is_noticed() {
     assert!(error.starts_with("a kubelet is using"), "{error}");
 }
 
+/// There is no runtime, so a second takeover would fail.
+#[tokio::test(start_paused = true)]
+async fn a_takeover_that_the_first_release_recorded_holds_until_another_kubelet_starts() {
+    let (root, settings) = node();
+    socket::create_private_dir(root.path()).unwrap();
+    let saved = r#"{"kubelet":[1798890936,346587616],"version":1}"#;
+    fs::write(root.path().join("podwright/takeover.json"), saved).unwrap();
+    let folder = fs::File::open(root.path().join(KUBELET_FOLDER)).unwrap();
+    for (seconds, holds) in [(1_798_890_936, true), (1_798_890_937, false)] {
+        folder.set_modified(std::time::UNIX_EPOCH + Duration::new(seconds, 346_587_616)).unwrap();
+        assert_eq!(begin(&settings, None).await.is_ok(), holds);
+    }
+}
+
 #[test]
 fn no_running_pod_is_stopped_in_silence_or_for_an_outdated_manifest() {
     let namesake = json!({

@@ -41,7 +41,7 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-fn all() -> Vec<Entry> {
+pub(super) fn all() -> Vec<Entry> {
     let mut entries = Vec::new();
     for path in list(&Path::new(FOLDER).join("scenarios")) {
         let topic = path.file_stem().expect("a file name").display();

@@ -7,6 +7,7 @@ mod manifest;
 mod mask;
 mod objects;
 mod play;
+mod requiring;
 mod scenario;
 mod transcript;
 mod view;
@@ -25,8 +26,12 @@ const AT_ONCE: usize = 12;
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn pods_behave_as_on_the_kubelet() {
+    compare(requiring::others(corpus::selected())).await;
+}
+
+async fn compare(entries: Vec<Entry>) {
     let (alone, together): (Vec<_>, Vec<_>) =
-        corpus::selected().into_iter().partition(|entry| entry.scenario.alone);
+        entries.into_iter().partition(|entry| entry.scenario.alone);
     let mut verdicts = judge_all(&Lab::shared().await, &together, AT_ONCE).await;
     if !alone.is_empty() {
         verdicts.extend(judge_all(&*Lab::exclusive().await, &alone, 1).await);

@@ -52,7 +52,7 @@ pub(crate) async fn renew_for_ever(
         let renewal = renew(api, config, &uid, owner.take().as_ref() == Some(&uid));
         let outcome = timeout(patience, renewal).await;
         patience = if started.elapsed() < PATIENCE { PATIENCE } else { LONG_PATIENCE };
-        match outcome.unwrap_or_else(|late| Err(ApiError::unanswered(&late))) {
+        match outcome.unwrap_or_else(|late| Err(ApiError::unanswered(late))) {
             Ok(_) => {
                 owner = Some(uid);
                 log.succeeded();

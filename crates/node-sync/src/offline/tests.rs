@@ -1,3 +1,5 @@
+mod recorded;
+
 use std::{
     collections::HashMap,
     os::unix::fs::{MetadataExt, PermissionsExt},

@@ -32,7 +32,9 @@ pub(super) async fn ensure(
     };
     let name = match ImageName::parse(written) {
         Ok(name) => name,
-        Err(why) => return Err(fail("InspectFailed", "InvalidImageName", why, BACKOFF).await),
+        Err(why) => {
+            return Err(fail("InspectFailed", "InvalidImageName", why.to_string(), BACKOFF).await);
+        }
     };
     let mut wanted = Wanted { context, container, name, logins: None };
     if policy == "Always" {

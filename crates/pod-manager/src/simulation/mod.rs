@@ -186,7 +186,7 @@ impl Sim {
             for process in state.processes.iter_mut().filter(|it| it.run.is_alive()) {
                 process.end(255);
                 if let RunState::Exited(exit) = &mut process.run.state {
-                    exit.reason = "Unknown".into();
+                    exit.reason = Exit::LOST.into();
                 }
             }
             state.sandboxes.iter_mut().for_each(|sandbox| sandbox.1.ready = false);

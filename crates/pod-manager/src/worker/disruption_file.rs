@@ -98,6 +98,13 @@ fn decode(saved: &Value) -> io::Result<Disruption> {
 mod tests {
     use super::*;
 
+    #[tokio::test]
+    async fn what_the_first_release_wrote_loses_nothing() {
+        let (folder, saved) = (tempfile::tempdir().unwrap(), include_str!("verdict-v1.json"));
+        std::fs::write(folder.path().join("podwright-verdict.json"), saved).unwrap();
+        assert_eq!(encode(&load(folder.path()).await.unwrap()).to_string(), saved);
+    }
+
     #[test]
     fn version_1_is_read_and_a_newer_one_is_named() {
         let mut saved = json!({

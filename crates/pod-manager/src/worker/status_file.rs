@@ -97,3 +97,17 @@ pub(crate) fn write(pod_dir: &Path, status: &PodStatus) -> io::Result<()> {
     let content = json!({"version": VERSION, "status": status}).to_string();
     file::replace(&pod_dir.join(NAME), content.as_bytes(), 0o600)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_wrote_loses_nothing() {
+        let (folder, saved) = (tempfile::tempdir().unwrap(), include_str!("status-v1.json"));
+        let path = folder.path().join("podwright-status.json");
+        fs::write(&path, saved).unwrap();
+        write(folder.path(), &read(&folder.path().join(NAME)).unwrap()).unwrap();
+        assert_eq!(fs::read_to_string(path).unwrap(), saved);
+    }
+}
