@@ -3,7 +3,10 @@
 use std::{path::PathBuf, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::usage::{FsUsage, Memory};
+use podwright_core::{
+    histogram::Histogram,
+    usage::{FsUsage, Memory},
+};
 
 /// What one run of a container uses. What the runtime cannot tell is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,37 +33,27 @@ pub struct ImageStore {
 }
 
 /// The calls of one kind that a runtime has been asked to make since the agent started.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Operation {
     /// The kubelet's name for it, such as `run_podsandbox`.
     pub name: &'static str,
-    /// How many have ended.
-    pub count: u64,
+    /// How long those took that have ended, in the kubelet's buckets.
+    pub durations: Histogram,
     /// How many of them failed.
     pub errors: u64,
-    /// How long they took together.
-    pub time: Duration,
-    /// How many took no longer than each bound.
-    within: [u64; 14],
 }
 
 impl Operation {
-    /// The kubelet's histogram: each bound in seconds, and how many calls took no longer.
-    pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
-        Self::bounds().zip(self.within)
-    }
-
-    fn bounds() -> impl Iterator<Item = f64> {
-        std::iter::successors(Some(0.005), |bound| Some(bound * 2.5))
+    /// No calls yet.
+    pub fn new(name: &'static str) -> Self {
+        let bounds = std::iter::successors(Some(0.005), |bound| Some(bound * 2.5));
+        Self { name, durations: Histogram::new(bounds.take(14)), errors: 0 }
     }
 
     /// Counts a call that has ended.
     pub fn record(&mut self, took: Duration, has_failed: bool) {
-        self.count += 1;
+        self.durations.record(took);
         self.errors += u64::from(has_failed);
-        self.time = self.time.saturating_add(took);
-        for (count, bound) in self.within.iter_mut().zip(Self::bounds()) {
-            *count += u64::from(took.as_secs_f64() <= bound);
-        }
     }
 }

@@ -4,6 +4,7 @@
 use std::fmt::Write;
 
 use k8s_openapi::jiff::Timestamp;
+use podwright_core::histogram::Histogram;
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -41,6 +42,15 @@ impl Exposition {
         (self.family, self.header) =
             (name, format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
         self
+    }
+
+    pub(super) fn histogram(&mut self, labels: &[(&str, &str)], histogram: &Histogram) {
+        let buckets = histogram.buckets.iter().map(|(bound, count)| (bound.to_string(), *count));
+        for (bound, count) in buckets.chain([("+Inf".into(), histogram.count)]) {
+            self.line("_bucket", &[labels, &[("le", &bound)]].concat(), count as f64, None);
+        }
+        self.line("_sum", labels, histogram.sum.as_secs_f64(), None);
+        self.line("_count", labels, histogram.count as f64, None);
     }
 
     pub(super) fn line(

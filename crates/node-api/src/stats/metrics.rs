@@ -4,6 +4,7 @@ use std::fs;
 
 use pod_manager::{
     ManagedPod, PodSnapshot,
+    csi::Csi,
     runtime::{Operation, RunState},
     usage::{PodUsage, VolumeUsage},
 };
@@ -27,6 +28,7 @@ impl Stats {
         pods(&mut page, &Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot)));
         operations(&mut page, &self.runtime.stats().map(|it| it.operations()).unwrap_or_default());
         storage(&mut page, usages);
+        self.config.csi.iter().for_each(|csi| storage_operations(&mut page, csi));
         self.more_metrics.iter().for_each(|add| add(&mut page));
         process(&mut page, unix_seconds(self.started_at));
         page
@@ -73,7 +75,7 @@ fn operations(page: &mut Exposition, operations: &[Operation]) {
     let label = |operation: &Operation| ("operation_type", operation.name);
     page.family("kubelet_runtime_operations_total", Counter, "Calls to the container runtime");
     for operation in operations {
-        page.sample(&[label(operation)], operation.count as f64);
+        page.sample(&[label(operation)], operation.durations.count as f64);
     }
     page.family("kubelet_runtime_operations_errors_total", Counter, "Those calls that failed");
     for operation in operations {
@@ -85,16 +87,11 @@ fn operations(page: &mut Exposition, operations: &[Operation]) {
         "How long those calls took",
     );
     for operation in operations {
-        let buckets = operation.buckets().map(|(bound, count)| (bound.to_string(), count));
-        for (bound, count) in buckets.chain([("+Inf".into(), operation.count)]) {
-            page.line("_bucket", &[label(operation), ("le", &bound)], count as f64, None);
-        }
-        page.line("_sum", &[label(operation)], operation.time.as_secs_f64(), None);
-        page.line("_count", &[label(operation)], operation.count as f64, None);
+        page.histogram(&[label(operation)], &operation.durations);
     }
     if let Some(starts) = operations.iter().find(|operation| operation.name == "run_podsandbox") {
         page.family("kubelet_started_pods_total", Counter, "Attempts to start a sandbox")
-            .sample(&[], starts.count as f64);
+            .sample(&[], starts.durations.count as f64);
         page.family("kubelet_started_pods_errors_total", Counter, "Those attempts that failed")
             .sample(&[], starts.errors as f64);
     }
@@ -125,23 +122,36 @@ fn storage(page: &mut Exposition, pods: &[PodUsage]) {
     // Pods may share a claim.
     claims.sort_unstable_by_key(|(claim, _)| *claim);
     claims.dedup_by_key(|(claim, _)| *claim);
-    type Figure = fn(&VolumeUsage) -> f64;
-    let figures: [(_, Figure); 6] = [
-        ("kubelet_volume_stats_available_bytes", |it| it.disk.bytes.free as f64),
-        ("kubelet_volume_stats_capacity_bytes", |it| it.disk.bytes.total as f64),
-        ("kubelet_volume_stats_used_bytes", |it| it.used.bytes as f64),
-        ("kubelet_volume_stats_inodes", |it| it.disk.inodes.total as f64),
-        ("kubelet_volume_stats_inodes_free", |it| it.disk.inodes.free as f64),
-        ("kubelet_volume_stats_inodes_used", |it| it.used.inodes as f64),
+    type Figure = fn(&VolumeUsage) -> Option<f64>;
+    let figures: [(_, Figure); 7] = [
+        ("kubelet_volume_stats_available_bytes", |it| Some(it.disk.bytes.free as f64)),
+        ("kubelet_volume_stats_capacity_bytes", |it| Some(it.disk.bytes.total as f64)),
+        ("kubelet_volume_stats_used_bytes", |it| Some(it.used.bytes as f64)),
+        ("kubelet_volume_stats_inodes", |it| Some(it.disk.inodes.total as f64)),
+        ("kubelet_volume_stats_inodes_free", |it| Some(it.disk.inodes.free as f64)),
+        ("kubelet_volume_stats_inodes_used", |it| Some(it.used.inodes as f64)),
+        ("kubelet_volume_stats_health_status_abnormal", |it| it.is_abnormal.map(f64::from)),
     ];
     for (name, figure) in figures {
         page.family(name, Gauge, "Of the file system of a claim's volume");
         for ((namespace, claim), volume) in &claims {
-            page.sample(
-                &[("namespace", namespace), ("persistentvolumeclaim", claim)],
-                figure(volume),
-            );
+            if let Some(value) = figure(volume) {
+                page.sample(&[("namespace", namespace), ("persistentvolumeclaim", claim)], value);
+            }
         }
+    }
+}
+
+fn storage_operations(page: &mut Exposition, csi: &Csi) {
+    page.begin("storage_operation_duration_seconds", "histogram", "How long work on volumes took");
+    for (operation, durations) in csi.operations() {
+        let labels = [
+            ("migrated", if operation.is_migrated { "true" } else { "false" }),
+            ("operation_name", operation.name),
+            ("status", if operation.is_success { "success" } else { "fail-unknown" }),
+            ("volume_plugin", &format!("kubernetes.io/csi:{}", operation.driver)),
+        ];
+        page.histogram(&labels, &durations);
     }
 }
 
