@@ -5,6 +5,8 @@ mod registered;
 pub mod registration;
 mod registry;
 mod sockets;
+#[cfg(test)]
+mod tests;
 
 pub use async_trait::async_trait;
 pub use registered::Registered;

@@ -20,6 +20,7 @@ mod static_pods;
 mod static_restarts;
 mod stopping;
 mod turnover;
+mod volumes;
 
 use std::{
     collections::BTreeMap,

@@ -142,12 +142,16 @@ async fn play(seed: u64) {
     sim.kill_agent().await;
 }
 
-#[test]
-fn every_history_keeps_the_invariants_and_leaks_nothing() {
-    let seeds = std::env::var("SEEDS").map_or(SEEDS, |text| {
+pub(super) fn seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("SEEDS").map_or(usual, |text| {
         let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
-    });
+    })
+}
+
+#[test]
+fn every_history_keeps_the_invariants_and_leaks_nothing() {
+    let seeds = seeds(SEEDS);
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

@@ -68,14 +68,17 @@ impl Keeper {
     /// Keeps the volume mounted until it is told to stop.
     pub(super) async fn keep(mut self, fresh: Option<(Source, Option<PersistentVolumeClaim>)>) {
         let (mut source, mut claim) = fresh.unzip();
-        let mut failures = 0_u32;
+        let (mut failures, mut driver) = (0_u32, String::new());
         loop {
             let node = self.node.clone();
-            let name = |source: &Option<Source>| source.as_ref().map(|it| it.csi.driver.clone());
-            let mut seen = name(&source).and_then(|name| node.drivers.registered.get(&name));
+            let mut seen = node.drivers.registered.get(&driver);
             self.pod.mark_unchanged();
             let attempt = Box::pin(self.attempt(&mut source, claim.take().flatten(), &mut seen));
-            let (outcome, driver) = (attempt.await, name(&source).unwrap_or_default());
+            let outcome = attempt.await;
+            if let Some(source) = source.as_ref().filter(|it| it.csi.driver != driver) {
+                driver.clone_from(&source.csi.driver);
+                seen = seen.or_else(|| node.drivers.registered.get(&driver));
+            }
             let next = match outcome {
                 Ok(next) => {
                     failures = 0;
