@@ -1,14 +1,13 @@
 //! What it takes to hand out one kind of resource.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::{Container, Node, Pod};
-use podwright_core::{id_set::IdSet, resources::Amounts};
+use podwright_core::resources::Amounts;
 use podwright_runtime::{ContainerSpec, FoundPod};
 
 use crate::{
     assigned::Assigned,
     step::{Step, Task, Warnings},
+    topology::{Demand, NumaMask},
 };
 
 /// Hands out one kind of resource. All allocators are called under one lock, so none may block.
@@ -20,10 +19,10 @@ pub trait Allocator: Send + 'static {
     /// Sets aside the share of a pod that every allocator has just accepted.
     fn reserve(&mut self, id: ReservationId, pod: &Pod);
 
-    /// The NUMA nodes from which it could serve one container of a reserved pod, or for `None`
-    /// the whole pod.
-    fn hints(&self, _pod: &Pod, _container: Option<&Container>) -> Hints {
-        Hints::new()
+    /// What it needs of the NUMA nodes to serve one container of a reserved pod, or for `None` the
+    /// whole pod. A resource that has no place on the machine makes no demand.
+    fn demands(&self, _pod: &Pod, _container: Option<&Container>) -> Vec<Demand> {
+        Vec::new()
     }
 
     /// Chooses one container's part of a reserved pod's share, from the given NUMA nodes if there
@@ -33,7 +32,7 @@ pub trait Allocator: Send + 'static {
         &mut self,
         _pod: &Pod,
         _container: &Container,
-        _affinity: Option<&Hint>,
+        _affinity: Option<NumaMask>,
     ) -> Result<(), Rejection> {
         Ok(())
     }
@@ -76,19 +75,6 @@ pub trait Allocator: Send + 'static {
 
     /// Frees whatever was reserved or restored under this ID.
     fn release(&mut self, id: ReservationId);
-}
-
-/// The ways in which each resource could be had. One that is not named has no preference, and one
-/// with no hints cannot be had.
-pub type Hints = BTreeMap<String, Vec<Hint>>;
-
-/// NUMA nodes from which a request could be served.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Hint {
-    /// The nodes.
-    pub nodes: IdSet,
-    /// Whether no fewer nodes could serve it on an empty machine.
-    pub preferred: bool,
 }
 
 /// Names one [`Reservation`](crate::Reservation) for as long as the process lives.
@@ -136,6 +122,12 @@ impl Rejection {
     /// The failure of one of the scheduler's filters, which the node applies again.
     pub fn predicate(name: &str, problem: &str) -> Self {
         Self::new(name, format!("Predicate {name} failed: {problem}"))
+    }
+
+    /// An allocator cannot give a container what it asks for.
+    pub fn unexpected(cause: impl std::fmt::Display) -> Self {
+        let message = format!("Allocate failed due to {cause}, which is unexpected");
+        Self::new("UnexpectedAdmissionError", message)
     }
 
     /// Whether the node has too little of a counted resource.

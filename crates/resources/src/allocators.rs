@@ -7,12 +7,12 @@ use std::{
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{pod::PodExt, resources::Amounts, sync::lock};
+use podwright_core::{resources::Amounts, sync::lock};
 use podwright_runtime::{ContainerSpec, FoundPod};
 
 use crate::{
-    Allocator, Assigned, Capacity, Rejection, Request, ReservationId, Step, Warning, Warnings,
-    counted::Counted, host_ports::HostPorts,
+    Allocator, Assigned, Capacity, Pinning, Rejection, Request, ReservationId, Step, Warning,
+    Warnings, counted::Counted, host_ports::HostPorts, topology::TopologyManager,
 };
 
 /// A node's allocators, in the order in which they may reject a pod. Clones share them.
@@ -23,6 +23,9 @@ pub struct Allocators(Arc<Mutex<State>>);
 struct State {
     allocators: Vec<Box<dyn Allocator>>,
     last_id: u64,
+    topology: Arc<TopologyManager>,
+    /// It is also the first of `allocators`.
+    pinning: Option<Pinning>,
 }
 
 /// A pod's share of the node, which is free again once this is dropped.
@@ -46,6 +49,23 @@ impl Allocators {
         self
     }
 
+    /// Pins pods, and has all allocators follow its topology policy.
+    #[must_use]
+    pub fn with_pinning(self, pinning: Option<Pinning>) -> Self {
+        if let Some(pinning) = pinning {
+            let mut state = self.lock();
+            state.topology = pinning.topology();
+            state.allocators.insert(0, Box::new(pinning.clone()));
+            state.pinning = Some(pinning);
+        }
+        self
+    }
+
+    /// What [`with_pinning`](Self::with_pinning) was given.
+    pub fn pinning(&self) -> Option<Pinning> {
+        self.lock().pinning.clone()
+    }
+
     /// What [`reserve`](Self::reserve) would find, with nothing reserved.
     pub fn check(&self, request: &Request) -> Result<Amounts, Rejection> {
         self.lock().check(request)
@@ -57,7 +77,8 @@ impl Allocators {
         let mut state = self.lock();
         let lacking = state.check(request)?;
         let id = state.add(|allocator, id| allocator.reserve(id, request.pod));
-        if let Err(rejection) = state.allocate(request.pod) {
+        let State { allocators, topology, .. } = &mut *state;
+        if let Err(rejection) = topology.allocate(allocators, request.pod) {
             for allocator in &mut state.allocators {
                 allocator.abandon(request.pod);
                 allocator.release(id);
@@ -123,16 +144,13 @@ impl State {
     fn check(&self, request: &Request) -> Result<Amounts, Rejection> {
         let mut lacking = Amounts::new();
         for allocator in &self.allocators {
-            lacking.append(&mut allocator.check(request)?);
+            // The kubelet pins a pod before it counts, so it gives that reason first.
+            let or_unpinned = |rejection| {
+                self.pinning.as_ref().and_then(|it| it.rejection(request.pod)).unwrap_or(rejection)
+            };
+            lacking.append(&mut allocator.check(request).map_err(or_unpinned)?);
         }
         Ok(lacking)
-    }
-
-    fn allocate(&mut self, pod: &Pod) -> Result<(), Rejection> {
-        for container in pod.all_containers() {
-            self.allocators.iter_mut().try_for_each(|it| it.allocate(pod, container, None))?;
-        }
-        Ok(())
     }
 
     fn add(&mut self, take: impl Fn(&mut dyn Allocator, ReservationId)) -> ReservationId {
