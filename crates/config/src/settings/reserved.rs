@@ -1,7 +1,11 @@
 //! What is held back from pods, and the cgroups that enforce it.
 
 use pod_manager::Allocatable;
-use podwright_core::quantity;
+use podwright_core::{
+    id_set::{self, IdSet},
+    quantity,
+};
+use podwright_host::MachineInfo;
 use runtime_cri::Budget;
 use serde_json::json;
 
@@ -21,14 +25,16 @@ const SECTIONS: [[&str; 3]; 2] = [
 pub(super) struct Reserved {
     /// In the order of [`SECTIONS`].
     budgets: [Budget; 2],
+    /// `reservedSystemCPUs`.
+    pub(super) cpus: IdSet,
     ephemeral_storage: i64,
     enforced: Vec<String>,
 }
 
 impl Reserved {
-    pub(super) fn read(keys: &mut Keys) -> Self {
+    pub(super) fn read(keys: &mut Keys, machine: &MachineInfo) -> Self {
         let mut ephemeral_storage = 0_i64;
-        let budgets = SECTIONS.map(|[section, ..]| {
+        let mut budgets = SECTIONS.map(|[section, ..]| {
             let (mut budget, mut storage) = (Budget::default(), None);
             for (resource, value) in keys.map(section).unwrap_or_default() {
                 let text = as_text(&value);
@@ -51,7 +57,17 @@ impl Reserved {
             ephemeral_storage = ephemeral_storage.saturating_add(storage.unwrap_or(0));
             budget
         });
-        Self { budgets, ephemeral_storage, enforced: enforced(keys) }
+        let cpus = system_cpus(keys, machine);
+        if !cpus.is_empty() {
+            let [kube, system] = &mut budgets;
+            (kube.cpu_millis, system.cpu_millis) = (None, Some(cpus.len() as i64 * 1000));
+        }
+        Self { budgets, cpus, ephemeral_storage, enforced: enforced(keys) }
+    }
+
+    /// The sum of one resource over both sections.
+    pub(super) fn total(&self, field: fn(&Budget) -> Option<i64>) -> i64 {
+        self.budgets.iter().filter_map(field).fold(0, i64::saturating_add)
     }
 
     /// Whether all pods together are held to what is left.
@@ -69,7 +85,7 @@ impl Reserved {
     }
 
     fn less(&self, amount: i64, field: fn(&Budget) -> Option<i64>) -> i64 {
-        self.budgets.iter().filter_map(field).fold(amount, i64::saturating_sub)
+        amount.saturating_sub(self.total(field))
     }
 
     /// What is left of `capacity`.
@@ -128,6 +144,26 @@ impl Reserved {
         }
         cgroups
     }
+}
+
+fn system_cpus(keys: &mut Keys, machine: &MachineInfo) -> IdSet {
+    const KEY: &str = "reservedSystemCPUs";
+    let Some(value) = keys.take(KEY) else { return IdSet::new() };
+    let parsed = id_set::parse(&as_text(&value)).ok();
+    let cpus = keys.expect(KEY, &value, "a list of CPUs such as 0-3,8", parsed).unwrap_or_default();
+    if cpus.is_empty() {
+        return cpus;
+    }
+    for [_, cgroup, _] in SECTIONS {
+        if keys.peek(cgroup).is_some_and(|name| name != "") {
+            keys.problem(KEY, &format!("it cannot be used with {cgroup}"));
+        }
+    }
+    let online = super::topology::read(keys, KEY, machine).map(|machine| machine.cpu_ids());
+    if let Some(online) = online.filter(|online| !cpus.is_subset(online)) {
+        keys.problem(KEY, &format!("the machine has only the CPUs {}", id_set::format(&online)));
+    }
+    cpus
 }
 
 fn enforced(keys: &mut Keys) -> Vec<String> {
