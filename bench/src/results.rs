@@ -75,6 +75,7 @@ pub(crate) enum Measure {
     SourceList,
     ManagerAdd,
     ManagerExit,
+    Pinning,
 }
 
 impl Results {

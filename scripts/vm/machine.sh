@@ -6,6 +6,10 @@ VM_IMAGE=$TOOLS/vm-$DEBIAN_SUITE
 # QEMU's own network gives the machine this address, and shows it the lab's loopback as 10.0.2.2.
 VM_IP=10.0.2.15
 VM_SHELL_PORT=2222
+# shellcheck disable=SC2054 # the commas are QEMU's
+TWO_NUMA_NODES=(-smp 4,sockets=2,cores=2,threads=1 -m 2048
+  -object memory-backend-ram,id=first,size=1G -numa node,nodeid=0,cpus=0-1,memdev=first
+  -object memory-backend-ram,id=second,size=1G -numa node,nodeid=1,cpus=2-3,memdev=second)
 
 # write ROOT PATH: standard input becomes that file.
 write() { install -D -m 644 /dev/stdin "$1$2"; }
@@ -56,7 +60,7 @@ start_vm() {
   tar -C "$1" -cf "$LAB/vm-files.tar" .
   # The API server calls the node at its own address. QEMU passes on any source address but loopback.
   scripts/lab run ip route replace local $VM_IP dev lo src 127.0.0.1
-  scripts/lab start vm qemu-system-x86_64 -accel tcg,thread=multi -smp 2 -m 2048 -nodefaults -display none \
+  scripts/lab start vm qemu-system-x86_64 -accel tcg,thread=multi "${TWO_NUMA_NODES[@]}" -nodefaults -display none \
     -serial "file:$LAB/log/console.log" -kernel "$VM_IMAGE/kernel" -initrd "$VM_IMAGE/initrd" \
     -append 'root=/dev/vda rw console=ttyS0 quiet mitigations=off systemd.show_status=yes' \
     -drive "file=$VM_IMAGE/disk,if=virtio,format=raw,snapshot=on" -drive "file=$LAB/vm-files.tar,if=virtio,format=raw,readonly=on" \

@@ -1,5 +1,6 @@
 //! What one event costs pod-manager, with few pods and with many.
 
+mod pinning;
 mod simulated;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -31,6 +32,8 @@ pub(crate) async fn measure(scale: &Scale, results: &mut Results) {
         let outcome = measure_with(pods, scale.single_events, &mut out).await;
         out.check("the manager alone", outcome);
     }
+    let outcome = pinning::measure(scale.single_events, &mut out);
+    out.check("choosing CPUs and devices", outcome);
 }
 
 async fn measure_with(pods: usize, events: usize, out: &mut Recorder<'_>) -> Result<()> {

@@ -32,6 +32,8 @@ pub(super) enum Target {
     Below(&'static str),
     AtLeast(&'static str),
     Zero,
+    /// So many seconds.
+    Under(f64),
     /// No more than with the fewest pods, give or take noise.
     Flat,
 }
@@ -116,5 +118,6 @@ pub(super) const SECTIONS: &[Section] = &[
     Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
         line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),
         line(ManagerExit, "CPU to restart a container, among {n} pods", Seconds, &[Flat]),
+        line(Pinning, "CPU to choose CPUs, memory and devices, on {n} NUMA nodes with 512 CPUs", Seconds, &[Under(0.01)]),
     ] },
 ];

@@ -68,6 +68,10 @@ fn judge(results: &Results, own: &Series, target: &Target) -> Option<[String; 3]
     let column = |name: &str| (results.find(own.measure, own.pods, name), name.to_owned());
     let ((other, name), bound) = match *target {
         Target::Zero => return Some([String::new(), "none".into(), result(own.median() == 0.0)]),
+        Target::Under(most) => {
+            let wording = format!("< {}", Unit::Seconds.show(most));
+            return Some([String::new(), wording, result(own.median() < most)]);
+        }
         Target::AtMost(most, name) => (column(name), format!("≤ {}", ratio(most))),
         Target::Below(name) => (column(name), "<".into()),
         Target::AtLeast(name) => (column(name), "≥".into()),
@@ -89,7 +93,7 @@ fn judge(results: &Results, own: &Series, target: &Target) -> Option<[String; 3]
         // Equal counts in windows of nearly equal length are a tie.
         Target::Below(_) => found < 0.99,
         Target::AtLeast(_) => found >= 1.0,
-        Target::Flat | Target::Zero => found <= NOISE,
+        Target::Flat | Target::Zero | Target::Under(_) => found <= NOISE,
     };
     Some([format!("{} {name}", ratio(found)), wording, result(is_met)])
 }

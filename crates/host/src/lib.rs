@@ -10,6 +10,7 @@ pub mod node_ip;
 pub mod process;
 mod pseudo_file;
 pub mod sysctl;
+pub mod topology;
 pub mod wall_clock;
 
 pub use cgroup::Cgroup;

@@ -44,6 +44,8 @@ pub struct MachineInfo {
     pub system_uuid: String,
     /// Names this boot.
     pub boot_id: String,
+    /// In place of the one in `/sys`, which is read only if something is pinned.
+    pub topology: Option<crate::topology::Topology>,
 }
 
 /// A fact that no node can do without is missing.
@@ -88,6 +90,7 @@ impl MachineInfo {
                 "/etc/machine-id",
             ]),
             boot_id: first_of(&["/proc/sys/kernel/random/boot_id"]),
+            topology: None,
         })
     }
 }

@@ -49,6 +49,8 @@ pub struct Config {
     pub credential_providers: Vec<crate::CredentialProvider>,
     /// When pods are evicted. Unlike the kubelet's, the default has no thresholds.
     pub eviction: Eviction,
+    /// The CPU, memory and topology managers, if any is in use.
+    pub pinning: Option<podwright_resources::PinningConfig>,
     /// As the runtime says.
     pub(crate) can_mount: bool,
 }
@@ -75,6 +77,7 @@ impl Config {
             image_verification: ImageVerification::default(),
             credential_providers: Vec::new(),
             eviction: Eviction::default(),
+            pinning: None,
             can_mount: true,
         }
     }

@@ -4,12 +4,24 @@ mod allocator;
 mod allocators;
 mod assigned;
 mod capacity;
+mod checkpoint;
 mod counted;
+mod cpus;
 mod host_ports;
+mod memory;
+mod pinnable;
+mod pinning;
 mod step;
+#[cfg(test)]
+mod test_pods;
+mod topology;
 
-pub use allocator::{Allocator, Hint, Hints, Rejection, Request, ReservationId};
+pub use allocator::{Allocator, Rejection, Request, ReservationId};
 pub use allocators::{Allocators, Reservation};
 pub use assigned::{Assigned, AssignedDevice, AssignedMemory, ClaimedDevice};
 pub use capacity::{Allocatable, Capacity, NodeResources};
+pub use cpus::CpuConfig;
+pub use memory::MemoryConfig;
+pub use pinning::{Pinning, PinningConfig, Starting};
 pub use step::{Step, Task, Warning, Warnings};
+pub use topology::{Demand, Need, NumaMask, Pool, TopologyConfig, TopologyPolicy, TopologyScope};

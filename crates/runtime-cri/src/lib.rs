@@ -4,6 +4,7 @@ mod aborted;
 mod cgroups;
 mod client;
 mod config;
+mod cpusets;
 mod environment;
 mod exec;
 mod exits;

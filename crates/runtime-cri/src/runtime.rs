@@ -269,6 +269,10 @@ impl Runtime for CriRuntime {
         Some(self)
     }
 
+    fn cpusets(&self) -> Option<&dyn podwright_runtime::Cpusets> {
+        Some(&self.client)
+    }
+
     fn streaming(&self) -> Option<&dyn Streaming> {
         Some(self)
     }

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "contract")]
 pub mod contract;
+mod cpusets;
 mod observed;
 mod spec;
 mod stream;
@@ -10,6 +11,7 @@ mod usage;
 use std::{path::PathBuf, time::Duration};
 
 pub use async_trait::async_trait;
+pub use cpusets::{Cpuset, Cpusets, LiveContainer};
 use k8s_openapi::api::core::v1::Pod;
 pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
 pub use podwright_core::{
@@ -134,6 +136,11 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Its measurements, if it takes any.
     fn stats(&self) -> Option<&dyn Stats> {
+        None
+    }
+
+    /// Its containers' cpusets, if it can move them. Pods cannot be pinned without.
+    fn cpusets(&self) -> Option<&dyn Cpusets> {
         None
     }
 

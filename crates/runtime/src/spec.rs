@@ -26,6 +26,8 @@ pub struct SandboxSpec {
     pub log_dir: PathBuf,
     /// The handler of its RuntimeClass. Empty for the default.
     pub handler: String,
+    /// The containers that have CPUs to themselves. Neither they nor the pod get a CPU quota.
+    pub unthrottled: Vec<String>,
 }
 
 /// The contents of a `resolv.conf`.

@@ -2,6 +2,7 @@
 
 mod both_ways;
 mod foreign;
+mod pinning;
 
 use std::{
     fs,

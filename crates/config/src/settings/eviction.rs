@@ -133,7 +133,7 @@ fn parse_amount(text: &str) -> Option<Amount> {
     }
 }
 
-fn hard(thresholds: &[Threshold], signal: Signal) -> Option<Amount> {
+pub(super) fn hard(thresholds: &[Threshold], signal: Signal) -> Option<Amount> {
     thresholds.iter().find(|it| it.signal == signal && it.grace_period.is_none()).map(|it| it.least)
 }
 

@@ -28,6 +28,8 @@ const BACKOFF_MAX: Gate = Gate("KubeletCrashLoopBackOffMax", Beta, true);
 pub(super) const VERIFY_IMAGES: Gate = Gate("KubeletEnsureSecretPulledImages", Beta, true);
 pub(super) const PROVIDER_TOKENS: Gate =
     Gate("KubeletServiceAccountTokenForCredentialProviders", Beta, true);
+pub(super) const CPU_BETA_OPTIONS: Gate = Gate("CPUManagerPolicyBetaOptions", Beta, true);
+pub(super) const NO_QUOTA_IF_PINNED: Gate = Gate("DisableCPUQuotaWithExclusiveCPUs", Beta, true);
 const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 
 /// Keys that may be set only while their gate is on.

@@ -10,6 +10,7 @@ mod identity;
 mod kernel;
 mod keys;
 mod node;
+mod pinning;
 mod process;
 mod providers;
 mod reserved;
@@ -18,6 +19,7 @@ mod service;
 mod shutdown;
 #[cfg(test)]
 mod tests;
+mod topology;
 mod unsupported;
 mod verification;
 
@@ -135,13 +137,15 @@ impl Settings {
         let service = ServiceSettings::read(keys);
         let shutdown_periods = shutdown::periods(keys);
         let capacity = capacity(keys, machine);
-        let reserved = Reserved::read(keys);
+        let reserved = Reserved::read(keys, machine);
         let eviction = eviction::eviction(keys, &reserved);
         let allocatable =
             eviction::allocatable(keys, capacity, machine.huge_pages, &reserved, &eviction);
         let mut runtime = runtime(keys, machine, &root_dir);
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
+        pods.pinning =
+            pinning::read(keys, flags, &gates, &reserved, &eviction, machine, &pods.root_dir);
         pods.credential_providers = providers::read(keys, flags, &gates);
         pods.eviction = eviction;
         let manifests = manifests(keys, &pods);

@@ -9,11 +9,6 @@ use super::keys::{Keys, as_text, parse_duration};
 type Group = (&'static str, &'static str);
 
 pub(super) const REFUSED: &[Group] = &[
-    (
-        "cpuManagerPolicy=none cpuManagerPolicyOptions memoryManagerPolicy=None reservedMemory \
-         reservedSystemCPUs topologyManagerPolicy=none topologyManagerPolicyOptions",
-        "pods are not pinned to CPUs or NUMA nodes",
-    ),
     ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
@@ -34,7 +29,7 @@ pub(super) const IGNORED: &[Group] = &[
          qosReserved systemCgroups failCgroupV1",
         "cgroups have the kubelet's default layout and limits",
     ),
-    ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
+    ("cpuManagerReconcilePeriod", "containers are moved as soon as their CPUs change"),
     (
         "hairpinMode=none iptablesDropBit iptablesMasqueradeBit podCIDR",
         "the network is left to the CNI plugin",

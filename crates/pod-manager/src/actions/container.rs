@@ -39,6 +39,7 @@ pub(super) async fn start(
     };
     let name = container.name.as_str();
 
+    let mut created_with = None;
     // An earlier agent may have ended between creating the container and starting it.
     let id = match snapshot.observed.newest_run(name).filter(|run| run.state == RunState::Created) {
         Some(created) => created.id.clone(),
@@ -48,6 +49,7 @@ pub(super) async fn start(
                 return Ok(Outcome::Abandoned);
             };
             let (sandbox_spec, spec) = specs?;
+            created_with = Some(spec.allocation.cpuset());
             match runtime.create_container(&sandbox_spec, &spec).await {
                 Ok(id) => id,
                 Err(error) => {
@@ -60,10 +62,12 @@ pub(super) async fn start(
         .event(Some(name), Severity::Normal, "Created", format!("Created container: {name}"))
         .await;
 
+    let starting = super::pin::before_start(context, name, &id, created_with).await?;
     let (started, ()) = tokio::join!(runtime.start_container(&id), link_log(context, start, &id));
     if let Err(error) = started {
         return Err(runtime_failure(context, name, "RunContainerError", error).await);
     }
+    starting.into_iter().for_each(podwright_resources::Starting::succeeded);
     context
         .event(Some(name), Severity::Normal, "Started", format!("Started container {name}"))
         .await;

@@ -94,6 +94,12 @@ pub(super) async fn spec(
         dns,
         log_dir: config.pod_log_dir(&pod),
         handler,
+        unthrottled: context
+            .node
+            .allocators
+            .pinning()
+            .map(|it| it.unthrottled(&pod))
+            .unwrap_or_default(),
         pod,
     })
 }

@@ -20,7 +20,7 @@ use crate::{
     Cluster, Config, Housekeeper, Pods, Report, Shutdown,
     context::{NodeContext, NodeState},
     pulls::Pulls,
-    resources::{Allocator, Allocators},
+    resources::{Allocator, Allocators, Pinning},
     runtime::{Runtime, RuntimeStatus},
 };
 
@@ -41,8 +41,10 @@ pub struct PodManager {
 impl PodManager {
     /// A manager that does nothing until it is [`run`](Self::run).
     pub fn new(config: Config, runtime: Arc<dyn Runtime>, cluster: Arc<dyn Cluster>) -> Self {
+        let pinning = |it| Pinning::new(it, &config.root_dir, runtime.clone());
         Self {
-            allocators: Allocators::new(config.capacity.clone()),
+            allocators: Allocators::new(config.capacity.clone())
+                .with_pinning(config.pinning.as_ref().map(pinning)),
             config,
             runtime,
             cluster,

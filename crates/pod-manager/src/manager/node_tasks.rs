@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
+use futures_util::future::OptionFuture;
 use podwright_core::backoff::Backoff;
+use podwright_resources::Pinning;
 
 use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
 
@@ -14,6 +16,7 @@ pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
         prepare(node),
         shutdown::announce(node),
         records,
+        OptionFuture::from(node.allocators.pinning().map(Pinning::run)),
         eviction_manager::run(node, housekeeper)
     );
     never

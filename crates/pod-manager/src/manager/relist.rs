@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use podwright_resources::Pinning;
 use tokio::time::{Instant, sleep};
 
 use crate::{
@@ -19,6 +21,7 @@ const NETWORK_POLL: Duration = Duration::from_millis(500);
 /// Waits for the runtime. Lists the pods that have a folder, then those that the runtime has.
 pub(super) async fn first(node: &NodeContext) -> Vec<FoundPod> {
     let inventory = inventory(node).await;
+    OptionFuture::from(node.allocators.pinning().map(Pinning::recover)).await;
     let config = node.config.clone();
     let mut found =
         files::blocking(move || layout::pods_on_disk(&config)).await.unwrap_or_else(|error| {

@@ -170,6 +170,9 @@ impl Workers {
 
 fn adopt(context: &PodContext, Assignment { entry, removed, .. }: &Assignment) -> Arrival {
     let is_over = *removed || plan::final_phase(entry, &Default::default()).is_some();
+    if is_over && let Some(pinning) = context.node.allocators.pinning() {
+        pinning.forget(entry.uid());
+    }
     Arrival::Adopted((!is_over).then(|| context.node.allocators.restore(entry)))
 }
 

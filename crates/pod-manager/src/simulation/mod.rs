@@ -11,6 +11,7 @@ mod invariants;
 mod lifecycle;
 mod log;
 mod outages;
+mod pinning;
 mod probes;
 mod pulls;
 mod random;

@@ -56,7 +56,8 @@ pub(super) struct State {
 }
 
 pub(super) struct Process {
-    uid: String,
+    pub(super) uid: String,
+    pub(super) cpuset: Cpuset,
     /// `POD/CONTAINER`.
     pub(super) label: String,
     pub(super) run: Run,
@@ -157,7 +158,7 @@ impl SimRuntime {
     }
 
     /// The effect comes halfway through the call, so an agent can be killed on either side of it.
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         effect: impl FnOnce(&mut State) -> Result<T, String>,
     ) -> Result<T, RuntimeError> {
@@ -200,6 +201,10 @@ impl Runtime for SimRuntime {
         let network_fault = self.state().lacks_network.then(|| "no plugin".into());
         let status = RuntimeStatus { name: "sim".into(), network_fault, ..Default::default() };
         self.call(|_| Ok(status)).await
+    }
+
+    fn cpusets(&self) -> Option<&dyn Cpusets> {
+        Some(self)
     }
 
     fn can_mount(&self) -> bool {
@@ -352,6 +357,7 @@ impl Runtime for SimRuntime {
             let (id, label) = (run.id.clone(), format!("{}/{name}", label(&sandbox.pod)));
             state.processes.push(Process {
                 uid: uid.into(),
+                cpuset: spec.allocation.cpuset(),
                 label,
                 run,
                 command: spec.command.clone(),
@@ -389,6 +395,7 @@ impl Runtime for SimRuntime {
                 .into_iter()
                 .filter(|run| run.name == name && run.is_alive());
             state.forbid(alive.count() > 1, "a container runs twice at once");
+            state.forbid(super::pinning::collides(state, id), "an exclusive CPU is shared");
             state.note(format!("start {label}"));
             Ok(())
         })

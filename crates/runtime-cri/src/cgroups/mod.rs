@@ -66,6 +66,7 @@ impl Session<'_> {
         let uid = sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
         let mut limits = Limits::of(compute::Compute::of_pod(&sandbox.pod));
         limits.cpu_quota = limits.cpu_quota.filter(|_| self.config.cpu_cfs_quota);
+        limits.cpu_quota = limits.cpu_quota.filter(|_| sandbox.unthrottled.is_empty());
         limits.pids = self.config.pod_pids_limit;
         self.add_pod(sandbox.qos_class, uid, limits).await
     }

@@ -54,6 +54,7 @@ calls! { Client, RuntimeService:
     create_container = CreateContainer(CreateContainerRequest) -> Id, "create_container";
     stop_container = StopContainer(StopContainerRequest, extra) -> Empty, "stop_container";
     remove_container = RemoveContainer(Id) -> Empty, "remove_container";
+    update_container_resources = UpdateContainerResources(UpdateContainerResourcesRequest) -> Empty, "update_container";
     container_status = ContainerStatus(StatusQuery) -> ContainerStatusResponse, "container_status";
     list_containers = ListContainers(ListContainersRequest) -> ListContainersResponse, "list_containers";
     list_container_images = ListContainers(Empty) -> ContainerImages, "list_containers";

@@ -80,11 +80,14 @@ impl<'a> Translator<'a> {
         // The node's own annotations are its record, which no plugin may overwrite.
         let mut annotations = annotations.clone();
         annotations.extend(labels::container_annotations(pod, spec));
-        let resources = cri::LinuxContainerResources {
+        let mut resources = cri::LinuxContainerResources {
             cpuset_cpus: id_set::format(cpus),
             cpuset_mems: id_set::format(memory_nodes),
             ..self.container_resources(container)
         };
+        if self.sandbox.unthrottled.contains(&container.name) {
+            resources.cpu_quota = 0;
+        }
         Ok(cri::ContainerConfig {
             metadata: Some(cri::ContainerMetadata {
                 name: container.name.clone(),

@@ -42,6 +42,7 @@ impl<'a> Subject<'a> {
         let (namespace, name) = (Some("contract".into()), Some("subject".into()));
         let metadata = ObjectMeta { namespace, name, uid: Some(uid), ..ObjectMeta::default() };
         let sandbox = SandboxSpec {
+            unthrottled: Vec::new(),
             pod: Arc::new(Pod { metadata, spec: Some(spec), status: None }),
             source: Source::Api,
             attempt: 0,
