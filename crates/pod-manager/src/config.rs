@@ -52,6 +52,8 @@ pub struct Config {
     pub eviction: Eviction,
     /// The node's CSI drivers, if it serves any. The manager runs their work.
     pub csi: Option<Csi>,
+    /// The CPU, memory and topology managers, if any is in use.
+    pub pinning: Option<podwright_resources::PinningConfig>,
     /// As the runtime says.
     pub(crate) can_mount: bool,
 }
@@ -79,6 +81,7 @@ impl Config {
             credential_providers: Vec::new(),
             eviction: Eviction::default(),
             csi: None,
+            pinning: None,
             can_mount: true,
         }
     }

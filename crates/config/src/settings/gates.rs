@@ -31,6 +31,8 @@ pub(super) const PROVIDER_TOKENS: Gate =
     Gate("KubeletServiceAccountTokenForCredentialProviders", Beta, true);
 const SELINUX_MOUNT: Gate = Gate("SELinuxMount", Beta, false);
 const SELINUX_MOUNT_EXCLUSIVE: Gate = Gate("SELinuxMountReadWriteOncePod", Beta, true);
+pub(super) const CPU_BETA_OPTIONS: Gate = Gate("CPUManagerPolicyBetaOptions", Beta, true);
+pub(super) const NO_QUOTA_IF_PINNED: Gate = Gate("DisableCPUQuotaWithExclusiveCPUs", Beta, true);
 const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 
 /// Keys that may be set only while their gate is on.

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use futures_util::future::OptionFuture;
 use podwright_core::backoff::Backoff;
 use podwright_volumes::csi::Csi;
+use podwright_resources::Pinning;
 
 use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
 
@@ -17,6 +18,7 @@ pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
         prepare(node),
         shutdown::announce(node),
         records,
+        OptionFuture::from(node.allocators.pinning().map(Pinning::run)),
         eviction_manager::run(node, housekeeper)
     );
     never
