@@ -10,15 +10,21 @@ use futures_util::{
 use hyper::{body::Incoming, server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use prost::{Message, bytes::Bytes};
-use tokio::{net::UnixListener, task::JoinSet, time::sleep};
+use tokio::{
+    io,
+    net::{UnixListener, UnixStream},
+    task::JoinSet,
+    time::sleep,
+};
 use tonic::{
     Request, Response, Status,
     server::{Grpc, ServerStreamingService},
 };
 
-use crate::raw::Raw;
+use crate::{authority, raw::Raw};
 
 const MAX_CONNECTIONS: usize = 256;
+const RELAY_BYTES: usize = 16 << 10;
 /// After a failed `accept`, as when file descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -85,15 +91,21 @@ async fn accept(listener: UnixListener, handler: Handler) -> Infallible {
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let handler = handler.clone();
-        let service = service_fn(move |request| respond(request, handler.clone()));
-        let connection = http2::Builder::new(TokioExecutor::new())
-            .serve_connection(TokioIo::new(stream), service);
-        connections.spawn(async {
-            if let Err(error) = connection.await {
-                tracing::debug!(%error, "a gRPC connection broke");
-            }
-        });
+        connections.spawn(converse(stream, handler.clone()));
+    }
+}
+
+async fn converse(stream: UnixStream, handler: Handler) {
+    let ((from_client, to_client), (relayed, to_relayed)) =
+        (stream.into_split(), io::duplex(RELAY_BYTES));
+    let service = service_fn(move |request| respond(request, handler.clone()));
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .serve_connection(TokioIo::new(io::join(relayed, to_client)), service);
+    tokio::select! {
+        _gone = authority::relay(from_client, to_relayed) => {}
+        ended = connection => if let Err(error) = ended {
+            tracing::debug!(%error, "a gRPC connection broke");
+        },
     }
 }
 
