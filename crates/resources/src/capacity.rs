@@ -13,7 +13,7 @@ pub struct Capacity(watch::Sender<NodeResources>);
 impl Capacity {
     /// A machine that has `capacity`, and offers `allocatable` of it to pods.
     pub fn new(capacity: Allocatable, allocatable: Allocatable) -> Self {
-        Self(watch::Sender::new(NodeResources { capacity, allocatable, extended: BTreeMap::new() }))
+        Self(watch::Sender::new(NodeResources { capacity, allocatable, ..Default::default() }))
     }
 
     /// The resources as they are now. An update waits until the result is dropped.
@@ -40,9 +40,20 @@ pub struct NodeResources {
     pub capacity: Allocatable,
     /// What its pods may ask for together.
     pub allocatable: Allocatable,
-    /// The extended resources that an [`Allocator`](crate::Allocator) hands out, such as devices.
+    /// The extended resources that an [`Allocator`](crate::Allocator) of your own hands out.
     /// Withdraw one by setting it to 0: the Node keeps a name that is merely removed.
     pub extended: BTreeMap<String, i64>,
+    /// The resources of device plugins, or `None` on a node that takes no such plugins.
+    pub devices: Option<BTreeMap<String, DeviceCount>>,
+}
+
+/// How many devices a plugin has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DeviceCount {
+    /// The Node's `capacity`.
+    pub all: usize,
+    /// The Node's `allocatable`.
+    pub healthy: usize,
 }
 
 impl NodeResources {
@@ -50,11 +61,22 @@ impl NodeResources {
     pub fn quantities(&self) -> [ResourceList; 2] {
         let extended =
             self.extended.iter().map(|(name, count)| (name.clone(), Quantity(count.to_string())));
-        [self.capacity, self.allocatable].map(|built_in| {
+        let [mut capacity, mut allocatable] = [self.capacity, self.allocatable].map(|built_in| {
             let mut list = built_in.quantities();
             list.extend(extended.clone());
             list
-        })
+        });
+        for (name, count) in self.devices.iter().flatten() {
+            capacity.insert(name.clone(), Quantity(count.all.to_string()));
+            allocatable.insert(name.clone(), Quantity(count.healthy.to_string()));
+        }
+        [capacity, allocatable]
+    }
+
+    /// Whether a device plugin provides the resource. Then it matters which devices are free, and
+    /// not only how many.
+    pub fn is_device(&self, resource: &str) -> bool {
+        self.devices.as_ref().is_some_and(|devices| devices.contains_key(resource))
     }
 }
 

@@ -107,7 +107,8 @@ pub(super) async fn await_predecessors(context: &PodContext) {
 }
 
 async fn plugin_resources(context: &PodContext) -> Result<BTreeSet<String>, Refusal> {
-    if devices::extended_resources(&context.pod()).next().is_none() {
+    let runs_plugins = context.node.config.capacity.borrow().devices.is_some();
+    if runs_plugins || devices::extended_resources(&context.pod()).next().is_none() {
         return Ok(BTreeSet::new());
     }
     let root_dir = context.node.config.root_dir.clone();

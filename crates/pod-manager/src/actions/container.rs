@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Container;
 use podwright_core::{
     backoff::Backoff,
-    containers,
+    containers, expand,
     pod::{PodExt, items},
 };
 use podwright_resources::Step;
@@ -15,7 +15,8 @@ use super::{RETRY_BACKOFF, allocate, image, pod_ips, refuse, sandbox, unless_awa
 use crate::{
     PodSnapshot, Severity, actuated_state,
     context::PodContext,
-    env, files, network,
+    env::{self, Environment},
+    files, network,
     plan::{Failure, Outcome, Start},
     runtime::{
         Allocation, ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec,
@@ -128,8 +129,6 @@ async fn spec(
     let environment = environment.map_err(|error| error.to_string())?;
     let mounts = context.volumes.mounts(pod, container, &environment.vars).await;
     let mounts = mounts.map_err(|error| error.to_string())?;
-    let expand =
-        |words| items(words).iter().map(|word: &String| environment.expand(word)).collect();
     let mut spec = ContainerSpec {
         security: security::effective(pod, container, &image)?,
         container: container.clone(),
@@ -137,8 +136,8 @@ async fn spec(
         attempt: start.attempt,
         crash_streak: start.crash_streak,
         image,
-        command: expand(&container.command),
-        args: expand(&container.args),
+        command: items(&container.command).to_vec(),
+        args: items(&container.args).to_vec(),
         env: environment.vars.into_iter().collect(),
         mounts,
         log_path: log_path(start),
@@ -147,6 +146,7 @@ async fn spec(
         allocation: Allocation::default(),
     };
     context.node.allocators.configure(pod, &mut spec);
+    expand_command(&mut spec).map_err(|error| error.to_string())?;
 
     let (pod, source) = (pod.clone(), context.source);
     let add_files = move || {
@@ -171,6 +171,19 @@ async fn spec(
         Ok(spec)
     };
     files::blocking(add_files).await.map_err(|error| error.to_string())
+}
+
+/// Comes last, since the command may refer to a device plugin's variables.
+fn expand_command(spec: &mut ContainerSpec) -> Result<(), env::Error> {
+    let environment = Environment { vars: spec.env.drain(..).collect() };
+    let pieces = |word| expand::pieces(word, |name| environment.get(name));
+    let words = spec.command.iter().chain(&spec.args).map(String::as_str);
+    if words.flat_map(pieces).map(str::len).sum::<usize>() > expand::MAX_BYTES {
+        return Err(env::Error::TooLarge);
+    }
+    spec.command.iter_mut().chain(&mut spec.args).for_each(|it| *it = environment.expand(it));
+    spec.env.extend(environment.vars);
+    Ok(())
 }
 
 fn log_path(start: &Start) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Tells a device that no allocator hands out from an extended resource that is only counted.
+//! On a node that runs no device plugins, tells a device from an extended resource that is only counted.
 
 use std::{collections::BTreeSet, io, path::Path};
 
@@ -20,10 +20,10 @@ pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
         .map(|(name, _)| name)
 }
 
-/// Blocks. The resources that device plugins gave a kubelet on this node, which its Node may still list.
+/// Blocks. The resources that device plugins have given an agent on this node, which its Node may still list.
 pub(crate) fn plugin_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
     let mut resources = in_checkpoint(root_dir)?;
-    // A kubelet has used this root folder, and kept its plugins in the usual one all the same.
+    // An agent with plugins has used this root folder, and kept them in the usual one all the same.
     if root_dir != Path::new(USUAL_ROOT) && root_dir.join("pod-resources").exists() {
         resources.extend(in_checkpoint(Path::new(USUAL_ROOT))?);
     }
@@ -49,6 +49,9 @@ pub(crate) fn refusal(
     own: &NodeResources,
     plugin_resources: &BTreeSet<String>,
 ) -> Option<Refusal> {
+    if own.devices.is_some() {
+        return None;
+    }
     let listed = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
     let is_only_counted = |name: &String| {
         listed.is_some_and(|it| it.contains_key(name)) && !plugin_resources.contains(name)
