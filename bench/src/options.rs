@@ -78,6 +78,8 @@ pub(crate) enum Row {
     Restart,
     /// A full node with ConfigMaps, Secrets and probes
     Load,
+    /// A device plugin: create to Ready, and unhealthy to shown on the Node
+    Device,
     /// pod-source against a kube watcher and kubectl
     Source,
     /// pod-manager on a simulated runtime

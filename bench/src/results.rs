@@ -69,6 +69,8 @@ pub(crate) enum Measure {
     LoadStart,
     LoadRss,
     LoadCpu,
+    DeviceCreate,
+    DeviceHealth,
     SourceRate,
     SourceLatency,
     SourceMemory,

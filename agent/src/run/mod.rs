@@ -1,6 +1,7 @@
 //! `podwright run`: the node agent.
 
 pub(crate) mod check;
+mod devices;
 mod first_list;
 mod healthz;
 mod housekeeping;
@@ -81,6 +82,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         RuntimeKind::Process => Arc::new(process::runtime(&mut settings)?),
     };
     let api = NodeApi::bind(&settings)?;
+    let devices = if runs_processes { None } else { devices::open(&settings.pods.capacity).await };
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
     tokio::spawn(kernel::set_up(settings.kernel, runtime.clone()));
@@ -124,6 +126,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let plugins = Registry::new(&root_dir);
+    let (manager, plugins, devices) = devices::wire(devices, manager, plugins);
+    let pod_resources = devices::pod_resources((!runs_processes).then_some(&root_dir), &manager);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,
@@ -154,6 +158,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},
         never = plugins.run() => match never {},
+        never = devices => match never {},
+        never = pod_resources => match never {},
         never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},

@@ -44,6 +44,10 @@ impl Api {
         self.send(Method::POST, &format!("{NAMESPACE}/{resource}"), body).await.map(drop)
     }
 
+    pub(super) fn client(&self) -> Client {
+        self.0.clone()
+    }
+
     pub(super) async fn patch(&self, path: &str, patch: &Value) -> Result<()> {
         self.send(Method::PATCH, path, &patch.to_string()).await.map(drop)
     }

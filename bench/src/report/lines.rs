@@ -92,6 +92,8 @@ pub(super) const AGENTS: &[Line] = &[
     line(LoadStart, "{n} busy pods at once → all Ready", Seconds, BEAT),
     line(LoadRss, "RSS, {n} busy pods", Bytes, BEAT),
     line(LoadCpu, "CPU, {n} busy pods", Cores, BEAT),
+    line(DeviceCreate, "Create → Ready, with a device", Seconds, &[AtMost(1.0 / 4.0, KUBELET)]),
+    line(DeviceHealth, "A device turns unhealthy → the Node shows it", Seconds, &[AtMost(1.0 / 20.0, KUBELET)]),
     line(PodRequests, "API requests per pod, start to end", Count, BEAT),
     line(PodTraffic, "API traffic per pod, start to end", Bytes, BEAT),
     line(IdleRequests, "API requests per idle hour", Count, BEAT).times(HOUR),

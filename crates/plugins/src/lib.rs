@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 pub mod csi;
+pub mod device;
+pub mod pod_resources;
 mod registered;
 pub mod registration;
 mod registry;

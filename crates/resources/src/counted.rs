@@ -34,6 +34,7 @@ impl Allocator for Counted {
         let listed = status
             .flat_map(|status| status.allocatable.iter().flatten())
             .filter(|(name, _)| name.contains('/') && !own.extended.contains_key(*name))
+            .filter(|(name, _)| !own.is_device(name))
             .map(|(name, value)| (name.as_str(), amount(name, value)));
 
         let (claim, mut lacking) = (claimed(request.pod), Amounts::new());

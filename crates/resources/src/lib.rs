@@ -5,11 +5,12 @@ mod allocators;
 mod assigned;
 mod capacity;
 mod counted;
+pub mod devices;
 mod host_ports;
 mod step;
 
 pub use allocator::{Allocator, Hint, Hints, Rejection, Request, ReservationId};
 pub use allocators::{Allocators, Reservation};
 pub use assigned::{Assigned, AssignedDevice, AssignedMemory, ClaimedDevice};
-pub use capacity::{Allocatable, Capacity, NodeResources};
+pub use capacity::{Allocatable, Capacity, DeviceCount, NodeResources};
 pub use step::{Step, Task, Warning, Warnings};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use k8s_openapi::{api::core::v1::LinuxContainerUser, jiff::Timestamp};
-use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+use podwright_runtime::{Exit, FoundContainer, FoundPod, Observed, Run, RunState, Sandbox};
 
 use crate::{
     aborted,
@@ -48,15 +48,23 @@ pub(crate) async fn inventory(client: &Client) -> Result<Vec<FoundPod>, CallErro
         pod.live
             .extend((sandbox.state() == PodSandboxState::SandboxReady).then(|| sandbox.id.clone()));
     }
-    for container in containers
-        .into_iter()
-        .filter(|container| container.state() == ContainerState::ContainerRunning)
-    {
+    for container in containers {
         let Some(pod) = owners.get(&container.pod_sandbox_id).and_then(|uid| pods.get_mut(uid))
         else {
             continue;
         };
         let annotation = |key| container.annotations.get(key);
+        let is_running = container.state() == ContainerState::ContainerRunning;
+        pod.containers.extend(container.metadata.as_ref().map(|metadata| FoundContainer {
+            name: metadata.name.clone(),
+            attempt: metadata.attempt,
+            is_running,
+            is_foreign: annotation(labels::CRASH_STREAK).is_none(),
+            devices: annotation(FoundContainer::DEVICES).cloned(),
+        }));
+        if !is_running {
+            continue;
+        }
         pod.grace = annotation(labels::GRACE)
             .and_then(|seconds| seconds.parse().ok())
             .map(Duration::from_secs);

@@ -77,6 +77,7 @@ impl PodRecords {
             name: newest.name.clone(),
             source: Some(newest.source.clone()),
             live: live.cloned().collect(),
+            containers: Vec::new(),
             grace: newest.grace_seconds.map(Duration::from_secs),
             pre_stop: newest.pre_stop.clone(),
         })

@@ -11,7 +11,9 @@ use std::{path::PathBuf, time::Duration};
 
 pub use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
-pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
+pub use observed::{
+    Exit, FoundContainer, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox,
+};
 pub use podwright_core::{
     Source,
     usage::{FsUsage, Memory},

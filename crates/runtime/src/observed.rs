@@ -41,6 +41,28 @@ pub struct FoundPod {
     pub grace: Option<Duration>,
     /// Its preStop hooks, by container name.
     pub pre_stop: Vec<(String, LifecycleHandler)>,
+    /// The runs of its containers. A runtime that gives no devices may leave them out.
+    pub containers: Vec<FoundContainer>,
+}
+
+/// A run in a runtime's inventory: enough to tell which devices it has.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FoundContainer {
+    /// The container's name in the pod.
+    pub name: String,
+    /// As in its [`ContainerSpec`](super::ContainerSpec).
+    pub attempt: u32,
+    /// Whether it is running.
+    pub is_running: bool,
+    /// Whether another kind of agent created it, which records no devices.
+    pub is_foreign: bool,
+    /// Its annotation [`DEVICES`](Self::DEVICES).
+    pub devices: Option<String>,
+}
+
+impl FoundContainer {
+    /// The annotation in which a container's devices are recorded.
+    pub const DEVICES: &str = "podwright.io/devices";
 }
 
 /// All that a runtime holds of one pod.

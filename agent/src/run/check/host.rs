@@ -66,10 +66,10 @@ fn check_writable(folder: &Path) -> Result<()> {
 pub(super) async fn ports(settings: &Settings) -> Section {
     let mut section = Section::new("ports");
     let root_dir = &settings.pods.root_dir;
-    let agent = if takeover::kubelet_runs(root_dir) {
-        Some("the kubelet")
-    } else {
-        socket::connect(root_dir).await.ok().map(|_| "podwright")
+    // Both serve the socket by which a kubelet is known.
+    let agent = match socket::connect(root_dir).await {
+        Ok(_) => Some("podwright"),
+        Err(_) => takeover::kubelet_runs(root_dir).then_some("the kubelet"),
     };
     let wanted = [
         (Some(settings.server.listen).filter(|_| serves_api(settings)), "address and port"),

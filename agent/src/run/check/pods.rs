@@ -79,7 +79,7 @@ async fn manifests(settings: &Settings, runtime: &dyn Runtime) -> Section {
         }
         let update = update.ok_or_else(|| anyhow!("they cannot be read; check staticPodPath"))?;
         for pod in update.pods.iter() {
-            if let Some(why) = refusal(pod, update.source, &settings.pods, runtime) {
+            if let Some(why) = refusal(pod, update.source, runtime) {
                 let (namespace, name) = pod.full_name();
                 section.problem(&format!("{namespace}/{name} would not start: {why}"));
             }

@@ -72,12 +72,19 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
             warn!(?uid, "cannot keep a static pod's status, so it will be probed afresh: {error}");
         }
     }
+    self::record(root_dir);
+    Ok(())
+}
+
+/// Notes that no kubelet has started since now.
+pub(super) fn record(root_dir: &Path) {
+    let Some(record) = record_of_last_kubelet(root_dir) else { return };
+    let path = podwright_config::private_dir(root_dir).join(RECORD);
     let saved = socket::create_private_dir(root_dir)
         .and_then(|()| file::replace(&path, record.as_bytes(), 0o600));
     if let Err(error) = saved {
         warn!("cannot record the takeover, so the next start will check the pods again: {error}");
     }
-    Ok(())
 }
 
 fn require_no_kubelet(root_dir: &Path) -> Result<()> {

@@ -94,9 +94,9 @@ impl Preflight {
     ) {
         let name = format!("{}/{}", pod.namespace, pod.name);
         let spec = listed.and_then(|all| all.update.pods.iter().find(|it| it.uid() == pod.uid));
-        let refused = spec.zip(listed).and_then(|(spec, listed)| {
-            refusal(spec, listed.update.source, &settings.pods, runtime)
-        });
+        let refused = spec
+            .zip(listed)
+            .and_then(|(spec, listed)| refusal(spec, listed.update.source, runtime));
         let why = match (refused, unsupported_volumes(&pod.uid, &settings.pods)) {
             (Some(refusal), _) => Some(refusal.to_string()),
             (None, Ok(volumes)) if volumes.is_empty() => None,

@@ -197,6 +197,7 @@ impl<'a> Player<'a> {
         );
         let mut bash = Command::new("bash");
         bash.args(["-ec", &script, lab]).env("LC_ALL", "C").current_dir(self.scratch);
+        bash.env("DEVICE_PLUGIN", crate::support::device_plugin());
         Ok(try_output_of(&mut bash, b"").await?)
     }
 

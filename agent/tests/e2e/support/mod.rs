@@ -20,3 +20,8 @@ pub(crate) const BUSYBOX: &str = "127.0.0.1:5000/busybox:1";
 /// Runs until it gets SIGTERM, and then exits at once.
 pub(crate) const PAUSE: &str = "127.0.0.1:5000/pause:1";
 pub(crate) const CONTAINERD: &str = "unix:///run/containerd/containerd.sock";
+
+/// The lab's device plugin, which is built beside [`PODWRIGHT`].
+pub(crate) fn device_plugin() -> std::path::PathBuf {
+    std::path::Path::new(PODWRIGHT).with_file_name("lab-device-plugin")
+}

@@ -5,6 +5,7 @@ use std::{pin::pin, time::Duration};
 use podwright_core::backoff::Backoff;
 use podwright_resources::{Step, Warning, Warnings};
 
+use super::refuse;
 use crate::{context::PodContext, plan::Failure};
 
 const BACKOFF: Backoff =
@@ -20,6 +21,10 @@ pub(super) async fn run(context: &PodContext, step: Step<'_>) -> Result<(), Fail
             Some(warning) = warned.recv() => report(warning).await,
             result = &mut work => {
                 let Err(warning) = result else { return Ok(()) };
+                if let Step::Create(container) = step {
+                    let (why, reason) = (warning.to_string(), "CreateContainerConfigError");
+                    return Err(refuse(context, container, &why, reason, why.clone(), BACKOFF).await);
+                }
                 report(warning).await;
                 return Err(Failure::quiet(BACKOFF));
             }

@@ -5,6 +5,7 @@ mod allocators;
 mod api;
 mod bursts;
 pub(crate) mod clock;
+mod devices;
 mod disruptions;
 mod hooks;
 mod invariants;

@@ -61,6 +61,7 @@ pub(super) struct Process {
     pub(super) label: String,
     pub(super) run: Run,
     pub(super) command: Vec<String>,
+    pub(super) devices: Option<String>,
     ends: Option<(Instant, i32)>,
 }
 
@@ -105,6 +106,12 @@ impl State {
 }
 
 impl Process {
+    fn found(&self) -> FoundContainer {
+        let Self { run, devices, .. } = self;
+        let (name, attempt, is_running) = (run.name.clone(), run.attempt, run.is_alive());
+        FoundContainer { name, attempt, is_running, is_foreign: false, devices: devices.clone() }
+    }
+
     pub(super) fn end(&mut self, code: i32) {
         if self.run.is_alive() {
             let reason = if code == 0 { "Completed" } else { "Error" }.into();
@@ -209,6 +216,9 @@ impl Runtime for SimRuntime {
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
         let with_live = |state: &State, pod: &FoundPod| FoundPod {
             live: state.observed(&pod.uid).live().cloned().collect(),
+            containers: (state.processes.iter().filter(|it| it.uid == pod.uid))
+                .map(Process::found)
+                .collect(),
             ..pod.clone()
         };
         self.call(|state| {
@@ -355,6 +365,7 @@ impl Runtime for SimRuntime {
                 label,
                 run,
                 command: spec.command.clone(),
+                devices: spec.allocation.annotations.get(FoundContainer::DEVICES).cloned(),
                 ends: None,
             });
             Ok(id)

@@ -18,30 +18,11 @@ use crate::{
 };
 
 /// Why the pod, which runs, could not be started again.
-pub fn refusal(
-    pod: &PodEntry,
-    source: Source,
-    config: &Config,
-    runtime: &dyn Runtime,
-) -> Option<Refusal> {
-    worker::refusal(&worker::without_ephemeral_containers(pod), source, runtime).or_else(|| {
-        let mut asked = devices::extended_resources(pod).peekable();
-        asked.peek()?;
-        match devices::plugin_resources(&config.root_dir) {
-            Ok(of_plugins) => {
-                let field =
-                    format!("resources.limits[{:?}]", asked.find(|it| of_plugins.contains(*it))?);
-                Some(Refusal::new(field, "this node runs no device plugins"))
-            }
-            Err(error) => {
-                let why = format!("cannot tell which resources are devices: {error}");
-                Some(Refusal::new("resources.limits", why))
-            }
-        }
-    })
+pub fn refusal(pod: &PodEntry, source: Source, runtime: &dyn Runtime) -> Option<Refusal> {
+    worker::refusal(&worker::without_ephemeral_containers(pod), source, runtime)
 }
 
-/// The resources that device plugins gave a kubelet, and that no pod can be given now.
+/// The resources that device plugins have given an agent on this node.
 ///
 /// # Errors
 /// If the kubelet's record of them cannot be read.
