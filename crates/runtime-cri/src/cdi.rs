@@ -1,0 +1,62 @@
+//! Whether the runtime gives a container its CDI devices. CRI has no way to ask, and a runtime that
+//! does not starts the container without them and says nothing.
+
+use podwright_runtime::{Allocation, RuntimeError};
+use serde_json::Value;
+
+use crate::{client::Client, cri};
+
+pub(crate) async fn require(
+    client: &Client,
+    version: &cri::VersionResponse,
+    allocation: &Allocation,
+) -> Result<(), RuntimeError> {
+    let Some(device) = allocation.cdi_devices.first() else { return Ok(()) };
+    let mut config = None;
+    if version.runtime_name == "containerd" {
+        // Asked each time, since the cure is to restart it with another setting.
+        config = client.status(cri::StatusRequest { verbose: true }).await?.info.remove("config");
+    }
+    let Some(cure) = cure(version, config.as_deref()) else { return Ok(()) };
+    let runtime = &version.runtime_name;
+    Err(RuntimeError::Failed(format!("{runtime} would leave out the CDI device {device}; {cure}")))
+}
+
+/// `None` unless the runtime is known to pass over CDI devices.
+fn cure(version: &cri::VersionResponse, containerd_config: Option<&str>) -> Option<&'static str> {
+    let mut numbers = version.runtime_version.trim_start_matches('v').split('.').map(str::parse);
+    let release: Option<(u32, u32)> =
+        numbers.next().and_then(Result::ok).zip(numbers.next().and_then(Result::ok));
+    let is_before = |first| release.is_some_and(|it| it < first);
+    let config = containerd_config.and_then(|it| serde_json::from_str::<Value>(it).ok());
+    match &*version.runtime_name {
+        "containerd" if is_before((1, 7)) => Some("upgrade it to 1.7 or later"),
+        "containerd" if config.is_some_and(|it| it["enableCDI"] == false) => {
+            Some("set enable_cdi = true in its config.toml")
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_runtime_that_is_known_to_drop_devices_is_refused() {
+        let (on, off) = (Some(r#"{"enableCDI": true}"#), Some(r#"{"enableCDI": false}"#));
+        for (name, version, config, word) in [
+            ("containerd", "1.6.20~ds1", Some("{}"), Some("upgrade")),
+            ("containerd", "v1.7.27", off, Some("set")),
+            ("containerd", "v1.7.27-k3s1", on, None),
+            ("containerd", "v2.3.4", off, Some("set")),
+            ("containerd", "v3.0.0", Some("{}"), None),
+            ("containerd", "unknown", None, None),
+            ("cri-o", "1.34.0", None, None),
+        ] {
+            let version =
+                cri::VersionResponse { runtime_name: name.into(), runtime_version: version.into() };
+            assert_eq!(cure(&version, config).and_then(|it| it.split(' ').next()), word);
+        }
+    }
+}
