@@ -78,6 +78,8 @@ pub(crate) enum Row {
     Restart,
     /// A full node with ConfigMaps, Secrets and probes
     Load,
+    /// Create to Ready, for a pod with a ResourceClaim
+    Dra,
     /// pod-source against a kube watcher and kubectl
     Source,
     /// pod-manager on a simulated runtime

@@ -54,6 +54,7 @@ pub(crate) enum Measure {
     IdleRequests,
     IdleTraffic,
     Create,
+    DraCreate,
     Kill,
     Delete,
     DeleteAndRemove,

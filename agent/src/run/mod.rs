@@ -1,6 +1,7 @@
 //! `podwright run`: the node agent.
 
 pub(crate) mod check;
+mod dra;
 mod first_list;
 mod healthz;
 mod housekeeping;
@@ -124,6 +125,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let plugins = Registry::new(&root_dir);
+    let dra_client = client.clone().filter(|_| !runs_processes);
+    let (manager, plugins) = dra::wire(manager, plugins, dra_client, &name, &root_dir);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,

@@ -3,6 +3,7 @@
 //! They share one binary, which is linked once, and one cluster.
 
 mod differential;
+mod dra;
 mod join;
 mod lab;
 mod node;

@@ -3,6 +3,7 @@
 mod agent;
 mod api;
 mod cri;
+mod dra;
 mod floor;
 mod full_node;
 mod latency;
@@ -129,6 +130,10 @@ impl Lab<'_> {
         if wants(Row::Load) {
             let outcome = full_node::busy(self, &agent, out).await;
             self.conclude("busy pods", outcome, &mut agent, out).await?;
+        }
+        if wants(Row::Dra) {
+            let outcome = dra::measure(self, out).await;
+            self.conclude("ResourceClaims", outcome, &mut agent, out).await?;
         }
         Ok(())
     }

@@ -79,6 +79,7 @@ pub(super) const AGENTS: &[Line] = &[
     line(IdleRuntimeCpu, "CPU of containerd and its shims meanwhile", Cores, BEAT),
     line(IdleWrites, "Disk writes when idle", Bytes, &[Zero]),
     line(Create, "Create → Ready", Seconds, &[AtMost(1.1, FLOOR)]),
+    line(DraCreate, "Create → Ready, with a ResourceClaim", Seconds, &[AtMost(0.25, KUBELET)]),
     line(Kill, "Container killed → not Ready", Seconds, &[AtMost(1.0 / 8.0, KUBELET)]),
     line(Delete, "Delete → gone", Seconds, &[AtMost(1.25, FLOOR)]),
     line(DeleteAndRemove, "The same, with removal from the runtime", Seconds, &[]),

@@ -54,6 +54,11 @@ impl Api {
         self.call(Method::DELETE, path, Some(options), METADATA_ONLY)
     }
 
+    /// The reply is a list, which the server refuses to give as one object's metadata.
+    pub(crate) fn delete_collection(&self, path: &str) -> Call {
+        self.call(Method::DELETE, path, None, JSON)
+    }
+
     fn call(&self, method: Method, path: &str, body: Option<&Value>, accept: &'static str) -> Call {
         let content_type = if method == Method::PATCH { STRATEGIC_MERGE } else { JSON };
         let request = Request::builder()

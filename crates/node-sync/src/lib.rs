@@ -5,6 +5,7 @@ mod certificates;
 mod cluster;
 mod config;
 pub mod credentials;
+mod dra;
 mod events;
 #[cfg(test)]
 mod fake;
@@ -22,6 +23,7 @@ mod sync;
 pub use certificates::{CertificateError, CertificateUse, request_certificate};
 pub use cluster::ApiCluster;
 pub use config::Config;
+pub use dra::DraClient;
 pub use host_ips::follow_host_ips;
 pub use k8s_openapi;
 pub use kube;

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 pub mod csi;
+pub mod dra;
 mod registered;
 pub mod registration;
 mod registry;

@@ -66,6 +66,23 @@ pub trait Allocator: Send + 'static {
     /// Adds all that it could give, whether or not that is free.
     fn allocatable(&self, _assigned: &mut Assigned) {}
 
+    /// For a pod that may be [assigned](Self::assigned) devices, tells when their health may have
+    /// changed. The pod's status then shows it.
+    fn health_changes(&self, _pod: &Pod) -> Option<tokio::sync::watch::Receiver<()>> {
+        None
+    }
+
+    /// The pods for which an earlier agent began something that only [`Step::Release`] undoes.
+    /// They get that step even if the runtime and their source have forgotten them.
+    fn unreleased(&self) -> Vec<FoundPod> {
+        Vec::new()
+    }
+
+    /// Whether it prepares ResourceClaims. If none does, a pod that has one is refused.
+    fn serves_claims(&self) -> bool {
+        false
+    }
+
     /// Takes up the share of a pod that already runs, whether or not it fits.
     fn restore(&mut self, id: ReservationId, pod: &Pod) {
         self.reserve(id, pod);

@@ -114,6 +114,21 @@ impl Allocators {
         assigned
     }
 
+    /// Each tells when the health of the pod's devices may have changed.
+    pub fn health_changes(&self, pod: &Pod) -> Vec<tokio::sync::watch::Receiver<()>> {
+        self.lock().allocators.iter().filter_map(|it| it.health_changes(pod)).collect()
+    }
+
+    /// The pods that still need [`Step::Release`], from before this process.
+    pub fn unreleased(&self) -> Vec<FoundPod> {
+        self.lock().allocators.iter().flat_map(|it| it.unreleased()).collect()
+    }
+
+    /// Whether a pod may have ResourceClaims.
+    pub fn serves_claims(&self) -> bool {
+        self.lock().allocators.iter().any(|it| it.serves_claims())
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.0)
     }

@@ -53,6 +53,12 @@ pub struct ClaimedDevice {
     pub device: String,
     /// Its names for the runtime.
     pub cdi_names: Vec<String>,
+    /// Tells apart the shares of a device that several claims use.
+    pub share_id: Option<String>,
+    /// How the container's spec asks for it, each as `CLAIM` or `CLAIM/REQUEST`.
+    pub references: Vec<String>,
+    /// What the driver says of its health.
+    pub message: String,
     /// `None` if that is not known.
     pub is_healthy: Option<bool>,
 }

@@ -39,6 +39,9 @@ impl Allocator for Counted {
         let (claim, mut lacking) = (claimed(request.pod), Amounts::new());
         for (name, capacity) in served.chain(listed) {
             let Some(requested) = claim.get(name) else { continue };
+            if crate::claims::is_met_by_claim(request.pod, name) {
+                continue;
+            }
             let used = self.used.get(name).copied().unwrap_or(0);
             let lack = requested + used - capacity;
             if lack > 0 && request.overbooks {

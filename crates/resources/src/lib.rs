@@ -4,7 +4,9 @@ mod allocator;
 mod allocators;
 mod assigned;
 mod capacity;
+pub mod claims;
 mod counted;
+mod health;
 mod host_ports;
 mod step;
 

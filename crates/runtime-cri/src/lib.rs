@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod aborted;
+mod cdi;
 mod cgroups;
 mod client;
 mod config;

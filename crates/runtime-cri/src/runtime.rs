@@ -223,6 +223,7 @@ impl Runtime for CriRuntime {
         container: &ContainerSpec,
     ) -> Result<String, RuntimeError> {
         let identity = self.identity().await?;
+        crate::cdi::require(&self.client, &identity.version, &container.allocation).await?;
         let translator = Translator::new(&self.config, &identity.features, sandbox)?;
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox_id.clone(),

@@ -22,6 +22,7 @@ pub(super) fn subject(scenario: &Scenario) -> Option<Value> {
 pub(super) fn complete(mut object: Value, scratch: &str) -> Value {
     object["metadata"]["name"] = take(&mut object, "name").expect("every object has a name");
     object["apiVersion"] = match object["kind"].as_str() {
+        Some("ResourceClaim" | "ResourceClaimTemplate") => json!("resource.k8s.io/v1"),
         Some("Job") => json!("batch/v1"),
         Some("RuntimeClass") => json!("node.k8s.io/v1"),
         _ => json!("v1"),

@@ -196,6 +196,7 @@ impl<'a> Player<'a> {
              {script}"
         );
         let mut bash = Command::new("bash");
+        bash.env("PLUGINS", std::path::Path::new(crate::support::PODWRIGHT).with_file_name(""));
         bash.args(["-ec", &script, lab]).env("LC_ALL", "C").current_dir(self.scratch);
         Ok(try_output_of(&mut bash, b"").await?)
     }

@@ -1,6 +1,7 @@
 //! The stock kubelet and podwright take turns on one node.
 
 mod both_ways;
+mod claims;
 mod foreign;
 
 use std::{

@@ -69,18 +69,18 @@ const REFUSED: &[(Gate, &str, &str)] = &[
 const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManagerPolicyBetaOptions \
     CPUManagerPolicyOptions CSIMigrationPortworx CSIVolumeHealth ClusterTrustBundle \
     ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals \
-    DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation \
+    DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation=true \
     EnvFiles EventedPLEG GitRepoVolumeDriver HostnameOverride=true ImageVolume \
     InPlacePodVerticalScaling=false KubeletFineGrainedAuthz=true KubeletInUserNamespace \
     LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap PodCertificateRequest \
     PodLevelResources PodLifecycleSleepActionAllowZero PodObservedGenerationTracking=true \
     PodReadyToStartContainersCondition=true PreventStaticPodAPIReferences=true ProcMountType \
-    ReloadKubeletServerCertificateFile=true ResourceHealthStatus SELinuxChangePolicy SELinuxMount \
+    ReloadKubeletServerCertificateFile=true ResourceHealthStatus=true SELinuxChangePolicy SELinuxMount \
     SELinuxMountReadWriteOncePod SupplementalGroupsPolicy=true SystemdWatchdog=true \
     TopologyManagerPolicyAlphaOptions TopologyManagerPolicyBetaOptions \
     TopologyManagerPolicyOptions UserNamespacesSupport KubeletCgroupDriverFromCRI=true \
     PodLifecycleSleepAction=true RecursiveReadOnlyMounts=true SidecarContainers=true \
-    SizeMemoryBackedVolumes=true";
+    SizeMemoryBackedVolumes=true DRAExtendedResource=true";
 
 /// Those that are named.
 #[derive(Default)]

@@ -18,6 +18,7 @@ pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
         .flatten()
         .filter(|(name, amount)| name.contains('/') && amount.0 != "0")
         .map(|(name, _)| name)
+        .filter(|name| !podwright_resources::claims::is_met_by_claim(pod, name))
 }
 
 /// Blocks. The resources that device plugins gave a kubelet on this node, which its Node may still list.

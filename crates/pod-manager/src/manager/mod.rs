@@ -113,7 +113,8 @@ impl PodManager {
             tokio::select! {
                 found = &mut first => {
                     node.allocators.reconcile(&found);
-                    break Orphans::new(sources, found);
+                    // The runtime's entry for a pod is the fuller one, so it comes last.
+                    break Orphans::new(sources, [node.allocators.unreleased(), found].concat());
                 }
                 Some(()) = asked.recv() => {}
             }

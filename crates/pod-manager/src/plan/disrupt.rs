@@ -53,6 +53,9 @@ impl History {
             && !self.removed
             && pod.metadata.deletion_timestamp.is_none()
             && final_phase(pod, &self.status).is_none()
+            // A pod with claims gets its final phase only after this.
+            && !self.busy.contains(&super::Action::Release)
+            && self.retry(&super::Action::Release).is_none()
             && text(&pod.spec().restart_policy) != "Never";
         if may_live {
             (self.verdict, self.stop_by, self.max_grace) = (None, None, None);

@@ -4,6 +4,7 @@ mod adoption;
 mod allocators;
 mod api;
 mod bursts;
+mod claims;
 pub(crate) mod clock;
 mod disruptions;
 mod hooks;

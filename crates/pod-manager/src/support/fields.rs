@@ -54,7 +54,7 @@ pub(super) static POD_SPEC: Kind = Kind {
         ("priority", NotOurs),
         ("priorityClassName", NotOurs),
         ("readinessGates", Supported),
-        ("resourceClaims", Refused("dynamic resource allocation")),
+        ("resourceClaims", Supported),
         ("resources", Refused("pod-level resources")),
         ("restartPolicy", Supported),
         ("runtimeClassName", Supported),
@@ -152,7 +152,7 @@ static SECURITY: Kind = Kind {
 static RESOURCES: Kind = Kind {
     name: "ResourceRequirements",
     fields: &[
-        ("claims", Refused("dynamic resource allocation")),
+        ("claims", Supported),
         ("limits", RefusedIf("huge pages", has_huge_pages)),
         ("requests", RefusedIf("huge pages", has_huge_pages)),
     ],

@@ -1,5 +1,6 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
+mod device_health;
 mod disruption_file;
 mod refusal;
 mod reporter;
@@ -8,6 +9,7 @@ pub(crate) mod status_file;
 
 use std::{panic, path::PathBuf, sync::Arc};
 
+use device_health::DeviceHealth;
 use pod_source::{PodEntry, Source};
 use podwright_core::{
     containers,
@@ -89,6 +91,7 @@ pub(crate) struct Worker {
     failed_looks: u32,
     history: History,
     reporter: Reporter,
+    device_health: DeviceHealth,
     /// For a pod whose source keeps no status.
     status_file: Option<Box<StatusFile>>,
     /// The pod is adopted, and has not been looked at yet.
@@ -133,6 +136,7 @@ impl Worker {
             .then(|| Box::new(StatusFile::new(context.node.config.pod_dir(uid))));
         Self {
             reporter: Reporter::new(history.status.clone()),
+            device_health: DeviceHealth::new(&context, &assignment.entry, look_at.is_some()),
             status_file,
             is_resuming: look_at.is_some(),
             is_restored: context.source == Source::Api && context.node.cluster.is_offline(),
@@ -180,6 +184,7 @@ impl Worker {
                 Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
                 Some(disruption) = ActivePodGuard::disrupted(self.active.as_mut()) => self.history.disrupt(disruption),
                 () = self.start_permit.changed() => {}
+                () = self.device_health.changed() => {}
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -271,8 +276,9 @@ impl Worker {
             node.config.eviction.enforces_storage_limits && has_storage_limits(&pod);
         let host =
             Host { config: &node.config, ips: &ips, watches_storage, runtime_name: &runtime_name };
-        let plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
+        let mut plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
         self.history.follow(&plan);
+        self.device_health.show(&self.context, &pod, &self.history.status, &mut plan.status);
 
         if plan.status != *self.history.status {
             notices.extend(plan::back_off_notices(&pod, &self.history.status, &plan.status));

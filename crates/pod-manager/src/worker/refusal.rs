@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use pod_source::{PodEntry, Source};
+use podwright_resources::{Allocators, claims::has_claims};
 
 use super::Worker;
 use crate::{
@@ -16,8 +17,10 @@ impl Worker {
         let entry = &self.assignment.entry;
         let is_over =
             self.assignment.removed || plan::final_phase(entry, &self.history.status).is_some();
-        let refusal_of =
-            |entry: &PodEntry| refusal(entry, self.context.source, &*self.context.node.runtime);
+        let refusal_of = |entry: &PodEntry| {
+            refusal(entry, self.context.source, &*self.context.node.runtime)
+                .or_else(|| claims_refusal(entry, &self.context.node.allocators))
+        };
         let any = refusal_of(entry).filter(|_| !is_over);
         let of_pod = any.as_ref().and_then(|_| refusal_of(&without_ephemeral_containers(entry)));
         let before = self.history.refusal.as_ref().or(self.history.ephemeral_refusal.as_ref());
@@ -32,6 +35,12 @@ pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -
     support::refusal(entry)
         .or_else(|| podwright_volumes::refusal(entry))
         .or_else(|| runtime.refusal(entry, source))
+}
+
+fn claims_refusal(entry: &PodEntry, allocators: &Allocators) -> Option<Refusal> {
+    let why = "dynamic resource allocation needs an API server and a CRI runtime";
+    (has_claims(entry) && !allocators.serves_claims())
+        .then(|| Refusal::new("spec.resourceClaims", why))
 }
 
 pub(crate) fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {

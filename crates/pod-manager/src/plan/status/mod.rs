@@ -87,7 +87,11 @@ fn phase<'a>(view: &PodView<'a>) -> &'a str {
     if let Some(phase) = final_phase(view.pod, &history.status) {
         return phase;
     }
-    if view.has_stopped() {
+    // It also has the pod's claims deallocated, and their devices given to others.
+    let holds_claims = history.admitted
+        && podwright_resources::claims::has_claims(view.pod)
+        && !history.done.contains(&super::Action::Release);
+    if view.has_stopped() && !holds_claims {
         let succeeded =
             history.verdict.is_none() && view.with_role(Role::Regular).all(|it| it.succeeded());
         return if succeeded { "Succeeded" } else { "Failed" };
