@@ -80,6 +80,8 @@ pub(crate) enum Row {
     Load,
     /// A device plugin: create to Ready, and unhealthy to shown on the Node
     Device,
+    /// Create to Ready, for a pod with a ResourceClaim
+    Dra,
     /// pod-source against a kube watcher and kubectl
     Source,
     /// pod-manager on a simulated runtime

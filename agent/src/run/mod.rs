@@ -2,6 +2,7 @@
 
 pub(crate) mod check;
 mod devices;
+mod dra;
 mod first_list;
 mod healthz;
 mod housekeeping;
@@ -132,6 +133,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let (manager, plugins, devices) = devices::wire(devices, manager, plugins);
     let pod_resources = devices::pod_resources((!runs_processes).then_some(&root_dir), &manager);
+    let dra_client = client.clone().filter(|_| !runs_processes);
+    let (manager, plugins) = dra::wire(manager, plugins, dra_client, &name, &root_dir);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
         settings.volume_stats_period,

@@ -4,6 +4,7 @@ mod agent;
 mod api;
 mod cri;
 mod devices;
+mod dra;
 mod floor;
 mod full_node;
 mod latency;
@@ -134,6 +135,10 @@ impl Lab<'_> {
         if wants(Row::Device) {
             let outcome = devices::measure(self, out).await;
             self.conclude("devices", outcome, &mut agent, out).await?;
+        }
+        if wants(Row::Dra) {
+            let outcome = dra::measure(self, out).await;
+            self.conclude("ResourceClaims", outcome, &mut agent, out).await?;
         }
         Ok(())
     }

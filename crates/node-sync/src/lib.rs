@@ -6,6 +6,7 @@ mod cluster;
 mod config;
 pub mod credentials;
 mod csi;
+mod dra;
 mod events;
 #[cfg(test)]
 mod fake;
@@ -23,6 +24,7 @@ mod sync;
 pub use certificates::{CertificateError, CertificateUse, request_certificate};
 pub use cluster::ApiCluster;
 pub use config::Config;
+pub use dra::DraClient;
 pub use host_ips::follow_host_ips;
 pub use k8s_openapi;
 pub use kube;

@@ -2,6 +2,7 @@
 
 pub mod csi;
 pub mod device;
+pub mod dra;
 pub mod pod_resources;
 mod registered;
 pub mod registration;

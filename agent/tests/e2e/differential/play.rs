@@ -1,20 +1,24 @@
 //! Plays one scenario on the cluster.
 
-use std::error::Error;
-use std::process::Output;
-use std::time::{Duration, Instant};
+use std::{
+    error::Error,
+    process::Output,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::corpus::Entry;
-use super::manifest::{self, SUBJECT};
-use super::mask::mask;
-use super::objects::Objects;
-use super::scenario::{Condition, Scenario, Step};
-use super::transcript::Transcript;
-use super::view::{self, Parts};
+use super::{
+    corpus::Entry,
+    manifest::{self, SUBJECT},
+    mask::mask,
+    objects::Objects,
+    scenario::{Condition, Scenario, Step},
+    transcript::Transcript,
+    view::{self, Parts},
+};
 use crate::support::{LAB_SCRIPT, Lab, Namespace, try_output_of, wait_within};
 
 /// A view is recorded once it has not changed for this long.
@@ -196,6 +200,7 @@ impl<'a> Player<'a> {
              {script}"
         );
         let mut bash = Command::new("bash");
+        bash.env("PLUGINS", std::path::Path::new(crate::support::PODWRIGHT).with_file_name(""));
         bash.args(["-ec", &script, lab]).env("LC_ALL", "C").current_dir(self.scratch);
         bash.env("DEVICE_PLUGIN", crate::support::device_plugin());
         Ok(try_output_of(&mut bash, b"").await?)

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 
 use futures_util::future::OptionFuture;
 use podwright_core::backoff::Backoff;
-use podwright_volumes::csi::Csi;
 use podwright_resources::Pinning;
+use podwright_volumes::csi::Csi;
 
 use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
 

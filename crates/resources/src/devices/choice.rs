@@ -32,15 +32,15 @@ pub(super) enum Obstacle {
 /// What a container or a whole pod asks of one resource, and the NUMA nodes on which that is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Supply {
+pub(super) struct Supply {
     /// The extended resource.
-    pub resource: String,
+    pub(super) resource: String,
     /// How many devices it asks for.
-    pub wanted: usize,
+    pub(super) wanted: usize,
     /// The nodes of each device that it has already, or takes over from an init container.
-    pub required: Vec<IdSet>,
+    pub(super) required: Vec<IdSet>,
     /// The nodes of each device that the plugin lists, and whether it could have that one.
-    pub devices: Vec<(IdSet, bool)>,
+    pub(super) devices: Vec<(IdSet, bool)>,
 }
 
 /// The devices from which those of one container are to be chosen.

@@ -14,7 +14,7 @@ use podwright_core::{
 use podwright_plugins::device::{ContainerAllocateResponse, DevicePlugin, HEALTHY, Listing};
 use tokio::{sync::Mutex, time::Instant};
 
-use crate::{DeviceCount, ReservationId};
+use crate::{DeviceCount, ReservationId, claims::is_met_by_claim};
 
 /// The kubelet's limit too. Plugins say -1 for a device that is on no node.
 const MAX_NUMA_NODES: u32 = 64;
@@ -175,7 +175,10 @@ impl Share {
     pub(super) fn all_of(pod: &Pod, container: &Container) -> impl Iterator<Item = Self> {
         let is_init = !is_sidecar(container)
             && pod.init_containers().iter().any(|it| it.name == container.name);
-        let extended = limits(container).into_iter().flatten().filter(|it| it.0.contains('/'));
+        let extended = limits(container)
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| name.contains('/') && !is_met_by_claim(pod, name));
         let shares = extended.map(move |(resource, quantity)| Self {
             container: container.name.clone(),
             resource: resource.clone(),

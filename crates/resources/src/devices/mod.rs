@@ -22,16 +22,15 @@ use podwright_plugins::device::{Listing, Observer};
 use podwright_runtime::{ContainerSpec, FoundContainer, FoundPod};
 use tokio::sync::watch;
 
-pub use self::choice::Supply;
 use self::{
-    choice::Forecast,
+    choice::{Forecast, Supply},
     ledger::{Ledger, Share, resources_of},
     steps::Steps,
     store::Store,
 };
 use crate::{
-    Allocator, Assigned, AssignedDevice, Capacity, Hint, Rejection, Request, ReservationId, Step,
-    Task, Warnings,
+    Allocator, Assigned, AssignedDevice, Capacity, Demand, NumaMask, Rejection, Request,
+    ReservationId, Step, Task, Warnings,
 };
 
 /// The [`Allocator`] of devices, and the [`Observer`] of their plugins. Clones share them.
@@ -53,14 +52,9 @@ impl Devices {
         self.0.maintain().await
     }
 
-    /// Tells when the health of a device may have changed. `None` for a pod that can have none.
-    pub fn health_changes(&self, pod: &Pod) -> Option<watch::Receiver<()>> {
-        self.prepares(pod).then(|| self.0.pool_changes.subscribe())
-    }
-
     /// For each resource whose devices are on NUMA nodes, what a reserved pod could have: for its
     /// next container, or for `None` all of them.
-    pub fn supplies(&self, pod: &Pod, container: Option<&Container>) -> Vec<Supply> {
+    fn supplies(&self, pod: &Pod, container: Option<&Container>) -> Vec<Supply> {
         let ledger = self.0.ledger.borrow();
         let supply = |resource: &String| {
             ledger.pools.get(resource).filter(|pool| pool.has_topology())?;
@@ -102,18 +96,23 @@ impl Allocator for Devices {
         }
     }
 
+    fn demands(&self, pod: &Pod, container: Option<&Container>) -> Vec<Demand> {
+        let demand = |it: &Supply| Demand::of_devices(it.wanted, &it.required, &it.devices);
+        self.supplies(pod, container).iter().map(demand).collect()
+    }
+
     fn allocate(
         &mut self,
         pod: &Pod,
         container: &Container,
-        affinity: Option<&Hint>,
+        affinity: Option<NumaMask>,
     ) -> Result<(), Rejection> {
         for mut share in Share::all_of(pod, container) {
             self.0.edit(|ledger| {
                 check_room(ledger, pod.uid(), &share)?;
                 let is_placed =
                     ledger.pools.get(&share.resource).is_some_and(|it| it.has_topology());
-                share.affinity = affinity.filter(|_| is_placed).map(|hint| hint.nodes.clone());
+                share.affinity = affinity.filter(|_| is_placed).map(|nodes| nodes.iter().collect());
                 if let Some(holder) = ledger.holders.get_mut(pod.uid()) {
                     holder.push(share);
                 }
@@ -165,6 +164,10 @@ impl Allocator for Devices {
         }
     }
 
+    fn health_changes(&self, pod: &Pod) -> Option<watch::Receiver<()>> {
+        self.prepares(pod).then(|| self.0.pool_changes.subscribe())
+    }
+
     fn allocatable(&self, assigned: &mut Assigned) {
         for (resource, pool) in &self.0.ledger.borrow().pools {
             assigned.devices.extend(pool.healthy().map(|(id, device)| AssignedDevice {
@@ -208,6 +211,5 @@ fn check_room(ledger: &Ledger, uid: &str, share: &Share) -> Result<(), Rejection
             "requested number of devices unavailable for {resource}. Requested: {needed}, Available: {free}"
         )
     };
-    let message = format!("Allocate failed due to {cause}, which is unexpected");
-    Err(Rejection::new("UnexpectedAdmissionError", message))
+    Err(Rejection::unexpected(cause))
 }

@@ -105,12 +105,11 @@ impl Fixture {
     }
 
     fn admit(&mut self, pod: &Pod, nodes: Option<&IdSet>) -> Result<ReservationId, Rejection> {
-        let (id, hint) =
-            (self.next_id(), nodes.map(|it| Hint { nodes: it.clone(), preferred: true }));
+        let (id, hint) = (self.next_id(), nodes.map(|it| it.iter().copied().collect::<NumaMask>()));
         self.devices.check(&Request::new(pod, &Node::default()))?;
         self.devices.reserve(id, pod);
         let mut containers = pod.all_containers();
-        let verdict = containers.try_for_each(|it| self.devices.allocate(pod, it, hint.as_ref()));
+        let verdict = containers.try_for_each(|it| self.devices.allocate(pod, it, hint));
         verdict.map(|()| id).inspect_err(|_| self.devices.release(id))
     }
 
@@ -249,14 +248,14 @@ async fn a_device_that_fails_before_it_is_allocated_is_replaced_or_waited_for() 
 async fn the_supply_names_what_is_free_and_what_an_init_container_passes_on() {
     let (mut node, pod) = (Fixture::with("a0 b0! c1 d1 e"), pod("p", "i1 c2"));
     node.start(&self::pod("other", "c1")).await;
-    let (id, hint) = (node.next_id(), Hint { nodes: [1].into(), preferred: true });
+    let (id, hint) = (node.next_id(), NumaMask::of(1));
     node.devices.reserve(id, &pod);
     assert_eq!(node.devices.supplies(&pod, None)[0].wanted, 2);
-    node.devices.allocate(&pod, &pod.init_containers()[0], Some(&hint)).unwrap();
+    node.devices.allocate(&pod, &pod.init_containers()[0], Some(hint)).unwrap();
     let [supply] = &node.devices.supplies(&pod, pod.spec().containers.first())[..] else {
         panic!("one resource");
     };
-    assert_eq!((supply.wanted, &supply.required), (2, &vec![hint.nodes]));
+    assert_eq!((supply.wanted, &supply.required), (2, &vec![[1].into()]));
     assert_eq!(
         Vec::from_iter(supply.devices.iter().map(|it| it.1)),
         [true, false, true, true, false]
