@@ -31,7 +31,6 @@ pub(super) enum Obstacle {
 
 /// What a container or a whole pod asks of one resource, and the NUMA nodes on which that is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub(super) struct Supply {
     /// The extended resource.
     pub(super) resource: String,
