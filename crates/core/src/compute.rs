@@ -8,11 +8,11 @@
 //! assert_eq!(compute::cpu_quota(500), Some(50_000));
 //! ```
 
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceRequirements};
 
 use crate::{
     pod::PodExt,
-    resources::{self, ResourceList, limits, requests},
+    resources::{self, ResourceList, pod_limits, pod_request},
 };
 
 /// The period, in microseconds, that a [`cpu_quota`] is a part of.
@@ -33,16 +33,48 @@ pub struct Compute {
 }
 
 impl Compute {
-    /// What one container asks for.
-    pub fn of_container(container: &Container) -> Self {
-        let own = Self::new(requests(container), limits(container));
-        let has_request = requests(container).is_some_and(|list| list.contains_key("cpu"));
+    /// What these requests and limits come to.
+    pub fn of(resources: Option<&ResourceRequirements>) -> Self {
+        let requests = resources.and_then(|it| it.requests.as_ref());
+        let own = Self::new(requests, resources.and_then(|it| it.limits.as_ref()));
+        let has_request = requests.is_some_and(|list| list.contains_key("cpu"));
         Self { cpu_request: if has_request { own.cpu_request } else { own.cpu_limit }, ..own }
     }
 
-    /// The most that a pod's containers ask for at once.
+    /// What one container asks for.
+    pub fn of_container(container: &Container) -> Self {
+        Self::of(container.resources.as_ref())
+    }
+
+    /// The same, with the pod's own limits in place of those that the container lacks.
+    pub fn of_container_in(pod: &Pod, container: &Container) -> Self {
+        let (mut own, of_pod) = (Self::of_container(container), Self::new(None, pod_limits(pod)));
+        if own.cpu_limit == 0 {
+            own.cpu_limit = of_pod.cpu_limit;
+            if own.cpu_request == 0 {
+                own.cpu_request = of_pod.cpu_limit;
+            }
+        }
+        if own.memory_limit == 0 {
+            own.memory_limit = of_pod.memory_limit;
+        }
+        own
+    }
+
+    /// The most that a pod's containers ask for at once, or what the pod asks for in their place.
     pub fn of_containers(pod: &Pod) -> Self {
-        Self::from_fields(|field| resources::peak(pod, &|it| field(Self::of_container(it)).into()))
+        let sum = Self::from_fields(|field| {
+            resources::peak(pod, &|it| field(Self::of_container(it)).into())
+        });
+        let own = Self::new(None, pod_limits(pod));
+        let request = |name, sum| pod_request(pod, name).map_or(sum, saturated);
+        let limit = |own, sum| if own > 0 { own } else { sum };
+        Self {
+            cpu_request: request("cpu", sum.cpu_request),
+            cpu_limit: limit(own.cpu_limit, sum.cpu_limit),
+            memory_request: request("memory", sum.memory_request),
+            memory_limit: limit(own.memory_limit, sum.memory_limit),
+        }
     }
 
     /// What a pod's sandbox takes on top of its containers.
@@ -50,12 +82,12 @@ impl Compute {
         Self::new(pod.spec().overhead.as_ref(), pod.spec().overhead.as_ref())
     }
 
-    /// The two together. One container without a limit leaves the pod without.
+    /// The two together. Unless the pod has its own limit, one container without leaves it without.
     pub fn of_pod(pod: &Pod) -> Self {
         let (containers, overhead) = (Self::of_containers(pod), Self::of_overhead(pod));
         let mut total =
             Self::from_fields(|field| i128::from(field(containers)) + i128::from(field(overhead)));
-        for container in pod.all_containers().map(Self::of_container) {
+        for container in pod.all_containers().map(|it| Self::of_container_in(pod, it)) {
             if container.cpu_limit == 0 {
                 total.cpu_limit = 0;
             }
@@ -126,5 +158,19 @@ mod tests {
         let expected =
             Compute { cpu_request: 3010, cpu_limit: 0, memory_request: 100, memory_limit: 111 };
         assert_eq!(Compute::of_pod(&pod), expected);
+    }
+
+    #[test]
+    fn a_pods_own_limit_holds_for_it_and_for_each_container_without_one() {
+        let pod = test_pod(json!({
+            "resources": {"requests": {"cpu": "500m", "memory": "40"}, "limits": {"memory": "90"}},
+            "containers": [{"name": "a", "resources": {"limits": {"memory": "30"}}}, {"name": "b"}],
+            "overhead": {"memory": "10"},
+        }));
+        let expected =
+            Compute { cpu_request: 500, cpu_limit: 0, memory_request: 50, memory_limit: 100 };
+        assert_eq!(Compute::of_pod(&pod), expected);
+        let limits = pod.all_containers().map(|it| Compute::of_container_in(&pod, it).memory_limit);
+        assert_eq!(Vec::from_iter(limits), [30, 90]);
     }
 }

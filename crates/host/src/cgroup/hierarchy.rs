@@ -60,11 +60,14 @@ impl Hierarchy {
 
     /// The controllers that limits need, and that it lacks.
     pub fn missing_controllers(&self) -> impl Iterator<Item = &'static str> {
-        let listed = read(&self.mount.join("cgroup.controllers"));
-        CONTROLLERS.into_iter().filter(move |name| match self.is_v2 {
-            true => !lists(&listed, name),
-            false => !self.mount.join(name).is_dir(),
-        })
+        CONTROLLERS.into_iter().filter(|name| !self.has_controller(name))
+    }
+
+    pub(super) fn has_controller(&self, name: &str) -> bool {
+        match self.is_v2 {
+            true => lists(&read(&self.mount.join("cgroup.controllers")), name),
+            false => self.mount.join(name).is_dir(),
+        }
     }
 
     /// Fails, naming the folder, if this process may not create cgroups at `path`.
@@ -105,13 +108,17 @@ impl Hierarchy {
 
     /// Only with the controllers that take limits. The runtime adds the others with the sandbox.
     pub(super) fn create(&self, path: &str) -> io::Result<()> {
+        self.create_with(&CONTROLLERS, path)
+    }
+
+    pub(super) fn create_with(&self, controllers: &[&str], path: &str) -> io::Result<()> {
         if !self.is_v2 {
-            let mut mounted = CONTROLLERS.iter().filter(|it| self.mount.join(it).is_dir());
+            let mut mounted = controllers.iter().filter(|it| self.has_controller(it));
             return mounted.try_for_each(|it| make_folder(&self.folder(it, path)));
         }
         let mut folder = self.mount.clone();
         for name in path.split('/').filter(|name| !name.is_empty()) {
-            hand_down_controllers(&folder)?;
+            hand_down(controllers, &folder)?;
             folder.push(name);
             make_folder(&folder)?;
         }
@@ -141,6 +148,23 @@ impl Hierarchy {
                 "the cgroup {path} holds {held} bytes of memory, and cannot be limited to {limit}"
             ))),
             _ => Ok(()),
+        }
+    }
+
+    /// Those of the limits on CPU time and memory that are above the cgroup's present ones.
+    pub(super) fn increases(&self, path: &str, limits: Limits) -> Limits {
+        let exceeds = |wanted: i64, [v1, v2]: [&str; 2]| {
+            let text = read(&self.file(path, if self.is_v2 { v2 } else { v1 }));
+            // The lack of a limit shows as `max`, as -1, or as a very large number.
+            let present = text.split_whitespace().next().and_then(|it| it.parse::<i64>().ok());
+            present.is_some_and(|present| (0..wanted).contains(&present))
+        };
+        Limits {
+            cpu_quota: limits.cpu_quota.filter(|it| exceeds(*it, ["cpu.cfs_quota_us", "cpu.max"])),
+            memory: limits
+                .memory
+                .filter(|it| exceeds(*it, ["memory.limit_in_bytes", "memory.max"])),
+            ..Limits::default()
         }
     }
 
@@ -184,10 +208,10 @@ impl Hierarchy {
     }
 }
 
-fn hand_down_controllers(parent: &Path) -> io::Result<()> {
+fn hand_down(controllers: &[&str], parent: &Path) -> io::Result<()> {
     let control = parent.join("cgroup.subtree_control");
     let (available, enabled) = (read(&parent.join("cgroup.controllers")), read(&control));
-    let missing = CONTROLLERS.iter().filter(|it| lists(&available, it) && !lists(&enabled, it));
+    let missing = controllers.iter().filter(|it| lists(&available, it) && !lists(&enabled, it));
     let change = Vec::from_iter(missing.map(|name| format!("+{name}"))).join(" ");
     if change.is_empty() { Ok(()) } else { write(&control, &change) }
 }
@@ -248,7 +272,7 @@ pub(super) fn read(file: &Path) -> String {
     fs::read_to_string(file).unwrap_or_default()
 }
 
-fn write(file: &Path, value: &str) -> io::Result<()> {
+pub(super) fn write(file: &Path, value: &str) -> io::Result<()> {
     let opened = File::options().write(true).truncate(true).open(file);
     opened.and_then(|mut file| file.write_all(value.as_bytes())).map_err(at(file))
 }

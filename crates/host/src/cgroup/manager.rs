@@ -2,6 +2,8 @@
 
 use std::{io, time::Duration};
 
+use podwright_core::huge_pages::HugePages;
+
 use super::{
     hierarchy::{Hierarchy, Shares},
     limits::Limits,
@@ -46,6 +48,19 @@ impl Manager {
     pub async fn limit_without_killing(&mut self, path: &str, limits: Limits) -> io::Result<()> {
         self.on_files(path, move |it, path| it.check_room(path, limits)).await?;
         self.limit(path, limits).await
+    }
+
+    /// Raises a cgroup's limits on CPU time and memory to these, and lowers none.
+    pub async fn raise(&mut self, path: &str, limits: Limits) -> io::Result<()> {
+        match self.on_files(path, move |it, path| Ok(it.increases(path, limits))).await? {
+            Limits { cpu_quota: None, memory: None, .. } => Ok(()),
+            increases => self.limit(path, increases).await,
+        }
+    }
+
+    /// Sets how much a cgroup may have in huge pages of these sizes.
+    pub async fn limit_huge_pages(&self, path: &str, limits: HugePages) -> io::Result<()> {
+        self.on_files(path, move |it, path| it.limit_huge_pages(path, &limits)).await
     }
 
     /// The CPU shares of the cgroups right below one.

@@ -3,6 +3,7 @@
 //! A path such as `/kubepods/burstable` starts from the root of a hierarchy.
 
 mod hierarchy;
+mod huge_pages;
 mod leaf;
 mod limits;
 mod manager;

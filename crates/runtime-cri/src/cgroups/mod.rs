@@ -2,18 +2,20 @@
 //! lower QoS classes, and one for each pod.
 
 mod check;
+mod huge_pages;
 mod names;
 #[cfg(test)]
 mod tests;
 
 use std::io;
 
-use podwright_core::compute;
+use k8s_openapi::api::core::v1::Pod;
+use podwright_core::{compute, pod::PodExt, resources::qos_class};
 use podwright_host::cgroup::{Hierarchy, Limits, Manager, Shares};
 use podwright_runtime::SandboxSpec;
 use tokio::sync::Mutex;
 
-pub(crate) use self::{check::problems, names::pod_path};
+pub(crate) use self::{check::problems, huge_pages::huge_page_limits, names::pod_path};
 use crate::{Budget, Config, features::Features};
 
 const QOS_CLASSES: [&str; 3] = ["Guaranteed", "Burstable", "BestEffort"];
@@ -63,11 +65,41 @@ impl Session<'_> {
 
     /// Before the sandbox, so that nothing of the pod runs without its limits.
     pub(crate) async fn create_pod(&mut self, sandbox: &SandboxSpec) -> io::Result<()> {
-        let uid = sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
-        let mut limits = Limits::of(compute::Compute::of_pod(&sandbox.pod));
+        let pod = &*sandbox.pod;
+        let limits = Limits { pids: self.config.pod_pids_limit, ..self.pod_limits(pod) };
+        self.add_pod(sandbox.qos_class, pod.uid(), limits).await?;
+        // containerd by default passes over its containers' limits, so these are what holds.
+        let huge_pages = huge_page_limits(podwright_core::huge_pages::of_pod(pod));
+        if !huge_pages.is_empty() {
+            self.manager.limit_huge_pages(&self.path_of(pod), huge_pages).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes room for containers of the pod's new size, and leaves it for those of the old.
+    pub(crate) async fn grow_pod(&mut self, pod: &Pod) -> io::Result<()> {
+        self.manager.raise(&self.path_of(pod), self.pod_limits(pod)).await
+    }
+
+    /// Once all its containers have the pod's new size.
+    pub(crate) async fn fit_pod(&mut self, pod: &Pod) -> io::Result<()> {
+        let (path, limits) = (self.path_of(pod), self.pod_limits(pod));
+        self.manager.limit_without_killing(&path, limits).await?;
+        if qos_class(pod) == "Burstable" {
+            self.prepare_classes().await?;
+            self.weigh_burstable(path, limits.cpu_shares).await?;
+        }
+        Ok(())
+    }
+
+    fn pod_limits(&self, pod: &Pod) -> Limits {
+        let mut limits = Limits::of(compute::Compute::of_pod(pod));
         limits.cpu_quota = limits.cpu_quota.filter(|_| self.config.cpu_cfs_quota);
-        limits.pids = self.config.pod_pids_limit;
-        self.add_pod(sandbox.qos_class, uid, limits).await
+        limits
+    }
+
+    fn path_of(&self, pod: &Pod) -> String {
+        pod_path(&self.config.cgroup_root, self.manager.driver(), qos_class(pod), pod.uid())
     }
 
     async fn add_pod(&mut self, class: &str, uid: &str, limits: Limits) -> io::Result<()> {

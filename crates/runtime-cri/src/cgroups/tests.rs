@@ -66,3 +66,35 @@ async fn the_classes_follow_their_pods_and_no_limit_kills() {
     let limits = ["cpu.weight", "memory.max", "pids.max"].map(|it| read(&format!("kubepods/{it}")));
     assert_eq!(limits, ["157", "1000", "99"]);
 }
+
+#[tokio::test]
+async fn a_pod_grows_before_its_containers_and_shrinks_after_them() {
+    let (mount, folder) = (tempfile::tempdir().unwrap(), "kubepods/burstable/podweb");
+    lay_out(mount.path(), &["", "kubepods", "kubepods/besteffort", "kubepods/burstable", folder]);
+    let at = |file: &str| mount.path().join(folder).join(file);
+    let limits = || {
+        let files = ["cpu.max", "memory.max", "cpu.weight", "../cpu.weight"];
+        files.map(|file| fs::read_to_string(at(file)).unwrap())
+    };
+    let (known, config) = (Cgroups::default(), Config::new("/socket").unwrap());
+    let manager = Manager::new(Hierarchy::at(mount.path(), true), CgroupDriver::Cgroupfs);
+    let mut session = Session { known: &known, config: &config, manager };
+    session.add_pod("Burstable", "web", POD).await.unwrap();
+    let resources = serde_json::json!({"limits": {"cpu": "2", "memory": "1000"}});
+    let spec = serde_json::json!({"containers": [{"name": "c", "resources": resources}]});
+    let pod = serde_json::json!({"metadata": {"uid": "web"}, "spec": spec});
+    let pod = &serde_json::from_value(pod).unwrap();
+
+    session.grow_pod(pod).await.unwrap();
+    assert_eq!(limits(), ["200000 100000", "4096", "39", "39"]);
+    fs::write(at("memory.stat"), "anon 1001\n").unwrap();
+    session.fit_pod(pod).await.unwrap_err();
+    assert_eq!(limits()[1], "4096");
+    fs::write(at("memory.stat"), "anon 900\n").unwrap();
+    session.fit_pod(pod).await.unwrap();
+    assert_eq!(limits(), ["200000 100000", "1000", "79", "79"]);
+
+    fs::write(at("cpu.max"), "max 100000").unwrap();
+    session.grow_pod(pod).await.unwrap();
+    assert_eq!(limits()[0], "max 100000");
+}

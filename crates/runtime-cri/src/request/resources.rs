@@ -1,20 +1,67 @@
 //! Requests and limits, as cgroup settings.
 
-use k8s_openapi::api::core::v1::Container;
-use podwright_core::compute::{self, Compute};
+use k8s_openapi::api::core::v1::{Container, Pod};
+use podwright_core::{
+    Source,
+    compute::{self, Compute},
+    huge_pages,
+    pod::{CRITICAL_PRIORITY, PodExt, is_sidecar, priority},
+    resources::{containers_request, pod_request, qos_class},
+};
 
 use super::Translator;
-use crate::{cri::LinuxContainerResources, features::Features};
+use crate::{
+    Config,
+    cgroups::huge_page_limits,
+    cri::{HugepageLimit, LinuxContainerResources},
+    features::Features,
+};
 
 const PROTECTED_OOM_SCORE: i64 = -997;
 const MAX_OOM_SCORE: i64 = 1000;
 
 impl Translator<'_> {
     pub(super) fn container_resources(&self, container: &Container) -> LinuxContainerResources {
-        let amounts = Compute::of_container(container);
-        let mut resources = self.to_cri(amounts);
-        resources.oom_score_adj = self.oom_score(container, amounts.memory_request);
-        forbid_swap(&mut resources, self.features);
+        let asked = huge_pages::of_container(&self.sandbox.pod, container);
+        let limit = |(size, bytes): (i64, i64)| HugepageLimit {
+            page_size: huge_pages::cgroup_name(size),
+            limit: bytes.unsigned_abs(),
+        };
+        let hugepage_limits = huge_page_limits(asked).into_iter().map(limit).collect();
+        LinuxContainerResources { hugepage_limits, ..self.resources().of_container(container) }
+    }
+
+    pub(super) fn pod_resources(&self) -> LinuxContainerResources {
+        self.resources().of_containers()
+    }
+
+    pub(super) fn overhead(&self) -> LinuxContainerResources {
+        self.resources().overhead()
+    }
+
+    pub(super) fn is_plain_init(&self, container: &Container) -> bool {
+        is_init(&self.sandbox.pod, container) && !is_sidecar(container)
+    }
+
+    fn resources(&self) -> PodResources<'_> {
+        let (config, features) = (self.config, self.features);
+        PodResources { config, features, pod: &self.sandbox.pod, source: self.sandbox.source }
+    }
+}
+
+/// The CPU, memory and swap of one pod on this node.
+pub(crate) struct PodResources<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) features: &'a Features,
+    pub(crate) pod: &'a Pod,
+    pub(crate) source: Source,
+}
+
+impl PodResources<'_> {
+    pub(crate) fn of_container(&self, container: &Container) -> LinuxContainerResources {
+        let mut resources = self.to_cri(Compute::of_container_in(self.pod, container));
+        resources.oom_score_adj = self.oom_score(container);
+        limit_swap(&mut resources, self.swap(container), self.features);
         if self.features.cgroup_v2 && !self.config.single_process_oom_kill {
             resources.unified.insert("memory.oom.group".into(), "1".into());
         }
@@ -22,21 +69,13 @@ impl Translator<'_> {
     }
 
     /// The most that the pod uses at once, which a runtime may size a virtual machine by.
-    pub(super) fn pod_resources(&self) -> LinuxContainerResources {
-        self.to_cri(Compute::of_containers(&self.sandbox.pod))
+    pub(crate) fn of_containers(&self) -> LinuxContainerResources {
+        self.to_cri(Compute::of_containers(self.pod))
     }
 
-    pub(super) fn overhead(&self) -> LinuxContainerResources {
-        let overhead = self.spec.overhead.as_ref();
-        overhead.map(|_| self.to_cri(Compute::of_overhead(&self.sandbox.pod))).unwrap_or_default()
-    }
-
-    pub(super) fn is_plain_init(&self, container: &Container) -> bool {
-        self.is_init(container) && container.restart_policy.is_none()
-    }
-
-    fn is_init(&self, container: &Container) -> bool {
-        self.spec.init_containers.iter().flatten().any(|init| init.name == container.name)
+    pub(crate) fn overhead(&self) -> LinuxContainerResources {
+        let overhead = self.pod.spec().overhead.as_ref();
+        overhead.map(|_| self.to_cri(Compute::of_overhead(self.pod))).unwrap_or_default()
     }
 
     fn to_cri(&self, amounts: Compute) -> LinuxContainerResources {
@@ -53,26 +92,25 @@ impl Translator<'_> {
     }
 
     /// The kernel kills first those that asked for the least of the node's memory.
-    fn oom_score(&self, container: &Container, mut memory_request: i64) -> i64 {
-        if self.sandbox.qos_class == "Guaranteed"
-            || self.spec.priority_class_name.as_deref() == Some("system-node-critical")
+    fn oom_score(&self, container: &Container) -> i64 {
+        let (spec, class) = (self.pod.spec(), qos_class(self.pod));
+        if class == "Guaranteed"
+            || spec.priority_class_name.as_deref() == Some("system-node-critical")
         {
             return PROTECTED_OOM_SCORE;
         }
-        if self.sandbox.qos_class == "BestEffort" {
+        if class == "BestEffort" {
             return MAX_OOM_SCORE;
         }
-        if self.is_init(container) && container.restart_policy.is_some() {
+        let request = |container| Compute::of_container(container).memory_request;
+        let mut memory_request = request(container);
+        if is_init(self.pod, container) && is_sidecar(container) {
             // A sidecar must not go before the containers that it serves.
-            let least = self
-                .spec
-                .containers
-                .iter()
-                .map(|regular| Compute::of_container(regular).memory_request)
-                .min();
+            let least = spec.containers.iter().map(request).min();
             memory_request = memory_request.max(least.unwrap_or(0));
         }
         let share = memory_request
+            .saturating_add(self.unclaimed_memory_each())
             .saturating_mul(1000)
             .checked_div(self.config.memory_capacity)
             .unwrap_or(0);
@@ -80,32 +118,109 @@ impl Translator<'_> {
             .saturating_sub(share)
             .clamp(MAX_OOM_SCORE + PROTECTED_OOM_SCORE, MAX_OOM_SCORE - 1)
     }
+
+    /// An equal part of what the pod requests beyond its containers.
+    fn unclaimed_memory_each(&self) -> i64 {
+        let own = pod_request(self.pod, "memory").unwrap_or(0);
+        let unclaimed = (own - containers_request(self.pod, "memory")).max(0);
+        let each = unclaimed.checked_div(self.pod.all_containers().count() as i128);
+        each.and_then(|it| it.try_into().ok()).unwrap_or(0)
+    }
+
+    /// A container has the same part of the swap as it requests of the memory. One that must not
+    /// be slowed has none, and nor does one that asks for all that it may use.
+    fn swap(&self, container: &Container) -> i64 {
+        let Compute { memory_request, memory_limit, .. } = Compute::of_container(container);
+        let Config { memory_capacity, swap_capacity, .. } = *self.config;
+        let is_critical = self.source != Source::Api || priority(self.pod) >= CRITICAL_PRIORITY;
+        if is_critical || memory_request == memory_limit || qos_class(self.pod) != "Burstable" {
+            return 0;
+        }
+        let product = i128::from(memory_request.min(memory_capacity)) * i128::from(swap_capacity);
+        product.checked_div(memory_capacity.into()).and_then(|it| it.try_into().ok()).unwrap_or(0)
+    }
 }
 
-/// `NoSwap`. Version 1 can only bound memory and swap together, which takes a memory limit.
-fn forbid_swap(resources: &mut LinuxContainerResources, features: &Features) {
-    if features.has_swap_accounting() {
-        resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
-        if features.cgroup_v2 {
-            resources.unified.insert("memory.swap.max".into(), "0".into());
+fn is_init(pod: &Pod, container: &Container) -> bool {
+    pod.init_containers().iter().any(|init| init.name == container.name)
+}
+
+/// Version 1 can only bound memory and swap together, which takes a memory limit. It gives no swap.
+fn limit_swap(resources: &mut LinuxContainerResources, swap: i64, features: &Features) {
+    if !features.has_swap_accounting() {
+        return;
+    }
+    resources.memory_swap_limit_in_bytes = resources.memory_limit_in_bytes;
+    if features.cgroup_v2 {
+        resources.unified.insert("memory.swap.max".into(), swap.to_string());
+        if resources.memory_limit_in_bytes > 0 {
+            resources.memory_swap_limit_in_bytes =
+                resources.memory_limit_in_bytes.saturating_add(swap);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
+    fn pod(resources: &Value, mut spec: Value) -> Pod {
+        spec["containers"] = json!([{"name": "a", "resources": resources}, {"name": "b"}]);
+        serde_json::from_value(json!({"spec": spec})).unwrap()
+    }
+
+    /// Of the first container, on a node with 1000 bytes of memory and 500 of swap.
+    fn settings(pod: &Pod, source: Source) -> LinuxContainerResources {
+        let mut config = Config::new("/socket").unwrap();
+        (config.memory_capacity, config.swap_capacity) = (1000, 500);
+        let features = &Features::of_kernel(true, true);
+        PodResources { config: &config, features, pod, source }
+            .of_container(&pod.spec().containers[0])
+    }
+
     #[test]
-    fn a_container_gets_no_swap_wherever_the_kernel_can_say_so() {
-        let limits = |cgroup_v2, swap_accounting, memory_limit_in_bytes| {
+    fn swap_is_limited_wherever_the_kernel_can_say_so() {
+        let limits = |cgroup_v2, swap_accounting, memory_limit_in_bytes, swap| {
             let mut it = LinuxContainerResources { memory_limit_in_bytes, ..Default::default() };
-            forbid_swap(&mut it, &Features::of_kernel(cgroup_v2, swap_accounting));
+            limit_swap(&mut it, swap, &Features::of_kernel(cgroup_v2, swap_accounting));
             (it.memory_swap_limit_in_bytes, it.unified.remove("memory.swap.max"))
         };
-        assert_eq!(limits(true, true, 0), (0, Some("0".into())));
-        assert_eq!(limits(true, true, 64), (64, Some("0".into())));
-        assert_eq!(limits(false, true, 64), (64, None));
-        assert_eq!([limits(true, false, 64), limits(false, false, 64)], [(0, None), (0, None)]);
+        assert_eq!(limits(true, true, 0, 0), (0, Some("0".into())));
+        assert_eq!(limits(true, true, 64, 0), (64, Some("0".into())));
+        assert_eq!(limits(true, true, 0, 8), (0, Some("8".into())));
+        assert_eq!(limits(true, true, 64, 8), (72, Some("8".into())));
+        assert_eq!(limits(false, true, 64, 8), (64, None));
+        assert_eq!(
+            [limits(true, false, 64, 8), limits(false, false, 64, 8)],
+            [(0, None), (0, None)]
+        );
+    }
+
+    #[test]
+    fn only_a_container_that_can_burst_gets_swap() {
+        let bursts = json!({"requests": {"memory": "100"}});
+        let exact = json!({"requests": {"memory": "100"}, "limits": {"memory": "100"}});
+        let whole = json!({"resources": {"limits": {"cpu": "1", "memory": "100"}}});
+        for (resources, spec, source, swap) in [
+            (&bursts, json!({}), Source::Api, "50"),
+            (&json!({"requests": {"memory": "1Gi"}}), json!({}), Source::Api, "500"),
+            (&bursts, json!({}), Source::File, "0"),
+            (&bursts, json!({"priority": CRITICAL_PRIORITY}), Source::Api, "0"),
+            (&bursts, whole, Source::Api, "0"),
+            (&exact, json!({}), Source::Api, "0"),
+            (&json!({"requests": {"cpu": "1"}}), json!({}), Source::Api, "0"),
+        ] {
+            let settings = settings(&pod(resources, spec.clone()), source);
+            assert_eq!(settings.unified["memory.swap.max"], swap, "{resources} {spec}");
+        }
+    }
+
+    #[test]
+    fn what_a_pod_requests_beyond_its_containers_protects_each_alike() {
+        let own = json!({"resources": {"requests": {"memory": "500"}}});
+        let pod = pod(&json!({"requests": {"memory": "100"}}), own);
+        assert_eq!(settings(&pod, Source::Api).oom_score_adj, 700);
     }
 }
