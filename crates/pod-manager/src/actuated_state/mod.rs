@@ -1,87 +1,166 @@
-//! Keeps a kubelet's record of its containers' sizes true, for the day that the node goes back to it.
+//! The record of the sizes that pods were granted, and that their containers have been given.
 //!
-//! A kubelet takes a container that is not in the record to have size zero, and resizes it. With a
-//! `resizePolicy` of `RestartContainer`, that is a restart.
+//! It is kept in the kubelet's two files, so that either agent carries on from the other. Only a pod
+//! that is resized, or that a resize would restart, costs a write.
 
+mod checkpoint;
 #[cfg(test)]
 mod tests;
 
 use std::{
+    collections::BTreeMap,
     io::{self, ErrorKind},
-    path::Path,
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use pod_source::Source;
 use podwright_core::{
     file,
+    names::is_file_name,
     pod::{PodExt, items},
+    sync::lock,
 };
-use serde_json::{Map, Value, json, map::Entry};
+use serde_json::{Value, json};
 
-use crate::Config;
+use crate::{
+    Config, files,
+    plan::resize::{SizeRecord, Sizes},
+};
 
-const NAME: &str = "actuated_pods_state";
-const MAX_SIZE: u64 = 4 << 20;
+const ALLOCATED: &str = "allocated_pods_state";
+const ACTUATED: &str = "actuated_pods_state";
 
-/// All pods share the file.
+const CONTAINERS: &str = "ContainerResources";
+const POD: &str = "PodLevelResources";
+/// A kubelet passes over this key, and drops it when it next writes the file.
+const RESTARTS: &str = "podwright.io/resizing";
+
+/// All pods share the files.
 static WRITING: Mutex<()> = Mutex::new(());
 
-/// Blocks. Notes the size that `container` is about to be created with. A failure stops no pod.
+/// What the files held when the agent started, by UID, until each pod is adopted. Clones share it.
+#[derive(Clone, Default)]
+pub(crate) struct SizeRecords(Arc<Mutex<BTreeMap<String, SizeRecord>>>);
+
+impl SizeRecords {
+    pub(crate) async fn load(&self, config: &Arc<Config>) {
+        let config = config.clone();
+        *lock(&self.0) = files::blocking(move || Ok(read(&config))).await.unwrap_or_default();
+    }
+
+    pub(crate) fn get(&self, uid: &str) -> SizeRecord {
+        lock(&self.0).get(uid).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn take(&self, uid: &str) -> SizeRecord {
+        lock(&self.0).remove(uid).unwrap_or_default()
+    }
+}
+
+/// Blocks. For what is lost, the pods' statuses stand in.
+fn read(config: &Config) -> BTreeMap<String, SizeRecord> {
+    let [allocated, actuated] = [ALLOCATED, ACTUATED].map(|name| {
+        let warn = |error: &_| {
+            tracing::warn!(
+                "taking the pods' sizes from their statuses, and not from {name}: {error}"
+            )
+        };
+        checkpoint::read(&config.root_dir.join(name)).inspect_err(warn).unwrap_or_default()
+    });
+    let record = |uid: &String| {
+        let [allocated, actuated] =
+            [&allocated, &actuated].map(|it| it.get(uid).unwrap_or(&Value::Null));
+        let restarts = actuated[RESTARTS]
+            .as_array()
+            .map(|ids| ids.iter().filter_map(Value::as_str).map(String::from).collect());
+        (
+            uid.clone(),
+            SizeRecord { allocated: decode(allocated), actuated: decode(actuated), restarts },
+        )
+    };
+    allocated.keys().chain(actuated.keys()).filter(|uid| is_here(uid, config)).map(record).collect()
+}
+
+/// Replaces the pod's record. What its containers have goes first, since a new allocation without
+/// that would pass for their size.
+pub(crate) async fn save(config: &Arc<Config>, pod: &Pod, record: SizeRecord) -> io::Result<()> {
+    let (config, uid) = (config.clone(), pod.uid().to_owned());
+    files::blocking(move || {
+        let mut actuated = encode(&record.actuated);
+        if let Some(restarts) = record.restarts {
+            actuated[RESTARTS] = restarts.into_iter().collect();
+        }
+        amend(ACTUATED, &uid, &config, |entry| *entry = actuated)?;
+        amend(ALLOCATED, &uid, &config, |entry| *entry = encode(&record.allocated))
+    })
+    .await
+}
+
+/// Blocks. Notes the size that `container` is about to be created with, if the next agent could
+/// otherwise restart it for a resize. A failure stops no pod.
 pub(crate) fn record(pod: &Pod, source: Source, container: &Container, config: &Config) {
     let mut policies = pod.all_containers().flat_map(|it| items(&it.resize_policy));
     // The kubelet resizes no static pod, and might not be able to read its quantities.
     if source != Source::Api || !policies.any(|it| it.restart_policy == "RestartContainer") {
         return;
     }
-    let path = config.root_dir.join(NAME);
-    match amend(&path, pod.uid(), container, config) {
-        // A kubelet does not start with a record that it cannot read, so no format is guessed.
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
-        Err(error) => tracing::warn!(
-            pod = pod.describe(),
-            "cannot note a container's size in {path:?}, so going back to the kubelet may restart it: {error}"
-        ),
-        Ok(()) => {}
-    }
-}
-
-fn amend(path: &Path, uid: &str, container: &Container, config: &Config) -> io::Result<()> {
-    let _guard = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-    let bytes = file::read_bounded(path, MAX_SIZE)?;
-    let unknown = || io::Error::other("it is damaged, or not in the format of kubelet 1.34");
-    let mut data = unseal(&bytes).ok_or_else(unknown)?;
-
-    let pods = object_at(&mut data, "entries").ok_or_else(unknown)?;
-    pods.retain(|uid, _| config.pod_dir(uid).try_exists().unwrap_or(true));
-    let sizes = object_at(pods, uid).and_then(|pod| object_at(pod, "ContainerResources"));
-    let size = json!(container.resources.clone().unwrap_or_default());
-    match sizes.ok_or_else(unknown)?.entry(&container.name) {
-        Entry::Vacant(missing) => drop(missing.insert(size)),
-        Entry::Occupied(known) if *known.get() == size || *known.get() == json!({}) => {
-            return Ok(());
+    let note = |entry: &mut Value| {
+        if !entry[CONTAINERS].is_object() {
+            *entry = json!({});
         }
-        // The pod's cgroup has kept its first size, which the kubelet mends only in a resize.
-        Entry::Occupied(mut outdated) => drop(outdated.insert(json!({}))),
+        entry[CONTAINERS][&container.name] = json!(container.resources.clone().unwrap_or_default());
+    };
+    if let Err(error) = amend(ACTUATED, pod.uid(), config, note) {
+        tracing::warn!(
+            pod = pod.describe(),
+            "cannot note a container's size, so the next agent may restart it: {error}"
+        );
     }
-    file::replace(path, seal(&Value::Object(data).to_string()).to_string().as_bytes(), 0o600)
 }
 
-/// Adds it if it is missing.
-fn object_at<'a>(map: &'a mut Map<String, Value>, key: &str) -> Option<&'a mut Map<String, Value>> {
-    map.entry(key).or_insert_with(|| json!({})).as_object_mut()
+fn amend(name: &str, uid: &str, config: &Config, edit: impl FnOnce(&mut Value)) -> io::Result<()> {
+    if !is_file_name(uid) {
+        return Err(io::Error::other("the pod's UID cannot be used as a file name"));
+    }
+    // An entry lasts as long as its pod's folder.
+    files::create_dir(&config.pod_dir(uid), 0o750)?;
+    let (_guard, path) = (lock(&WRITING), config.root_dir.join(name));
+    let mut entries = checkpoint::read(&path).or_else(|error| {
+        if error.kind() != ErrorKind::InvalidData {
+            return Err(error);
+        }
+        let fate = file::set_aside(&path);
+        tracing::warn!("beginning {path:?} anew: {error}; {fate}");
+        Ok(Default::default())
+    })?;
+    let entry = entries.entry(uid).or_insert(Value::Null);
+    let before = entry.clone();
+    edit(entry);
+    if *entry == before {
+        return Ok(());
+    }
+    entries.retain(|uid, _| is_here(uid, config));
+    checkpoint::write(&path, entries)
 }
 
-/// The checksum is FNV-1a over Go's debug print of the string.
-fn seal(data: &str) -> Value {
-    let checksum = podwright_core::hash::fnv1a("(string)".bytes().chain(data.bytes()));
-    json!({"data": data, "checksum": checksum})
+fn is_here(uid: &str, config: &Config) -> bool {
+    is_file_name(uid) && config.pod_dir(uid).try_exists().unwrap_or(true)
 }
 
-/// The data of a file that [`seal`] makes again exactly, which shows that the format is the known one.
-fn unseal(bytes: &[u8]) -> Option<Map<String, Value>> {
-    let file: Value = serde_json::from_slice(bytes).ok()?;
-    let data = file["data"].as_str().filter(|data| seal(data) == file)?;
-    serde_json::from_str(data).ok()
+fn encode(Sizes { containers, pod }: &Sizes) -> Value {
+    let mut entry = json!({CONTAINERS: containers});
+    if let Some(own) = pod.as_ref().filter(|it| **it != Default::default()) {
+        entry[POD] = json!(own);
+    }
+    entry
+}
+
+fn decode(entry: &Value) -> Sizes {
+    let size = |value: &Value| serde_json::from_value(value.as_object()?.clone().into()).ok();
+    let listed = entry[CONTAINERS].as_object().into_iter().flatten();
+    Sizes {
+        containers: listed.filter_map(|(name, it)| Some((name.clone(), size(it)?))).collect(),
+        pod: size(&entry[POD]),
+    }
 }

@@ -2,7 +2,10 @@ use std::{fs, path::PathBuf, thread};
 
 use tempfile::TempDir;
 
-use super::*;
+use super::{
+    checkpoint::{MAX_SIZE, seal},
+    *,
+};
 use crate::{Allocatable, test_cluster::test_pod};
 
 const THEIRS: &str = include_str!("written-by-1.34.json");
@@ -25,7 +28,7 @@ impl Root {
     }
 
     fn path(&self) -> PathBuf {
-        self.config.root_dir.join(NAME)
+        self.config.root_dir.join(ACTUATED)
     }
 
     fn start(&self, uid: &str, memory: &str) {
@@ -48,7 +51,7 @@ impl Root {
     }
 
     fn entries(&self) -> Value {
-        unseal(self.text().as_bytes()).unwrap()["entries"].clone()
+        checkpoint::read(&self.path()).unwrap().into()
     }
 }
 
@@ -66,18 +69,38 @@ fn a_size_joins_those_of_the_kubelets_pods_that_are_still_there() {
 }
 
 #[test]
-fn a_container_that_has_had_two_sizes_is_left_for_the_kubelet_to_resize() {
-    let root = Root::with(Some(THEIRS));
-    let zero = json!({"ContainerResources": {"main": {}}});
-    for (memory, noted) in [
-        ("1Gi", &entry("1Gi")),
-        ("1Gi", &entry("1Gi")),
-        ("2Gi", &zero),
-        ("2Gi", &zero),
-        ("1Gi", &zero),
-    ] {
+fn a_new_container_brings_its_size() {
+    let root = Root::with(None);
+    for memory in ["1Gi", "1Gi", "2Gi"] {
         root.start("ours", memory);
-        assert_eq!(&root.entries()["ours"], noted);
+        assert_eq!(root.entries(), json!({"ours": entry(memory)}));
+    }
+}
+
+#[test]
+fn the_kubelets_sizes_are_read_for_the_pods_that_are_still_there() {
+    let root = Root::with(Some(THEIRS));
+    fs::create_dir_all(root.config.pod_dir(THEIR_UID)).unwrap();
+    let records = read(&root.config);
+    assert_eq!(Vec::from_iter(records.keys()), [THEIR_UID]);
+    let main = json!({"limits": {"memory": "64Mi"}, "requests": {"cpu": "10m", "memory": "64Mi"}});
+    assert_eq!(json!(records[THEIR_UID].actuated.containers), json!({"main": main, "three": {}}));
+}
+
+#[tokio::test]
+async fn a_resize_in_progress_is_read_as_it_was_saved() {
+    let root = Root::with(None);
+    let sized = |memory: &str| {
+        let resources = json!({"limits": {"memory": memory}});
+        let containers = json!([{"name": "main", "resources": resources}]);
+        test_pod(json!({"containers": containers, "resources": {"limits": {"cpu": "1"}}}))
+    };
+    let (old, new, config) = (sized("1Gi"), sized("2Gi"), Arc::new(root.config.clone()));
+    let restarts = Some(["id7".to_owned()].into());
+    let begun = SizeRecord { allocated: Sizes::of(&new), actuated: Sizes::of(&old), restarts };
+    for record in [begun, SizeRecord::settled(&new)] {
+        save(&config, &new, record.clone()).await.unwrap();
+        assert_eq!(read(&config), [(new.uid().to_owned(), record)].into());
     }
 }
 
@@ -102,14 +125,7 @@ fn a_pod_that_no_resize_restarts_costs_no_write() {
 }
 
 #[test]
-fn no_record_is_begun() {
-    let root = Root::with(None);
-    root.start("ours", "1Gi");
-    assert!(!root.path().exists());
-}
-
-#[test]
-fn a_record_that_is_not_understood_is_left_as_it_is() {
+fn a_record_that_is_not_understood_is_set_aside_when_one_is_needed() {
     for record in [
         String::new(),
         THEIRS[..100].into(),
@@ -117,11 +133,25 @@ fn a_record_that_is_not_understood_is_left_as_it_is() {
         THEIRS.replacen('{', r#"{"version":"v2","#, 1),
         seal("[]").to_string(),
         seal(r#"{"entries":[]}"#).to_string(),
-        seal(r#"{"entries":{"ours":{"ContainerResources":7}}}"#).to_string(),
         seal(&json!({"padding": "x".repeat(MAX_SIZE as usize)}).to_string()).to_string(),
     ] {
         let root = Root::with(Some(&record));
+        assert!(read(&root.config).is_empty() && root.text() == record, "{record:.100}");
         root.start("ours", "1Gi");
-        assert!(root.text() == record, "{record:.100}");
+        assert_eq!(root.entries(), json!({"ours": entry("1Gi")}));
+        assert!(fs::read_to_string(file::aside(&root.path())).unwrap() == record);
+    }
+}
+
+#[test]
+fn an_entry_of_another_shape_is_passed_over_and_replaced() {
+    for odd in [json!(7), json!({"ContainerResources": 7}), json!({"ContainerResources": {"a": 7}})]
+    {
+        let root =
+            Root::with(Some(&seal(&json!({"entries": {"ours": odd}}).to_string()).to_string()));
+        fs::create_dir_all(root.config.pod_dir("ours")).unwrap();
+        assert_eq!(read(&root.config)["ours"], SizeRecord::default());
+        root.start("ours", "1Gi");
+        assert_eq!(Vec::from_iter(read(&root.config)["ours"].actuated.containers.keys()), ["main"]);
     }
 }

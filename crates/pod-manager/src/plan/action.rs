@@ -21,6 +21,7 @@ pub(crate) enum Action {
     StartSandbox,
     StartContainer(Start),
     PostStart(String),
+    Resize(ResizeStep),
     /// Ends when the probe's result has changed.
     Probe(ProbeWatch),
     AwaitSandboxExit(String),
@@ -68,6 +69,7 @@ impl Action {
             StartSandbox => "starting the sandbox",
             StartContainer(_) => "starting a container",
             PostStart(_) => "a postStart hook",
+            Resize(_) => "resizing",
             StopSandbox(_) => "stopping the sandbox",
             Release | RemoveContainer(_) | RemoveFolders | RemoveSandbox(_) => "cleaning up",
             WatchStorage
@@ -90,6 +92,7 @@ impl Action {
                 | WatchStorage
                 | Probe(_)
                 | PostStart(_)
+                | Resize(_)
                 | PreStop(_)
                 | Release
                 | RemoveFolders
@@ -105,6 +108,20 @@ pub(crate) struct Start {
     pub(crate) image: String,
     pub(crate) attempt: u32,
     pub(crate) crash_streak: u32,
+}
+
+/// A step toward the pod's allocated size.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum ResizeStep {
+    /// Raises the limits that the containers share, and lowers none.
+    GrowPod,
+    Container {
+        id: String,
+        name: String,
+        may_lower_memory: bool,
+    },
+    /// Sets the limits that the containers share, and records that the resize is complete.
+    FitPod,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,8 @@ use podwright_core::duration::seconds;
 use tokio::time::Instant;
 
 use super::{
-    Action, Disruption, Failure, Outcome, ProbeKind, Verdict, disruption::was_disrupted, recall,
+    Action, Disruption, Failure, Outcome, ProbeKind, Reason, Verdict, disruption::was_disrupted,
+    recall, resize::Resize,
 };
 use crate::{
     runtime::{Observed, Refusal},
@@ -25,6 +26,9 @@ pub(crate) struct History {
     pub(crate) refusal: Option<Refusal>,
     /// Holds back only the ephemeral containers, since they cannot be taken out of a pod again.
     pub(crate) ephemeral_refusal: Option<Refusal>,
+    /// Why the size in the pod's spec has not been granted.
+    pub(crate) pending_resize: Option<Box<Reason>>,
+    pub(super) resize: Option<Box<Resize>>,
     /// The pod has left its source.
     pub(crate) removed: bool,
     pub(super) started: Instant,
@@ -90,6 +94,8 @@ pub(super) enum Cause {
     /// It was told to stop for a shutdown that has been cancelled since.
     ShutdownCancelled,
     ImageChanged,
+    /// Its `resizePolicy` asks for a restart.
+    Resized,
     ProbeFailed(ProbeKind),
     PostStartFailed,
     StateUnknown,
@@ -108,6 +114,8 @@ impl History {
             prepared: true,
             refusal: None,
             ephemeral_refusal: None,
+            pending_resize: None,
+            resize: None,
             removed: false,
             max_grace: disruption.as_ref().and_then(|it| it.grace),
             verdict: disruption.map(|it| Verdict::Disrupted(Box::new(it))),
@@ -154,6 +162,9 @@ impl History {
             }
             outcome => outcome,
         };
+        if let Action::Resize(step) = &action {
+            self.resize_step_ended(step, &outcome);
+        }
         match (outcome, action) {
             (Outcome::Failed(failure), action) => {
                 let count = failures.saturating_add(1);
@@ -189,6 +200,10 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.stop_by.is_some()
     }
 
     pub(crate) fn has_mounted(&self) -> bool {

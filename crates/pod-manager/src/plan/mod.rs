@@ -11,6 +11,7 @@ mod history;
 mod notice;
 mod reason;
 mod recall;
+pub(crate) mod resize;
 mod start;
 mod status;
 mod stop;
@@ -19,7 +20,7 @@ mod view;
 
 use std::net::IpAddr;
 
-pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, Start};
+pub(crate) use action::{Action, Failure, Outcome, ProbeKind, ProbeWatch, ResizeStep, Start};
 pub(crate) use disruption::Disruption;
 pub(crate) use history::History;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
@@ -67,6 +68,8 @@ pub(crate) struct Host<'a> {
     pub(crate) ips: &'a [IpAddr],
     /// Whether the pod has limits of disk space that the node enforces.
     pub(crate) watches_storage: bool,
+    /// Whether running containers can be resized.
+    pub(crate) can_resize: bool,
     /// The scheme of container IDs.
     pub(crate) runtime_name: &'a str,
 }
@@ -95,6 +98,7 @@ pub(crate) fn plan(
         stop::wind_down(&view, &mut plan)
     } else {
         start::keep_running(&view, host, &mut plan);
+        resize::actuate(&view, &mut plan);
         Stage::Active
     };
     stop::runs_to_kill(&view, &mut plan);

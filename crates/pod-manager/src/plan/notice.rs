@@ -173,6 +173,8 @@ impl PodView<'_> {
             return None;
         } else if known.spec_image != container.image() {
             Cause::ImageChanged
+        } else if self.restarts_to_resize(container) {
+            Cause::Resized
         } else {
             known.fault?
         };
@@ -204,6 +206,7 @@ fn killing_message(pod: &Pod, name: &str, cause: Cause) -> String {
             format!("Stopping container {name}")
         }
         Cause::ImageChanged => format!("Container {name} definition changed, will be restarted"),
+        Cause::Resized => format!("Container {name} resize requires restart"),
         Cause::ProbeFailed(kind) => {
             let sequel = if text(&pod.spec().restart_policy) == "Never" {
                 ""

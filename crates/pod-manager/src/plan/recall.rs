@@ -12,11 +12,21 @@ use crate::{
 pub(super) const OWNED_CONDITIONS: [&str; 5] =
     ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
 
+/// The condition of a pod whose spec asks for a size that has not been granted.
+pub(super) const RESIZE_PENDING: &str = "PodResizePending";
+/// The condition of a pod that does not yet have the size that was granted.
+pub(super) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
+
 /// The part of a pod's status that its node writes.
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
-    let is_owned =
-        |it: &PodCondition| OWNED_CONDITIONS.contains(&&*it.type_) || is_own_disruption(it);
+    let is_owned = |it: &PodCondition| {
+        OWNED_CONDITIONS
+            .iter()
+            .chain(&[RESIZE_PENDING, RESIZE_IN_PROGRESS])
+            .any(|kind| *kind == it.type_)
+            || is_own_disruption(it)
+    };
     PodStatus {
         conditions: non_empty(status.conditions.into_iter().flatten().filter(is_owned)),
         container_statuses: status.container_statuses,

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     Action, Host, PlanBuilder, ProbeKind, ProbeWatch, Start,
+    history::Cause,
     view::{ContainerView, PodView},
 };
 use crate::runtime::{Run, RunState};
@@ -170,14 +171,15 @@ pub(super) fn restart_wait(container: &ContainerView<'_>, host: &Host<'_>) -> Op
     Some(RestartWait { delay, until: container.run_history?.exited_at? + delay })
 }
 
-/// A long run or a new image wipes the slate, and so does a reboot, which is no crash.
+/// A long run, a new image or a new size wipes the slate, and so does a reboot, which is no crash.
 fn crash_streak(container: &ContainerView<'_>, host: &Host<'_>) -> u32 {
     let long_run = (host.config.max_restart_delay * 2).max(Duration::from_secs(600));
     let Some((run, known)) = container.run.as_ref().zip(container.run_history) else { return 0 };
     let was_short =
         known.exited_at.is_some_and(|exit| exit.duration_since(known.started_at) <= long_run);
     let is_lost = run.exit().is_some_and(|exit| exit.is_lost());
-    if was_short && !is_lost && known.spec_image == container.image() {
+    let is_resized = known.kill.is_some_and(|kill| kill.cause == Cause::Resized);
+    if was_short && !is_lost && !is_resized && known.spec_image == container.image() {
         run.crash_streak
     } else {
         0

@@ -46,7 +46,9 @@ pub(super) fn wind_down(view: &PodView<'_>, plan: &mut PlanBuilder<'_>) -> Stage
         return Stage::Active;
     }
     if !history.done.contains(&Action::Release) {
-        if !history.busy.iter().any(|it| matches!(it, Action::Prepare | Action::SyncVolumes)) {
+        let uses_it =
+            |it: &Action| matches!(it, Action::Prepare | Action::SyncVolumes | Action::Resize(_));
+        if !history.busy.iter().any(uses_it) {
             plan.want(Action::Release);
         }
         return Stage::Stopped;

@@ -95,6 +95,7 @@ impl<'a> PodView<'a> {
         let policy = self.pod.spec().restart_policy.as_deref().unwrap_or("Always");
         match (container.role, container.kill().map(|kill| kill.cause)) {
             (Role::Ephemeral, _) => false,
+            _ if self.restarts_to_resize(container) => true,
             (Role::Sidecar, _) | (_, Some(Cause::ImageChanged)) => true,
             _ if policy == "Never" => false,
             (

@@ -1,5 +1,6 @@
 //! One task for each pod: look, plan, act, and wait for a reason to look again.
 
+mod allocation;
 mod disruption_file;
 mod refusal;
 mod reporter;
@@ -8,6 +9,9 @@ pub(crate) mod status_file;
 
 use std::{panic, path::PathBuf, sync::Arc};
 
+use allocation::PendingResize;
+pub(crate) use allocation::as_allocated;
+use k8s_openapi::api::core::v1::Pod;
 use pod_source::{PodEntry, Source};
 use podwright_core::{
     containers,
@@ -83,6 +87,9 @@ pub(crate) struct Worker {
     context: Arc<PodContext>,
     assignments: watch::Receiver<Assignment>,
     assignment: Assignment,
+    /// The assigned pod, at the size that it has been granted. All plans are made for this one.
+    allocated: Arc<Pod>,
+    pending_resize: Option<Box<PendingResize>>,
     observed: Arc<Observed>,
     /// When to read the runtime. No plan is made while this is set: unknown is not empty.
     look_at: Option<Instant>,
@@ -142,6 +149,8 @@ impl Worker {
             start_permit: StartPermit::default(),
             context,
             assignments,
+            allocated: assignment.entry.pod.clone(),
+            pending_resize: None,
             assignment,
             observed: Arc::default(),
             look_at,
@@ -154,6 +163,9 @@ impl Worker {
     }
 
     pub(crate) async fn run(mut self) -> End {
+        if self.is_resuming {
+            self.adopt_size();
+        }
         Box::pin(self.check_support()).await;
         if self.reservation.is_some() {
             env::subscribe(&self.assignment.entry, &self.context.references);
@@ -180,6 +192,7 @@ impl Worker {
                 Some(()) = StatusFile::written(self.status_file.as_deref_mut()) => {}
                 Some(disruption) = ActivePodGuard::disrupted(self.active.as_mut()) => self.history.disrupt(disruption),
                 () = self.start_permit.changed() => {}
+                Some(()) = PendingResize::changed(self.pending_resize.as_deref_mut()) => {}
                 () = until(wake_at) => {}
             }
             while let Some(joined) = self.tasks.try_join_next() {
@@ -263,19 +276,31 @@ impl Worker {
         {
             disruption_file::save(&pod_dir, disruption).await;
         }
-        let (pod, now, node) = (self.assignment.entry.pod.clone(), Now::read(), &self.context.node);
+        let allocate_at = self.allocate().await;
+        if self.history.follow_resize(&self.allocated, &self.observed) {
+            self.save_sizes().await;
+        }
+        let (pod, now, node) = (self.allocated.clone(), Now::read(), &self.context.node);
         let mut notices = self.history.advance(&pod, &self.observed, now);
         let runtime_name = node.runtime_status.borrow().name.clone();
         let ips = node.config.node_ips.borrow().clone();
         let watches_storage =
             node.config.eviction.enforces_storage_limits && has_storage_limits(&pod);
-        let host =
-            Host { config: &node.config, ips: &ips, watches_storage, runtime_name: &runtime_name };
+        let host = Host {
+            config: &node.config,
+            ips: &ips,
+            watches_storage,
+            can_resize: self.can_resize(),
+            runtime_name: &runtime_name,
+        };
         let plan = plan::plan(&pod, &self.observed, &self.history, &host, now);
         self.history.follow(&plan);
 
         if plan.status != *self.history.status {
             notices.extend(plan::back_off_notices(&pod, &self.history.status, &plan.status));
+            if !self.history.is_over() {
+                notices.extend(plan::resize::notices(&pod, &self.history.status, &plan.status));
+            }
             let is_final = |status| plan::final_phase(&pod, status).is_some();
             if is_final(&plan.status) && !is_final(&self.history.status) {
                 self.context.log_end(&pod, &plan.status, self.history.removed);
@@ -287,6 +312,7 @@ impl Worker {
         }
         if plan.stage >= Stage::Stopped || self.history.removed {
             // Before anyone hears of it, so that the pod that takes its place finds the room.
+            self.pending_resize = None;
             if self.reservation.take().is_some() {
                 self.active.iter().for_each(ActivePodGuard::free_share);
             }
@@ -324,7 +350,7 @@ impl Worker {
         };
         // After the report, so that a shutdown does not go on before the last status is on its way.
         self.active.take_if(|_| plan.stage >= Stage::Released);
-        (plan.stage, plan.wake_at.into_iter().chain(report_at).min())
+        (plan.stage, plan.wake_at.into_iter().chain(report_at).chain(allocate_at).min())
     }
 
     fn carry_out(&mut self, wanted: Vec<Action>) {

@@ -107,6 +107,7 @@ impl Reporter {
                 self.reported.as_deref().is_some_and(is_same).then_some(HOLD_WITHOUT_NEWS)
             }
             Action::StopSandbox(_) if is_deleted => Some(HOLD),
+            Action::Resize(_) => Some(HOLD),
             _ => None,
         };
         progress.history.busy.iter().filter_map(hold).min().unwrap_or_default()

@@ -53,6 +53,9 @@ pub(super) fn status(
                 earlier_state(),
             )
         }
+        (Some(run), None) if must_hide_exit(view, container) => {
+            (waiting("ContainerCreating", ""), ended(run))
+        }
         (Some(run), None) => (ended(run).unwrap_or_default(), earlier_state()),
         (run, Some(why)) => (waiting(&why.reason, &why.message), run.and_then(ended)),
         (None, None)
@@ -83,6 +86,22 @@ pub(super) fn status(
         ),
         ..ContainerStatus::default()
     }
+}
+
+/// The node has stopped it only to start it again. The API server would let no later status undo an
+/// exit that the restart policy makes final.
+fn must_hide_exit(view: &PodView<'_>, container: &ContainerView<'_>) -> bool {
+    let looks_final = match text(&view.pod.spec().restart_policy) {
+        "Never" => true,
+        "OnFailure" => container.succeeded(),
+        _ => false,
+    };
+    let was_stopped = container.kill().is_some() || view.restarts_to_resize(container);
+    looks_final
+        && was_stopped
+        && container.role != Role::Sidecar
+        && view.history.stop_by.is_none()
+        && view.restarts(container)
 }
 
 /// Why a container that should be running is not.

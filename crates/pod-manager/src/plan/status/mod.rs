@@ -12,6 +12,7 @@ use podwright_core::{containers::Role, pod::PodExt, resources::qos_class};
 use super::{
     Host, PlanBuilder, Verdict,
     recall::{self, final_phase, non_empty},
+    resize,
     view::PodView,
 };
 use crate::time::{Now, api_time};
@@ -65,7 +66,13 @@ pub(super) fn of(
 
     let mut statuses = |roles: &[Role]| {
         let of_roles = view.containers.iter().filter(|container| roles.contains(&container.role));
-        non_empty(of_roles.map(|container| containers::status(view, container, host, plan)))
+        non_empty(of_roles.map(|container| {
+            let mut status = containers::status(view, container, host, plan);
+            if host.can_resize {
+                resize::show_size(view, container, &mut status);
+            }
+            status
+        }))
     };
     status.init_container_statuses = statuses(&[Role::Init, Role::Sidecar]);
     status.container_statuses = statuses(&[Role::Regular]);
@@ -76,7 +83,9 @@ pub(super) fn of(
     {
         statuses.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     }
-    status.conditions = Some(conditions::of(view, phase, now));
+    let mut conditions = conditions::of(view, phase, now);
+    conditions.extend(resize::conditions(view, now));
+    status.conditions = Some(conditions);
     status
 }
 
