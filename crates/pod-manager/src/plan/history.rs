@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     Action, Disruption, Failure, Outcome, ProbeKind, Reason, Verdict, disruption::was_disrupted,
-    recall, resize::Resize,
+    recall, resize_progress::Resize,
 };
 use crate::{
     runtime::{Observed, Refusal},
@@ -163,7 +163,7 @@ impl History {
             outcome => outcome,
         };
         if let Action::Resize(step) = &action {
-            self.resize_step_ended(step, &outcome);
+            self.resize.take_if(|resize| resize.step_ended(step, &outcome));
         }
         match (outcome, action) {
             (Outcome::Failed(failure), action) => {

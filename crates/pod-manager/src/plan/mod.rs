@@ -12,6 +12,8 @@ mod notice;
 mod reason;
 mod recall;
 pub(crate) mod resize;
+mod resize_progress;
+mod sizes;
 mod start;
 mod status;
 mod stop;

@@ -126,6 +126,12 @@ impl<'a> PodView<'a> {
                 && self.containers.iter().any(|it| it.run.is_some()))
     }
 
+    /// Whether the container's newest run is to be replaced by one of another size.
+    pub(super) fn restarts_to_resize(&self, container: &ContainerView<'_>) -> bool {
+        let both = self.history.resize.as_ref().zip(container.run.as_ref());
+        both.is_some_and(|(resize, run)| resize.restarts.contains(&run.id))
+    }
+
     /// Whether nothing of the pod runs, or is about to.
     pub(super) fn is_still(&self) -> bool {
         !self.history.busy.iter().any(Action::is_start)

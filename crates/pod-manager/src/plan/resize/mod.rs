@@ -4,7 +4,6 @@
 //! runtime. The planner is given the pod at its allocated size, and brings the runtime to that.
 
 mod adopt;
-mod sizes;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -17,42 +16,17 @@ use podwright_core::{compute::Compute, containers::Role};
 pub(super) use self::status::{conditions, show_size};
 pub(crate) use self::{
     adopt::allocated_sizes,
-    sizes::{SizeRecord, Sizes, have_same_size, is_same},
     status::{notices, pending_since},
 };
+pub(crate) use super::sizes::{SizeRecord, Sizes, have_same_size, is_same};
 use super::{
-    Action, History, Outcome, PlanBuilder, ResizeStep,
+    Action, History, PlanBuilder, ResizeStep,
+    resize_progress::Resize,
     view::{ContainerView, PodView},
 };
 use crate::runtime::{Observed, RunState};
 
-/// A resize that has been granted, and is not complete.
-#[derive(Clone, Debug)]
-pub(crate) struct Resize {
-    allocated: Sizes,
-    /// A container that does not exist counts as having the size that it will be created with.
-    actuated: Sizes,
-    /// The names of the containers that may have another size than `actuated` says.
-    doubted: BTreeSet<String>,
-    /// The IDs of the runs that are to be replaced, for their `resizePolicy`.
-    restarts: BTreeSet<String>,
-    /// The pod's generation when it was granted.
-    generation: Option<i64>,
-    /// The pod's own limits have been raised.
-    has_room: bool,
-    /// Why the next step first failed. Later messages differ only in their figures.
-    error: Option<String>,
-}
-
 impl Resize {
-    pub(crate) fn record(&self) -> SizeRecord {
-        SizeRecord {
-            allocated: self.allocated.clone(),
-            actuated: self.actuated.clone(),
-            restarts: Some(self.restarts.clone()),
-        }
-    }
-
     /// Catches up with the runs that have begun and ended. True if another must be restarted.
     fn follow(&mut self, view: &PodView<'_>) -> bool {
         let is_newest = |id: &String| {
@@ -73,12 +47,6 @@ impl Resize {
             }
         }
         self.restarts.len() > known
-    }
-
-    fn mark_actuated(&mut self, name: &str) {
-        let size = self.allocated.containers.get_key_value(name);
-        self.actuated.containers.extend(size.map(|(name, size)| (name.clone(), size.clone())));
-        self.doubted.remove(name);
     }
 
     fn is_outdated(&self, container: &ContainerView<'_>) -> bool {
@@ -110,14 +78,6 @@ impl Resize {
 
 fn resizable<'v, 'a>(view: &'v PodView<'a>) -> impl Iterator<Item = &'v ContainerView<'a>> {
     view.containers.iter().filter(|container| container.role != Role::Ephemeral)
-}
-
-impl PodView<'_> {
-    /// Whether the container's newest run is to be replaced by one of another size.
-    pub(super) fn restarts_to_resize(&self, container: &ContainerView<'_>) -> bool {
-        let both = self.history.resize.as_ref().zip(container.run.as_ref());
-        both.is_some_and(|(resize, run)| resize.restarts.contains(&run.id))
-    }
 }
 
 impl History {
@@ -161,25 +121,6 @@ impl History {
         let has_news = resize.follow(&PodView::new(pod, observed, self));
         self.resize = Some(resize);
         has_news
-    }
-
-    pub(super) fn resize_step_ended(&mut self, step: &ResizeStep, outcome: &Outcome) {
-        let Some(resize) = &mut self.resize else { return };
-        if let Outcome::Failed(failure) = outcome {
-            let message = failure.waiting.as_ref().map(|why| why.message.clone());
-            resize.error = resize.error.take().or(message);
-            // A call that fails may have taken effect.
-            if let ResizeStep::Container { name, .. } = step {
-                resize.doubted.insert(name.clone());
-            }
-            return;
-        }
-        resize.error = None;
-        match step {
-            ResizeStep::GrowPod => resize.has_room = true,
-            ResizeStep::Container { name, .. } => resize.mark_actuated(name),
-            ResizeStep::FitPod => self.resize = None,
-        }
     }
 }
 

@@ -7,12 +7,12 @@ use k8s_openapi::{
 use podwright_core::pod::{PodExt, items, text};
 use serde_json::{Value, json};
 
-use super::sizes::resize;
 use crate::{
     Severity,
     plan::{
         Notice,
         recall::{RESIZE_IN_PROGRESS as IN_PROGRESS, RESIZE_PENDING as PENDING},
+        sizes::resize,
         view::{ContainerView, PodView},
     },
     time::{Now, api_time},

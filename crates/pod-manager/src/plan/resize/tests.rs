@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    plan::{Failure, Host, Plan, Reason, plan},
+    plan::{Failure, Host, Outcome, Plan, Reason, plan},
     runtime::{Exit, Run, Sandbox},
     test_cluster::{config, test_pod},
     time::{Now, RUNTIME_BACKOFF},
