@@ -70,6 +70,8 @@ pub(crate) enum Row {
     Kill,
     /// An edited ConfigMap to the file in its pod
     ConfigMap,
+    /// A resize to the new limit in the cgroup, and in the status
+    Resize,
     /// Filling and emptying the node: time, CPU and API traffic
     Burst,
     /// RSS, CPU, disk writes and API traffic at rest

@@ -55,6 +55,8 @@ pub(crate) enum Measure {
     IdleTraffic,
     Create,
     Kill,
+    ResizeCgroup,
+    ResizeStatus,
     Delete,
     DeleteAndRemove,
     ConfigMap,

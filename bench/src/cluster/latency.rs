@@ -44,6 +44,9 @@ pub(super) async fn measure(
         out.check("a killed container", outcome);
         lab.delete_pods(&names).await?;
     }
+    if wants(Row::Resize) {
+        super::resize::measure(lab, out).await?;
+    }
     for mut edit in edits {
         let taken =
             *edit.wait_for(Option::is_some).await.context("an edit never reached its pod")?;

@@ -8,6 +8,7 @@ mod full_node;
 mod latency;
 pub(crate) mod manifests;
 mod pods;
+mod resize;
 mod traffic;
 
 use std::{

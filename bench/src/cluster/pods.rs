@@ -23,6 +23,8 @@ pub(super) struct Seen {
     pub(super) unready_at: Option<Instant>,
     pub(super) gone_at: Option<Instant>,
     pub(super) container_id: String,
+    /// The container's resources in the status, and since when.
+    pub(super) resources: Option<(serde_json::Value, Instant)>,
 }
 
 type ByName = HashMap<String, Seen>;
@@ -118,7 +120,10 @@ impl Event {
         if self.r#type == "DELETED" {
             seen.gone_at = Some(now);
         }
-        seen.container_id = self.object.status.container_statuses.pop().unwrap_or_default().id;
+        let container = self.object.status.container_statuses.pop().unwrap_or_default();
+        seen.container_id = container.id;
+        seen.resources.take_if(|(shown, _)| *shown != container.resources);
+        seen.resources.get_or_insert((container.resources, now));
     }
 }
 
@@ -157,4 +162,6 @@ struct Condition {
 struct ContainerStatus {
     #[serde(default, rename = "containerID")]
     id: String,
+    #[serde(default)]
+    resources: serde_json::Value,
 }

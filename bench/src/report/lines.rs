@@ -83,6 +83,8 @@ pub(super) const AGENTS: &[Line] = &[
     line(Delete, "Delete → gone", Seconds, &[AtMost(1.25, FLOOR)]),
     line(DeleteAndRemove, "The same, with removal from the runtime", Seconds, &[]),
     line(ConfigMap, "ConfigMap edit → file in the pod", Seconds, &[AtMost(1.0 / 4000.0, KUBELET)]),
+    line(ResizeCgroup, "Resize → the new limit in the cgroup", Seconds, &[AtMost(0.5, KUBELET)]),
+    line(ResizeStatus, "Resize → the new limit in the status", Seconds, &[AtMost(0.2, KUBELET)]),
     line(BurstStart, "{n} pods at once → all Ready", Seconds, &[AtMost(1.15, FLOOR)]),
     line(BurstDelete, "Deleting {n} pods", Seconds, &[AtMost(1.2, FLOOR)]),
     line(BurstDeleteAndRemove, "The same, with removal from the runtime", Seconds, &[]),

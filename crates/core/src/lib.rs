@@ -11,6 +11,7 @@ pub mod expand;
 #[cfg(unix)]
 pub mod file;
 pub mod hash;
+pub mod huge_pages;
 pub mod id_set;
 pub mod names;
 #[cfg(unix)]

@@ -14,4 +14,4 @@ pub mod wall_clock;
 
 pub use cgroup::Cgroup;
 pub use machine::{Capacity, Disk, boot_id, node_memory, process_ids};
-pub use machine_info::{MachineInfo, MachineInfoError};
+pub use machine_info::{MachineInfo, MachineInfoError, huge_pages};

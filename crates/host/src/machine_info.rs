@@ -6,6 +6,7 @@ use std::{
 };
 
 use nix::sys::utsname::uname;
+use podwright_core::huge_pages::HugePages;
 
 use crate::{
     Disk, process_ids,
@@ -23,13 +24,15 @@ pub struct MachineInfo {
     /// In bytes.
     pub memory: i64,
     /// The part of it that is set aside as huge pages.
-    pub huge_pages: i64,
+    pub huge_pages: HugePages,
     /// The size in bytes of the file system that holds the root folder.
     pub disk: i64,
     /// How many there can be.
     pub process_ids: Option<i64>,
     /// Whether any swap is on.
     pub swaps: bool,
+    /// How much, in bytes.
+    pub swap: i64,
     /// Whether the unified hierarchy is the only one.
     pub cgroup_v2: bool,
     /// The value of each of [`KERNEL_DEFAULTS`], or nothing if it cannot be read.
@@ -73,10 +76,11 @@ impl MachineInfo {
             host_name: system.nodename().to_string_lossy().into(),
             cpus: count_cpus(&online).or_else(usable).ok_or(MachineInfoError::Cpus)?,
             memory: memory().ok_or(MachineInfoError::Memory)?,
-            huge_pages: huge_pages(Path::new("/sys/kernel/mm/hugepages")),
+            huge_pages: huge_pages(),
             disk: disk.bytes.total,
             process_ids: process_ids().map(|supply| supply.total),
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
+            swap: Meminfo::read().bytes("SwapTotal").and_then(|it| it.try_into().ok()).unwrap_or(0),
             cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
             sysctls: KERNEL_DEFAULTS.map(|(name, _)| sysctl::get(name)),
             kernel_version: system.release().to_string_lossy().into(),
@@ -97,16 +101,21 @@ fn memory() -> Option<i64> {
     Meminfo::read().bytes("MemTotal")?.try_into().ok()
 }
 
-/// In bytes, of the pools of every page size. Each is a folder such as `hugepages-2048kB`.
-fn huge_pages(pools: &Path) -> i64 {
+/// Blocks. The pool of every size that the kernel has, even if it is empty.
+pub fn huge_pages() -> HugePages {
+    huge_pages_in(Path::new("/sys/kernel/mm/hugepages"))
+}
+
+/// Each pool is a folder such as `hugepages-2048kB`.
+fn huge_pages_in(pools: &Path) -> HugePages {
     let bytes = |pool: fs::DirEntry| {
         let name = pool.file_name();
         let kib: i64 =
             name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
         let pages = fs::read_to_string(pool.path().join("nr_hugepages")).ok()?;
-        Some(pages.trim().parse::<i64>().ok()? * kib * 1024)
+        Some((kib * 1024, pages.trim().parse::<i64>().ok()? * kib * 1024))
     };
-    fs::read_dir(pools).into_iter().flatten().flatten().filter_map(bytes).sum()
+    fs::read_dir(pools).into_iter().flatten().flatten().filter_map(bytes).collect()
 }
 
 /// The number of CPUs in a list such as `0-3,8`.
@@ -134,13 +143,13 @@ mod tests {
     }
 
     #[test]
-    fn huge_pages_of_every_size_are_summed() {
+    fn huge_pages_of_every_size_are_read() {
         let pools = tempfile::tempdir().unwrap();
         for (pool, pages) in [("hugepages-2048kB", "512\n"), ("hugepages-1048576kB", "2\n")] {
             fs::create_dir(pools.path().join(pool)).unwrap();
             fs::write(pools.path().join(pool).join("nr_hugepages"), pages).unwrap();
         }
-        assert_eq!(huge_pages(pools.path()), 3 << 30);
-        assert_eq!(huge_pages(&pools.path().join("none")), 0);
+        assert_eq!(huge_pages_in(pools.path()), [(2 << 20, 1 << 30), (1 << 30, 2 << 30)].into());
+        assert!(huge_pages_in(&pools.path().join("none")).is_empty());
     }
 }

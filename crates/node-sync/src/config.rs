@@ -13,8 +13,8 @@ pub struct Config {
     /// The Node as it is to be registered, without conditions or the runtime's version.
     ///
     /// On a Node that exists, its status, annotations and well-known labels are kept up to date.
-    /// What a kubelet has offered and no manager can serve is withdrawn, such as CSI drivers and
-    /// huge pages. All else is left as found.
+    /// What a kubelet has offered and no manager can serve is withdrawn, such as CSI drivers.
+    /// All else is left as found.
     pub node: Node,
     /// The Node's capacity and allocatable resources, in place of those in `node`. Give it the
     /// manager's, so that the Node offers what admission grants.

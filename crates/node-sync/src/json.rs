@@ -9,14 +9,24 @@ use serde_json::{Value, json};
 pub(crate) fn equivalent(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::Object(left), Value::Object(right)) => {
-            left.iter().all(|(key, value)| equivalent(value, &b[key]))
-                && right.iter().all(|(key, value)| left.contains_key(key) || is_empty(value))
+            left.iter().all(|(key, value)| {
+                equivalent(value, &b[key]) || is_same_amount(key, value, &b[key])
+            }) && right.iter().all(|(key, value)| left.contains_key(key) || is_empty(value))
         }
         (Value::Array(a), Value::Array(b)) => {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| equivalent(a, b))
         }
         _ => a == b || (is_empty(a) && is_empty(b)),
     }
+}
+
+/// The server writes a quantity in its own way, and a static pod's manifest in any.
+fn is_same_amount(resource: &str, a: &Value, b: &Value) -> bool {
+    let amount = |text: &Value| podwright_core::quantity::millis(text.as_str()?).ok();
+    let is_resource = matches!(resource, "cpu" | "memory" | "ephemeral-storage");
+    (is_resource || resource.starts_with("hugepages-"))
+        && amount(a).is_some()
+        && amount(a) == amount(b)
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -56,4 +66,10 @@ pub(crate) fn replace_list(list: Option<&mut Value>) {
 /// A time as the API writes it, to the second.
 pub(crate) fn time(time: SystemTime) -> Value {
     json!(Time(Timestamp::try_from(time).unwrap_or_default()))
+}
+
+#[test]
+fn an_amount_is_the_same_however_it_is_spelt() {
+    let is_same = |key: &str, text: &str| equivalent(&json!({key: "0.5"}), &json!({key: text}));
+    assert!(is_same("cpu", "500m") && !is_same("cpu", "501m") && !is_same("message", "500m"));
 }

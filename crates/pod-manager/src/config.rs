@@ -37,6 +37,8 @@ pub struct Config {
     pub allowed_unsafe_sysctls: Vec<String>,
     /// Whether an exec probe fails once its `timeoutSeconds` have passed.
     pub enforces_exec_probe_timeout: bool,
+    /// Whether running pods may be resized, if the runtime can do so.
+    pub resizes_pods: bool,
     /// The first wait before a crashing container starts again. Each later one is twice as long.
     pub first_restart_delay: Duration,
     /// The longest wait before a crashing container starts again.
@@ -69,6 +71,7 @@ impl Config {
             resolv_conf: Some("/etc/resolv.conf".into()),
             allowed_unsafe_sysctls: Vec::new(),
             enforces_exec_probe_timeout: true,
+            resizes_pods: true,
             first_restart_delay: Duration::from_secs(10),
             max_restart_delay: Duration::from_secs(300),
             max_parallel_image_pulls: None,

@@ -61,7 +61,7 @@ impl ManagedPod {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PodSnapshot {
-    /// The pod as its source last gave it.
+    /// The pod as its source last gave it, but with the CPU and memory that it has been granted.
     pub pod: Arc<Pod>,
     /// Its status on this node, which may be ahead of the one in `pod`.
     pub status: Arc<PodStatus>,

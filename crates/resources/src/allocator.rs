@@ -46,6 +46,11 @@ pub trait Allocator: Send + 'static {
         Ok(())
     }
 
+    /// Changes a share to one that covers each of these sizes of its pod. Only growth may fail.
+    fn resize(&mut self, _id: ReservationId, _sizes: &[&Pod]) -> Result<(), Unfit> {
+        Ok(())
+    }
+
     /// Tells of all the pods that have anything on the node, before any is restored or admitted.
     /// What a checkpoint holds for other pods is a leftover.
     fn reconcile(&mut self, _found: &[FoundPod]) {}
@@ -142,4 +147,15 @@ impl Rejection {
     pub fn is_shortage(&self) -> bool {
         self.reason.starts_with(Self::OUT_OF)
     }
+}
+
+/// Why a pod cannot have another size. It keeps the one that it has.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unfit {
+    /// Other pods hold the room.
+    #[error("{0}")]
+    Deferred(String),
+    /// The node could not grant it even with no other pod.
+    #[error("{0}")]
+    Infeasible(String),
 }

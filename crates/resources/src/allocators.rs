@@ -1,5 +1,7 @@
 //! All of a node's allocators, asked as one.
 
+pub(crate) mod resize;
+
 use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard},
@@ -23,6 +25,7 @@ pub struct Allocators(Arc<Mutex<State>>);
 struct State {
     allocators: Vec<Box<dyn Allocator>>,
     last_id: u64,
+    resizes: resize::Queue,
 }
 
 /// A pod's share of the node, which is free again once this is dropped.
@@ -145,7 +148,9 @@ impl State {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.allocators.lock().allocators.iter_mut().for_each(|it| it.release(self.id));
+        let mut state = self.allocators.lock();
+        state.allocators.iter_mut().for_each(|it| it.release(self.id));
+        state.grant_resizes();
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Capacity(watch::Sender<NodeResources>);
 impl Capacity {
     /// A machine that has `capacity`, and offers `allocatable` of it to pods.
     pub fn new(capacity: Allocatable, allocatable: Allocatable) -> Self {
-        Self(watch::Sender::new(NodeResources { capacity, allocatable, extended: BTreeMap::new() }))
+        Self(watch::Sender::new(NodeResources { capacity, allocatable, ..Default::default() }))
     }
 
     /// The resources as they are now. An update waits until the result is dropped.
@@ -40,6 +40,8 @@ pub struct NodeResources {
     pub capacity: Allocatable,
     /// What its pods may ask for together.
     pub allocatable: Allocatable,
+    /// The bytes of huge pages, by resource name. Pods may ask for all of them.
+    pub huge_pages: BTreeMap<String, i64>,
     /// The extended resources that an [`Allocator`](crate::Allocator) hands out, such as devices.
     /// Withdraw one by setting it to 0: the Node keeps a name that is merely removed.
     pub extended: BTreeMap<String, i64>,
@@ -52,6 +54,8 @@ impl NodeResources {
             self.extended.iter().map(|(name, count)| (name.clone(), Quantity(count.to_string())));
         [self.capacity, self.allocatable].map(|built_in| {
             let mut list = built_in.quantities();
+            let in_kib = |bytes: i64| Quantity(format!("{}Ki", bytes >> 10));
+            list.extend(self.huge_pages.iter().map(|(name, it)| (name.clone(), in_kib(*it))));
             list.extend(extended.clone());
             list
         })

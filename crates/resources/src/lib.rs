@@ -8,8 +8,8 @@ mod counted;
 mod host_ports;
 mod step;
 
-pub use allocator::{Allocator, Hint, Hints, Rejection, Request, ReservationId};
-pub use allocators::{Allocators, Reservation};
+pub use allocator::{Allocator, Hint, Hints, Rejection, Request, ReservationId, Unfit};
+pub use allocators::{Allocators, Reservation, resize::Resize};
 pub use assigned::{Assigned, AssignedDevice, AssignedMemory, ClaimedDevice};
 pub use capacity::{Allocatable, Capacity, NodeResources};
 pub use step::{Step, Task, Warning, Warnings};

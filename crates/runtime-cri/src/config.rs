@@ -29,6 +29,8 @@ pub struct Config {
     pub cpu_cfs_quota: bool,
     /// The node's memory in bytes, which a Burstable container's OOM score is relative to.
     pub memory_capacity: i64,
+    /// The bytes of swap that Burstable containers share, on cgroup v2. That is `LimitedSwap`.
+    pub swap_capacity: i64,
     /// Whether, on cgroup v2, running out of memory kills one process and not its whole container.
     pub single_process_oom_kill: bool,
     /// How many processes and threads each pod may have.
@@ -65,6 +67,7 @@ impl Config {
             seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
             cpu_cfs_quota: true,
             memory_capacity: 0,
+            swap_capacity: 0,
             single_process_oom_kill: false,
             pod_pids_limit: None,
             pods_budget: Budget::default(),

@@ -1,5 +1,7 @@
 //! The `Runtime` trait, call by call.
 
+mod resize;
+
 use std::{
     io,
     path::PathBuf,
@@ -266,6 +268,10 @@ impl Runtime for CriRuntime {
     }
 
     fn stats(&self) -> Option<&dyn Stats> {
+        Some(self)
+    }
+
+    fn resizing(&self) -> Option<&dyn podwright_runtime::Resizing> {
         Some(self)
     }
 

@@ -3,6 +3,7 @@
 #[cfg(feature = "contract")]
 pub mod contract;
 mod observed;
+mod resize;
 mod spec;
 mod stream;
 mod usage;
@@ -16,6 +17,7 @@ pub use podwright_core::{
     Source,
     usage::{FsUsage, Memory},
 };
+pub use resize::{Resized, Resizing};
 pub use spec::{
     Allocation, ContainerSpec, Credentials, Device, Dns, Mount, Propagation, SandboxSpec,
 };
@@ -134,6 +136,11 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Its measurements, if it takes any.
     fn stats(&self) -> Option<&dyn Stats> {
+        None
+    }
+
+    /// Its way to resize running containers. Without one, the API server refuses a resize.
+    fn resizing(&self) -> Option<&dyn Resizing> {
         None
     }
 

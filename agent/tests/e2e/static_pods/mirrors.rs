@@ -55,9 +55,6 @@ async fn a_pod_in_kubeadms_style_is_mirrored_as_by_the_kubelet() {
 
     let mut mirror = json!(first);
     mask(&mut mirror);
-    // These belong to resizing in place, which podwright does not do.
-    let container = mirror["status"]["containerStatuses"][0].as_object_mut().unwrap();
-    container.retain(|field, _| field != "resources" && field != "allocatedResources");
     let seen =
         format!("{mirror:#}\n").replace(&folder, "LAB/").replace(namespace.name(), "NAMESPACE");
     fs::write(lab.path("kubeadm-mirror.json"), &seen).unwrap();

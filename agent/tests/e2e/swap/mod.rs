@@ -2,6 +2,7 @@
 
 mod both_ways;
 mod foreign;
+mod resized;
 
 use std::{
     fs,

@@ -46,6 +46,7 @@ impl Settings {
             "cgroupDriver": format!("{:?}", runtime.cgroup_driver).to_lowercase(),
             "cgroupRoot": runtime.cgroup_root,
             "cpuCFSQuota": runtime.cpu_cfs_quota,
+            "memorySwap": {"swapBehavior": if runtime.swap_capacity > 0 { "LimitedSwap" } else { "NoSwap" }},
             "seccompDefault": runtime.seccomp_default,
             "runtimeRequestTimeout": seconds(runtime.request_timeout),
             "containerLogMaxSize": housekeeping.log_max_size.to_string(),

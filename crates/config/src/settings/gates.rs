@@ -28,6 +28,7 @@ const BACKOFF_MAX: Gate = Gate("KubeletCrashLoopBackOffMax", Beta, true);
 pub(super) const VERIFY_IMAGES: Gate = Gate("KubeletEnsureSecretPulledImages", Beta, true);
 pub(super) const PROVIDER_TOKENS: Gate =
     Gate("KubeletServiceAccountTokenForCredentialProviders", Beta, true);
+const RESIZE: Gate = Gate("InPlacePodVerticalScaling", Beta, true);
 const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 
 /// Keys that may be set only while their gate is on.
@@ -71,7 +72,7 @@ const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManager
     ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals \
     DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation \
     EnvFiles EventedPLEG GitRepoVolumeDriver HostnameOverride=true ImageVolume \
-    InPlacePodVerticalScaling=false KubeletFineGrainedAuthz=true KubeletInUserNamespace \
+    KubeletFineGrainedAuthz=true KubeletInUserNamespace \
     LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap PodCertificateRequest \
     PodLevelResources PodLifecycleSleepActionAllowZero PodObservedGenerationTracking=true \
     PodReadyToStartContainersCondition=true PreventStaticPodAPIReferences=true ProcMountType \
@@ -136,6 +137,7 @@ impl Gates {
     /// Changes the defaults, which keys may then override.
     pub(super) fn apply(&self, pods: &mut pod_manager::Config) {
         pods.enforces_exec_probe_timeout = self.is_on(EXEC_PROBE_TIMEOUT);
+        pods.resizes_pods = self.is_on(RESIZE);
         if self.is_on(SHORT_BACKOFF) {
             (pods.first_restart_delay, pods.max_restart_delay) = (SECOND, 60 * SECOND);
         }
@@ -151,6 +153,7 @@ impl Gate {
 /// Each gate that is honoured, refused or accepted.
 pub(super) fn known() -> impl Iterator<Item = &'static str> {
     let listed = GUARDS.iter().map(|it| it.0).chain(REFUSED.iter().map(|it| it.0));
-    let gates = [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS].into_iter().chain(listed);
+    let gates =
+        [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS, RESIZE].into_iter().chain(listed);
     gates.map(|gate| gate.0).chain(ACCEPTED.split_whitespace())
 }

@@ -16,6 +16,7 @@ mod reserved;
 mod server;
 mod service;
 mod shutdown;
+mod swap;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -30,7 +31,7 @@ use std::{
 
 use pod_manager::Allocatable;
 use pod_source::Manifests;
-use podwright_core::error::chain;
+use podwright_core::{error::chain, huge_pages::resource_name};
 use podwright_host::{MachineInfo, node_ip::NodeIp};
 use runtime_cri::CgroupDriver;
 
@@ -137,8 +138,8 @@ impl Settings {
         let capacity = capacity(keys, machine);
         let reserved = Reserved::read(keys);
         let eviction = eviction::eviction(keys, &reserved);
-        let allocatable =
-            eviction::allocatable(keys, capacity, machine.huge_pages, &reserved, &eviction);
+        let huge_pages = machine.huge_pages.values().sum();
+        let allocatable = eviction::allocatable(keys, capacity, huge_pages, &reserved, &eviction);
         let mut runtime = runtime(keys, machine, &root_dir);
         reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
         let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
@@ -150,6 +151,8 @@ impl Settings {
         let port = server.listen.port();
         let mut sync = sync(keys, node::new(identity, machine, capacity, allocatable, port));
         pods.capacity.update(|node| node.capacity = capacity);
+        let pools = machine.huge_pages.iter().map(|(size, bytes)| (resource_name(*size), *bytes));
+        pods.capacity.update(|node| node.huge_pages = pools.collect());
         sync.capacity = Some(pods.capacity.clone());
         sync.external_cloud = external_cloud;
         sync.root_dir = Some(pods.root_dir.clone());
@@ -225,6 +228,7 @@ fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> Option<ru
     let request_timeout = keys.duration("runtimeRequestTimeout", SECOND..=DAY);
     let seccomp_default = keys.boolean("seccompDefault");
     let cpu_cfs_quota = keys.boolean("cpuCFSQuota");
+    let swap_capacity = swap::for_pods(keys, machine);
 
     let mut config = config.ok()?;
     config.image_endpoint = image_endpoint;
@@ -237,6 +241,7 @@ fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> Option<ru
     config.seccomp_profile_dir = root_dir.join("seccomp");
     config.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.cpu_cfs_quota);
     config.memory_capacity = machine.memory;
+    config.swap_capacity = swap_capacity;
     Some(config)
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{
-        DaemonEndpoint, Node, NodeDaemonEndpoints, NodeSpec, NodeStatus, NodeSystemInfo, Taint,
+        DaemonEndpoint, Node, NodeDaemonEndpoints, NodeSpec, NodeStatus, NodeSwapStatus,
+        NodeSystemInfo, Taint,
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -78,6 +79,7 @@ pub(super) fn new(
                 machine_id: machine.machine_id.clone(),
                 operating_system: "linux".into(),
                 os_image: machine.os_image.clone(),
+                swap: (machine.swap > 0).then_some(NodeSwapStatus { capacity: Some(machine.swap) }),
                 system_uuid: machine.system_uuid.clone(),
                 ..Default::default()
             }),

@@ -14,7 +14,6 @@ pub(super) const REFUSED: &[Group] = &[
          reservedSystemCPUs topologyManagerPolicy=none topologyManagerPolicyOptions",
         "pods are not pinned to CPUs or NUMA nodes",
     ),
-    ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
 ];

@@ -20,8 +20,15 @@ const OWNED_FIELDS: [&str; 10] = [
 ];
 
 /// Removed when the manager leaves them out.
-const OWNED_CONDITIONS: [&str; 5] =
-    ["PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady", "PodScheduled"];
+const OWNED_CONDITIONS: [&str; 7] = [
+    "PodReadyToStartContainers",
+    "Initialized",
+    "Ready",
+    "ContainersReady",
+    "PodScheduled",
+    "PodResizePending",
+    "PodResizeInProgress",
+];
 
 const DISRUPTION: &str = "DisruptionTarget";
 

@@ -7,6 +7,7 @@ mod hooks;
 mod image;
 mod preempt;
 mod probe;
+mod resize;
 mod sandbox;
 mod teardown;
 
@@ -48,6 +49,7 @@ pub(crate) async fn perform(
         Action::WatchStorage => watch_storage(context).map(Ok).boxed(),
         Action::StartSandbox => sandbox::start(context, abandoned).boxed(),
         Action::StartContainer(start) => container::start(context, start, abandoned).boxed(),
+        Action::Resize(step) => resize::take(context, step).boxed(),
         Action::Probe(watch) => probe::until_changed(context, watch).map(Ok).boxed(),
         Action::AwaitSandboxExit(id) => sandbox::await_exit(context, id).map(Ok).boxed(),
         Action::AwaitContainerExit(id) => {
@@ -102,7 +104,12 @@ fn can_be_dropped(action: &Action) -> bool {
     use Action::*;
     !matches!(
         action,
-        StartSandbox | StartContainer(_) | StopSandbox(_) | RemoveContainer(_) | RemoveSandbox(_)
+        StartSandbox
+            | StartContainer(_)
+            | Resize(_)
+            | StopSandbox(_)
+            | RemoveContainer(_)
+            | RemoveSandbox(_)
     )
 }
 

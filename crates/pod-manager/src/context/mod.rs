@@ -46,6 +46,7 @@ pub(crate) struct NodeState {
     /// `None` until the first measurement.
     pub(crate) pressure: watch::Sender<Option<Pressure>>,
     pub(crate) shutting_down: watch::Sender<bool>,
+    pub(crate) size_records: crate::actuated_state::SizeRecords,
 }
 
 impl NodeContext {

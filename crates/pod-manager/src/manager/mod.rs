@@ -107,6 +107,7 @@ impl PodManager {
             state: self.node_state,
             start_slots: Arc::new(Semaphore::new(start_slots())),
         });
+        node.state.size_records.load(&node.config).await;
         let (_, mut asked) = self.heartbeat;
         let mut first = pin!(relist::first(&node));
         let mut orphans = loop {

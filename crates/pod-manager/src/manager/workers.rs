@@ -21,7 +21,7 @@ use crate::{
     references::References,
     runtime::FoundPod,
     volume_host,
-    worker::{Arrival, Assignment, End, Worker},
+    worker::{Arrival, Assignment, End, Worker, as_allocated},
 };
 
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(10);
@@ -170,7 +170,8 @@ impl Workers {
 
 fn adopt(context: &PodContext, Assignment { entry, removed, .. }: &Assignment) -> Arrival {
     let is_over = *removed || plan::final_phase(entry, &Default::default()).is_some();
-    Arrival::Adopted((!is_over).then(|| context.node.allocators.restore(entry)))
+    let restore = || context.node.allocators.restore(&as_allocated(context, &entry.pod));
+    Arrival::Adopted((!is_over).then(restore))
 }
 
 /// A bug that one pod brings out must not take the other pods' workers with it.

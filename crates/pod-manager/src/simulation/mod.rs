@@ -14,6 +14,7 @@ mod outages;
 mod probes;
 mod pulls;
 mod random;
+mod resize;
 mod runtime;
 mod shutdown;
 mod static_pods;

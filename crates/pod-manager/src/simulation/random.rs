@@ -144,7 +144,11 @@ async fn play(seed: u64) {
 
 #[test]
 fn every_history_keeps_the_invariants_and_leaks_nothing() {
-    let seeds = std::env::var("SEEDS").map_or(SEEDS, |text| {
+    play_seeds(SEEDS, play);
+}
+
+pub(super) fn play_seeds<F: Future>(usual: Range<u64>, play: fn(u64) -> F) {
+    let seeds = std::env::var("SEEDS").map_or(usual, |text| {
         let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });

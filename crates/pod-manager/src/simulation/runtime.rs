@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::clock;
+use super::{clock, resize::Cgroups};
 use crate::{runtime::*, time::until};
 
 const CALL_TIME: Duration = Duration::from_millis(5);
@@ -36,6 +36,7 @@ pub(super) struct State {
     pub(super) processes: Vec<Process>,
     /// By UID.
     pub(super) cgroups: BTreeSet<String>,
+    pub(super) sizes: Cgroups,
     /// Such as `start web/app` and `term web/app`.
     pub(super) journal: Vec<(Instant, String)>,
     pub(super) passing: BTreeSet<String>,
@@ -56,7 +57,7 @@ pub(super) struct State {
 }
 
 pub(super) struct Process {
-    uid: String,
+    pub(super) uid: String,
     /// `POD/CONTAINER`.
     pub(super) label: String,
     pub(super) run: Run,
@@ -65,7 +66,7 @@ pub(super) struct Process {
 }
 
 impl State {
-    fn note(&mut self, entry: String) {
+    pub(super) fn note(&mut self, entry: String) {
         self.journal.push((Instant::now(), entry));
     }
 
@@ -124,6 +125,7 @@ impl SimRuntime {
             sandboxes: Vec::new(),
             processes: Vec::new(),
             cgroups: BTreeSet::new(),
+            sizes: Cgroups::default(),
             journal: Vec::new(),
             passing: BTreeSet::new(),
             hanging: BTreeSet::new(),
@@ -157,7 +159,7 @@ impl SimRuntime {
     }
 
     /// The effect comes halfway through the call, so an agent can be killed on either side of it.
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         effect: impl FnOnce(&mut State) -> Result<T, String>,
     ) -> Result<T, RuntimeError> {
@@ -204,6 +206,14 @@ impl Runtime for SimRuntime {
 
     fn can_mount(&self) -> bool {
         false
+    }
+
+    fn resizing(&self) -> Option<&dyn Resizing> {
+        (!self.state().sizes.is_rigid).then_some(self)
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        (!self.state().sizes.used.is_empty()).then_some(self)
     }
 
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
@@ -272,6 +282,7 @@ impl Runtime for SimRuntime {
             };
             state.note(format!("sandbox {}", label(&spec.pod)));
             state.sandboxes.push((pod, sandbox));
+            state.size_pod(&spec.pod);
             Ok(())
         })
         .await
@@ -357,6 +368,7 @@ impl Runtime for SimRuntime {
                 command: spec.command.clone(),
                 ends: None,
             });
+            state.size_container(&id, &spec.container);
             Ok(id)
         })
         .await
@@ -390,6 +402,7 @@ impl Runtime for SimRuntime {
                 .filter(|run| run.name == name && run.is_alive());
             state.forbid(alive.count() > 1, "a container runs twice at once");
             state.note(format!("start {label}"));
+            state.check_sizes(&uid);
             Ok(())
         })
         .await

@@ -1,7 +1,6 @@
 //! How this node treats each field of a pod's spec. `docs/reference/compatibility.md` shows the same table.
 
 use Support::{Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
-use podwright_core::quantity;
 use serde_json::Value;
 
 /// One of the API's object types.
@@ -49,13 +48,13 @@ pub(super) static POD_SPEC: Kind = Kind {
         ("nodeName", Supported),
         ("nodeSelector", Supported),
         ("os", Supported),
-        ("overhead", RefusedIf("huge pages", has_huge_pages)),
+        ("overhead", Supported),
         ("preemptionPolicy", NotOurs),
         ("priority", NotOurs),
         ("priorityClassName", NotOurs),
         ("readinessGates", Supported),
         ("resourceClaims", Refused("dynamic resource allocation")),
-        ("resources", Refused("pod-level resources")),
+        ("resources", Nested(&RESOURCES)),
         ("restartPolicy", Supported),
         ("runtimeClassName", Supported),
         ("schedulerName", NotOurs),
@@ -88,7 +87,7 @@ static CONTAINER: Kind = Kind {
         ("name", Supported),
         ("ports", Supported),
         ("readinessProbe", Nested(&PROBE)),
-        ("resizePolicy", NoEffect("running containers are not resized")),
+        ("resizePolicy", Supported),
         ("resources", Nested(&RESOURCES)),
         (
             "restartPolicy",
@@ -153,8 +152,8 @@ static RESOURCES: Kind = Kind {
     name: "ResourceRequirements",
     fields: &[
         ("claims", Refused("dynamic resource allocation")),
-        ("limits", RefusedIf("huge pages", has_huge_pages)),
-        ("requests", RefusedIf("huge pages", has_huge_pages)),
+        ("limits", Supported),
+        ("requests", Supported),
     ],
 };
 
@@ -243,12 +242,6 @@ static GRPC: Kind = Kind {
         ("service", Supported),
     ],
 };
-
-fn has_huge_pages(resources: &Value, _path: &str) -> bool {
-    resources.as_object().into_iter().flatten().any(|(name, amount)| {
-        name.starts_with("hugepages-") && amount.as_str().map(quantity::value) != Some(Ok(0))
-    })
-}
 
 fn is_not_sidecar_policy(policy: &Value, path: &str) -> bool {
     *policy != "Always" || !path.starts_with("spec.initContainers[")

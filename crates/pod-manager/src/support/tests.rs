@@ -144,7 +144,6 @@ fn names_the_refused_field() {
     let from_file = json!({"fileKeyRef": {"key": "k", "path": "p", "volumeName": "v"}});
     let cases = [
         (json!({"restartPolicy": "Always"}), "restartPolicy"),
-        (json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}}), "resources.limits"),
         (json!({"lifecycle": {"stopSignal": "SIGINT"}}), "lifecycle.stopSignal"),
         (json!({"env": [{"name": "A", "valueFrom": from_file}]}), "env[0].valueFrom.fileKeyRef"),
     ];

@@ -49,11 +49,13 @@ calls! { Client, RuntimeService:
     run_sandbox = RunPodSandbox(RunPodSandboxRequest, extra) -> Empty, "run_podsandbox";
     stop_sandbox = StopPodSandbox(Id) -> Empty, "stop_podsandbox";
     remove_sandbox = RemovePodSandbox(Id) -> Empty, "remove_podsandbox";
+    update_sandbox_resources = UpdatePodSandboxResources(UpdatePodSandboxResourcesRequest) -> Empty, "update_podsandbox_resources";
     sandbox_status = PodSandboxStatus(StatusQuery) -> PodSandboxStatusResponse, "podsandbox_status";
     list_sandboxes = ListPodSandbox(ListPodSandboxRequest) -> ListPodSandboxResponse, "list_podsandbox";
     create_container = CreateContainer(CreateContainerRequest) -> Id, "create_container";
     stop_container = StopContainer(StopContainerRequest, extra) -> Empty, "stop_container";
     remove_container = RemoveContainer(Id) -> Empty, "remove_container";
+    update_container_resources = UpdateContainerResources(UpdateContainerResourcesRequest) -> Empty, "update_container";
     container_status = ContainerStatus(StatusQuery) -> ContainerStatusResponse, "container_status";
     list_containers = ListContainers(ListContainersRequest) -> ListContainersResponse, "list_containers";
     list_container_images = ListContainers(Empty) -> ContainerImages, "list_containers";

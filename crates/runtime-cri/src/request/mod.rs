@@ -1,6 +1,6 @@
 //! Turns the manager's specs into CRI's configs.
 
-mod resources;
+pub(crate) mod resources;
 mod security;
 
 use std::path::Path;

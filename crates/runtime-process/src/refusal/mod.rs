@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{
-    Container, Pod, PodSpec, SELinuxOptions, SecurityContext, Toleration, VolumeMount,
+    Container, Pod, PodSpec, ResourceRequirements, SELinuxOptions, SecurityContext, Toleration,
+    VolumeMount,
 };
 use podwright_runtime::{Refusal, Source};
 
@@ -21,6 +22,8 @@ const NEEDS_ROOT: &str = "the process runtime can grant this only when it runs a
 const NEEDS_MOUNT: &str = "the process runtime can mount only as root, with CAP_SYS_ADMIN";
 const CLOSED_ACCOUNT: &str = "without CAP_SYS_ADMIN, the process runtime cannot show the service \
     account to another user; remove runAsUser, or set automountServiceAccountToken: false";
+const NO_POD_CGROUP: &str = "the process runtime limits containers, and not a pod as a whole";
+const NO_HUGE_PAGES: &str = "the process runtime cannot limit huge pages";
 const HOST_NETWORK: &str = "a host process has the host's name, ports and resolver";
 
 /// Whether a field is refused, its path and why.
@@ -37,6 +40,12 @@ pub(crate) fn items<T>(list: &Option<Vec<T>>) -> &[T] {
 
 fn is_set(text: &Option<String>) -> bool {
     text.as_ref().is_some_and(|text| !text.is_empty())
+}
+
+/// The resources of which any amount is asked for.
+fn amounts(resources: &Option<ResourceRequirements>) -> impl Iterator<Item = &String> {
+    let lists = resources.iter().flat_map(|it| it.limits.iter().chain(&it.requests));
+    lists.flatten().filter(|(_, amount)| amount.0 != "0").map(|(name, _)| name)
 }
 
 pub(crate) fn check_pod(pod: &Pod, source: Source, rights: &Rights) -> Result<(), Refusal> {
@@ -96,6 +105,7 @@ fn check_settings(spec: &PodSpec, rights: &Rights) -> Result<(), Refusal> {
             (is_set(&spec.runtime_class_name), "runtimeClassName", NO_ISOLATION),
             (is_set(&spec.hostname) && spec.host_network != Some(true), "hostname", HOST_NETWORK),
             (own_resolver, "dnsPolicy", HOST_NETWORK),
+            (amounts(&spec.resources).next().is_some(), "resources", NO_POD_CGROUP),
             (spec.dns_config.iter().any(|it| *it != Default::default()), "dnsConfig", HOST_NETWORK),
             (
                 !items(&spec.host_aliases).is_empty() && !rights.can_mount,
@@ -175,6 +185,11 @@ pub(crate) fn check_container(
             (container.stdin == Some(true), "stdin", NO_INPUT),
             (container.tty == Some(true), "tty", NO_INPUT),
             (maps_port, "ports", HOST_NETWORK),
+            (
+                amounts(&container.resources).any(|it| it.starts_with("hugepages-")),
+                "resources",
+                NO_HUGE_PAGES,
+            ),
         ],
     )?;
     if let Some(context) = &container.security_context {

@@ -45,10 +45,13 @@ fn a_clusters_pod_must_ask_for_the_host() {
 
 #[test]
 fn what_no_host_process_can_honour_is_named() {
+    let own = json!({"resources": {"limits": {"cpu": "1"}}});
+    assert_eq!(refused(0, own, json!({})).as_deref(), Some("spec.resources"));
     let security = |context| json!({"securityContext": context});
     for (container, field) in [
         (json!({"command": [], "args": ["true"]}), "command"),
         (json!({"tty": true}), "tty"),
+        (json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}}), "resources"),
         (json!({"ports": [{"containerPort": 80, "hostPort": 81}]}), "ports"),
         (security(json!({"capabilities": {"drop": ["ALL"]}})), "securityContext.capabilities"),
         (

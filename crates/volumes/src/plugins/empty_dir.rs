@@ -20,6 +20,7 @@ use podwright_core::{
 };
 use podwright_host::Disk;
 
+use super::huge_pages;
 use crate::{
     disk::{At, make_dirs, set_mode},
     error::Error,
@@ -52,7 +53,8 @@ impl VolumePlugin for EmptyDir {
 
     fn unsupported_value<'a>(&self, volume: &'a Volume) -> Option<(&'static str, &'a str)> {
         let medium = text(&volume.empty_dir.as_ref()?.medium);
-        (!matches!(medium, "" | "Memory")).then_some(("emptyDir.medium", medium))
+        let is_known = matches!(medium, "" | "Memory") || huge_pages::is_medium(medium);
+        (!is_known).then_some(("emptyDir.medium", medium))
     }
 
     fn ownership(&self) -> Ownership {
@@ -64,6 +66,9 @@ impl VolumePlugin for EmptyDir {
         let medium = match text(&source.medium) {
             "" => Medium::Disk,
             "Memory" => Medium::memory(source.size_limit.as_ref(), spec.pod, context.host),
+            it if huge_pages::is_medium(it) => {
+                Medium::HugePages(huge_pages::page_size(it, spec.pod)?)
+            }
             medium => return Err(Error::Invalid(format!("unknown storage medium {medium:?}"))),
         };
         Ok(Box::new(move |spec: &Spec<'_>| {
@@ -90,6 +95,8 @@ pub(super) enum Medium {
     Disk,
     /// A tmpfs of this many bytes, or of the kernel's default size for 0.
     Memory(i64),
+    /// A hugetlbfs with pages of this size.
+    HugePages(i64),
 }
 
 impl Medium {
@@ -111,7 +118,7 @@ pub(super) fn set_up(spec: &Spec<'_>, marker_name: &str, medium: Medium) -> Resu
     let marker = marker_dir.join("ready");
     let exists = match medium {
         Medium::Disk => dir.is_dir(),
-        Medium::Memory(_) => is_mounted(dir)?,
+        Medium::Memory(_) | Medium::HugePages(_) => is_mounted(dir)?,
     };
     if exists && marker.exists() {
         return Ok(());
@@ -124,7 +131,10 @@ pub(super) fn set_up(spec: &Spec<'_>, marker_name: &str, medium: Medium) -> Resu
     match medium {
         Medium::Disk => set_mode(dir, 0o777)?,
         Medium::Memory(size) if !exists => mount_tmpfs(dir, size).at("mount tmpfs at", dir)?,
-        Medium::Memory(_) => {}
+        Medium::HugePages(size) if !exists => {
+            huge_pages::mount_hugetlbfs(dir, size).at("mount hugetlbfs at", dir)?
+        }
+        Medium::Memory(_) | Medium::HugePages(_) => {}
     }
     if let Some(group) = fs_group(spec.pod) {
         tree::share_with_group(dir, group)?;

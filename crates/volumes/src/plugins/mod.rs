@@ -6,6 +6,7 @@ mod downward_api;
 pub(crate) mod empty_dir;
 mod files;
 mod host_path;
+mod huge_pages;
 mod local;
 mod nfs;
 mod projected;

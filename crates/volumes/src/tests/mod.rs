@@ -161,7 +161,7 @@ fn what_is_not_supported_is_refused_by_its_field() {
     let certificate = json!({"clusterTrustBundle": {"path": "ca"}});
     let cases = [
         (json!({"csi": {"driver": "disk"}}), "csi"),
-        (json!({"emptyDir": {"medium": "HugePages"}}), "emptyDir.medium"),
+        (json!({"emptyDir": {"medium": "Tape"}}), "emptyDir.medium"),
         (
             json!({"projected": {"sources": [{}, certificate]}}),
             "projected.sources[1].clusterTrustBundle",

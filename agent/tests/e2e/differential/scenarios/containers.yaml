@@ -101,7 +101,6 @@ termination-message-is-cut:
           jq -c '.status.containerStatuses[].state.terminated.message | [length, .[:12], .[-12:]]'
 
 status-details:
-  differs: without resources in the status, the API server refuses a resize that podwright could not do
   pod:
     volumes: [{name: data, emptyDir: {}}]
   main:

@@ -365,10 +365,27 @@ fn only_a_clusters_node_with_containers_changes_the_kernel() {
 }
 
 #[test]
+fn pods_get_swap_only_if_it_is_limited_on_cgroup_v2() {
+    for (behavior, cgroup_v2, given, warnings) in
+        [("LimitedSwap", true, 4096, 0), ("LimitedSwap", false, 0, 1), ("NoSwap", true, 0, 0)]
+    {
+        let machine = MachineInfo { swaps: true, swap: 4096, cgroup_v2, ..machine() };
+        let file = format!("failSwapOn: false\nmemorySwap: {{swapBehavior: {behavior}}}");
+        let Settings { runtime, sync, warnings: seen, .. } = load_on(&machine, &file, "").unwrap();
+        assert_eq!((runtime.swap_capacity, seen.len()), (given, warnings));
+        assert_eq!(serde_json::json!(sync.node)["status"]["nodeInfo"]["swap"]["capacity"], 4096);
+    }
+}
+
+#[test]
 fn huge_pages_are_not_allocatable_as_memory() {
-    for (huge_pages, left) in [(2 << 30, (6 << 30) - (100 << 20)), (8 << 30, 0)] {
+    for (bytes, left) in [(2 << 30, (6 << 30) - (100 << 20)), (8 << 30, 0)] {
+        let huge_pages = [(2 << 20, bytes)].into();
         let settings = load_on(&MachineInfo { huge_pages, ..machine() }, "", "").unwrap();
         assert_eq!(settings.pods.allocatable().memory, left);
+        for offered in settings.pods.capacity.borrow().quantities() {
+            assert_eq!(offered["hugepages-2Mi"].0, format!("{}Ki", bytes >> 10));
+        }
         assert_eq!(json!(settings.sync.node)["status"]["capacity"]["memory"], "8388608Ki");
     }
 }
