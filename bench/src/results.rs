@@ -56,6 +56,8 @@ pub(crate) enum Measure {
     Create,
     DraCreate,
     Kill,
+    ResizeCgroup,
+    ResizeStatus,
     Delete,
     DeleteAndRemove,
     ConfigMap,

@@ -12,6 +12,7 @@ pub mod expand;
 pub mod file;
 pub mod hash;
 pub mod histogram;
+pub mod huge_pages;
 pub mod id_set;
 pub mod names;
 #[cfg(unix)]

@@ -1,5 +1,7 @@
 //! All of a node's allocators, asked as one.
 
+pub(crate) mod resize;
+
 use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard},
@@ -26,6 +28,7 @@ struct State {
     topology: Arc<TopologyManager>,
     /// It is also the first of `allocators`.
     pinning: Option<Pinning>,
+    resizes: resize::Queue,
 }
 
 /// A pod's share of the node, which is free again once this is dropped.
@@ -178,7 +181,9 @@ impl State {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.allocators.lock().allocators.iter_mut().for_each(|it| it.release(self.id));
+        let mut state = self.allocators.lock();
+        state.allocators.iter_mut().for_each(|it| it.release(self.id));
+        state.grant_resizes();
     }
 }
 

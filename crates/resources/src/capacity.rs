@@ -41,6 +41,8 @@ pub struct NodeResources {
     /// What its pods may ask for together.
     pub allocatable: Allocatable,
     /// The extended resources that an [`Allocator`](crate::Allocator) of your own hands out.
+    /// The bytes of huge pages, by resource name. Pods may ask for all of them.
+    pub huge_pages: BTreeMap<String, i64>,
     /// Withdraw one by setting it to 0: the Node keeps a name that is merely removed.
     pub extended: BTreeMap<String, i64>,
     /// The resources of device plugins, or `None` on a node that takes no such plugins.
@@ -63,6 +65,8 @@ impl NodeResources {
             self.extended.iter().map(|(name, count)| (name.clone(), Quantity(count.to_string())));
         let [mut capacity, mut allocatable] = [self.capacity, self.allocatable].map(|built_in| {
             let mut list = built_in.quantities();
+            let in_kib = |bytes: i64| Quantity(format!("{}Ki", bytes >> 10));
+            list.extend(self.huge_pages.iter().map(|(name, it)| (name.clone(), in_kib(*it))));
             list.extend(extended.clone());
             list
         });

@@ -19,8 +19,8 @@ mod step;
 mod test_pods;
 mod topology;
 
-pub use allocator::{Allocator, Rejection, Request, ReservationId};
-pub use allocators::{Allocators, Reservation};
+pub use allocator::{Allocator, Rejection, Request, ReservationId, Unfit};
+pub use allocators::{Allocators, Reservation, resize::Resize};
 pub use assigned::{Assigned, AssignedDevice, AssignedMemory, ClaimedDevice};
 pub use capacity::{Allocatable, Capacity, DeviceCount, NodeResources};
 pub use cpus::CpuConfig;

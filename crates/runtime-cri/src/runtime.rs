@@ -1,5 +1,7 @@
 //! The `Runtime` trait, call by call.
 
+mod resize;
+
 use std::{
     io,
     path::PathBuf,
@@ -272,6 +274,10 @@ impl Runtime for CriRuntime {
 
     fn cpusets(&self) -> Option<&dyn podwright_runtime::Cpusets> {
         Some(&self.client)
+    }
+
+    fn resizing(&self) -> Option<&dyn podwright_runtime::Resizing> {
+        Some(self)
     }
 
     fn streaming(&self) -> Option<&dyn Streaming> {

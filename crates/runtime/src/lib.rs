@@ -4,6 +4,7 @@
 pub mod contract;
 mod cpusets;
 mod observed;
+mod resize;
 mod spec;
 mod stream;
 mod usage;
@@ -20,6 +21,7 @@ pub use podwright_core::{
     Source,
     usage::{FsUsage, Memory},
 };
+pub use resize::{Resized, Resizing};
 pub use spec::{
     Allocation, ContainerSpec, Credentials, Device, Dns, Mount, Propagation, SandboxSpec,
 };
@@ -143,6 +145,11 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// Its containers' cpusets, if it can move them. Pods cannot be pinned without.
     fn cpusets(&self) -> Option<&dyn Cpusets> {
+        None
+    }
+
+    /// Its way to resize running containers. Without one, the API server refuses a resize.
+    fn resizing(&self) -> Option<&dyn Resizing> {
         None
     }
 

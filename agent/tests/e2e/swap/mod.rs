@@ -5,6 +5,7 @@ mod claims;
 mod devices;
 mod foreign;
 mod pinning;
+mod resized;
 
 use std::{
     fs,

@@ -33,6 +33,7 @@ const SELINUX_MOUNT: Gate = Gate("SELinuxMount", Beta, false);
 const SELINUX_MOUNT_EXCLUSIVE: Gate = Gate("SELinuxMountReadWriteOncePod", Beta, true);
 pub(super) const CPU_BETA_OPTIONS: Gate = Gate("CPUManagerPolicyBetaOptions", Beta, true);
 pub(super) const NO_QUOTA_IF_PINNED: Gate = Gate("DisableCPUQuotaWithExclusiveCPUs", Beta, true);
+const RESIZE: Gate = Gate("InPlacePodVerticalScaling", Beta, true);
 const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 
 /// Keys that may be set only while their gate is on.
@@ -76,7 +77,7 @@ const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManager
     ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals \
     DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation=true \
     EnvFiles EventedPLEG GitRepoVolumeDriver HostnameOverride=true ImageVolume \
-    InPlacePodVerticalScaling=false KubeletFineGrainedAuthz=true KubeletInUserNamespace \
+    KubeletFineGrainedAuthz=true KubeletInUserNamespace \
     LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap PodCertificateRequest \
     PodLevelResources PodLifecycleSleepActionAllowZero PodObservedGenerationTracking=true \
     PodReadyToStartContainersCondition=true PreventStaticPodAPIReferences=true ProcMountType \
@@ -149,6 +150,7 @@ impl Gates {
     /// Changes the defaults, which keys may then override.
     pub(super) fn apply(&self, pods: &mut pod_manager::Config) {
         pods.enforces_exec_probe_timeout = self.is_on(EXEC_PROBE_TIMEOUT);
+        pods.resizes_pods = self.is_on(RESIZE);
         if self.is_on(SHORT_BACKOFF) {
             (pods.first_restart_delay, pods.max_restart_delay) = (SECOND, 60 * SECOND);
         }
@@ -164,6 +166,7 @@ impl Gate {
 /// Each gate that is honoured, refused or accepted.
 pub(super) fn known() -> impl Iterator<Item = &'static str> {
     let listed = GUARDS.iter().map(|it| it.0).chain(REFUSED.iter().map(|it| it.0));
-    let gates = [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS].into_iter().chain(listed);
+    let gates =
+        [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS, RESIZE].into_iter().chain(listed);
     gates.map(|gate| gate.0).chain(ACCEPTED.split_whitespace())
 }

@@ -9,7 +9,6 @@ use super::keys::{Keys, as_text, parse_duration};
 type Group = (&'static str, &'static str);
 
 pub(super) const REFUSED: &[Group] = &[
-    ("memorySwap.swapBehavior=NoSwap", "pods are given no swap"),
     ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
 ];

@@ -95,6 +95,7 @@ impl<'a> PodView<'a> {
         let policy = self.pod.spec().restart_policy.as_deref().unwrap_or("Always");
         match (container.role, container.kill().map(|kill| kill.cause)) {
             (Role::Ephemeral, _) => false,
+            _ if self.restarts_to_resize(container) => true,
             (Role::Sidecar, _) | (_, Some(Cause::ImageChanged)) => true,
             _ if policy == "Never" => false,
             (
@@ -123,6 +124,12 @@ impl<'a> PodView<'a> {
             || (is_one_shot
                 && self.sandbox.is_none()
                 && self.containers.iter().any(|it| it.run.is_some()))
+    }
+
+    /// Whether the container's newest run is to be replaced by one of another size.
+    pub(super) fn restarts_to_resize(&self, container: &ContainerView<'_>) -> bool {
+        let both = self.history.resize.as_ref().zip(container.run.as_ref());
+        both.is_some_and(|(resize, run)| resize.restarts.contains(&run.id))
     }
 
     /// Whether nothing of the pod runs, or is about to.

@@ -17,6 +17,7 @@ mod pinning;
 mod probes;
 mod pulls;
 mod random;
+mod resize;
 mod runtime;
 mod shutdown;
 mod static_pods;

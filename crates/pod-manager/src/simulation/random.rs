@@ -142,16 +142,16 @@ async fn play(seed: u64) {
     sim.kill_agent().await;
 }
 
-pub(super) fn seeds(usual: Range<u64>) -> Range<u64> {
-    std::env::var("SEEDS").map_or(usual, |text| {
-        let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
-        first.parse().unwrap()..end.parse().unwrap()
-    })
-}
-
 #[test]
 fn every_history_keeps_the_invariants_and_leaks_nothing() {
-    let seeds = seeds(SEEDS);
+    play_seeds(SEEDS, play);
+}
+
+pub(super) fn play_seeds<F: Future>(usual: Range<u64>, play: fn(u64) -> F) {
+    let seeds = std::env::var("SEEDS").map_or(usual, |text| {
+        let (first, end) = text.split_once("..").expect("SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
     let next = AtomicU64::new(seeds.start);
     let work = || {
         let mine = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::clock;
+use super::{clock, resize::Cgroups};
 use crate::{runtime::*, time::until};
 
 const CALL_TIME: Duration = Duration::from_millis(5);
@@ -36,6 +36,7 @@ pub(super) struct State {
     pub(super) processes: Vec<Process>,
     /// By UID.
     pub(super) cgroups: BTreeSet<String>,
+    pub(super) sizes: Cgroups,
     /// Such as `start web/app` and `term web/app`.
     pub(super) journal: Vec<(Instant, String)>,
     pub(super) passing: BTreeSet<String>,
@@ -67,7 +68,7 @@ pub(super) struct Process {
 }
 
 impl State {
-    fn note(&mut self, entry: String) {
+    pub(super) fn note(&mut self, entry: String) {
         self.journal.push((Instant::now(), entry));
     }
 
@@ -132,6 +133,7 @@ impl SimRuntime {
             sandboxes: Vec::new(),
             processes: Vec::new(),
             cgroups: BTreeSet::new(),
+            sizes: Cgroups::default(),
             journal: Vec::new(),
             passing: BTreeSet::new(),
             hanging: BTreeSet::new(),
@@ -218,6 +220,14 @@ impl Runtime for SimRuntime {
         false
     }
 
+    fn resizing(&self) -> Option<&dyn Resizing> {
+        (!self.state().sizes.is_rigid).then_some(self)
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        (!self.state().sizes.used.is_empty()).then_some(self)
+    }
+
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
         let with_live = |state: &State, pod: &FoundPod| FoundPod {
             live: state.observed(&pod.uid).live().cloned().collect(),
@@ -287,6 +297,7 @@ impl Runtime for SimRuntime {
             };
             state.note(format!("sandbox {}", label(&spec.pod)));
             state.sandboxes.push((pod, sandbox));
+            state.size_pod(&spec.pod);
             Ok(())
         })
         .await
@@ -374,6 +385,7 @@ impl Runtime for SimRuntime {
                 devices: spec.allocation.annotations.get(FoundContainer::DEVICES).cloned(),
                 ends: None,
             });
+            state.size_container(&id, &spec.container);
             Ok(id)
         })
         .await
@@ -408,6 +420,7 @@ impl Runtime for SimRuntime {
             state.forbid(alive.count() > 1, "a container runs twice at once");
             state.forbid(super::pinning::collides(state, id), "an exclusive CPU is shared");
             state.note(format!("start {label}"));
+            state.check_sizes(&uid);
             Ok(())
         })
         .await

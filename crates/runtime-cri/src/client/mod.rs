@@ -49,6 +49,7 @@ calls! { Client, RuntimeService:
     run_sandbox = RunPodSandbox(RunPodSandboxRequest, extra) -> Empty, "run_podsandbox";
     stop_sandbox = StopPodSandbox(Id) -> Empty, "stop_podsandbox";
     remove_sandbox = RemovePodSandbox(Id) -> Empty, "remove_podsandbox";
+    update_sandbox_resources = UpdatePodSandboxResources(UpdatePodSandboxResourcesRequest) -> Empty, "update_podsandbox_resources";
     sandbox_status = PodSandboxStatus(StatusQuery) -> PodSandboxStatusResponse, "podsandbox_status";
     list_sandboxes = ListPodSandbox(ListPodSandboxRequest) -> ListPodSandboxResponse, "list_podsandbox";
     create_container = CreateContainer(CreateContainerRequest) -> Id, "create_container";

@@ -341,46 +341,47 @@ async fn the_disk_alone_tells_the_next_agent_of_a_volume_wherever_the_last_was_k
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn random_histories_lose_nothing_and_leave_nothing() {
-    for seed in random::seeds(0..40) {
-        println!("seed {seed}");
-        let (mut storage, mut rng) = (Storage::new(seed).await, fastrand::Rng::with_seed(seed));
-        storage.driver.state().chance = Some(rng.fork());
-        for step in 0..25 {
-            let name = ["p", "q", "r"][rng.usize(..3)];
-            match rng.u8(..10) {
-                0..4 if !storage.api().pods.contains_key(name) => {
-                    let claims = [&["a"][..], &["b"], &["a", "b"]][rng.usize(..3)];
-                    storage.create_with(&format!("{name}#{step}"), claims);
-                }
-                0..3 => storage.delete(name, 1),
-                3 => storage.api().remove(name),
-                4 | 5 => storage.restart_agent().await,
-                6 => storage.stop_driver().await,
-                7 | 8 => {
-                    storage.stop_driver().await;
-                    storage.start_driver();
-                }
-                _ => storage.driver.state().api_is_away ^= true,
+#[test]
+fn random_histories_lose_nothing_and_leave_nothing() {
+    random::play_seeds(0..40, play);
+}
+
+async fn play(seed: u64) {
+    let (mut storage, mut rng) = (Storage::new(seed).await, fastrand::Rng::with_seed(seed));
+    storage.driver.state().chance = Some(rng.fork());
+    for step in 0..25 {
+        let name = ["p", "q", "r"][rng.usize(..3)];
+        match rng.u8(..10) {
+            0..4 if !storage.api().pods.contains_key(name) => {
+                let claims = [&["a"][..], &["b"], &["a", "b"]][rng.usize(..3)];
+                storage.create_with(&format!("{name}#{step}"), claims);
             }
-            wait_millis(rng.u64(..10).pow(4)).await;
-            storage.assert_mounted();
+            0..3 => storage.delete(name, 1),
+            3 => storage.api().remove(name),
+            4 | 5 => storage.restart_agent().await,
+            6 => storage.stop_driver().await,
+            7 | 8 => {
+                storage.stop_driver().await;
+                storage.start_driver();
+            }
+            _ => storage.driver.state().api_is_away ^= true,
         }
-        storage.stop_driver().await;
-        storage.start_driver();
-        storage.driver.state().chance = None;
-        storage.driver.state().api_is_away = false;
-        let names = Vec::from_iter(storage.api().pods.keys().cloned());
-        let is_settled = |it: &Storage, name: &String| {
-            let pod = it.api().pods.get(name).cloned();
-            pod.is_none_or(|pod| {
-                pod.metadata.deletion_timestamp.is_none() && it.phase(name) == "Running"
-            })
-        };
-        storage.until("settling", 160, |it| names.iter().all(|name| is_settled(it, name))).await;
+        wait_millis(rng.u64(..10).pow(4)).await;
         storage.assert_mounted();
-        names.iter().for_each(|name| storage.delete(name, 1));
-        storage.assert_all_goes(160).await;
     }
+    storage.stop_driver().await;
+    storage.start_driver();
+    storage.driver.state().chance = None;
+    storage.driver.state().api_is_away = false;
+    let names = Vec::from_iter(storage.api().pods.keys().cloned());
+    let is_settled = |it: &Storage, name: &String| {
+        let pod = it.api().pods.get(name).cloned();
+        pod.is_none_or(|pod| {
+            pod.metadata.deletion_timestamp.is_none() && it.phase(name) == "Running"
+        })
+    };
+    storage.until("settling", 160, |it| names.iter().all(|name| is_settled(it, name))).await;
+    storage.assert_mounted();
+    names.iter().for_each(|name| storage.delete(name, 1));
+    storage.assert_all_goes(160).await;
 }
