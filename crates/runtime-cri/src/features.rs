@@ -5,40 +5,60 @@ use std::sync::OnceLock;
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_host::cgroup::Hierarchy;
-use podwright_runtime::{Refusal, RuntimeStatus};
+use podwright_runtime::{Feature, Refusal, RuntimeStatus};
 
-use crate::{CgroupDriver, cri};
+use crate::{CgroupDriver, Config, cri};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Features {
     pub(crate) cgroup_driver: CgroupDriver,
     pub(crate) cgroup_v2: bool,
     swap_accounting: OnceLock<bool>,
-    handlers: Vec<String>,
-    strict_groups: bool,
-    recursive_read_only_handlers: Vec<String>,
+    handlers: Vec<cri::RuntimeHandler>,
+    announced: cri::RuntimeFeatures,
+    release: Option<Release>,
+    allows_user_namespaces: bool,
+}
+
+/// A runtime's major and minor version, for the features that CRI gives it no way to announce.
+#[derive(Clone, Copy)]
+enum Release {
+    Containerd([u32; 2]),
+    CriO([u32; 2]),
+}
+
+impl Release {
+    fn of(version: &cri::VersionResponse) -> Option<Self> {
+        let mut parts = version.runtime_version.trim_start_matches('v').split(['.', '-', '+']);
+        let number = [parts.next()?.parse().ok()?, parts.next()?.parse().ok()?];
+        match version.runtime_name.as_str() {
+            "containerd" => Some(Self::Containerd(number)),
+            "cri-o" => Some(Self::CriO(number)),
+            _ => None,
+        }
+    }
 }
 
 impl Features {
     pub(crate) fn new(status: &cri::StatusResponse, cgroup_driver: CgroupDriver) -> Self {
         let cgroup_v2 = Hierarchy::mounted().is_v2();
-        let can_recurse = |handler: &&cri::RuntimeHandler| {
-            handler.features.is_some_and(|it| it.recursive_read_only_mounts)
-        };
         Self {
             cgroup_driver,
             cgroup_v2,
             swap_accounting: OnceLock::new(),
-            handlers: status.runtime_handlers.iter().map(|it| it.name.clone()).collect(),
-            strict_groups: status
-                .features
-                .is_some_and(|features| features.supplemental_groups_policy),
-            recursive_read_only_handlers: status
-                .runtime_handlers
-                .iter()
-                .filter(can_recurse)
-                .map(|it| it.name.clone())
-                .collect(),
+            handlers: status.runtime_handlers.clone(),
+            announced: status.features.unwrap_or_default(),
+            release: None,
+            allows_user_namespaces: true,
+        }
+    }
+
+    /// Adds what follows from the runtime's version and the node's settings.
+    pub(crate) fn of_release(self, version: &cri::VersionResponse, config: &Config) -> Self {
+        Self {
+            release: Release::of(version),
+            allows_user_namespaces: config.user_namespaces,
+            ..self
         }
     }
 
@@ -56,20 +76,55 @@ impl Features {
 
     /// Adds what the Node tells of its runtime.
     pub(crate) fn describe(&self, status: &mut RuntimeStatus) {
-        let handler = |name: &String| (name.clone(), self.has_recursive_read_only(name));
-        status.handlers = self.handlers.iter().map(handler).collect();
-        status.has_strict_groups = self.strict_groups;
+        let names = self.handlers.iter().map(|handler| &handler.name);
+        status.handlers = names.map(|it| (it.clone(), self.has_recursive_read_only(it))).collect();
+        status.has_strict_groups = self.announced.supplemental_groups_policy;
     }
 
     pub(crate) fn has_recursive_read_only(&self, handler: &str) -> bool {
-        self.recursive_read_only_handlers.iter().any(|name| name == handler)
+        self.of_handlers(Some(handler)).any(|it| it.recursive_read_only_mounts)
+    }
+
+    /// As [`Runtime::supports`](podwright_runtime::Runtime::supports).
+    pub(crate) fn has(&self, feature: Feature, handler: Option<&str>) -> bool {
+        let since = |containerd, cri_o| match self.release {
+            Some(Release::Containerd(version)) => version >= containerd,
+            Some(Release::CriO(version)) => version >= cri_o,
+            None => false,
+        };
+        match feature {
+            Feature::UserNamespaces => {
+                self.allows_user_namespaces
+                    && self.of_handlers(handler).any(|it| it.user_namespaces)
+            }
+            Feature::UserNamespacesOnHostNetwork => {
+                self.announced.user_namespaces_host_network
+                    && self.has(Feature::UserNamespaces, handler)
+            }
+            Feature::ImageVolumes => since([2, 1], [1, 31]),
+            Feature::ImageVolumeSubPaths => since([2, 2], [1, 33]),
+            Feature::StopSignals => since([2, 3], [1, 33]),
+            Feature::BindMountOptions => self.announced.mount_options,
+            // It takes only an annotation.
+            Feature::RestartAllContainers => true,
+            _ => false,
+        }
+    }
+
+    fn of_handlers(&self, name: Option<&str>) -> impl Iterator<Item = cri::RuntimeHandlerFeatures> {
+        let named = self.handlers.iter().filter(move |it| name.is_none_or(|name| it.name == name));
+        named.filter_map(|handler| handler.features)
     }
 
     pub(crate) fn refusal(&self, pod: &Pod) -> Option<Refusal> {
-        let policy =
-            pod.spec.as_ref()?.security_context.as_ref()?.supplemental_groups_policy.as_deref()?;
+        let spec = pod.spec.as_ref()?;
+        if spec.host_users == Some(false) && !self.allows_user_namespaces {
+            let why = "the feature gate UserNamespacesSupport is off on this node";
+            return Some(Refusal::new("spec.hostUsers", why));
+        }
+        let policy = spec.security_context.as_ref()?.supplemental_groups_policy.as_deref()?;
         let why = "this container runtime cannot enforce Strict; containerd 2.0 and CRI-O 1.31 can";
-        (policy == "Strict" && !self.strict_groups)
+        (policy == "Strict" && !self.announced.supplemental_groups_policy)
             .then(|| Refusal::new("spec.securityContext.supplementalGroupsPolicy", why))
     }
 }

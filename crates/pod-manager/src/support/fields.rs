@@ -1,6 +1,6 @@
 //! How this node treats each field of a pod's spec. `docs/reference/compatibility.md` shows the same table.
 
-use Support::{Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
+use Support::{ByRuntime, Checked, Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
 use podwright_core::quantity;
 use serde_json::Value;
 
@@ -13,6 +13,13 @@ pub(super) struct Kind {
 
 pub(super) enum Support {
     Supported,
+    /// It needs a [`Feature`](crate::runtime::Feature) of the runtime.
+    ByRuntime,
+    /// It is treated as the first says, if the function knows its value. A newer API may have more.
+    Checked(
+        #[cfg_attr(not(test), expect(dead_code, reason = "it is for the docs"))] &'static Support,
+        fn(&Value) -> bool,
+    ),
     /// It holds objects with a table of their own.
     Nested(&'static Kind),
     /// The API server, the scheduler or a controller acts on it.
@@ -41,7 +48,7 @@ pub(super) static POD_SPEC: Kind = Kind {
         ("hostIPC", Supported),
         ("hostNetwork", Supported),
         ("hostPID", Supported),
-        ("hostUsers", RefusedIf("user namespaces", |value, _| *value == false)),
+        ("hostUsers", ByRuntime),
         ("hostname", Supported),
         ("hostnameOverride", Supported),
         ("imagePullSecrets", Supported),
@@ -90,14 +97,8 @@ static CONTAINER: Kind = Kind {
         ("readinessProbe", Nested(&PROBE)),
         ("resizePolicy", NoEffect("running containers are not resized")),
         ("resources", Nested(&RESOURCES)),
-        (
-            "restartPolicy",
-            RefusedIf(
-                "a container's own restart policy, other than a sidecar's",
-                is_not_sidecar_policy,
-            ),
-        ),
-        ("restartPolicyRules", Refused("restart rules")),
+        ("restartPolicy", Checked(&Supported, |it| is_among(it, "Always OnFailure Never"))),
+        ("restartPolicyRules", Checked(&Supported, are_known_rules)),
         ("securityContext", Nested(&SECURITY)),
         ("startupProbe", Nested(&PROBE)),
         ("stdin", Supported),
@@ -168,7 +169,7 @@ static ENV_SOURCE: Kind = Kind {
     fields: &[
         ("configMapKeyRef", Supported),
         ("fieldRef", Supported),
-        ("fileKeyRef", Refused("variables from files")),
+        ("fileKeyRef", Supported),
         ("resourceFieldRef", Supported),
         ("secretKeyRef", Supported),
     ],
@@ -177,7 +178,7 @@ static ENV_SOURCE: Kind = Kind {
 static VOLUME_MOUNT: Kind = Kind {
     name: "VolumeMount",
     fields: &[
-        ("bindMountOptions", Refused("bind mount options")),
+        ("bindMountOptions", Checked(&ByRuntime, |it| is_among(it, "nodev noexec nosuid"))),
         ("mountPath", Supported),
         ("mountPropagation", Supported),
         ("name", Supported),
@@ -190,11 +191,7 @@ static VOLUME_MOUNT: Kind = Kind {
 
 static LIFECYCLE: Kind = Kind {
     name: "Lifecycle",
-    fields: &[
-        ("postStart", Nested(&HOOK)),
-        ("preStop", Nested(&HOOK)),
-        ("stopSignal", Refused("a stop signal other than the image's")),
-    ],
+    fields: &[("postStart", Nested(&HOOK)), ("preStop", Nested(&HOOK)), ("stopSignal", ByRuntime)],
 };
 
 static HOOK: Kind = Kind {
@@ -230,7 +227,7 @@ static HTTP_GET: Kind = Kind {
         ("httpHeaders", Supported),
         ("path", Supported),
         ("port", Supported),
-        ("protocol", RefusedIf("probes and hooks over HTTP/2", |value, _| *value != "HTTP1")),
+        ("protocol", Checked(&Supported, |it| is_among(it, "HTTP1 HTTP2"))),
         ("scheme", Supported),
     ],
 };
@@ -238,7 +235,7 @@ static HTTP_GET: Kind = Kind {
 static GRPC: Kind = Kind {
     name: "GRPCAction",
     fields: &[
-        ("mode", RefusedIf("gRPC probes over TLS", |value, _| *value != "Plaintext")),
+        ("mode", Checked(&Supported, |it| is_among(it, "Plaintext TLS"))),
         ("port", Supported),
         ("service", Supported),
     ],
@@ -250,6 +247,18 @@ fn has_huge_pages(resources: &Value, _path: &str) -> bool {
     })
 }
 
-fn is_not_sidecar_policy(policy: &Value, path: &str) -> bool {
-    *policy != "Always" || !path.starts_with("spec.initContainers[")
+/// Whether a value, or each in a list, is one of these words.
+fn is_among(value: &Value, words: &str) -> bool {
+    match value {
+        Value::Array(list) => list.iter().all(|item| is_among(item, words)),
+        _ => words.split(' ').any(|word| value == word),
+    }
+}
+
+fn are_known_rules(rules: &Value) -> bool {
+    rules.as_array().into_iter().flatten().all(|rule| {
+        let [action, operator] = [&rule["action"], &rule["exitCodes"]["operator"]]
+            .map(|word| word.as_str().unwrap_or_default());
+        podwright_core::restart::Rule::new(action, operator, &[]).is_some()
+    })
 }

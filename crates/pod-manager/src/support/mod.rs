@@ -9,11 +9,11 @@ use k8s_openapi::api::core::v1::Pod;
 use pod_source::PodEntry;
 use podwright_core::{
     names::is_file_name,
-    pod::{PodExt, items},
+    pod::{PodExt, items, text},
 };
 use serde_json::Value;
 
-use crate::runtime::Refusal;
+use crate::runtime::{Feature, Refusal, Runtime};
 
 /// The first field for which the pod must not be started. Volume sources are checked elsewhere.
 pub(crate) fn refusal(entry: &PodEntry) -> Option<Refusal> {
@@ -28,6 +28,15 @@ pub(crate) fn refusal(entry: &PodEntry) -> Option<Refusal> {
             Err(error) => Some(Refusal::new("spec", error.to_string())),
         }
     })
+}
+
+/// The first field that needs a feature which the runtime lacks.
+pub(crate) fn lacking_feature(pod: &Pod, runtime: &dyn Runtime) -> Option<Refusal> {
+    // The handler of a RuntimeClass is not known until the sandbox starts.
+    let handler = text(&pod.spec().runtime_class_name).is_empty().then_some("");
+    let mut needs = Feature::needed_by(pod).into_iter();
+    let (field, feature) = needs.find(|(_, feature)| !runtime.supports(*feature, handler))?;
+    Some(Refusal::new(field, feature.lack()))
 }
 
 fn unsafe_name(pod: &Pod) -> Option<Refusal> {
@@ -59,7 +68,11 @@ fn refused_field(kind: &Kind, value: &Value, path: &str) -> Option<Refusal> {
     set_fields.find_map(|(name, value)| {
         let path = format!("{path}.{name}");
         let what = match kind.fields.iter().find(|(known, _)| known == name).map(|(_, how)| how) {
-            Some(Support::Supported | Support::NotOurs | Support::NoEffect(_)) => return None,
+            Some(
+                Support::Supported | Support::ByRuntime | Support::NotOurs | Support::NoEffect(_),
+            ) => return None,
+            Some(Support::Checked(_, is_known)) if is_known(value) => return None,
+            Some(Support::Checked(..)) => "this value",
             Some(Support::Nested(kind)) => return refused_field(kind, value, &path),
             Some(Support::RefusedIf(_, applies)) if !applies(value, &path) => return None,
             Some(Support::Refused(what) | Support::RefusedIf(what, _)) => what,

@@ -89,8 +89,10 @@ fn every_field_of_the_api_is_classified() {
 fn markdown(kind: &Kind) -> String {
     let mut table = format!("\n### {}\n\n| Field | Treatment |\n|---|---|\n", kind.name);
     for (name, support) in kind.fields {
+        let support = if let Support::Checked(if_known, _) = support { if_known } else { support };
         let treatment = match support {
-            Support::Supported => "Supported".to_owned(),
+            Support::ByRuntime => "Supported [on some runtimes](pod-spec.md#runtimes)".to_owned(),
+            Support::Supported | Support::Checked(..) => "Supported".to_owned(),
             Support::Nested(Kind { name, .. }) => format!("See [{name}](#{})", name.to_lowercase()),
             Support::NotOurs => "Not the node's business".to_owned(),
             Support::NoEffect(why) => format!("No effect: {why}"),
@@ -137,16 +139,17 @@ fn accepts_what_asks_for_nothing_unsupported() {
 
 #[test]
 fn names_the_refused_field() {
-    assert_eq!(
-        refused(json!({"containers": [], "hostUsers": false})).unwrap(),
-        "spec.hostUsers: this node does not support user namespaces"
-    );
-    let from_file = json!({"fileKeyRef": {"key": "k", "path": "p", "volumeName": "v"}});
+    let rule = |action| json!([{"action": action, "exitCodes": {"operator": "In", "values": [1]}}]);
+    let known =
+        json!({"name": "c", "restartPolicy": "Never", "restartPolicyRules": rule("Restart")});
+    assert_eq!(refused(json!({"containers": [known]})), None);
+    let mount = json!({"name": "v", "mountPath": "/v", "bindMountOptions": ["nodev", "suid"]});
     let cases = [
-        (json!({"restartPolicy": "Always"}), "restartPolicy"),
+        (json!({"restartPolicy": "Sometimes"}), "restartPolicy"),
         (json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}}), "resources.limits"),
-        (json!({"lifecycle": {"stopSignal": "SIGINT"}}), "lifecycle.stopSignal"),
-        (json!({"env": [{"name": "A", "valueFrom": from_file}]}), "env[0].valueFrom.fileKeyRef"),
+        (json!({"restartPolicyRules": rule("Reboot")}), "restartPolicyRules"),
+        (json!({"volumeMounts": [mount]}), "volumeMounts[0].bindMountOptions"),
+        (json!({"startupProbe": {"grpc": {"port": 1, "mode": "QUIC"}}}), "startupProbe.grpc.mode"),
     ];
     for (mut container, field) in cases {
         container["name"] = "second".into();
@@ -169,4 +172,32 @@ fn refuses_unknown_fields_and_names_that_are_paths() {
     let mut pod = test_pod(json!({"containers": []}));
     pod.metadata.uid = Some("..".into());
     assert!(refusal(&pod.into()).unwrap().to_string().starts_with("metadata.uid: "));
+}
+
+#[test]
+fn names_each_field_that_needs_a_feature_of_the_runtime() {
+    let rule = json!({"action": "RestartAllContainers", "exitCodes": {"operator": "In"}});
+    let pod = test_pod(json!({
+        "hostUsers": false,
+        "hostNetwork": true,
+        "volumes": [{"name": "plain"}, {"name": "image", "image": {}}],
+        "initContainers": [{"name": "a", "restartPolicyRules": [rule]}],
+        "containers": [{"name": "b"}, {"name": "c", "lifecycle": {"stopSignal": "SIGINT"}}],
+        "ephemeralContainers": [{"name": "d", "volumeMounts": [
+            {"name": "plain", "mountPath": "/p", "subPath": "p", "bindMountOptions": ["nodev"]},
+            {"name": "image", "mountPath": "/i", "subPath": "i"},
+        ]}],
+    }));
+    let needs = Feature::needed_by(&pod).into_iter().map(|(field, it)| format!("{field} {it:?}"));
+    let expected = [
+        "spec.hostUsers UserNamespaces",
+        "spec.hostNetwork UserNamespacesOnHostNetwork",
+        "spec.volumes[1].image ImageVolumes",
+        "spec.initContainers[0].restartPolicyRules RestartAllContainers",
+        "spec.containers[1].lifecycle.stopSignal StopSignals",
+        "spec.ephemeralContainers[0].volumeMounts[0].bindMountOptions BindMountOptions",
+        "spec.ephemeralContainers[0].volumeMounts[1].name ImageVolumes",
+        "spec.ephemeralContainers[0].volumeMounts[1].subPath ImageVolumeSubPaths",
+    ];
+    assert_eq!(Vec::from_iter(needs), expected);
 }

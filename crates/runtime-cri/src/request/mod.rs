@@ -2,13 +2,17 @@
 
 mod resources;
 mod security;
+mod signal;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
 use podwright_core::id_set;
 use podwright_runtime::{
-    Allocation, ContainerSpec, Device, Mount, Propagation, RuntimeError, SandboxSpec,
+    Allocation, ContainerSpec, Device, Feature, Mount, Propagation, RuntimeError, SandboxSpec,
+    bind_mount_options, stop_signal,
 };
 
 use crate::{Config, cgroups, cri, features::Features, labels};
@@ -32,7 +36,21 @@ impl<'a> Translator<'a> {
             .spec
             .as_ref()
             .ok_or_else(|| RuntimeError::Failed("the pod has no spec".into()))?;
-        Ok(Self { config, features, sandbox, spec })
+        let translator = Self { config, features, sandbox, spec };
+        let mut needs = Feature::needed_by(&sandbox.pod);
+        needs.retain(|(_, feature)| {
+            matches!(feature, Feature::UserNamespaces | Feature::UserNamespacesOnHostNetwork)
+        });
+        translator.require(needs).map(|()| translator)
+    }
+
+    /// The pod may have come while the runtime was away, or the runtime come back as an older one.
+    fn require(&self, needs: Vec<(String, Feature)>) -> Result<(), RuntimeError> {
+        let handler = Some(self.sandbox.handler.as_str());
+        match needs.into_iter().find(|(_, feature)| !self.features.has(*feature, handler)) {
+            Some((field, it)) => Err(RuntimeError::Failed(format!("{field}: {}", it.lack()))),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn sandbox_config(&self) -> cri::PodSandboxConfig {
@@ -72,6 +90,11 @@ impl<'a> Translator<'a> {
         spec: &ContainerSpec,
     ) -> Result<cri::ContainerConfig, RuntimeError> {
         let (pod, container) = (&self.sandbox.pod, &spec.container);
+        self.require(Feature::needed_by_container(pod, container))?;
+        let stop_signal = stop_signal(container).map_or(Ok(0), |name| {
+            let unknown = || format!("lifecycle.stopSignal: there is no signal {name:?}");
+            signal::number(name).ok_or_else(|| RuntimeError::Failed(unknown()))
+        })?;
         let variable = |(key, value): &(String, String)| cri::KeyValue {
             key: key.clone(),
             value: value.clone().into(),
@@ -112,6 +135,7 @@ impl<'a> Translator<'a> {
             stdin: container.stdin == Some(true),
             stdin_once: container.stdin_once == Some(true),
             tty: container.tty == Some(true),
+            stop_signal,
             linux: Some(cri::LinuxContainerConfig {
                 resources: Some(resources),
                 security_context: Some(self.container_security(spec)?),
@@ -135,11 +159,11 @@ impl<'a> Translator<'a> {
     }
 
     fn mount(&self, container: &Container, mount: &Mount) -> Result<cri::Mount, RuntimeError> {
-        let mut asked = container.volume_mounts.iter().flatten().filter(|asked| {
+        let asked = container.volume_mounts.iter().flatten().find(|asked| {
             Path::new("/").join(&asked.mount_path) == Path::new(&mount.container_path)
         });
         let if_possible =
-            asked.any(|asked| asked.recursive_read_only.as_deref() == Some("IfPossible"));
+            asked.is_some_and(|asked| asked.recursive_read_only.as_deref() == Some("IfPossible"));
         let is_possible = self.features.has_recursive_read_only(&self.sandbox.handler);
         if mount.recursive_read_only && !is_possible {
             let path = &mount.container_path;
@@ -153,6 +177,7 @@ impl<'a> Translator<'a> {
             Propagation::HostToContainer => cri::MountPropagation::HostToContainer,
             Propagation::Bidirectional => cri::MountPropagation::Bidirectional,
         };
+        let image = mount.image.as_ref();
         Ok(cri::Mount {
             container_path: mount.container_path.clone(),
             host_path: mount.host_path.to_string_lossy().into_owned(),
@@ -160,6 +185,19 @@ impl<'a> Translator<'a> {
             selinux_relabel: mount.selinux_relabel,
             propagation: propagation.into(),
             recursive_read_only: is_possible && (mount.recursive_read_only || if_possible),
+            uid_mappings: self.id_mappings(),
+            gid_mappings: self.id_mappings(),
+            image: image.map(|image| cri::ImageSpec {
+                image: image.id.clone(),
+                user_specified_image: image.reference.clone(),
+                ..cri::ImageSpec::default()
+            }),
+            image_sub_path: image
+                .map(|it| it.sub_path.to_string_lossy().into())
+                .unwrap_or_default(),
+            mount_options: asked
+                .map(|asked| bind_mount_options(asked).to_vec())
+                .unwrap_or_default(),
         })
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
     AppArmorProfile, PodSecurityContext, SELinuxOptions, SeccompProfile,
 };
 use podwright_core::names::dotted_sysctl;
-use podwright_runtime::{ContainerSpec, RuntimeError};
+use podwright_runtime::{ContainerSpec, IdRange, RuntimeError};
 
 use super::Translator;
 use crate::{
@@ -129,7 +129,19 @@ impl Translator<'_> {
             ipc: host_or_pod(self.spec.host_ipc).into(),
             pid: pid.into(),
             target_id: target.filter(|_| pid == NamespaceMode::Target).unwrap_or_default(),
+            userns_options: self.sandbox.user_namespace.map(|_| cri::UserNamespace {
+                mode: NamespaceMode::Pod.into(),
+                uids: self.id_mappings(),
+                gids: self.id_mappings(),
+            }),
         }
+    }
+
+    /// The same for users and for groups. Empty outside a user namespace.
+    pub(super) fn id_mappings(&self) -> Vec<cri::IdMapping> {
+        let mapping =
+            |IdRange { host_id, length }| cri::IdMapping { host_id, container_id: 0, length };
+        self.sandbox.user_namespace.map(mapping).into_iter().collect()
     }
 
     fn seccomp(

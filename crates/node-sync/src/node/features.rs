@@ -1,0 +1,56 @@
+//! What the Node tells of its runtime, so that it is sent only pods that it can run.
+
+use std::collections::BTreeSet;
+
+use pod_manager::runtime::{Feature, Runtime, RuntimeStatus};
+use serde_json::{Value, json};
+
+use crate::json::items;
+
+/// The scheduler's names for the features that it looks for in `declaredFeatures`.
+const DECLARED: [(Feature, &str); 3] = [
+    (Feature::RestartAllContainers, "RestartAllContainersOnContainerExits"),
+    (Feature::UserNamespacesOnHostNetwork, "UserNamespacesHostNetworkSupport"),
+    (Feature::BindMountOptions, "VolumeBindMountOptions"),
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Features {
+    /// As the Node lists them.
+    handlers: Vec<Value>,
+    has_strict_groups: bool,
+    declared: Vec<&'static str>,
+}
+
+impl Features {
+    pub(super) fn of(runtime: &dyn Runtime, status: &RuntimeStatus) -> Self {
+        Self::new(status, &|feature, handler| runtime.supports(feature, handler))
+    }
+
+    pub(super) fn new(status: &RuntimeStatus, has: &dyn Fn(Feature, Option<&str>) -> bool) -> Self {
+        let handler = |(name, can_recurse): (&String, &bool)| {
+            let has_users = has(Feature::UserNamespaces, Some(name));
+            let features =
+                json!({"recursiveReadOnlyMounts": can_recurse, "userNamespaces": has_users});
+            json!({"name": name, "features": features})
+        };
+        Self {
+            handlers: status.handlers.iter().map(handler).collect(),
+            has_strict_groups: status.has_strict_groups,
+            declared: DECLARED.iter().filter(|it| has(it.0, None)).map(|it| it.1).collect(),
+        }
+    }
+
+    /// Adds them to the Node's `status`, beside the features that it declares already.
+    pub(super) fn publish(&self, status: &mut Value) {
+        status["runtimeHandlers"] = self.handlers.clone().into();
+        status["features"] =
+            self.has_strict_groups.then(|| json!({"supplementalGroupsPolicy": true})).into();
+        // The API server takes only a sorted list.
+        let others = items(&status["declaredFeatures"]).iter().filter_map(Value::as_str);
+        let declared = BTreeSet::from_iter(others.chain(self.declared.iter().copied()));
+        if !declared.is_empty() {
+            status["declaredFeatures"] = json!(declared);
+        }
+    }
+}
