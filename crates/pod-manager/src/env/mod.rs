@@ -1,5 +1,6 @@
 //! A container's environment variables.
 
+mod file;
 #[cfg(test)]
 mod scale_tests;
 mod services;
@@ -47,6 +48,8 @@ pub(crate) enum Error {
     Cluster(#[from] ClusterError),
     #[error(transparent)]
     Downward(#[from] downward::Error),
+    #[error(transparent)]
+    File(#[from] file::Error),
     #[error("services have not yet been read at least once, cannot construct envvars")]
     Services(#[source] ClusterError),
     #[error("{}", kind.not_found(name))]
@@ -109,6 +112,10 @@ pub(crate) async fn resolve(
             }
             Some(EnvVarSource { resource_field_ref: Some(resource), .. }) => {
                 downward::resource(resource, pod, Some(container), &node_info(config))?.into()
+            }
+            Some(source) if let Some(file) = file::FileKey::of(source) => {
+                let Some(value) = Box::pin(file.read(pod, config)).await? else { continue };
+                value
             }
             Some(source) => {
                 let (reference, key) = Reference::to_key(source)

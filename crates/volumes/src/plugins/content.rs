@@ -7,14 +7,17 @@ use std::{
 
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{
-    DownwardAPIVolumeFile, KeyToPath, Pod, ServiceAccountTokenProjection,
+    ClusterTrustBundleProjection, DownwardAPIVolumeFile, KeyToPath, Pod,
+    ServiceAccountTokenProjection,
 };
 use podwright_core::{
     data::{Data, DataKind},
     downward,
     pod::items,
+    since,
 };
 
+use super::certificates::{CertificateFiles, trust_anchors};
 use crate::{
     atomic::{File, Payload},
     error::Error,
@@ -68,6 +71,7 @@ impl Inputs {
 /// A volume of files. The three simple kinds are projections with one source.
 pub(super) struct Content<'a> {
     pub(super) default_mode: Option<i32>,
+    pub(super) default_user: Option<i64>,
     pub(super) sources: Vec<Projection<'a>>,
 }
 
@@ -75,6 +79,8 @@ pub(super) enum Projection<'a> {
     Object { kind: DataKind, name: &'a str, items: &'a [KeyToPath], optional: bool },
     Downward(&'a [DownwardAPIVolumeFile]),
     Token(&'a ServiceAccountTokenProjection),
+    TrustBundle(&'a ClusterTrustBundleProjection),
+    Certificate(CertificateFiles<'a>),
     Unsupported,
 }
 
@@ -113,6 +119,8 @@ impl<'a> Projection<'a> {
                 let token = context.tokens.get(host, pod, &spec.dir(), projection).await?;
                 Input::Values(vec![token.into()])
             }
+            Self::TrustBundle(bundle) => Input::Values(vec![trust_anchors(host, bundle).await?]),
+            Self::Certificate(ref files) => Input::Values(files.read(host, spec).await?),
             Self::Unsupported => return Err(Error::invalid("a projection is not supported")),
         })
     }
@@ -164,14 +172,15 @@ impl Content<'_> {
         match (source, input) {
             (Projection::Object { items: [], .. }, Input::Object(Some(data))) => {
                 for (key, content) in data.files() {
-                    payload.insert(key, self.file(content, None))?;
+                    payload.insert(key, self.file(content, None, None))?;
                 }
             }
             (&Projection::Object { kind, items, optional, .. }, Input::Object(Some(data))) => {
                 let files = data.files();
-                for KeyToPath { key, path, mode, .. } in items {
+                for item @ KeyToPath { key, path, mode, .. } in items {
+                    let user = since!(1.37, item.user);
                     match files.get(key.as_str()) {
-                        Some(content) => payload.insert(path, self.file(content, *mode))?,
+                        Some(content) => payload.insert(path, self.file(content, *mode, user))?,
                         None if optional => {}
                         None => return Err(Error::Invalid(missing_key(kind, key))),
                     }
@@ -179,17 +188,20 @@ impl Content<'_> {
             }
             (Projection::Downward(files), Input::Values(values)) => {
                 for (file, value) in files.iter().zip(values) {
-                    payload.insert(&file.path, self.file(value.as_bytes(), file.mode))?;
+                    let user = since!(1.37, file.user);
+                    payload.insert(&file.path, self.file(value.as_bytes(), file.mode, user))?;
                 }
             }
-            (Projection::Token(projection), Input::Values(tokens)) => {
-                // Where it is known who will read the token, nobody else may.
-                let owner = fs_user(pod);
-                let mode = owner.or(fs_group(pod)).map(|_| 0o600);
-                for token in tokens {
-                    let file = File { owner, ..self.file(token.as_bytes(), mode) };
-                    payload.insert(&projection.path, file)?;
-                }
+            (Projection::Token(token), Input::Values(values)) => {
+                let user = since!(1.37, token.user);
+                self.add_credentials(&[Some(&token.path)], values, user, pod, payload)?;
+            }
+            (Projection::TrustBundle(bundle), Input::Values(values)) => {
+                let user = since!(1.37, bundle.user);
+                self.add_credentials(&[Some(&bundle.path)], values, user, pod, payload)?;
+            }
+            (Projection::Certificate(files), Input::Values(values)) => {
+                self.add_credentials(&files.paths, values, files.user, pod, payload)?;
             }
             // An optional object that is absent.
             _ => {}
@@ -197,9 +209,27 @@ impl Content<'_> {
         Ok(())
     }
 
-    fn file<'i>(&self, content: &'i [u8], mode: Option<i32>) -> File<'i> {
+    /// Where it is known who will read them, nobody else may.
+    fn add_credentials<'i>(
+        &self,
+        paths: &[Option<&str>],
+        values: &'i [Arc<str>],
+        user: Option<i64>,
+        pod: &Pod,
+        payload: &mut Payload<'i>,
+    ) -> Result<(), Error> {
+        let user = user.or(self.default_user).or(fs_user(pod).map(i64::from));
+        let mode = (user.is_some() || fs_group(pod).is_some()).then_some(0o600);
+        let files = paths.iter().zip(values).filter_map(|(path, value)| Some(((*path)?, value)));
+        for (path, value) in files {
+            payload.insert(path, self.file(value.as_bytes(), mode, user))?;
+        }
+        Ok(())
+    }
+
+    fn file<'i>(&self, content: &'i [u8], mode: Option<i32>, user: Option<i64>) -> File<'i> {
         let mode = mode.or(self.default_mode).unwrap_or(0o644).cast_unsigned() & 0o777;
-        File { content, mode, owner: None }
+        File { content, mode, owner: user.or(self.default_user).and_then(|id| id.try_into().ok()) }
     }
 }
 

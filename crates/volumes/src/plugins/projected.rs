@@ -1,9 +1,10 @@
 //! Files from several sources in one folder.
 
 use k8s_openapi::api::core::v1::VolumeProjection;
-use podwright_core::{data::DataKind, pod::items};
+use podwright_core::{data::DataKind, pod::items, since};
 
 use super::{
+    certificates::CertificateFiles,
     content::{Content, Projection},
     files::Files,
 };
@@ -12,15 +13,20 @@ pub(super) const PLUGIN: Files = Files {
     folder: "kubernetes.io~projected",
     fields: &[
         ("volumes", "projected"),
-        ("projected", "defaultMode sources"),
+        ("projected", "defaultMode defaultUser sources"),
         ("sources", "configMap downwardAPI secret serviceAccountToken"),
-        ("serviceAccountToken", "audience expirationSeconds path"),
+        ("sources", "clusterTrustBundle podCertificate"),
+        ("serviceAccountToken", "audience expirationSeconds path user"),
+        ("clusterTrustBundle", "name signerName labelSelector optional path user"),
+        ("podCertificate", "signerName keyType maxExpirationSeconds userAnnotations user"),
+        ("podCertificate", "credentialBundlePath keyPath certificateChainPath"),
     ],
     in_memory: true,
     content: |volume| {
         let projected = volume.projected.as_ref()?;
         let sources = items(&projected.sources).iter().filter_map(projection).collect();
-        Some(Content { default_mode: projected.default_mode, sources })
+        let default_user = since!(1.37, projected.default_user);
+        Some(Content { default_mode: projected.default_mode, default_user, sources })
     },
 };
 
@@ -33,6 +39,10 @@ fn projection(source: &VolumeProjection) -> Option<Projection<'_>> {
         Projection::Downward(items(&downward.items))
     } else if let Some(token) = &source.service_account_token {
         Projection::Token(token)
+    } else if let Some(bundle) = &source.cluster_trust_bundle {
+        Projection::TrustBundle(bundle)
+    } else if let Some(files) = CertificateFiles::of(source) {
+        Projection::Certificate(files)
     } else if *source == VolumeProjection::default() {
         return None;
     } else {
