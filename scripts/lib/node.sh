@@ -11,6 +11,8 @@ configure_node() {
     echo "${pair#*=}" >"$copy"
     [ ! -e "$setting" ] || run mount --bind "$copy" "$setting"
   done
+  # A user namespace may mount a /proc only while the lab has one with nothing mounted over it.
+  run mount --mkdir -t proc proc /run/proc
   printf 'nameserver %s\nsearch lab.test\noptions timeout:1\n' "$NODE_IP" >"$LAB/resolv.conf"
   cat >"$LAB/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1

@@ -77,7 +77,7 @@ state = "/run/containerd"
   runtime_type = "io.containerd.runc.v2"
   cni_conf_dir = "$LAB/cni-dual-stack"
 TOML
-  start containerd containerd --config "$LAB/containerd.toml"
+  start containerd env PATH="${LAB_RUNTIME:+$LAB_RUNTIME:}$PATH" containerd --config "$LAB/containerd.toml"
 }
 
 start_runtime() {

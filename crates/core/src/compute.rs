@@ -102,7 +102,13 @@ pub fn cpu_weight(shares: i64) -> i64 {
 
 /// A CPU limit as microseconds in each [`CPU_PERIOD`], if it is a limit.
 pub fn cpu_quota(millis: i64) -> Option<i64> {
-    (millis > 0).then(|| millis.saturating_mul(CPU_PERIOD / 1000).max(1000))
+    cpu_quota_in(CPU_PERIOD, millis)
+}
+
+/// The same for a period of so many microseconds.
+pub fn cpu_quota_in(period: i64, millis: i64) -> Option<i64> {
+    let quota = saturated(i128::from(millis) * i128::from(period) / 1000);
+    (millis > 0).then_some(quota.max(1000))
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod machine_info;
 pub mod node_ip;
 pub mod process;
 mod pseudo_file;
+pub mod subordinate_ids;
 pub mod sysctl;
 pub mod wall_clock;
 

@@ -65,6 +65,25 @@ pub trait Cluster: Send + Sync + 'static {
         Err(ClusterError::new("this node cannot read service accounts"))
     }
 
+    /// The certificates of the ClusterTrustBundles that a projection selects, each once, in PEM
+    /// form. They are absent if it selects none.
+    fn trust_anchors(
+        &self,
+        _projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
+    ) -> Subscription<String> {
+        watch::channel(Lookup::Failed(ClusterError::new("this node cannot read them"))).1
+    }
+
+    /// A new key and its certificate for a pod, which are replaced in time for as long as the
+    /// subscription lasts.
+    fn pod_certificate(
+        &self,
+        _pod: &k8s_openapi::api::core::v1::Pod,
+        _request: &podwright_volumes::CertificateRequest,
+    ) -> Subscription<podwright_volumes::PodCertificate> {
+        watch::channel(Lookup::Failed(ClusterError::new("this node cannot ask for one"))).1
+    }
+
     /// One RuntimeClass.
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError>;
 }

@@ -35,6 +35,10 @@ pub struct Config {
     pub resolv_conf: Option<PathBuf>,
     /// Sysctls that pods may set besides the safe ones. A name may end in `*`.
     pub allowed_unsafe_sysctls: Vec<String>,
+    /// Whether the runtime is told how much memory each QoS class requests.
+    pub protects_memory: bool,
+    /// How many users and groups a pod's user namespace has: a multiple of 65,536.
+    pub ids_per_pod: u32,
     /// Whether an exec probe fails once its `timeoutSeconds` have passed.
     pub enforces_exec_probe_timeout: bool,
     /// The first wait before a crashing container starts again. Each later one is twice as long.
@@ -68,6 +72,8 @@ impl Config {
             cluster_domain: String::new(),
             resolv_conf: Some("/etc/resolv.conf".into()),
             allowed_unsafe_sysctls: Vec::new(),
+            protects_memory: false,
+            ids_per_pod: 1 << 16,
             enforces_exec_probe_timeout: true,
             first_restart_delay: Duration::from_secs(10),
             max_restart_delay: Duration::from_secs(300),

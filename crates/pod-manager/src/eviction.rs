@@ -12,6 +12,8 @@ pub struct Eviction {
     pub transition_period: Duration,
     /// The most grace that a pod gets at a soft threshold. `None` leaves it its own.
     pub max_pod_grace: Option<Duration>,
+    /// Whether a pod gets all of `max_pod_grace`, even if its own grace period is shorter.
+    pub overwrites_grace: bool,
     /// Whether a pod is evicted for outgrowing its limit of `ephemeral-storage` or a `sizeLimit`.
     pub enforces_storage_limits: bool,
 }
@@ -22,6 +24,7 @@ impl Default for Eviction {
             thresholds: Vec::new(),
             transition_period: Duration::from_secs(300),
             max_pod_grace: Some(Duration::ZERO),
+            overwrites_grace: false,
             enforces_storage_limits: true,
         }
     }

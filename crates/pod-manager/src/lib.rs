@@ -34,6 +34,7 @@ mod test_cluster;
 mod text_file;
 mod time;
 pub mod usage;
+mod user_namespaces;
 mod volume_host;
 mod worker;
 
@@ -48,7 +49,7 @@ pub use pod_source;
 pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
-pub use podwright_volumes::Token;
+pub use podwright_volumes::{CertificateRequest, PodCertificate, Token};
 pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
 pub use report::{Event, Report, Severity};
 pub use shutdown::Shutdown;

@@ -23,7 +23,8 @@ type Key = (String, Vec<Credentials>);
 pub(crate) struct Pulls {
     runtime: Arc<dyn Runtime>,
     slots: Arc<Semaphore>,
-    under_way: SingleFlight<Key, Pulled, RuntimeError>,
+    /// Also by the runtime handler, which may want another image by the same name.
+    under_way: SingleFlight<(Key, String), Pulled, RuntimeError>,
     pub(crate) records: PullRecords,
 }
 
@@ -62,7 +63,7 @@ impl Pulls {
             let pull = pull(self.runtime.clone(), key, sandbox.clone());
             in_turn(self.slots.clone(), pull).boxed()
         };
-        self.under_way.run(key.clone(), || start(key)).await
+        self.under_way.run((key.clone(), sandbox.handler.clone()), || start(key)).await
     }
 }
 

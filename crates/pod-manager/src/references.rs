@@ -11,14 +11,14 @@ use futures_util::{
     stream::{self, BoxStream, SelectAll, StreamExt},
     task::AtomicWaker,
 };
-use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::core::v1::{ClusterTrustBundleProjection, ConfigMap, Pod, Secret, Service};
 use podwright_core::{
     data::{Data, DataKind},
     sync::lock,
 };
 use tokio::task::coop::unconstrained;
 
-use crate::{Cluster, ClusterError, Lookup, Subscription};
+use crate::{CertificateRequest, Cluster, ClusterError, Lookup, PodCertificate, Subscription};
 
 type Services = Vec<Arc<Service>>;
 
@@ -30,6 +30,8 @@ pub(crate) struct References {
     config_maps: Objects<ConfigMap>,
     secrets: Objects<Secret>,
     services: Objects<Services>,
+    trust_anchors: Objects<String>,
+    certificates: Objects<PodCertificate>,
     changes: Changes,
 }
 
@@ -41,6 +43,8 @@ impl References {
             config_maps: Objects(Mutex::default()),
             secrets: Objects(Mutex::default()),
             services: Objects(Mutex::default()),
+            trust_anchors: Objects(Mutex::default()),
+            certificates: Objects(Mutex::default()),
             changes: Changes::default(),
         }
     }
@@ -58,6 +62,8 @@ impl References {
         lock(&self.config_maps.0).clear();
         lock(&self.secrets.0).clear();
         lock(&self.services.0).clear();
+        lock(&self.trust_anchors.0).clear();
+        lock(&self.certificates.0).clear();
         lock(&self.changes.streams).clear();
     }
 
@@ -94,6 +100,28 @@ impl References {
         let (subscribe, has_failed) =
             (|| self.cluster.services(), |it: &_| matches!(it, &Lookup::Failed(_)));
         Ok(self.services.read("", subscribe, has_failed, &self.changes).await?.unwrap_or_default())
+    }
+
+    /// Waits for the first answer. `None` means that the projection selects no bundle.
+    pub(crate) async fn trust_anchors(
+        &self,
+        projection: &ClusterTrustBundleProjection,
+    ) -> Result<Option<Arc<String>>, ClusterError> {
+        let key = serde_json::to_string(projection).unwrap_or_default();
+        let subscribe = || self.cluster.trust_anchors(projection);
+        self.trust_anchors.read(&key, subscribe, |_| true, &self.changes).await
+    }
+
+    /// Waits for the first answer. Each `id` has a key of its own.
+    pub(crate) async fn pod_certificate(
+        &self,
+        pod: &Pod,
+        id: &str,
+        request: &CertificateRequest,
+    ) -> Result<Arc<PodCertificate>, ClusterError> {
+        let subscribe = || self.cluster.pod_certificate(pod, request);
+        let issued = self.certificates.read(id, subscribe, |_| true, &self.changes).await?;
+        issued.ok_or_else(|| ClusterError::new("none has been issued"))
     }
 
     /// Resolves when an object that was read has changed. Cancel-safe.

@@ -68,6 +68,7 @@ pub(crate) struct TestCluster {
     pub(crate) services: Store<Vec<Arc<Service>>>,
     pub(crate) config_maps: Store<ConfigMap>,
     pub(crate) secrets: Store<Secret>,
+    pub(crate) runtime_classes: Store<RuntimeClass>,
     pub(crate) accounts: Store<ServiceAccount>,
     pub(crate) claims: Store<PersistentVolumeClaim>,
     pub(crate) volumes: Store<PersistentVolume>,
@@ -117,7 +118,7 @@ impl Cluster for TestCluster {
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
-        Err(ClusterError::new(format!("{name:?} not found")))
+        self.runtime_classes.get(name)
     }
 }
 

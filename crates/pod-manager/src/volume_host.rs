@@ -49,6 +49,22 @@ impl VolumeHost for Host {
         Ok(self.references.cluster().token(self.references.namespace(), account, request).await?)
     }
 
+    async fn trust_anchors(
+        &self,
+        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
+    ) -> Result<Option<Arc<String>>, HostError> {
+        Ok(self.references.trust_anchors(projection).await?)
+    }
+
+    async fn pod_certificate(
+        &self,
+        pod: &k8s_openapi::api::core::v1::Pod,
+        id: &str,
+        request: &crate::CertificateRequest,
+    ) -> Result<Arc<crate::PodCertificate>, HostError> {
+        Ok(self.references.pod_certificate(pod, id, request).await?)
+    }
+
     async fn claim(&self, name: &str) -> Result<PersistentVolumeClaim, HostError> {
         Ok(self.references.cluster().claim(self.references.namespace(), name).await?)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, Request, header};
 use k8s_openapi::{api::core::v1::GRPCAction, apimachinery::pkg::util::intstr::IntOrString};
 use percent_encoding::percent_decode;
-use podwright_core::{duration::go_format, pod::text};
+use podwright_core::{duration::go_format, pod::text, since};
 use prost::Message;
 use tokio::{net::TcpStream, time::sleep};
 use tonic_health::pb::{
@@ -14,10 +14,11 @@ use tonic_health::pb::{
 
 use crate::{
     HandlerError, MAX_OUTPUT, Outcome, PROBE_AGENT, Target,
-    dial::Address,
+    dial::{Address, Stream},
     error::ProbeError,
     http2::{self, Failure},
     timer::Timer,
+    tls,
 };
 
 /// A compression flag and a length come before each message.
@@ -41,7 +42,7 @@ pub(super) async fn probe(
              context deadline exceeded"
         )));
     };
-    let problem = match timer.within(check(stream, &address, text(&action.service))).await {
+    let problem = match timer.within(check(stream, &address, action)).await {
         Some(Ok(Ok(ServingStatus::Serving))) => return Ok(Outcome::Success),
         Some(Ok(Ok(status))) => {
             format!("service unhealthy (responded with {:?})", status.as_str_name())
@@ -73,8 +74,20 @@ async fn connect(address: &Address) -> Result<TcpStream, ProbeError> {
 /// The serving status, or the code and message of the server's error.
 type Answer = Result<ServingStatus, (&'static str, String)>;
 
-async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<Answer, Failure> {
-    let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
+async fn check(
+    stream: TcpStream,
+    address: &Address,
+    action: &GRPCAction,
+) -> Result<Answer, Failure> {
+    let (scheme, stream): (_, Box<dyn Stream>) = match since!(1.37, action.mode.as_deref()) {
+        Some("TLS") => {
+            let handshake = tls::connector()?.connect(address.host.clone().try_into()?, stream);
+            ("https", Box::new(Box::pin(handshake).await?))
+        }
+        _ => ("http", Box::new(stream)),
+    };
+    let service = text(&action.service);
+    let request = Request::post(format!("{scheme}://{address}/grpc.health.v1.Health/Check"))
         .header(header::CONTENT_TYPE, "application/grpc")
         .header(header::TE, "trailers")
         .header(header::USER_AGENT, PROBE_AGENT)
@@ -82,7 +95,7 @@ async fn check(stream: TcpStream, address: &Address, service: &str) -> Result<An
     let message = HealthCheckRequest { service: service.into() }.encode_to_vec();
     let frame = [&[0][..], &u32::try_from(message.len())?.to_be_bytes(), &message].concat();
 
-    http2::call(Box::new(stream), request, frame, async |head, mut body| {
+    http2::call(stream, request, frame, async |head, mut body| {
         let mut reply = Vec::new();
         while let Some(chunk) = body.data().await {
             reply.extend_from_slice(&chunk?);

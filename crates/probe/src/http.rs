@@ -75,6 +75,8 @@ pub(super) async fn hook(action: &HTTPGetAction, target: &Target<'_>) -> Result<
 
 struct Get {
     url: Url,
+    /// Whether the server is known to speak HTTP/2 without TLS.
+    is_h2c: bool,
     headers: HeaderMap,
     answer: Answer,
 }
@@ -111,7 +113,8 @@ impl Get {
             headers.remove(name);
         }
         let url = Url::new(tls, address, text(&action.path));
-        Ok(Self { url, headers, answer: Answer::default() })
+        let is_h2c = podwright_core::since!(1.37, action.protocol.as_deref()) == Some("HTTP2");
+        Ok(Self { url, is_h2c, headers, answer: Answer::default() })
     }
 
     fn describe(&self, error: &str) -> String {
@@ -134,11 +137,15 @@ impl Get {
     }
 
     async fn exchange(&mut self, stream: TcpStream) -> io::Result<()> {
-        let Self { url, headers, answer } = self;
+        let Self { url, is_h2c, headers, answer } = self;
         let mut headers = headers.clone();
         if headers.get(header::HOST).is_none_or(HeaderValue::is_empty) {
             let host = url.address.to_string().try_into().map_err(io::Error::other)?;
             headers.try_insert(header::HOST, host).map_err(io::Error::other)?;
+        }
+        if !url.tls && *is_h2c {
+            let get = http2::get(Box::new(stream), url, headers, answer);
+            return Box::pin(get).await.map_err(io::Error::other);
         }
         if !url.tls {
             return http1::get(&mut { stream }, url, &headers, answer).await;

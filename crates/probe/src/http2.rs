@@ -22,7 +22,8 @@ pub(super) async fn get(
     answer: &mut Answer,
 ) -> Result<(), Failure> {
     let host = headers.remove(header::HOST).ok_or("no Host")?;
-    let mut request = Request::get(format!("https://{}{}", host.to_str()?, url.path)).body(())?;
+    let scheme = if url.tls { "https" } else { "http" };
+    let mut request = Request::get(format!("{scheme}://{}{}", host.to_str()?, url.path)).body(())?;
     for name in CONNECTION_HEADERS {
         headers.remove(name);
     }

@@ -95,7 +95,10 @@ fn may_hold_secret<'a>(names: impl IntoIterator<Item = &'a str>, container: &Con
                 // An optional key that is missing leaves the earlier value.
                 let may_be_missing =
                     source.config_map_key_ref.as_ref().is_some_and(|to| to.optional == Some(true));
-                source.secret_key_ref.is_some() || may_be_missing && is_secret(&defined, &var.name)
+                // An init container may well have fetched a secret into the file.
+                podwright_core::since!(1.34, source.file_key_ref.as_ref().map(drop)) == Some(())
+                    || source.secret_key_ref.is_some()
+                    || may_be_missing && is_secret(&defined, &var.name)
             }
             _ => false,
         };

@@ -23,6 +23,10 @@ pub struct Config {
     pub max_reply_bytes: usize,
     /// Whether a container with no seccomp profile gets the runtime's default one.
     pub seccomp_default: bool,
+    /// Whether pods may have user namespaces, where the runtime has them.
+    pub user_namespaces: bool,
+    /// Whether the runtime is told which handler an image is for.
+    pub images_by_handler: bool,
     /// The folder that `localhostProfile` paths start from.
     pub seccomp_profile_dir: PathBuf,
     /// Whether CPU limits are enforced.
@@ -31,6 +35,8 @@ pub struct Config {
     pub memory_capacity: i64,
     /// Whether, on cgroup v2, running out of memory kills one process and not its whole container.
     pub single_process_oom_kill: bool,
+    /// How requests and limits are enforced.
+    pub qos: crate::qos::Qos,
     /// How many processes and threads each pod may have.
     pub pod_pids_limit: Option<i64>,
     /// The limits of `kubepods`: of all pods together.
@@ -62,10 +68,13 @@ impl Config {
             request_timeout: Duration::from_secs(120),
             max_reply_bytes: 16 << 20,
             seccomp_default: false,
+            user_namespaces: true,
+            images_by_handler: false,
             seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
             cpu_cfs_quota: true,
             memory_capacity: 0,
             single_process_oom_kill: false,
+            qos: crate::qos::Qos::default(),
             pod_pids_limit: None,
             pods_budget: Budget::default(),
             reserved_cgroups: Vec::new(),

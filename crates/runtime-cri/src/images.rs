@@ -9,7 +9,17 @@ use crate::{
 };
 
 pub(crate) async fn find(images: &ImageClient, name: &str) -> Result<Option<Image>, CallError> {
-    let reply = images.image_status(about(name)).await?;
+    find_for(images, name, "").await
+}
+
+pub(crate) async fn find_for(
+    images: &ImageClient,
+    name: &str,
+    handler: &str,
+) -> Result<Option<Image>, CallError> {
+    let mut query = about(name);
+    query.image.get_or_insert_default().runtime_handler = handler.into();
+    let reply = images.image_status(query).await?;
     Ok(reply.image.map(to_image))
 }
 

@@ -1,4 +1,4 @@
-//! The labels and annotations on sandboxes and containers: the kubelet's, and two of our own.
+//! The labels and annotations on sandboxes and containers: the kubelet's, and three of our own.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +13,7 @@ pub(crate) const PRE_STOP: &str = "io.kubernetes.container.preStopHandler";
 pub(crate) const TERMINATION_MESSAGE_PATH: &str = "io.kubernetes.container.terminationMessagePath";
 pub(crate) const SPEC_IMAGE: &str = "podwright.io/image";
 pub(crate) const CRASH_STREAK: &str = "podwright.io/crash-streak";
+pub(crate) const ROUND: &str = "podwright.io/round";
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -61,6 +62,7 @@ pub(crate) fn container_annotations(pod: &Pod, spec: &ContainerSpec) -> Labels {
         (GRACE, grace.map(|seconds| seconds.to_string())),
         (SPEC_IMAGE, container.image.clone()),
         (CRASH_STREAK, Some(spec.crash_streak.to_string())),
+        (ROUND, (spec.round > 0).then(|| spec.round.to_string())),
     ])
     .collect()
 }

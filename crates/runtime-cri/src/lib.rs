@@ -12,6 +12,7 @@ mod holder;
 mod images;
 mod labels;
 mod observe;
+mod qos;
 mod request;
 mod runtime;
 mod stragglers;
@@ -25,4 +26,5 @@ mod cri {
 pub use config::{Budget, CgroupDriver, Config, Endpoint, InvalidEndpoint};
 pub use k8s_openapi;
 pub use podwright_runtime;
+pub use qos::Qos;
 pub use runtime::CriRuntime;

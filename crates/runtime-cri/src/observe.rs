@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use k8s_openapi::{api::core::v1::LinuxContainerUser, jiff::Timestamp};
-use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+use podwright_runtime::{Exit, FoundPod, IdRange, Observed, Run, RunState, Sandbox};
 
 use crate::{
     aborted,
@@ -106,6 +106,8 @@ async fn sandbox(
         let options =
             status.linux.as_ref().and_then(|linux| linux.namespaces.as_ref()?.options.as_ref());
         let is_on_host = options.is_some_and(|options| options.network() == NamespaceMode::Node);
+        let users = options.and_then(|options| options.userns_options.as_ref()?.uids.first());
+        sandbox.user_namespace = users.map(|it| IdRange { host_id: it.host_id, length: it.length });
         if let Some(network) = status.network.as_ref().filter(|_| !is_on_host) {
             let ips = [&network.ip]
                 .into_iter()
@@ -170,6 +172,7 @@ fn to_run(listed: cri::Container, status: cri::ContainerStatus) -> Run {
         name: metadata.name,
         attempt: metadata.attempt,
         crash_streak: annotation(labels::CRASH_STREAK).and_then(|it| it.parse().ok()).unwrap_or(0),
+        round: annotation(labels::ROUND).and_then(|it| it.parse().ok()).unwrap_or(0),
         spec_image: annotation(labels::SPEC_IMAGE).cloned(),
         image: status.image.map(|image| image.image).unwrap_or_default(),
         image_id: status.image_ref,

@@ -94,7 +94,8 @@ impl CriRuntime {
             cri::CgroupDriver::Systemd => CgroupDriver::Systemd,
             cri::CgroupDriver::Cgroupfs => CgroupDriver::Cgroupfs,
         });
-        let identity = Arc::new(Identity { version, features: Features::new(&status, driver) });
+        let features = Features::new(&status, driver).of_release(&version, &self.config);
+        let identity = Arc::new(Identity { version, features });
         *self.known_identity() = Some(identity.clone());
         Ok(identity)
     }
@@ -128,6 +129,10 @@ impl Runtime for CriRuntime {
         self.known_identity().as_ref()?.features.refusal(pod)
     }
 
+    fn supports(&self, feature: podwright_runtime::Feature, handler: Option<&str>) -> bool {
+        self.known_identity().as_ref().is_none_or(|it| it.features.has(feature, handler))
+    }
+
     async fn set_pod_cidrs(&self, cidrs: &[String]) -> Result<(), RuntimeError> {
         let network_config = Some(cri::NetworkConfig { pod_cidr: cidrs.join(",") });
         let request = cri::UpdateRuntimeConfigRequest {
@@ -140,6 +145,11 @@ impl Runtime for CriRuntime {
     async fn prepare_node(&self) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
         self.cgroups.session(&self.config, features).prepare_node().await.map_err(failed)
+    }
+
+    async fn protect_memory(&self, guaranteed: i64, burstable: i64) -> Result<(), RuntimeError> {
+        let mut session = self.cgroups.session(&self.config, &self.identity().await?.features);
+        session.protect_memory([guaranteed, burstable]).await.map_err(failed)
     }
 
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
@@ -186,6 +196,11 @@ impl Runtime for CriRuntime {
         Ok(images::find(&self.images, name).await?)
     }
 
+    async fn image_for(&self, name: &str, handler: &str) -> Result<Option<Image>, RuntimeError> {
+        let handler = if self.config.images_by_handler { handler } else { "" };
+        Ok(images::find_for(&self.images, name, handler).await?)
+    }
+
     async fn pull_image(
         &self,
         name: &str,
@@ -200,6 +215,10 @@ impl Runtime for CriRuntime {
                 image: name.to_owned(),
                 annotations,
                 user_specified_image: name.to_owned(),
+                runtime_handler: match self.config.images_by_handler {
+                    true => sandbox.handler.clone(),
+                    false => String::new(),
+                },
             }),
             auth: login.map(|it| cri::AuthConfig {
                 username: it.username.clone(),
@@ -212,7 +231,7 @@ impl Runtime for CriRuntime {
             .pull_image(request, Some(MAX_PULL_TIME))
             .await
             .map_err(CallError::with_code)?;
-        self.image(&pulled.id)
+        self.image_for(&pulled.id, &sandbox.handler)
             .await?
             .ok_or_else(|| RuntimeError::Failed(format!("{name} was removed right after its pull")))
     }

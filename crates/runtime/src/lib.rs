@@ -2,6 +2,7 @@
 
 #[cfg(feature = "contract")]
 pub mod contract;
+mod feature;
 mod observed;
 mod spec;
 mod stream;
@@ -10,6 +11,7 @@ mod usage;
 use std::{path::PathBuf, time::Duration};
 
 pub use async_trait::async_trait;
+pub use feature::{Feature, bind_mount_options, stop_signal};
 use k8s_openapi::api::core::v1::Pod;
 pub use observed::{Exit, FoundPod, Image, Observed, Run, RunState, RuntimeStatus, Sandbox};
 pub use podwright_core::{
@@ -17,7 +19,8 @@ pub use podwright_core::{
     usage::{FsUsage, Memory},
 };
 pub use spec::{
-    Allocation, ContainerSpec, Credentials, Device, Dns, Mount, Propagation, SandboxSpec,
+    Allocation, ContainerSpec, Credentials, Device, Dns, IdRange, ImageMount, Mount, Propagation,
+    SandboxSpec,
 };
 pub use stream::{StreamRequest, Streams};
 pub use usage::{ContainerUsage, ImageStore, Operation};
@@ -43,6 +46,12 @@ pub trait Runtime: Send + Sync + 'static {
         None
     }
 
+    /// Whether it has a feature under this handler or, for `None`, under any. A pod that needs one
+    /// that it lacks is refused. While it cannot tell, it may say yes and fail the start later.
+    fn supports(&self, _feature: Feature, _handler: Option<&str>) -> bool {
+        false
+    }
+
     /// Whether mounts can be made on this node. If not, the volumes of files that would get a
     /// tmpfs are kept on disk.
     fn can_mount(&self) -> bool {
@@ -57,6 +66,12 @@ pub trait Runtime: Send + Sync + 'static {
     /// Sets the limits that hold for all pods together. It is called once the node is this agent's
     /// to change, and again until it succeeds. Pods start meanwhile.
     async fn prepare_node(&self) -> Result<(), RuntimeError> {
+        Ok(())
+    }
+
+    /// Tells it how many bytes of memory the node's Guaranteed and Burstable pods request, for it to
+    /// protect from lower classes. A manager does so only if it is configured to.
+    async fn protect_memory(&self, _guaranteed: i64, _burstable: i64) -> Result<(), RuntimeError> {
         Ok(())
     }
 
@@ -87,6 +102,11 @@ pub trait Runtime: Send + Sync + 'static {
 
     /// The image of this name, if it is on the node.
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError>;
+
+    /// The same for a sandbox's handler, in a runtime whose handlers have images of their own.
+    async fn image_for(&self, name: &str, _handler: &str) -> Result<Option<Image>, RuntimeError> {
+        self.image(name).await
+    }
 
     /// Brings an image to the node.
     async fn pull_image(

@@ -97,6 +97,8 @@ pub struct Sandbox {
     pub ips: Vec<IpAddr>,
     /// As in its [`SandboxSpec`](super::SandboxSpec).
     pub handler: String,
+    /// As in its [`SandboxSpec`](super::SandboxSpec), while it is ready.
+    pub user_namespace: Option<super::IdRange>,
 }
 
 /// One run of a container. A restart is a new run.
@@ -112,6 +114,8 @@ pub struct Run {
     pub attempt: u32,
     /// As in its [`ContainerSpec`](super::ContainerSpec), or 0 if another agent created it.
     pub crash_streak: u32,
+    /// Likewise.
+    pub round: u32,
     /// The `image` of the pod's container when the run was created, if that was recorded.
     pub spec_image: Option<String>,
     /// The runtime's name for the image.

@@ -26,6 +26,17 @@ pub struct SandboxSpec {
     pub log_dir: PathBuf,
     /// The handler of its RuntimeClass. Empty for the default.
     pub handler: String,
+    /// For `hostUsers: false`, the pod's users and groups.
+    pub user_namespace: Option<IdRange>,
+}
+
+/// The node's user and group IDs that stand for a pod's, from 0 up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdRange {
+    /// The one that stands for the pod's root.
+    pub host_id: u32,
+    /// How many there are.
+    pub length: u32,
 }
 
 /// The contents of a `resolv.conf`.
@@ -52,6 +63,8 @@ pub struct ContainerSpec {
     /// How many short runs came right before this one. The runtime keeps it, so that a crash
     /// loop's back-off outlives the agent.
     pub crash_streak: u32,
+    /// How often a restart rule has restarted all of the pod's containers.
+    pub round: u32,
     /// The image.
     pub image: Image,
     /// The command and its arguments, expanded. Either may be empty, which leaves the image's.
@@ -115,6 +128,19 @@ pub struct Mount {
     pub selinux_relabel: bool,
     /// Which way later mounts below it are seen.
     pub propagation: Propagation,
+    /// For an image volume, what is shown in place of `host_path`.
+    pub image: Option<ImageMount>,
+}
+
+/// An image's files, or some of them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImageMount {
+    /// The name that the pod gives the image.
+    pub reference: String,
+    /// The ID of the [`Image`].
+    pub id: String,
+    /// What of it is shown. Empty for all.
+    pub sub_path: PathBuf,
 }
 
 /// A `mountPropagation`.

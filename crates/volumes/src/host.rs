@@ -34,6 +34,24 @@ pub trait VolumeHost: Send + Sync {
     /// A new token for a service account.
     async fn token(&self, account: &str, request: TokenRequestSpec) -> Result<Token, HostError>;
 
+    /// The certificates of the ClusterTrustBundles that a projection selects, if it selects any.
+    async fn trust_anchors(
+        &self,
+        _projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
+    ) -> Result<Option<Arc<String>>, HostError> {
+        Err("this node cannot read them".into())
+    }
+
+    /// The present key and certificate for the projection that `id` stands for in this pod.
+    async fn pod_certificate(
+        &self,
+        _pod: &k8s_openapi::api::core::v1::Pod,
+        _id: &str,
+        _request: &crate::certificate::CertificateRequest,
+    ) -> Result<Arc<crate::certificate::PodCertificate>, HostError> {
+        Err("this node cannot ask for one".into())
+    }
+
     /// One PersistentVolumeClaim.
     async fn claim(&self, name: &str) -> Result<PersistentVolumeClaim, HostError>;
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod atomic;
+mod certificate;
 mod claim;
 mod cleanup;
 mod disk;
@@ -15,6 +16,7 @@ mod paths;
 mod plugin;
 mod plugins;
 mod pod;
+mod read;
 mod receipt;
 mod refusal;
 mod sub_path;
@@ -24,6 +26,7 @@ mod token;
 mod tree;
 mod visible;
 
+pub use certificate::{CertificateRequest, PodCertificate};
 pub use cleanup::{release, remove_pod_dir, unsupported_on_disk};
 pub use disk::in_turn;
 pub use error::Error;
@@ -32,5 +35,6 @@ pub use manager::Volumes;
 pub use metrics::{Measurable, measurable};
 pub use mount::is_mounted;
 pub use plugins::empty_dir::{has_size_limits, over_limit};
+pub use read::read_file;
 pub use refusal::refusal;
 pub use token::token_request;

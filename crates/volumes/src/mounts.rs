@@ -50,6 +50,13 @@ impl Volumes {
             })?;
             let mut mount = whole_volume(wanted, &volume)?;
             let sub_path = sub_path_of(wanted, env)?;
+            if let Some(mount) =
+                crate::plugins::image::mount(pod, name, &mount, sub_path.as_deref())
+            {
+                volumes.push((Ownership::External, false));
+                mounts.push(mount);
+                continue;
+            }
             volumes.push((volume.ownership, sub_path.is_none()));
             if let Some(sub_path) = sub_path {
                 let of_container = pod_dir.join(SUB_PATHS).join(&volume.name).join(container);
@@ -148,6 +155,7 @@ fn whole_volume(wanted: &VolumeMount, volume: &Ready) -> Result<Mount, Error> {
         recursive_read_only,
         selinux_relabel: volume.selinux_relabel,
         propagation,
+        image: None,
     })
 }
 

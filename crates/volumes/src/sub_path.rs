@@ -83,6 +83,16 @@ pub(crate) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
 /// The kernel follows no link and no `..` for us: each step opens one entry of a folder that is
 /// already held, so no rename can lead the walk out of the volume.
 pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Result<OwnedFd, Error> {
+    resolve(volume, sub_path, Some(is_dir))
+}
+
+/// As [`open_or_make`] or, for `None`, without making anything.
+pub(crate) fn resolve(
+    volume: &Path,
+    sub_path: &Path,
+    make: Option<bool>,
+) -> Result<OwnedFd, Error> {
+    let is_dir = make == Some(true);
     let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
     let root = pin(AT_FDCWD, &volume)?;
     let mode = Mode::from_bits_truncate(fstat(&root)?.st_mode);
@@ -97,7 +107,7 @@ pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Resu
         let (name, may_create) = match linked_names.pop() {
             Some(name) => (name, false),
             None => match own_names.next() {
-                Some(name) => (name.to_owned(), true),
+                Some(name) => (name.to_owned(), make.is_some()),
                 None => return Ok(held.pop().unwrap_or(root)),
             },
         };

@@ -69,7 +69,7 @@ async fn every_problem_is_reported_at_once_and_nothing_is_changed() {
     let folder = tempfile::tempdir().unwrap();
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let container = json!({"name": "main", "image": "a"});
-    let spec = json!({"containers": [container], "hostUsers": false});
+    let spec = json!({"containers": [container], "volumes": [{"name": "v", "gitRepo": {}}]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
     fs::write(folder.path().join("a.json"), pod.to_string()).unwrap();
     fs::write(folder.path().join("b.yaml"), "kind: [").unwrap();
@@ -90,7 +90,7 @@ async fn every_problem_is_reported_at_once_and_nothing_is_changed() {
         "dead.sock",
         "/no-such-cgroup does not exist",
         "b.yaml",
-        "hostUsers",
+        "gitRepo",
     ]);
     assert_eq!(count_files(folder.path()), 2);
 }

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use podwright_host::MachineInfo;
-
 use self::Stage::{Alpha, Beta, Other};
 use super::{SECOND, keys::Keys, unsupported::asks_for};
 
@@ -28,7 +26,18 @@ const BACKOFF_MAX: Gate = Gate("KubeletCrashLoopBackOffMax", Beta, true);
 pub(super) const VERIFY_IMAGES: Gate = Gate("KubeletEnsureSecretPulledImages", Beta, true);
 pub(super) const PROVIDER_TOKENS: Gate =
     Gate("KubeletServiceAccountTokenForCredentialProviders", Beta, true);
-const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
+pub(super) const USER_NAMESPACES: Gate = Gate("UserNamespacesSupport", Beta, true);
+pub(super) const IMAGES_BY_HANDLER: Gate = Gate("RuntimeClassInImageCriApi", Alpha, false);
+pub(super) const OVERWRITE_GRACE: Gate =
+    Gate("AllowOverwriteTerminationGracePeriodSeconds", Other, false);
+/// Each lets an API server keep a field of a pod, which is then honoured whatever the node's gate.
+const POD_FIELDS: &str = "AtomicWriteVolumeUserFields ClusterTrustBundle \
+    ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals EmptyDirVolumeMode \
+    EnvFiles ImageVolume NodeDeclaredFeatures PodCertificateRequest \
+    RestartAllContainersOnContainerExits UserNamespacesHostNetworkSupport VolumeBindMountOptions";
+pub(super) const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
+pub(super) const QOS_RESERVED: Gate = Gate("QOSReserved", Alpha, false);
+pub(super) const CPU_PERIOD: Gate = Gate("CustomCPUCFSQuotaPeriod", Alpha, false);
 
 /// Keys that may be set only while their gate is on.
 const GUARDS: &[(Gate, &str)] = &[
@@ -46,39 +55,20 @@ const GUARDS: &[(Gate, &str)] = &[
     (Gate("RotateKubeletServerCertificate", Beta, true), "serverTLSBootstrap"),
 ];
 
-/// Gates that change pods when they are not at their default, if need be together with a key; and
-/// what happens instead.
-const REFUSED: &[(Gate, &str, &str)] = &[
-    (MEMORY_QOS, "", "memory.min and memory.high are not set"),
-    (Gate("QOSReserved", Alpha, false), "qosReserved", "no memory is held back for a QoS class"),
-    (
-        Gate("CustomCPUCFSQuotaPeriod", Alpha, false),
-        "cpuCFSQuotaPeriod=100ms",
-        "the period is 100ms",
-    ),
-    (Gate("RuntimeClassInImageCriApi", Alpha, false), "", "images are pulled for no handler"),
-    (
-        Gate("AllowOverwriteTerminationGracePeriodSeconds", Other, false),
-        "evictionMaxPodGracePeriod",
-        "an evicted pod gets no more than its own grace period",
-    ),
-];
-
 /// These pass in silence: at either value or, with `=`, at the one that podwright's behaviour
 /// matches. Most are about fields and keys that are refused by name, or parts that podwright lacks.
 const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManagerPolicyBetaOptions \
-    CPUManagerPolicyOptions CSIMigrationPortworx CSIVolumeHealth ClusterTrustBundle \
-    ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals \
+    CPUManagerPolicyOptions CSIMigrationPortworx CSIVolumeHealth \
     DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation \
-    EnvFiles EventedPLEG GitRepoVolumeDriver HostnameOverride=true ImageVolume \
+    EventedPLEG GitRepoVolumeDriver HostnameOverride=true \
     InPlacePodVerticalScaling=false KubeletFineGrainedAuthz=true KubeletInUserNamespace \
-    LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap PodCertificateRequest \
+    LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap \
     PodLevelResources PodLifecycleSleepActionAllowZero PodObservedGenerationTracking=true \
     PodReadyToStartContainersCondition=true PreventStaticPodAPIReferences=true ProcMountType \
     ReloadKubeletServerCertificateFile=true ResourceHealthStatus SELinuxChangePolicy SELinuxMount \
     SELinuxMountReadWriteOncePod SupplementalGroupsPolicy=true SystemdWatchdog=true \
     TopologyManagerPolicyAlphaOptions TopologyManagerPolicyBetaOptions \
-    TopologyManagerPolicyOptions UserNamespacesSupport KubeletCgroupDriverFromCRI=true \
+    TopologyManagerPolicyOptions KubeletCgroupDriverFromCRI=true \
     PodLifecycleSleepAction=true RecursiveReadOnlyMounts=true SidecarContainers=true \
     SizeMemoryBackedVolumes=true";
 
@@ -88,7 +78,7 @@ pub(super) struct Gates(BTreeMap<String, bool>);
 
 impl Gates {
     /// It looks at the keys that depend on a gate, so it comes before they are taken.
-    pub(super) fn read(keys: &mut Keys, machine: &MachineInfo) -> Self {
+    pub(super) fn read(keys: &mut Keys) -> Self {
         let named = keys.merged_map(KEY).into_iter().filter_map(|(name, value)| {
             Some((name.clone(), keys.as_boolean(&format!("{KEY}.{name}"), &value)?))
         });
@@ -98,20 +88,6 @@ impl Gates {
                 guarded.split_whitespace().filter(|key| asks_for(keys, key)).collect::<Vec<_>>()
             {
                 keys.problem(key, &gate.is_needed());
-            }
-        }
-        for &(gate @ Gate(name, _, default), key, instead) in REFUSED {
-            let has_effect = (key.is_empty() || asks_for(keys, key))
-                && (name != MEMORY_QOS.0 || machine.cgroup_v2);
-            if gates.is_on(gate) == default || !has_effect {
-                continue;
-            }
-            let key = format!("{KEY}.{name}");
-            // `AllAlpha` asks for whatever there is, not for this one.
-            if gates.0.contains_key(name) {
-                keys.problem(&key, &format!("not supported, since {instead}; set it to {default}"));
-            } else {
-                keys.warn(&key, &format!("is ignored: {instead}"));
             }
         }
         for (name, is_on) in &gates.0 {
@@ -148,9 +124,10 @@ impl Gate {
     }
 }
 
-/// Each gate that is honoured, refused or accepted.
+/// Each gate that is honoured or accepted.
 pub(super) fn known() -> impl Iterator<Item = &'static str> {
-    let listed = GUARDS.iter().map(|it| it.0).chain(REFUSED.iter().map(|it| it.0));
+    let listed = GUARDS.iter().map(|it| it.0).chain([MEMORY_QOS, QOS_RESERVED, CPU_PERIOD]);
     let gates = [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS].into_iter().chain(listed);
-    gates.map(|gate| gate.0).chain(ACCEPTED.split_whitespace())
+    let gates = gates.chain([USER_NAMESPACES, IMAGES_BY_HANDLER, OVERWRITE_GRACE]);
+    gates.map(|gate| gate.0).chain(ACCEPTED.split_whitespace()).chain(POD_FIELDS.split_whitespace())
 }

@@ -10,8 +10,10 @@ mod identity;
 mod kernel;
 mod keys;
 mod node;
+mod pod_features;
 mod process;
 mod providers;
+mod qos;
 mod reserved;
 mod server;
 mod service;
@@ -126,7 +128,7 @@ impl Settings {
         root_dir: PathBuf,
     ) -> Result<Self, Vec<String>> {
         let keys = &mut keys;
-        let gates = Gates::read(keys, machine);
+        let gates = Gates::read(keys);
         let identity = Identity::read(keys, flags, machine);
         let (node_ip, publishes_ips) = (identity.node_ip.clone(), identity.publishes_ips);
         let external_cloud = identity.external_cloud;
@@ -144,6 +146,7 @@ impl Settings {
         let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
         pods.credential_providers = providers::read(keys, flags, &gates);
         pods.eviction = eviction;
+        pod_features::read(keys, &gates, machine, &mut pods, runtime.as_mut());
         let manifests = manifests(keys, &pods);
         let housekeeping = housekeeping::read(keys);
         let volume_stats_period = housekeeping::volume_stats_period(keys);

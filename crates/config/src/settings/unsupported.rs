@@ -30,8 +30,7 @@ pub(super) const IGNORED: &[Group] = &[
     ("streamingConnectionIdleTimeout", "the runtime ends idle sessions"),
     ("kernelMemcgNotification", "memory is read more often when it is close to a threshold"),
     (
-        "cgroupsPerQOS=true cpuCFSQuotaPeriod=100ms kubeletCgroups memoryThrottlingFactor \
-         qosReserved systemCgroups failCgroupV1",
+        "cgroupsPerQOS=true kubeletCgroups systemCgroups failCgroupV1",
         "cgroups have the kubelet's default layout and limits",
     ),
     ("cpuManagerReconcilePeriod topologyManagerScope=container", "pods are not pinned"),
@@ -49,7 +48,6 @@ pub(super) const IGNORED: &[Group] = &[
     ),
     ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
     ("volumePluginDir", "FlexVolume plugins are not run"),
-    ("userNamespaces", "pods that ask for a user namespace are refused"),
     ("logging", "each line is written to standard error at once"),
 ];
 
@@ -74,7 +72,7 @@ pub(super) fn account_for_the_rest(keys: &mut Keys) {
 }
 
 /// Takes the keys of a group, and returns those that ask for something.
-fn take_set(keys: &mut Keys, names: &'static str) -> Vec<&'static str> {
+pub(super) fn take_set(keys: &mut Keys, names: &'static str) -> Vec<&'static str> {
     let take = |name: &'static str| {
         let (is_set, key) = (asks_for(keys, name), name.split_once('=').map_or(name, |it| it.0));
         keys.take(key).filter(|_| is_set).map(|_| key)

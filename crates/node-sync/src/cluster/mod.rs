@@ -1,5 +1,6 @@
 //! The objects that pods refer to, read with a node's credentials.
 
+mod certificates;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -47,6 +48,7 @@ pub struct ApiCluster {
     services: SharedWatches<Vec<Arc<Service>>>,
     config_maps: SharedWatches<ConfigMap>,
     secrets: SharedWatches<Secret>,
+    trust_anchors: SharedWatches<String>,
 }
 
 impl ApiCluster {
@@ -59,6 +61,7 @@ impl ApiCluster {
             services: SharedWatches::default(),
             config_maps: SharedWatches::default(),
             secrets: SharedWatches::default(),
+            trust_anchors: SharedWatches::default(),
         }
     }
 
@@ -150,6 +153,21 @@ impl Cluster for ApiCluster {
         name: &str,
     ) -> Result<ServiceAccount, ClusterError> {
         self.get(Some(namespace), name).await
+    }
+
+    fn trust_anchors(
+        &self,
+        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
+    ) -> Subscription<String> {
+        certificates::anchors::subscribe(&self.api, &self.trust_anchors, projection)
+    }
+
+    fn pod_certificate(
+        &self,
+        pod: &k8s_openapi::api::core::v1::Pod,
+        request: &pod_manager::CertificateRequest,
+    ) -> Subscription<pod_manager::PodCertificate> {
+        certificates::issue::subscribe(&self.api, &self.node_name, pod, request)
     }
 
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {

@@ -1,6 +1,6 @@
 //! Checks the runtime, and tells the runtime the node's pod CIDRs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::{
@@ -14,7 +14,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::{changed, current};
+use super::{changed, current, features::Features};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A runtime may be silent for this long, as when it is upgraded, before the node is not ready.
@@ -27,9 +27,7 @@ pub(crate) struct Health {
     pub(super) readiness: Readiness,
     /// Such as `containerd://2.1.4`, once the runtime has answered.
     pub(super) runtime_version: Option<String>,
-    /// As in [`RuntimeStatus`].
-    pub(super) handlers: BTreeMap<String, bool>,
-    pub(super) has_strict_groups: bool,
+    pub(super) features: Features,
     pub(super) machine: Machine,
 }
 
@@ -70,8 +68,7 @@ impl Monitor<'_> {
                         info!("the container runtime answers");
                     }
                     health.runtime_version = Some(format!("{}://{}", status.name, status.version));
-                    health.handlers.clone_from(&status.handlers);
-                    health.has_strict_groups = status.has_strict_groups;
+                    health.features = Features::of(self.runtime, &status);
                     health.readiness = readiness(status);
                     cidrs.pass_on(&mut self.node, self.runtime).await;
                 }

@@ -1,6 +1,7 @@
 //! The Node object and its Lease.
 
 pub(crate) mod csi;
+mod features;
 pub(crate) mod health;
 pub(crate) mod lease;
 mod offers;

@@ -83,14 +83,10 @@ pub(super) fn status(template: &Value, health: &Health, stored: &Value, now: &Va
     status["nodeInfo"]["containerRuntimeVersion"] =
         health.runtime_version.as_deref().or(stored_version).unwrap_or_default().into();
     if health.runtime_version.is_some() {
-        let handlers = health.handlers.iter().map(|(name, can_recurse)| {
-            // Whatever the runtime can do, a pod that asks for a user namespace is refused.
-            let features = json!({"recursiveReadOnlyMounts": can_recurse, "userNamespaces": false});
-            json!({"name": name, "features": features})
-        });
-        status["runtimeHandlers"] = handlers.collect();
-        status["features"] =
-            health.has_strict_groups.then(|| json!({"supplementalGroupsPolicy": true})).into();
+        health.features.publish(&mut status);
+    } else if !stored["declaredFeatures"].is_null() {
+        // Until the runtime has answered, they are unknown and not withdrawn.
+        status["declaredFeatures"] = stored["declaredFeatures"].clone();
     }
     status
 }
@@ -122,7 +118,7 @@ pub(super) fn changes(status: &Value, stored: &Value) -> bool {
         }
         "nodeInfo" => fields(value).any(|(name, ours)| !equivalent(ours, &stored[key][name])),
         // An API server drops these unless its own gates are on, so they go with other writes.
-        "features" | "runtimeHandlers" if stored[key].is_null() => false,
+        "declaredFeatures" | "features" | "runtimeHandlers" if stored[key].is_null() => false,
         _ => !equivalent(value, &stored[key]),
     })
 }

@@ -240,8 +240,13 @@ fn the_runtimes_features_are_told_once_it_has_answered() {
     let status = |health: &Health| patch::status(&template(), health, &Value::Null, &json!(0));
     assert_eq!(status(&Health::default()).get("runtimeHandlers"), None);
     let mut known = health(Readiness::Ready).unwrap();
-    (known.handlers, known.has_strict_groups) = ([("runc".into(), true)].into(), true);
-    let features = json!({"recursiveReadOnlyMounts": true, "userNamespaces": false});
+    let mut runtime = pod_manager::runtime::RuntimeStatus::default();
+    (runtime.handlers, runtime.has_strict_groups) = ([("runc".into(), true)].into(), true);
+    let lacking = pod_manager::runtime::Feature::UserNamespacesOnHostNetwork;
+    known.features = super::features::Features::new(&runtime, &|feature, _| feature != lacking);
+    let declared = json!(["RestartAllContainersOnContainerExits", "VolumeBindMountOptions"]);
+    assert_eq!(status(&known)["declaredFeatures"], declared);
+    let features = json!({"recursiveReadOnlyMounts": true, "userNamespaces": true});
     assert_eq!(status(&known)["runtimeHandlers"], json!([{"name": "runc", "features": features}]));
     assert_eq!(status(&known)["features"], json!({"supplementalGroupsPolicy": true}));
 }

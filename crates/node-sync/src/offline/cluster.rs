@@ -123,6 +123,21 @@ impl Cluster for Fallback {
         self.real.service_account(namespace, name).await
     }
 
+    fn trust_anchors(
+        &self,
+        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
+    ) -> Subscription<String> {
+        self.real.trust_anchors(projection)
+    }
+
+    fn pod_certificate(
+        &self,
+        pod: &k8s_openapi::api::core::v1::Pod,
+        request: &pod_manager::CertificateRequest,
+    ) -> Subscription<pod_manager::PodCertificate> {
+        self.real.pod_certificate(pod, request)
+    }
+
     async fn runtime_class(&self, name: &str) -> Result<RuntimeClass, ClusterError> {
         match self.saved(|it| it.runtime_classes.get(&file("runtimeclass", &[name])).cloned()) {
             Some(class) => Ok(*class),

@@ -120,7 +120,7 @@ async fn plugin_resources(context: &PodContext) -> Result<BTreeSet<String>, Refu
     })
 }
 
-async fn refuse(context: &PodContext, refusal: Refusal) -> Outcome {
+pub(super) async fn refuse(context: &PodContext, refusal: Refusal) -> Outcome {
     context.warn(None, Refusal::REASON, refusal.to_string()).await;
     Outcome::Refused(refusal)
 }

@@ -98,7 +98,10 @@ async fn prepare(
             let image = image::ensure(context, container, &sandbox_spec).await?;
             allocate::run(context, Step::Create(&container.name)).await?;
             match spec(context, snapshot, container, sandbox, start, image).await {
-                Ok(spec) => return Ok((sandbox_spec, spec)),
+                Ok(spec) => {
+                    let spec = super::image_volumes::resolve(context, &sandbox_spec, spec).await?;
+                    return Ok((sandbox_spec, spec));
+                }
                 Err(why) => why,
             }
         }
@@ -136,6 +139,7 @@ async fn spec(
         sandbox_id: sandbox.id.clone(),
         attempt: start.attempt,
         crash_streak: start.crash_streak,
+        round: start.round,
         image,
         command: expand(&container.command),
         args: expand(&container.args),

@@ -38,7 +38,7 @@ pub(super) async fn ensure(
     if policy == "Always" {
         return wanted.pull_or_reuse(sandbox).await;
     }
-    match wanted.present().await {
+    match wanted.present(&sandbox.handler).await {
         Ok(Some(image)) => {
             let message = format!("Container image {written:?} already present on machine");
             wanted.event("Pulled", message).await;
@@ -70,9 +70,11 @@ struct Wanted<'a> {
 
 impl Wanted<'_> {
     /// The image, if it is on the node and the pod may use it.
-    async fn present(&mut self) -> Result<Option<Image>, RuntimeError> {
+    async fn present(&mut self, handler: &str) -> Result<Option<Image>, RuntimeError> {
         let node = &self.context.node;
-        let Some(image) = node.runtime.image(self.name.as_str()).await? else { return Ok(None) };
+        let Some(image) = node.runtime.image_for(self.name.as_str(), handler).await? else {
+            return Ok(None);
+        };
         if node.pulls.records.admit(&image, &self.name, &[]).await {
             return Ok(Some(image));
         }

@@ -5,6 +5,7 @@ mod allocate;
 mod container;
 mod hooks;
 mod image;
+mod image_volumes;
 mod preempt;
 mod probe;
 mod sandbox;

@@ -10,6 +10,7 @@ use crate::{
     files, network,
     plan::{Failure, Outcome},
     runtime::{Part, SandboxSpec},
+    user_namespaces,
 };
 
 pub(super) async fn start(
@@ -29,6 +30,11 @@ pub(super) async fn start(
     let why = match abandoned.run_until_cancelled(prepare).await {
         None => return Ok(Outcome::Abandoned),
         Some(Err(why)) => why,
+        Some(Ok(spec))
+            if let Some(refusal) = user_namespaces::refusal(&*context.node.runtime, &spec) =>
+        {
+            return Ok(super::admit::refuse(context, refusal).await);
+        }
         Some(Ok(spec)) => match context.node.runtime.start_sandbox(&spec).await {
             Ok(()) => return Ok(Outcome::Done),
             Err(error) => unless_away(error)?.to_string(),
@@ -94,6 +100,7 @@ pub(super) async fn spec(
         dns,
         log_dir: config.pod_log_dir(&pod),
         handler,
+        user_namespace: user_namespaces::range(context).await.map_err(|error| error.to_string())?,
         pod,
     })
 }

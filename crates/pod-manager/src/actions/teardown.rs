@@ -58,6 +58,7 @@ pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
     if let Err(why) = &volumes {
         context.warn(None, "FailedUnmount", why.to_string()).await;
     }
+    cleaned(context, "user namespace", crate::user_namespaces::release(context).await)?;
     cleaned(context, "volumes", volumes)?;
     allocated?;
     cleaned(context, "cgroup", rest)

@@ -13,7 +13,7 @@ use crate::plan::Disruption;
 
 /// By UID. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct ActivePods(Arc<Mutex<BTreeMap<String, ActivePod>>>);
+pub(crate) struct ActivePods(Arc<Mutex<BTreeMap<String, ActivePod>>>, watch::Sender<()>);
 
 #[derive(Clone)]
 pub(crate) struct ActivePod {
@@ -38,6 +38,11 @@ pub(crate) struct ActivePodGuard {
 impl ActivePods {
     pub(crate) fn list(&self) -> Vec<ActivePod> {
         self.lock().values().cloned().collect()
+    }
+
+    /// Changes when a pod comes or leaves.
+    pub(crate) fn changes(&self) -> watch::Receiver<()> {
+        self.1.subscribe()
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, ActivePod>> {
@@ -85,6 +90,7 @@ impl ActivePodGuard {
             .active_pods
             .lock()
             .insert(context.pod().uid().into(), active_pod.clone());
+        context.node.state.active_pods.1.send_replace(());
         Self { active_pod, heard: None }
     }
 
@@ -106,6 +112,7 @@ impl Drop for ActivePodGuard {
     fn drop(&mut self) {
         let ActivePod { context, standing } = &self.active_pod;
         context.node.state.active_pods.lock().remove(context.pod().uid());
+        context.node.state.active_pods.1.send_replace(());
         standing.send_modify(|it| (it.has_freed_share, it.has_left) = (true, true));
     }
 }

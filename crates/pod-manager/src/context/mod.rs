@@ -35,6 +35,9 @@ pub(crate) struct NodeContext {
     pub(crate) allocators: Allocators,
     pub(crate) state: NodeState,
     pub(crate) pulls: Pulls,
+    /// Lets one pod at a time change the records of user namespaces. It holds whether they have
+    /// been compared with the runtime since the agent's start.
+    pub(crate) user_namespace_turn: Arc<tokio::sync::Mutex<bool>>,
     /// One for each pod that may set up its volumes and sandbox at once.
     pub(crate) start_slots: Arc<Semaphore>,
 }

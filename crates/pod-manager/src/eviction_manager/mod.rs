@@ -203,7 +203,9 @@ impl Evictor<'_> {
         let disruption = Disruption::pressure(message.clone(), grace);
         active_pod.context.warn(None, Disruption::EVICTED, message).await;
         active_pod.disrupt(disruption.clone());
-        let given_up_at = Instant::now() + plan::grace(pod, grace) + VICTIM_PATIENCE;
+        let overwritten = grace.filter(|_| config.eviction.overwrites_grace).unwrap_or_default();
+        let given_up_at =
+            Instant::now() + plan::grace(pod, grace).max(overwritten) + VICTIM_PATIENCE;
         Some(Victim { active_pod, disruption, given_up_at })
     }
 }

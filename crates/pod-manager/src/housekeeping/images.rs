@@ -213,6 +213,9 @@ impl<'a> Pass<'a> {
             for pod in pods.iter().filter(|it| plan::final_phase(&it.pod, &it.status).is_none()) {
                 let all = containers::with_roles(&pod.pod);
                 let names = all.map(|(_, container)| text(&container.image).to_owned());
+                let volumes = pod.pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten());
+                let names =
+                    names.chain(volumes.filter_map(|it| it.image.as_ref()?.reference.clone()));
                 new.extend(names.filter(|name| !self.named.contains_key(name)));
             }
             if new.is_empty() {

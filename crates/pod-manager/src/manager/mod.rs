@@ -1,6 +1,7 @@
 //! Routes updates to the pods' workers, and finds what no source claims.
 
 mod heartbeat;
+mod memory_requests;
 mod node_tasks;
 mod orphans;
 mod relist;
@@ -100,6 +101,7 @@ impl PodManager {
             pulls: Pulls::new(self.runtime.clone(), &self.config),
             config: Arc::new(Config { can_mount: self.runtime.can_mount(), ..self.config }),
             runtime: self.runtime,
+            user_namespace_turn: Arc::default(),
             runtime_status: watch::Sender::new(RuntimeStatus::default()),
             cluster: self.cluster,
             reports,

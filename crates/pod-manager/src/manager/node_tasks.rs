@@ -12,6 +12,7 @@ pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
     let records = node.pulls.records.follow(housekeeper.as_ref().map(Housekeeper::listed_images));
     let (.., never) = tokio::join!(
         prepare(node),
+        super::memory_requests::follow(node),
         shutdown::announce(node),
         records,
         eviction_manager::run(node, housekeeper)

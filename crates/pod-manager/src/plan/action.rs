@@ -105,6 +105,7 @@ pub(crate) struct Start {
     pub(crate) image: String,
     pub(crate) attempt: u32,
     pub(crate) crash_streak: u32,
+    pub(crate) round: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

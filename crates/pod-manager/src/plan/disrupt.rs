@@ -1,9 +1,12 @@
 //! Enters a disruption in the history, or takes it back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use podwright_core::pod::{PodExt, text};
+use podwright_core::{
+    pod::{PodExt, text},
+    restart,
+};
 
 use super::{
     Disruption, History, Verdict,
@@ -38,6 +41,14 @@ impl History {
         }
     }
 
+    /// What an eviction may grant beyond the pod's own grace period, until the pod is deleted.
+    pub(super) fn least_grace(&self, pod: &Pod) -> Duration {
+        let applies = self.eviction_overwrites_grace
+            && pod.metadata.deletion_timestamp.is_none()
+            && self.disruption().is_some_and(|it| it.why.reason == Disruption::EVICTED);
+        self.max_grace.filter(|_| applies).unwrap_or_default()
+    }
+
     /// Whether the pod has been stopped, or turned away, because the node was shutting down.
     pub(crate) fn is_lost_to_shutdown(&self) -> bool {
         self.verdict
@@ -53,7 +64,7 @@ impl History {
             && !self.removed
             && pod.metadata.deletion_timestamp.is_none()
             && final_phase(pod, &self.status).is_none()
-            && text(&pod.spec().restart_policy) != "Never";
+            && pod.spec().containers.iter().all(|it| restart::policy(pod, it) != "Never");
         if may_live {
             (self.verdict, self.stop_by, self.max_grace) = (None, None, None);
             for kill in self.runs.values_mut().filter_map(|run| run.kill.as_mut()) {

@@ -60,11 +60,13 @@ impl Disruption {
             exit.is_none_or(|exit| exit.code != 0)
         };
         self.why.reason == TERMINATED
-            && match text(&pod.spec().restart_policy) {
-                "Never" => false,
-                "OnFailure" => pod.spec().containers.iter().all(has_failed),
-                _ => true,
-            }
+            && pod.spec().containers.iter().all(|it| {
+                match podwright_core::restart::policy(pod, it) {
+                    "Never" => false,
+                    "OnFailure" => has_failed(it),
+                    _ => true,
+                }
+            })
     }
 
     pub(super) fn named_in(status: &PodStatus) -> Option<Self> {

@@ -32,6 +32,8 @@ pub(crate) struct History {
     pub(super) verdict: Option<Verdict>,
     /// Set by the node, which may not be able to wait as long as the pod asks.
     pub(super) max_grace: Option<Duration>,
+    /// Whether an eviction gives the pod all of that.
+    pub(crate) eviction_overwrites_grace: bool,
     /// Set once the pod is over: when its grace period runs out.
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
@@ -90,6 +92,7 @@ pub(super) enum Cause {
     /// It was told to stop for a shutdown that has been cancelled since.
     ShutdownCancelled,
     ImageChanged,
+    AllRestart,
     ProbeFailed(ProbeKind),
     PostStartFailed,
     StateUnknown,
@@ -111,6 +114,7 @@ impl History {
             removed: false,
             max_grace: disruption.as_ref().and_then(|it| it.grace),
             verdict: disruption.map(|it| Verdict::Disrupted(Box::new(it))),
+            eviction_overwrites_grace: false,
             stop_by: None,
             runs: BTreeMap::new(),
             retries: Vec::new(),

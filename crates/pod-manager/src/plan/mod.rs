@@ -11,6 +11,7 @@ mod history;
 mod notice;
 mod reason;
 mod recall;
+mod round;
 mod start;
 mod status;
 mod stop;

@@ -8,6 +8,7 @@ use podwright_core::{
     containers,
     duration::seconds,
     pod::{PodExt, text},
+    restart,
 };
 use tokio::time::Instant;
 
@@ -122,7 +123,7 @@ impl History {
         }
         if is_over || is_overdue {
             // A second delete may shorten the grace period, but nothing lengthens it.
-            let deadline = now.instant + grace(pod, self.max_grace);
+            let deadline = now.instant + grace(pod, self.max_grace).max(self.least_grace(pod));
             self.stop_by = Some(self.stop_by.map_or(deadline, |earlier| earlier.min(deadline)));
         }
 
@@ -171,6 +172,9 @@ impl PodView<'_> {
         } else if self.history.refusal.is_some() || !self.history.volumes.mounted {
             // What is stopped now could not be started again.
             return None;
+        } else if run.round < self.round {
+            // As under the kubelet, with no preStop hook and no grace period.
+            return Some(Kill { cause: Cause::AllRestart, deadline: now.instant });
         } else if known.spec_image != container.image() {
             Cause::ImageChanged
         } else {
@@ -203,9 +207,11 @@ fn killing_message(pod: &Pod, name: &str, cause: Cause) -> String {
         Cause::PodOver | Cause::SandboxDied | Cause::ShutdownCancelled => {
             format!("Stopping container {name}")
         }
+        Cause::AllRestart => format!("Stopping container {name} to restart all containers"),
         Cause::ImageChanged => format!("Container {name} definition changed, will be restarted"),
         Cause::ProbeFailed(kind) => {
-            let sequel = if text(&pod.spec().restart_policy) == "Never" {
+            let container = containers::find(pod, name);
+            let sequel = if container.is_some_and(|it| restart::policy(pod, &it.1) == "Never") {
                 ""
             } else {
                 ", will be restarted"

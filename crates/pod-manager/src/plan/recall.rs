@@ -15,8 +15,11 @@ pub(super) const OWNED_CONDITIONS: [&str; 5] =
 /// The part of a pod's status that its node writes.
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
-    let is_owned =
-        |it: &PodCondition| OWNED_CONDITIONS.contains(&&*it.type_) || is_own_disruption(it);
+    let is_owned = |it: &PodCondition| {
+        OWNED_CONDITIONS.contains(&&*it.type_)
+            || is_own_disruption(it)
+            || it.type_ == super::round::CONDITION
+    };
     PodStatus {
         conditions: non_empty(status.conditions.into_iter().flatten().filter(is_owned)),
         container_statuses: status.container_statuses,

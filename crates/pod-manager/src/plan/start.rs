@@ -87,6 +87,9 @@ fn has_only_its_token(pod: &Pod) -> bool {
 /// Containers start one after the other, each after the postStart hook of the one before. One
 /// that has failed to start holds up no other.
 fn start_containers(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<'_>) {
+    if view.is_between_rounds() {
+        return;
+    }
     let mut is_turn = true;
     for container in due_containers(view) {
         if container.post_starting.is_some() {
@@ -154,6 +157,7 @@ pub(super) fn next_start(container: &ContainerView<'_>, host: &Host<'_>) -> Star
         image: container.image().to_owned(),
         attempt: run.map_or(0, |run| run.attempt.saturating_add(1)),
         crash_streak: run.map_or(0, |_| crash_streak(container, host).saturating_add(1)),
+        round: container.round,
     }
 }
 

@@ -5,7 +5,8 @@ use std::borrow::Cow;
 use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use podwright_core::{
     containers::{self, Role},
-    pod::{PodExt, text},
+    pod::text,
+    restart,
 };
 
 use super::{
@@ -21,6 +22,8 @@ pub(super) struct PodView<'a> {
     pub(super) history: &'a History,
     /// The sandbox that containers can start in.
     pub(super) sandbox: Option<&'a Sandbox>,
+    /// The [round](super::round) that containers start in.
+    pub(super) round: u32,
     /// In the order of starting.
     pub(super) containers: Vec<ContainerView<'a>>,
 }
@@ -36,7 +39,9 @@ pub(super) struct ContainerView<'a> {
     pub(super) starting: Option<&'a Start>,
     /// The run that waits for its postStart hook. Until then it does not count either.
     pub(super) post_starting: Option<&'a Run>,
-    /// Whether it has run, or is being started, in the present sandbox.
+    /// The pod's.
+    pub(super) round: u32,
+    /// Whether it has run, or is being started, in the present sandbox and round.
     pub(super) in_sandbox: bool,
 }
 
@@ -44,8 +49,10 @@ impl<'a> PodView<'a> {
     pub(super) fn new(pod: &'a Pod, observed: &'a Observed, history: &'a History) -> Self {
         let sandbox =
             observed.ready_sandbox().filter(|_| !history.busy.contains(&Action::StartSandbox));
-        let view = |(role, spec)| ContainerView::new(role, spec, sandbox, observed, history);
+        let round = super::round::current(pod, observed);
+        let view = |(role, spec)| ContainerView::new(role, spec, sandbox, round, observed, history);
         Self {
+            round,
             pod,
             observed,
             history,
@@ -92,10 +99,13 @@ impl<'a> PodView<'a> {
 
     /// Whether a container that has exited is to run again in the same sandbox.
     pub(super) fn restarts(&self, container: &ContainerView<'_>) -> bool {
-        let policy = self.pod.spec().restart_policy.as_deref().unwrap_or("Always");
+        let policy = restart::policy(self.pod, &container.spec);
+        let has_rule = |exit: &Exit| restart::action(&container.spec, exit.code).is_some();
         match (container.role, container.kill().map(|kill| kill.cause)) {
             (Role::Ephemeral, _) => false,
             (Role::Sidecar, _) | (_, Some(Cause::ImageChanged)) => true,
+            _ if container.run.as_ref().is_some_and(|run| run.round < self.round) => true,
+            _ if container.exit().is_some_and(has_rule) => true,
             _ if policy == "Never" => false,
             (
                 _,
@@ -115,7 +125,7 @@ impl<'a> PodView<'a> {
     pub(super) fn has_run_its_course(&self) -> bool {
         let is_final =
             |container: &ContainerView<'_>| container.exit().is_some() && !self.restarts(container);
-        let is_one_shot = self.pod.spec().restart_policy.as_deref() == Some("Never");
+        let is_one_shot = restart::is_one_shot(self.pod);
         self.with_role(Role::Regular).all(is_final)
             || self.pending_init().map(|index| &self.containers[index]).is_some_and(|container| {
                 container.role == Role::Init && is_final(container) && !container.succeeded()
@@ -123,6 +133,13 @@ impl<'a> PodView<'a> {
             || (is_one_shot
                 && self.sandbox.is_none()
                 && self.containers.iter().any(|it| it.run.is_some()))
+    }
+
+    /// Whether anything of an earlier round runs, or is about to.
+    pub(super) fn is_between_rounds(&self) -> bool {
+        let starts = self.containers.iter().filter_map(|it| Some(it.starting?.round));
+        let runs = self.observed.runs.iter().filter(|run| run.is_alive()).map(|run| run.round);
+        starts.chain(runs).any(|round| round < self.round)
     }
 
     /// Whether nothing of the pod runs, or is about to.
@@ -151,6 +168,7 @@ impl<'a> ContainerView<'a> {
         role: Role,
         spec: Cow<'a, Container>,
         sandbox: Option<&Sandbox>,
+        round: u32,
         observed: &'a Observed,
         history: &'a History,
     ) -> Self {
@@ -192,7 +210,9 @@ impl<'a> ContainerView<'a> {
             previous_run: run.as_ref().and_then(|run| newest_before(Some(run.attempt))),
             in_sandbox: starting.is_some()
                 || post_starting.is_some()
-                || run.as_ref().zip(sandbox).is_some_and(|(run, it)| run.sandbox_id == it.id),
+                || (run.as_ref().filter(|run| run.round >= round).zip(sandbox))
+                    .is_some_and(|(run, it)| run.sandbox_id == it.id),
+            round,
             run,
             spec,
             last_status,

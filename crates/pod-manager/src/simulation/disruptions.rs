@@ -53,6 +53,21 @@ async fn pods_are_evicted_one_by_one_but_for_the_critical() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_soft_eviction_lengthens_the_grace_period_only_if_it_may() {
+    for (overwrites, expected) in [(false, 3), (true, 20)] {
+        let app = container("app", json!({"command": ["ignore-term"]}));
+        let mut sim =
+            Sim::running(json!({"terminationGracePeriodSeconds": 3, "containers": [app]})).await;
+        sim.config.eviction.max_pod_grace = Some(seconds(20));
+        sim.config.eviction.overwrites_grace = overwrites;
+        sim.run_short(Some(seconds(5))).await;
+        wait(60).await;
+        let grace = sim.instants("kill web/app")[0] - sim.instants("term web/app")[0];
+        assert_eq!(grace.as_secs_f32().round(), expected as f32);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_eviction_outlasts_the_agent_by_either_of_its_records() {
     for is_status_lost in [true, false] {
         let mut sim = Sim::running(pod(0, "0")).await;

@@ -7,19 +7,23 @@ mod bursts;
 pub(crate) mod clock;
 mod disruptions;
 mod hooks;
+mod image_volumes;
 mod invariants;
 mod lifecycle;
 mod log;
+mod memory_requests;
 mod outages;
 mod probes;
 mod pulls;
 mod random;
+mod restart_rules;
 mod runtime;
 mod shutdown;
 mod static_pods;
 mod static_restarts;
 mod stopping;
 mod turnover;
+mod user_namespaces;
 
 use std::{
     collections::BTreeMap,

@@ -43,6 +43,8 @@ pub(super) struct State {
     pub(super) hanging: BTreeSet<String>,
     /// What the manager must never have asked for. A panic here would only restart a worker.
     pub(super) violations: Vec<String>,
+    /// The handler `old` has none of them.
+    pub(super) features: Vec<Feature>,
     pub(super) is_away: bool,
     pub(super) lacks_network: bool,
     /// Calls wait for the thaw, or time out.
@@ -128,6 +130,7 @@ impl SimRuntime {
             passing: BTreeSet::new(),
             hanging: BTreeSet::new(),
             violations: Vec::new(),
+            features: Vec::new(),
             is_away: false,
             lacks_network: false,
             is_frozen: false,
@@ -202,6 +205,16 @@ impl Runtime for SimRuntime {
         self.call(|_| Ok(status)).await
     }
 
+    fn supports(&self, feature: Feature, handler: Option<&str>) -> bool {
+        handler != Some("old") && self.state().features.contains(&feature)
+    }
+
+    async fn protect_memory(&self, guaranteed: i64, burstable: i64) -> Result<(), RuntimeError> {
+        self.reach().await?;
+        self.state().note(format!("protect {guaranteed} {burstable}"));
+        Ok(())
+    }
+
     fn can_mount(&self) -> bool {
         false
     }
@@ -269,7 +282,12 @@ impl Runtime for SimRuntime {
                 created_at: clock::wall(),
                 ips,
                 handler: String::new(),
+                user_namespace: spec.user_namespace,
             };
+            let shares_ids =
+                |(_, it): &(_, Sandbox)| it.ready && it.user_namespace == spec.user_namespace;
+            let is_shared = spec.user_namespace.is_some() && state.sandboxes.iter().any(shares_ids);
+            state.forbid(is_shared, "two pods have one range of IDs");
             state.note(format!("sandbox {}", label(&spec.pod)));
             state.sandboxes.push((pod, sandbox));
             Ok(())
@@ -339,12 +357,16 @@ impl Runtime for SimRuntime {
             {
                 return Err("the name is taken".into());
             }
+            let mut sandboxes = state.sandboxes.iter().filter(|it| it.1.id == spec.sandbox_id);
+            let has_other_ids = sandboxes.any(|it| it.1.user_namespace != sandbox.user_namespace);
+            state.forbid(has_other_ids, "a container has other IDs than its sandbox");
             let run = Run {
                 id: state.new_id(),
                 sandbox_id: spec.sandbox_id.clone(),
                 name: name.clone(),
                 attempt: spec.attempt,
                 crash_streak: spec.crash_streak,
+                round: spec.round,
                 spec_image: spec.container.image.clone(),
                 state: RunState::Created,
                 ..Run::default()

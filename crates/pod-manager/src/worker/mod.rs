@@ -126,6 +126,7 @@ impl Worker {
             Arrival::Adopted(reservation) => (Some(now.instant), reservation),
         };
         history.admitted = reservation.is_some();
+        history.eviction_overwrites_grace = context.node.config.eviction.overwrites_grace;
         history.prepared = !context.node.allocators.prepares(&assignment.entry);
         history.removed = assignment.removed;
         let uid = assignment.entry.uid();

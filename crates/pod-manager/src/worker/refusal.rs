@@ -32,6 +32,7 @@ pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -
     support::refusal(entry)
         .or_else(|| podwright_volumes::refusal(entry))
         .or_else(|| runtime.refusal(entry, source))
+        .or_else(|| support::lacking_feature(entry, runtime))
 }
 
 pub(crate) fn without_ephemeral_containers(entry: &PodEntry) -> PodEntry {

@@ -1,4 +1,5 @@
 mod faults;
+mod protocols;
 mod replies;
 
 use std::{

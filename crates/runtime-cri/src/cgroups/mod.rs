@@ -3,6 +3,7 @@
 
 mod check;
 mod names;
+mod protection;
 #[cfg(test)]
 mod tests;
 
@@ -66,6 +67,7 @@ impl Session<'_> {
         let uid = sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
         let mut limits = Limits::of(compute::Compute::of_pod(&sandbox.pod));
         limits.cpu_quota = limits.cpu_quota.filter(|_| self.config.cpu_cfs_quota);
+        limits = self.config.qos.of_pod(limits, compute::Compute::of_pod(&sandbox.pod));
         limits.pids = self.config.pod_pids_limit;
         self.add_pod(sandbox.qos_class, uid, limits).await
     }
@@ -131,5 +133,5 @@ impl Session<'_> {
 }
 
 fn limits_of(Budget { cpu_millis, memory, pids }: Budget) -> Limits {
-    Limits { cpu_shares: cpu_millis.map(compute::cpu_shares), cpu_quota: None, memory, pids }
+    Limits { cpu_shares: cpu_millis.map(compute::cpu_shares), memory, pids, ..Limits::default() }
 }

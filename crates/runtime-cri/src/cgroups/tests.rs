@@ -3,8 +3,14 @@ use std::{fs, path::Path};
 use super::*;
 use crate::CgroupDriver;
 
-const POD: Limits =
-    Limits { cpu_shares: Some(1024), cpu_quota: Some(50_500), memory: Some(4096), pids: Some(64) };
+const POD: Limits = Limits {
+    cpu_shares: Some(1024),
+    cpu_quota: Some(50_500),
+    cpu_period: None,
+    memory_min: None,
+    memory: Some(4096),
+    pids: Some(64),
+};
 
 #[test]
 fn paths_are_the_kubelets() {

@@ -19,6 +19,9 @@ impl Translator<'_> {
             resources.unified.insert("memory.oom.group".into(), "1".into());
         }
         resources
+            .unified
+            .extend(self.config.qos.of_container(amounts, self.config.pods_budget.memory));
+        resources
     }
 
     /// The most that the pod uses at once, which a runtime may size a virtual machine by.
@@ -32,7 +35,7 @@ impl Translator<'_> {
     }
 
     pub(super) fn is_plain_init(&self, container: &Container) -> bool {
-        self.is_init(container) && container.restart_policy.is_none()
+        self.is_init(container) && !podwright_core::pod::is_sidecar(container)
     }
 
     fn is_init(&self, container: &Container) -> bool {
@@ -46,8 +49,8 @@ impl Translator<'_> {
             ..LinuxContainerResources::default()
         };
         if self.config.cpu_cfs_quota {
-            resources.cpu_period = compute::CPU_PERIOD;
-            resources.cpu_quota = compute::cpu_quota(amounts.cpu_limit).unwrap_or(0);
+            resources.cpu_period = self.config.qos.cpu_period;
+            resources.cpu_quota = self.config.qos.cpu_quota(amounts.cpu_limit).unwrap_or(0);
         }
         resources
     }
@@ -62,7 +65,7 @@ impl Translator<'_> {
         if self.sandbox.qos_class == "BestEffort" {
             return MAX_OOM_SCORE;
         }
-        if self.is_init(container) && container.restart_policy.is_some() {
+        if self.is_init(container) && !self.is_plain_init(container) {
             // A sidecar must not go before the containers that it serves.
             let least = self
                 .spec

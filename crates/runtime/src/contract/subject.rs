@@ -42,6 +42,7 @@ impl<'a> Subject<'a> {
         let (namespace, name) = (Some("contract".into()), Some("subject".into()));
         let metadata = ObjectMeta { namespace, name, uid: Some(uid), ..ObjectMeta::default() };
         let sandbox = SandboxSpec {
+            user_namespace: None,
             pod: Arc::new(Pod { metadata, spec: Some(spec), status: None }),
             source: Source::Api,
             attempt: 0,
@@ -97,6 +98,7 @@ impl<'a> Subject<'a> {
 
     pub(super) fn script(&self, attempt: u32, script: &str) -> ContainerSpec {
         ContainerSpec {
+            round: 0,
             container: self.sandbox.pod.spec().containers[0].clone(),
             sandbox_id: self.sandbox_id.clone(),
             attempt,

@@ -47,7 +47,7 @@ impl VolumePlugin for EmptyDir {
     }
 
     fn fields(&self) -> &'static [(&'static str, &'static str)] {
-        &[("volumes", "emptyDir"), ("emptyDir", "medium sizeLimit")]
+        &[("volumes", "emptyDir"), ("emptyDir", "medium mode sizeLimit")]
     }
 
     fn unsupported_value<'a>(&self, volume: &'a Volume) -> Option<(&'static str, &'a str)> {
@@ -125,6 +125,11 @@ pub(super) fn set_up(spec: &Spec<'_>, marker_name: &str, medium: Medium) -> Resu
         Medium::Disk => set_mode(dir, 0o777)?,
         Medium::Memory(size) if !exists => mount_tmpfs(dir, size).at("mount tmpfs at", dir)?,
         Medium::Memory(_) => {}
+    }
+    if let Some(mode) =
+        podwright_core::since!(1.37, spec.volume.empty_dir.as_ref().and_then(|it| it.mode))
+    {
+        set_mode(dir, i32::cast_unsigned(mode) & 0o1777)?;
     }
     if let Some(group) = fs_group(spec.pod) {
         tree::share_with_group(dir, group)?;

@@ -1,11 +1,13 @@
 //! The kinds of volume.
 
+mod certificates;
 mod config_map;
 mod content;
 mod downward_api;
 pub(crate) mod empty_dir;
 mod files;
 mod host_path;
+pub(crate) mod image;
 mod local;
 mod nfs;
 mod projected;
@@ -23,6 +25,7 @@ pub(crate) static ALL: &[&dyn VolumePlugin] = &[
     &local::Local,
     &nfs::Nfs,
     &host_path::HostPath,
+    &image::Image,
     &empty_dir::EmptyDir,
 ];
 

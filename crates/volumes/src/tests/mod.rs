@@ -2,6 +2,7 @@ mod cleanup;
 mod files;
 mod host;
 mod nested;
+mod newer;
 mod persistent;
 mod restarts;
 mod scratch;
@@ -158,18 +159,10 @@ fn is_mounted(path: &Path) -> bool {
 
 #[test]
 fn what_is_not_supported_is_refused_by_its_field() {
-    let certificate = json!({"clusterTrustBundle": {"path": "ca"}});
     let cases = [
         (json!({"csi": {"driver": "disk"}}), "csi"),
         (json!({"emptyDir": {"medium": "HugePages"}}), "emptyDir.medium"),
-        (
-            json!({"projected": {"sources": [{}, certificate]}}),
-            "projected.sources[1].clusterTrustBundle",
-        ),
-        (
-            json!({"secret": {"items": [{"key": "a", "path": "a", "user": 7}]}}),
-            "secret.items[0].user",
-        ),
+        (json!({"gitRepo": {"repository": "r"}}), "gitRepo"),
     ];
     let supported =
         json!({"downwardAPI": {"items": [{"path": "a", "fieldRef": {"fieldPath": "b"}}]}});

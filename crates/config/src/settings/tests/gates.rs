@@ -23,12 +23,9 @@ fn the_flag_and_the_file_are_merged_gate_by_gate() {
 }
 
 #[test]
-fn a_gate_that_would_change_pods_in_another_way_is_refused_by_name() {
+fn a_bad_gate_and_a_key_without_its_gate_are_refused_by_name() {
     for (file, gates, expected) in [
-        ("", "MemoryQoS=true", "featureGates.MemoryQoS"),
-        ("", "RuntimeClassInImageCriApi=true", "featureGates.RuntimeClassInImageCriApi"),
         ("", "QOSReserved=true,CustomCPUCFSQuotaPeriod=true,ImageVolume=true", ""),
-        ("qosReserved: {memory: 50%}", "QOSReserved=true", "featureGates.QOSReserved"),
         ("cpuCFSQuotaPeriod: 100ms", "CustomCPUCFSQuotaPeriod=true", ""),
         ("shutdownGracePeriod: 9s\nimageMaximumGCAge: 0s", "AllBeta=false", "shutdownGracePeriod"),
         ("", "ExecProbeTimeout=maybe", "featureGates.ExecProbeTimeout"),
@@ -38,7 +35,7 @@ fn a_gate_that_would_change_pods_in_another_way_is_refused_by_name() {
         assert_eq!(named(&problems).join(" "), expected, "{gates}");
     }
     let warnings = good("", "--feature-gates=AllAlpha=true,SidecarContainers=false").warnings;
-    assert_eq!(warnings.len(), 3, "{warnings:?}");
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
     let on_v1 = MachineInfo { cgroup_v2: false, ..machine() };
     assert!(load_on(&on_v1, "", "--feature-gates=MemoryQoS=true").is_ok());
 }

@@ -1,5 +1,6 @@
 mod gates;
 mod input;
+mod pod_features;
 
 use clap::Parser;
 use serde_json::{Value, json};

@@ -11,6 +11,7 @@ use crate::{
     plan::{
         disruption::{self, BY_KUBELET, DISRUPTION},
         recall::OWNED_CONDITIONS,
+        round,
         view::{ContainerView, PodView},
     },
     time::{Now, api_time},
@@ -58,7 +59,23 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
         }
     };
     let disruption = disruption_target(view).map(|state| (DISRUPTION, state));
-    OWNED_CONDITIONS.into_iter().zip(states).chain(disruption).map(condition).collect()
+    let restarting =
+        round::has_rounds(view.pod).then(|| (round::CONDITION, all_containers_restarting(view)));
+    OWNED_CONDITIONS
+        .into_iter()
+        .zip(states)
+        .chain(disruption)
+        .chain(restarting)
+        .map(condition)
+        .collect()
+}
+
+fn all_containers_restarting(view: &PodView<'_>) -> State {
+    if view.history.stop_by.is_some() || !view.is_between_rounds() {
+        return State::default();
+    }
+    let message = "container exited with restart policy rule".to_owned();
+    State { holds: true, reason: "RestartAllContainersStarted", message }
 }
 
 /// It stays when the agent that disrupted the pod has gone.

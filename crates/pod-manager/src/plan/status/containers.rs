@@ -45,7 +45,9 @@ pub(super) fn status(
     let earlier_state =
         || container.previous_run.and_then(ended).or_else(|| remembered_last_state(container));
 
-    let (state, last_state) = match (run, waiting_reason(view, container, host, plan)) {
+    let why = waiting_reason(view, container, host, plan)
+        .or_else(|| super::restarting::reason(view, container));
+    let (state, last_state) = match (run, why) {
         (Some(run), _) if run.is_alive() => {
             let running = ContainerStateRunning { started_at: run.started_at.map(api_time) };
             (
@@ -75,6 +77,7 @@ pub(super) fn status(
         restart_count: run.map_or(0, |run| run.attempt.try_into().unwrap_or(i32::MAX)),
         ready: container.is_ready(),
         started: (container.role != Role::Ephemeral).then(|| container.is_started()),
+        stop_signal: run.and(crate::runtime::stop_signal(&container.spec)).map(String::from),
         state: Some(state),
         last_state: Some(last_state.unwrap_or_default()),
         user: run.and_then(|run| run.user.clone()).map(|user| ContainerUser { linux: Some(user) }),

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod containers;
+mod restarting;
 
 use std::net::IpAddr;
 
@@ -92,7 +93,8 @@ fn phase<'a>(view: &PodView<'a>) -> &'a str {
             history.verdict.is_none() && view.with_role(Role::Regular).all(|it| it.succeeded());
         return if succeeded { "Succeeded" } else { "Failed" };
     }
-    let is_initialized = history.stop_by.is_some() || view.pending_init().is_none();
+    let is_initialized =
+        history.stop_by.is_some() || view.round > 0 || view.pending_init().is_none();
     if is_initialized && view.with_role(Role::Regular).all(|it| it.run.is_some()) {
         "Running"
     } else {
