@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod atomic;
+mod certificate;
 mod claim;
 mod cleanup;
 pub mod csi;
@@ -17,6 +18,7 @@ mod paths;
 mod plugin;
 mod plugins;
 mod pod;
+mod read;
 mod receipt;
 mod refusal;
 mod sub_path;
@@ -26,6 +28,7 @@ mod token;
 mod tree;
 mod visible;
 
+pub use certificate::{CertificateRequest, PodCertificate};
 pub use cleanup::{release, remove_pod_dir, unsupported_on_disk};
 pub use disk::in_turn;
 pub use error::Error;
@@ -35,5 +38,6 @@ pub use manager::Volumes;
 pub use metrics::{Location, Measurable, measurable};
 pub use mount::is_mounted;
 pub use plugins::empty_dir::{has_size_limits, over_limit};
+pub use read::read_file;
 pub use refusal::refusal;
 pub use token::token_request;

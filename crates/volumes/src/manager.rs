@@ -259,15 +259,16 @@ impl Volumes {
             None => (volume.name.as_str(), Source::Inline(volume)),
         };
         let failed = |error: Error| error.during("SetUp", name);
-        let plugin = plugins::supporting(source).ok_or_else(|| failed(unsupported(source)))?;
+        let plugin = plugins::supporting(source);
         if let Source::Persistent(spec) = source {
-            let affinity = claim::check_affinity(host, spec, |key| plugin.topology_key(spec, key));
+            let affinity = claim::check_affinity(host, spec, |key| plugin?.topology_key(spec, key));
             affinity.await.map_err(|why| why.during("NodeAffinity check", name))?;
-            if text(&spec.volume_mode) == "Block" && !plugin.maps_devices() {
+            if text(&spec.volume_mode) == "Block" && !plugin.is_some_and(|it| it.maps_devices()) {
                 let why = format!("block devices of kind {} are not supported", claim::kind(spec));
                 return Err(failed(Error::Invalid(why)));
             }
         }
+        let plugin = plugin.ok_or_else(|| failed(unsupported(source)))?;
         // Taken, since the disk may change even if this sync is dropped.
         let memo = self.ready().get_mut(&volume.name).and_then(|ready| ready.memo.take());
         let context = Context { memo, bound, ..self.context(pod, source, fields) };

@@ -21,7 +21,13 @@ macro_rules! scenarios {
     };
 }
 
-scenarios![apparmor_on_a_node_without_it, selinux_options_on_a_node_without_it];
+scenarios![
+    user_namespace,
+    image_volume,
+    stop_signal,
+    apparmor_on_a_node_without_it,
+    selinux_options_on_a_node_without_it
+];
 
 fn test_of(entry: &Entry) -> Option<String> {
     let (_topic, name) = entry.name.split_once('/')?;

@@ -161,6 +161,7 @@ impl Hierarchy {
         };
         Limits {
             cpu_quota: limits.cpu_quota.filter(|it| exceeds(*it, ["cpu.cfs_quota_us", "cpu.max"])),
+            cpu_period: limits.cpu_period,
             memory: limits
                 .memory
                 .filter(|it| exceeds(*it, ["memory.limit_in_bytes", "memory.max"])),

@@ -1,5 +1,6 @@
 //! The Node object and its Lease.
 
+mod features;
 pub(crate) mod health;
 pub(crate) mod lease;
 mod offers;

@@ -5,6 +5,7 @@ mod allocate;
 mod container;
 mod hooks;
 mod image;
+mod image_volumes;
 mod pin;
 mod preempt;
 mod probe;

@@ -16,6 +16,7 @@ pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
     let (.., never) = tokio::join!(
         OptionFuture::from(node.config.csi.as_ref().map(Csi::run)),
         prepare(node),
+        super::memory_requests::follow(node),
         shutdown::announce(node),
         records,
         OptionFuture::from(node.allocators.pinning().map(Pinning::run)),

@@ -108,6 +108,7 @@ pub(crate) struct Start {
     pub(crate) image: String,
     pub(crate) attempt: u32,
     pub(crate) crash_streak: u32,
+    pub(crate) round: u32,
 }
 
 /// A step toward the pod's allocated size.

@@ -13,6 +13,7 @@ mod reason;
 mod recall;
 pub(crate) mod resize;
 mod resize_progress;
+mod round;
 mod sizes;
 mod start;
 mod status;

@@ -21,10 +21,8 @@ pub(super) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
     let is_owned = |it: &PodCondition| {
-        OWNED_CONDITIONS
-            .iter()
-            .chain(&[RESIZE_PENDING, RESIZE_IN_PROGRESS])
-            .any(|kind| *kind == it.type_)
+        let passing = [RESIZE_PENDING, RESIZE_IN_PROGRESS, super::round::CONDITION];
+        OWNED_CONDITIONS.iter().chain(&passing).any(|kind| *kind == it.type_)
             || is_own_disruption(it)
     };
     PodStatus {

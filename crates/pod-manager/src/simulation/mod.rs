@@ -9,21 +9,25 @@ pub(crate) mod clock;
 mod devices;
 mod disruptions;
 mod hooks;
+mod image_volumes;
 mod invariants;
 mod lifecycle;
 mod log;
+mod memory_requests;
 mod outages;
 mod pinning;
 mod probes;
 mod pulls;
 mod random;
 mod resize;
+mod restart_rules;
 mod runtime;
 mod shutdown;
 mod static_pods;
 mod static_restarts;
 mod stopping;
 mod turnover;
+mod user_namespaces;
 mod volumes;
 
 use std::{

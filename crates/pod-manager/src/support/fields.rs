@@ -1,6 +1,6 @@
 //! How this node treats each field of a pod's spec. `docs/reference/compatibility.md` shows the same table.
 
-use Support::{Nested, NoEffect, NotOurs, Refused, RefusedIf, Supported};
+use Support::{ByRuntime, Checked, Nested, NoEffect, NotOurs, Supported};
 use serde_json::Value;
 
 /// One of the API's object types.
@@ -12,16 +12,19 @@ pub(super) struct Kind {
 
 pub(super) enum Support {
     Supported,
+    /// It needs a [`Feature`](crate::runtime::Feature) of the runtime.
+    ByRuntime,
+    /// It is treated as the first says, if the function knows its value. A newer API may have more.
+    Checked(
+        #[cfg_attr(not(test), expect(dead_code, reason = "it is for the docs"))] &'static Support,
+        fn(&Value) -> bool,
+    ),
     /// It holds objects with a table of their own.
     Nested(&'static Kind),
     /// The API server, the scheduler or a controller acts on it.
     NotOurs,
     /// It is harmless to pass over, for the reason given.
     NoEffect(#[cfg_attr(not(test), expect(dead_code, reason = "it is for the docs"))] &'static str),
-    /// It asks for the feature named.
-    Refused(&'static str),
-    /// It asks for the feature named if the function says so of its value and path.
-    RefusedIf(&'static str, fn(&Value, &str) -> bool),
 }
 
 pub(super) static POD_SPEC: Kind = Kind {
@@ -40,7 +43,7 @@ pub(super) static POD_SPEC: Kind = Kind {
         ("hostIPC", Supported),
         ("hostNetwork", Supported),
         ("hostPID", Supported),
-        ("hostUsers", RefusedIf("user namespaces", |value, _| *value == false)),
+        ("hostUsers", ByRuntime),
         ("hostname", Supported),
         ("hostnameOverride", Supported),
         ("imagePullSecrets", Supported),
@@ -89,14 +92,8 @@ static CONTAINER: Kind = Kind {
         ("readinessProbe", Nested(&PROBE)),
         ("resizePolicy", Supported),
         ("resources", Nested(&RESOURCES)),
-        (
-            "restartPolicy",
-            RefusedIf(
-                "a container's own restart policy, other than a sidecar's",
-                is_not_sidecar_policy,
-            ),
-        ),
-        ("restartPolicyRules", Refused("restart rules")),
+        ("restartPolicy", Checked(&Supported, |it| is_among(it, "Always OnFailure Never"))),
+        ("restartPolicyRules", Checked(&Supported, are_known_rules)),
         ("securityContext", Nested(&SECURITY)),
         ("startupProbe", Nested(&PROBE)),
         ("stdin", Supported),
@@ -163,7 +160,7 @@ static ENV_SOURCE: Kind = Kind {
     fields: &[
         ("configMapKeyRef", Supported),
         ("fieldRef", Supported),
-        ("fileKeyRef", Refused("variables from files")),
+        ("fileKeyRef", Supported),
         ("resourceFieldRef", Supported),
         ("secretKeyRef", Supported),
     ],
@@ -172,7 +169,7 @@ static ENV_SOURCE: Kind = Kind {
 static VOLUME_MOUNT: Kind = Kind {
     name: "VolumeMount",
     fields: &[
-        ("bindMountOptions", Refused("bind mount options")),
+        ("bindMountOptions", Checked(&ByRuntime, |it| is_among(it, "nodev noexec nosuid"))),
         ("mountPath", Supported),
         ("mountPropagation", Supported),
         ("name", Supported),
@@ -185,11 +182,7 @@ static VOLUME_MOUNT: Kind = Kind {
 
 static LIFECYCLE: Kind = Kind {
     name: "Lifecycle",
-    fields: &[
-        ("postStart", Nested(&HOOK)),
-        ("preStop", Nested(&HOOK)),
-        ("stopSignal", Refused("a stop signal other than the image's")),
-    ],
+    fields: &[("postStart", Nested(&HOOK)), ("preStop", Nested(&HOOK)), ("stopSignal", ByRuntime)],
 };
 
 static HOOK: Kind = Kind {
@@ -225,7 +218,7 @@ static HTTP_GET: Kind = Kind {
         ("httpHeaders", Supported),
         ("path", Supported),
         ("port", Supported),
-        ("protocol", RefusedIf("probes and hooks over HTTP/2", |value, _| *value != "HTTP1")),
+        ("protocol", Checked(&Supported, |it| is_among(it, "HTTP1 HTTP2"))),
         ("scheme", Supported),
     ],
 };
@@ -233,12 +226,24 @@ static HTTP_GET: Kind = Kind {
 static GRPC: Kind = Kind {
     name: "GRPCAction",
     fields: &[
-        ("mode", RefusedIf("gRPC probes over TLS", |value, _| *value != "Plaintext")),
+        ("mode", Checked(&Supported, |it| is_among(it, "Plaintext TLS"))),
         ("port", Supported),
         ("service", Supported),
     ],
 };
 
-fn is_not_sidecar_policy(policy: &Value, path: &str) -> bool {
-    *policy != "Always" || !path.starts_with("spec.initContainers[")
+/// Whether a value, or each in a list, is one of these words.
+fn is_among(value: &Value, words: &str) -> bool {
+    match value {
+        Value::Array(list) => list.iter().all(|item| is_among(item, words)),
+        _ => words.split(' ').any(|word| value == word),
+    }
+}
+
+fn are_known_rules(rules: &Value) -> bool {
+    rules.as_array().into_iter().flatten().all(|rule| {
+        let [action, operator] = [&rule["action"], &rule["exitCodes"]["operator"]]
+            .map(|word| word.as_str().unwrap_or_default());
+        podwright_core::restart::Rule::new(action, operator, &[]).is_some()
+    })
 }

@@ -35,6 +35,7 @@ pub(crate) fn refusal(entry: &PodEntry, source: Source, runtime: &dyn Runtime) -
     support::refusal(entry)
         .or_else(|| podwright_volumes::refusal(entry))
         .or_else(|| runtime.refusal(entry, source))
+        .or_else(|| support::lacking_feature(entry, runtime))
 }
 
 fn claims_refusal(entry: &PodEntry, allocators: &Allocators) -> Option<Refusal> {

@@ -4,6 +4,7 @@
 mod check;
 mod huge_pages;
 mod names;
+mod protection;
 #[cfg(test)]
 mod tests;
 
@@ -96,7 +97,7 @@ impl Session<'_> {
     fn pod_limits(&self, pod: &Pod) -> Limits {
         let mut limits = Limits::of(compute::Compute::of_pod(pod));
         limits.cpu_quota = limits.cpu_quota.filter(|_| self.config.cpu_cfs_quota);
-        limits
+        self.config.qos.of_pod(limits, compute::Compute::of_pod(pod))
     }
 
     fn path_of(&self, pod: &Pod) -> String {
@@ -164,5 +165,5 @@ impl Session<'_> {
 }
 
 fn limits_of(Budget { cpu_millis, memory, pids }: Budget) -> Limits {
-    Limits { cpu_shares: cpu_millis.map(compute::cpu_shares), cpu_quota: None, memory, pids }
+    Limits { cpu_shares: cpu_millis.map(compute::cpu_shares), memory, pids, ..Limits::default() }
 }

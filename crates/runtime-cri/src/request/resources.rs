@@ -59,7 +59,11 @@ pub(crate) struct PodResources<'a> {
 
 impl PodResources<'_> {
     pub(crate) fn of_container(&self, container: &Container) -> LinuxContainerResources {
-        let mut resources = self.to_cri(Compute::of_container_in(self.pod, container));
+        let amounts = Compute::of_container_in(self.pod, container);
+        let mut resources = self.to_cri(amounts);
+        resources
+            .unified
+            .extend(self.config.qos.of_container(amounts, self.config.pods_budget.memory));
         resources.oom_score_adj = self.oom_score(container);
         limit_swap(&mut resources, self.swap(container), self.features);
         if self.features.cgroup_v2 && !self.config.single_process_oom_kill {
@@ -85,8 +89,8 @@ impl PodResources<'_> {
             ..LinuxContainerResources::default()
         };
         if self.config.cpu_cfs_quota {
-            resources.cpu_period = compute::CPU_PERIOD;
-            resources.cpu_quota = compute::cpu_quota(amounts.cpu_limit).unwrap_or(0);
+            resources.cpu_period = self.config.qos.cpu_period;
+            resources.cpu_quota = self.config.qos.cpu_quota(amounts.cpu_limit).unwrap_or(0);
         }
         resources
     }

@@ -48,7 +48,7 @@ impl VolumePlugin for EmptyDir {
     }
 
     fn fields(&self) -> &'static [(&'static str, &'static str)] {
-        &[("volumes", "emptyDir"), ("emptyDir", "medium sizeLimit")]
+        &[("volumes", "emptyDir"), ("emptyDir", "medium mode sizeLimit")]
     }
 
     fn unsupported_value<'a>(&self, volume: &'a Volume) -> Option<(&'static str, &'a str)> {
@@ -135,6 +135,11 @@ pub(super) fn set_up(spec: &Spec<'_>, marker_name: &str, medium: Medium) -> Resu
             huge_pages::mount_hugetlbfs(dir, size).at("mount hugetlbfs at", dir)?
         }
         Medium::Memory(_) | Medium::HugePages(_) => {}
+    }
+    if let Some(mode) =
+        podwright_core::since!(1.37, spec.volume.empty_dir.as_ref().and_then(|it| it.mode))
+    {
+        set_mode(dir, i32::cast_unsigned(mode) & 0o1777)?;
     }
     if let Some(group) = fs_group(spec.pod) {
         tree::share_with_group(dir, group)?;

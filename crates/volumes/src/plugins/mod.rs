@@ -1,5 +1,6 @@
 //! The kinds of volume.
 
+mod certificates;
 mod config_map;
 mod content;
 mod csi;
@@ -8,6 +9,7 @@ pub(crate) mod empty_dir;
 mod files;
 mod host_path;
 mod huge_pages;
+pub(crate) mod image;
 mod local;
 mod nfs;
 mod projected;
@@ -25,6 +27,7 @@ pub(crate) static ALL: &[&dyn VolumePlugin] = &[
     &local::Local,
     &nfs::Nfs,
     &host_path::HostPath,
+    &image::Image,
     &empty_dir::EmptyDir,
     &csi::CsiPlugin,
 ];

@@ -1,6 +1,7 @@
 mod gates;
 mod input;
 mod pinning;
+mod pod_features;
 
 use clap::Parser;
 use serde_json::{Value, json};
