@@ -74,9 +74,16 @@ pub(crate) struct Registration<'a> {
 }
 
 impl Registration<'_> {
-    /// Registers the plugin, and deregisters it once it is `gone`. Drops `untried` after one try.
+    /// Registers the plugin, and deregisters it once it is `gone`. Drops `untried` after one try,
+    /// or when that takes so long that the other plugins should not wait for it.
     pub(crate) async fn run(mut self, gone: CancellationToken, untried: impl Send) {
-        gone.run_until_cancelled(self.persist(untried)).await;
+        let tried = CancellationToken::new();
+        let first_try = async {
+            tried.run_until_cancelled(sleep(TIME_LIMIT)).await;
+            drop(untried);
+        };
+        let persist = self.persist(tried.clone().drop_guard());
+        gone.run_until_cancelled(async { tokio::join!(persist, first_try) }).await;
         gone.cancelled().await;
         if let Some((handler, plugin)) = self.offered {
             tracing::info!(name = ?plugin.name, socket = ?self.socket, "a plugin has left");

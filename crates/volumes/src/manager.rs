@@ -37,8 +37,8 @@ use crate::{
     token::Tokens,
 };
 
-/// A sync waits this long for a volume that another program mounts. A quick one then costs the pod
-/// no status of its own, and a slow one does not keep other pods from their turn.
+/// The first sync waits this long for a volume that another program mounts. A quick one then costs
+/// the pod no status of its own, and a slow one does not keep other pods from their turn.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The volumes of one pod.
@@ -102,11 +102,12 @@ impl Volumes {
             })))
         });
 
-        let (mut errors, mut is_usable) = (Vec::new(), true);
+        let (mut errors, mut is_usable, mut patience) = (Vec::new(), true, Duration::ZERO);
         for (index, result) in results.await.flatten().map_err(unable)? {
             match result {
                 Ok(ready) => {
                     errors.extend(ready.stale.clone());
+                    patience = if ready.is_pending { PATIENCE } else { patience };
                     self.ready().insert(volumes[index].name.clone(), ready);
                 }
                 Err(error) => {
@@ -115,7 +116,7 @@ impl Volumes {
                 }
             }
         }
-        let is_pending = self.await_live(pod).await.map_err(unable)?;
+        let is_pending = self.await_live(pod, patience).await.map_err(unable)?;
         let is_usable = is_usable && !is_pending;
         let is_first_success = is_usable && !self.has_succeeded.swap(true, Relaxed);
         if errors.is_empty() && !is_pending {
@@ -155,7 +156,7 @@ impl Volumes {
     }
 
     /// Notes which volumes another program has mounted by now. Returns whether any is left.
-    async fn await_live(&self, pod: &Arc<Pod>) -> Result<bool, Error> {
+    async fn await_live(&self, pod: &Arc<Pod>, patience: Duration) -> Result<bool, Error> {
         let mut pending = Vec::new();
         for (name, ready) in self.ready().iter() {
             let Some(live) = &ready.live else { continue };
@@ -164,7 +165,9 @@ impl Volumes {
         }
         let waits =
             pending.iter_mut().map(async |(.., it)| it.wait_for(Option::is_some).await.is_ok());
-        let _late = timeout(PATIENCE, join_all(waits)).await;
+        if !patience.is_zero() {
+            let _late = timeout(patience, join_all(waits)).await;
+        }
         let mut is_pending = false;
         for (name, ready, mounted) in pending {
             let mounted = *mounted.borrow();

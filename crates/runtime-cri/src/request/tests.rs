@@ -26,6 +26,7 @@ fn config() -> Config {
 
 fn sandbox(spec: Value, handler: &str) -> SandboxSpec {
     SandboxSpec {
+        unthrottled: Vec::new(),
         user_namespace: (spec["hostUsers"] == false)
             .then_some(IdRange { host_id: 1 << 20, length: 1 << 16 }),
         pod: std::sync::Arc::new(serde_json::from_value(json!({"spec": spec})).unwrap()),

@@ -62,23 +62,28 @@ impl Driver {
         limit: Duration,
     ) -> Result<R, Error> {
         self.client.call(method, request, limit).await.map_err(|mut source| {
-            secrets.iter().for_each(|secret| redact(&mut source.message, secret));
+            redact(&mut source.message, secrets);
             Error::Driver { name: self.name.clone(), source }
         })
     }
 }
 
-/// The message is printable, and may have been cut in the middle of the secret.
-fn redact(message: &mut String, secret: &str) {
-    let secret = printable(secret.trim());
-    if secret.len() < MIN_SECRET_BYTES {
-        return;
-    }
-    *message = message.replace(&secret, "***");
-    let starts = message.char_indices().map(|(index, _)| index);
-    let mut starts = starts.take_while(|index| message.len() - index >= MIN_SECRET_BYTES);
-    if let Some(start) = starts.find(|&index| secret.starts_with(&message[index..])) {
-        message.replace_range(start.., "***");
+/// The message is printable, may quote a secret as Go does, and may have been cut in its middle.
+fn redact(message: &mut String, secrets: &[&String]) {
+    let parts =
+        secrets.iter().flat_map(|secret| secret.lines().chain([secret.as_str()])).map(str::trim);
+    let quoted = |part: &str| part.escape_debug().to_string().replace("\\'", "'");
+    let mut forms = Vec::from_iter(parts.flat_map(|part| [printable(part), quoted(part)]));
+    forms.retain(|form| form.len() >= MIN_SECRET_BYTES);
+    // One secret may be a part of another.
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    for form in forms {
+        *message = message.replace(&form, "***");
+        let starts = message.char_indices().map(|(index, _)| index);
+        let mut starts = starts.take_while(|index| message.len() - index >= MIN_SECRET_BYTES);
+        if let Some(start) = starts.find(|&index| form.starts_with(&message[index..])) {
+            message.replace_range(start.., "***");
+        }
     }
 }
 
@@ -190,10 +195,12 @@ mod tests {
         for (message, secret, expected) in [
             ("bad key hunter2, sorry", "hunter2\n", "bad key ***, sorry"),
             ("bad token eyJhbGc", "eyJhbGciOi.rest", "bad token ***"),
+            ("admin:admin-S3cret failed", "admin-S3cret", "***:*** failed"),
+            (r#"cannot parse "{\n\"key\": 1\n}"."#, "{\n\"key\": 1\n}", r#"cannot parse "***"."#),
             ("a bad key", "a", "a bad key"),
         ] {
             let mut message = message.to_owned();
-            redact(&mut message, secret);
+            redact(&mut message, &[&"admin".into(), &secret.into()]);
             assert_eq!(message, expected);
         }
     }

@@ -56,6 +56,17 @@ fn may_have_grown(claim: &PersistentVolumeClaim, size: i64) -> bool {
     sizes.chain([capacity(claim)]).any(|it| it > size.min(capacity(claim)))
 }
 
+/// Whether the controller is at work on it.
+fn is_resizing(claim: &PersistentVolumeClaim) -> bool {
+    claim.status.as_ref().is_some_and(|status| {
+        let stage = status.allocated_resource_statuses.as_ref().and_then(|all| all.get("storage"));
+        let has_condition = |kind| items(&status.conditions).iter().any(|it| it.type_ == kind);
+        let is_begun =
+            stage.map_or(has_condition("Resizing"), |it| it == "ControllerResizeInProgress");
+        is_begun && !has_condition("ControllerResizeError")
+    })
+}
+
 /// The size to grow to, if it is this node's turn to.
 fn due<'a>(
     claim: &'a PersistentVolumeClaim,
@@ -107,7 +118,7 @@ impl Expansion<'_> {
         let volume = self.host.volume(name).await.map_err(Error::fetch(format!("PV {name}")))?;
         let Some((new, telling)) = due(claim, &volume, size) else {
             state.size = Some(size.max(capacity(claim)));
-            return Ok(may_have_grown(claim, i64::MAX));
+            return Ok(is_resizing(claim));
         };
         // Another pod has done it since the claim was read.
         if new.0 <= size {

@@ -172,6 +172,13 @@ impl Keeper {
         let turn = self.unless_stopped(self.join(source, &spec)).await?;
         let republishes = spec.requires_republish && !source.is_block;
         let mut mounted = *self.mounted.borrow();
+        if mounted.is_some() {
+            // Its receipt vouches for it, whatever has become of its records.
+            let staging = self.target.staging(&self.node.plugin_dir, &source.id());
+            turn.lock()
+                .await
+                .presume(self.target.clone(), (!source.is_ephemeral).then_some(staging));
+        }
         if mounted.is_none() || republishes {
             let mut tokens = std::mem::take(&mut self.tokens);
             let result = self.mount(source, &spec, &turn, &mut tokens, seen).await;
@@ -324,7 +331,8 @@ impl Keeper {
             };
             Ok((mount, turn.lock().await))
         };
-        let (mount, mut state) = self.unless_stopped(gather).await?;
+        let (mut mount, mut state) = self.unless_stopped(gather).await?;
+        mount.keep_label(&state).await?;
         let calls = async {
             match self.is_mounted() {
                 true => mount.republish(&mut state).await.map(|()| None),

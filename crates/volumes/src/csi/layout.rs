@@ -10,6 +10,7 @@ use podwright_core::file::{self, is_missing};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use super::drivers::is_driver_name;
 use crate::{
     disk::{At, found, make_dirs},
     error::Error,
@@ -38,6 +39,10 @@ pub(super) struct VolumeId {
 }
 
 impl VolumeId {
+    pub(super) fn is_valid(&self) -> bool {
+        is_driver_name(&self.driver) && !self.handle.is_empty()
+    }
+
     /// Its name in the Node's status.
     pub(super) fn unique_name(&self) -> String {
         format!("kubernetes.io/csi/{}^{}", self.driver, self.handle)
@@ -74,7 +79,7 @@ impl Record {
             Err(error) if error.kind() == std::io::ErrorKind::FileTooLarge => return Ok(None),
             bytes => bytes.at("read", &path)?,
         };
-        Ok(serde_json::from_slice(&bytes).ok().filter(|it: &Self| !it.id.handle.is_empty()))
+        Ok(serde_json::from_slice(&bytes).ok().filter(|it: &Self| it.id.is_valid()))
     }
 
     /// Blocks.

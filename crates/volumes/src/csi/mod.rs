@@ -103,23 +103,25 @@ impl Csi {
     /// Dropping the future ends all work, and leaves each volume as it is.
     pub async fn run(&self) -> Infallible {
         let (node, _ends_all) = (&self.node, self.node.ended.clone().drop_guard());
-        for failures in 1.. {
+        let mut failures = 0_u32;
+        let (found, has_unknown) = loop {
             let (plugin_dir, pods_dir) = (node.plugin_dir.clone(), node.pods_dir.clone());
             match blocking(move || recovery::scan(&plugin_dir, &pods_dir)).await {
-                Ok(found) => {
-                    node.table.restore(found);
-                    break;
-                }
+                Ok(scanned) => break scanned,
                 Err(error) => tracing::warn!("cannot tell which CSI volumes are mounted: {error}"),
             }
+            failures = failures.saturating_add(1);
             sleep(BACKOFF.after(failures)).await;
-        }
+        };
+        node.table.restore(found);
         for (id, turn, users) in node.table.all() {
             for target in users.into_iter().filter(|it| it.is_block && !it.pod_dir.exists()) {
                 let shared = node.clone();
                 node.spawn(async move { unmounting::tear_down(&shared, &target, None).await });
             }
-            unmounting::unstage_if_unused(node, id, turn);
+            if !has_unknown {
+                unmounting::unstage_if_unused(node, id, turn);
+            }
         }
         std::future::pending().await
     }

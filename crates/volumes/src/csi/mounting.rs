@@ -65,6 +65,17 @@ impl Mount<'_> {
         publish.await.map_err(|error| error.in_step(publishing, name))
     }
 
+    /// A volume that the pod has mounted keeps its SELinux label, whatever is wanted by now.
+    pub(super) async fn keep_label(&mut self, state: &State) -> Result<(), Error> {
+        let staged = self.staging().and_then(|it| state.stagings.get(&it));
+        if let Some(staged) = staged.filter(|it| it.selinux_label != self.selinux_label)
+            && is_mounted(&self.target.path()).await?
+        {
+            self.selinux_label.clone_from(&staged.selinux_label);
+        }
+        Ok(())
+    }
+
     /// For a volume that is in use, whose driver wants to be called again.
     pub(super) async fn republish(&self, state: &mut State) -> Result<(), Error> {
         let [_, publishing] = steps(self.source.is_block);
@@ -130,9 +141,11 @@ impl Mount<'_> {
         if staged
             .is_some_and(|it| it.effect != Effect::None && it.selinux_label != self.selinux_label)
         {
-            if state.publications.values().any(|effect| *effect != Effect::None) {
+            let mut others = state.publications.iter().filter(|(target, _)| *target != self.target);
+            if others.any(|(_, effect)| *effect != Effect::None) {
                 return Err(Error::invalid("it is mounted with a different SELinux context"));
             }
+            unmounting::unpublish(self.node, &id, self.target, state).await?;
             unmounting::unstage(self.node, &id, state).await?;
         }
         self.record(state).await?;

@@ -16,7 +16,9 @@ use crate::{
 type Found = BTreeMap<VolumeId, State>;
 
 /// Blocks. All that has a record may be mounted. No volume is entered, so none can hang it.
-pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
+///
+/// Also says whether a pod has a mount that could be any volume.
+pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<(Found, bool), Error> {
     let mut found = Found::new();
     let mut devices = BTreeMap::new();
     for of_driver in children(plugin_dir)? {
@@ -34,7 +36,7 @@ pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
         }
     }
 
-    let mut published = Vec::new();
+    let (mut published, mut has_unknown) = (Vec::new(), false);
     for pod_dir in children(pods_dir)? {
         for (kind, is_block) in [(VOLUMES, false), (DEVICES, true)] {
             for entry in children(&pod_dir.join(kind).join(FOLDER))? {
@@ -44,6 +46,7 @@ pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
                     false => Record::read(&entry)?.map(|record| record.id),
                 };
                 let id = id.or_else(|| staged_as(&target.path(), &found));
+                has_unknown |= id.is_none() && is_mounted(&target.path())?;
                 published.extend(id.map(|id| (id, target)));
             }
         }
@@ -56,9 +59,11 @@ pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
         }
     }
     for (id, target) in published {
-        found.entry(id).or_default().publications.insert(target, Effect::Possible);
+        // The record of the staging may be the one that is damaged.
+        let staging = Some(target.staging(plugin_dir, &id)).filter(|it| it.record_dir.exists());
+        found.entry(id).or_default().presume(target, staging);
     }
-    Ok(found)
+    Ok((found, has_unknown))
 }
 
 /// The volume at a mount that has lost its record, if it shows the same folder as a staged one.

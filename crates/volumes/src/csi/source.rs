@@ -10,7 +10,7 @@ use podwright_core::{
 use podwright_plugins::csi::{AccessMode, BlockVolume, Mode, MountVolume, Rpc, VolumeCapability};
 
 use super::{
-    drivers::{Driver, is_driver_name},
+    drivers::Driver,
     in_tree,
     layout::{VolumeId, sha256},
 };
@@ -56,8 +56,8 @@ impl Source {
             None => Self::of_pod(pod, volume),
         };
         let source = source.ok_or_else(|| Error::invalid("it is no longer a CSI volume"))??;
-        let VolumeId { driver, handle } = source.id();
-        if !is_driver_name(&driver) || handle.is_empty() || !is_file_name(&source.folder_name()) {
+        if !source.id().is_valid() || !is_file_name(&source.folder_name()) {
+            let VolumeId { driver, handle } = source.id();
             return Err(Error::Invalid(format!("{driver:?} and {handle:?} name no CSI volume")));
         }
         Ok(source)

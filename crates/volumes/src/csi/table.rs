@@ -37,6 +37,17 @@ pub(super) struct State {
     pub(super) expands_offline: bool,
 }
 
+impl State {
+    /// Takes it that an earlier agent has published the volume here, and staged it there.
+    pub(super) fn presume(&mut self, target: Target, staging: Option<Staging>) {
+        self.publications.entry(target).or_insert(Effect::Possible);
+        if let Some(staging) = staging {
+            let presumed = || Staged { effect: Effect::Possible, selinux_label: None };
+            self.stagings.entry(staging).or_insert_with(presumed);
+        }
+    }
+}
+
 /// Held for each call, so that a volume has one at a time.
 pub(super) type Turn = Arc<Mutex<State>>;
 

@@ -39,7 +39,7 @@ pub(super) async fn tear_down(node: &Arc<Node>, target: &Target, host: Option<&d
     unstage_if_unused(node, id, turn);
 }
 
-async fn unpublish(
+pub(super) async fn unpublish(
     node: &Node,
     id: &VolumeId,
     target: &Target,

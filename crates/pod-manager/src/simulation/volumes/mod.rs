@@ -341,6 +341,30 @@ async fn the_disk_alone_tells_the_next_agent_of_a_volume_wherever_the_last_was_k
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_volume_whose_staging_has_lost_its_record_is_unstaged_all_the_same() {
+    let mut storage = Storage::new(0).await;
+    storage.create_with("db", &["a"]);
+    storage.until_running("db", 2).await;
+    storage.kill_agent().await;
+    let staged = storage.driver.state().staged.keys().next().unwrap().clone();
+    fs::write(staged.with_file_name("vol_data.json"), "").unwrap();
+    storage.api().remove("db");
+    storage.start_agent();
+    storage.assert_all_goes(5).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_pods_that_wait_for_an_attach_keep_no_other_from_its_turn() {
+    let storage = Storage::new(0).await;
+    storage.driver.is_attached.send_replace(false);
+    let many = crate::manager::start_slots().min(8) * 12;
+    (0..many).for_each(|index| storage.create_with(&format!("db-{index}"), &["b"]));
+    wait(7).await;
+    storage.create("web", json!({"containers": [app()]}));
+    storage.until_running("web", 1).await;
+}
+
 #[test]
 fn random_histories_lose_nothing_and_leave_nothing() {
     random::play_seeds(0..40, play);
