@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::{
     client::{CallError, Client, ImageClient, found},
     cri::{self, Empty},
+    labels,
 };
 
 pub(crate) async fn find(images: &ImageClient, name: &str) -> Result<Option<Image>, CallError> {
@@ -38,7 +39,9 @@ pub(crate) async fn in_use(
     images: &ImageClient,
 ) -> Result<Vec<String>, CallError> {
     let reply = client.list_container_images(Empty {}).await?;
-    let used = reply.containers.into_iter().flat_map(|it| [it.image_id, it.image_ref]);
+    let used = reply.containers.into_iter().flat_map(|it| {
+        labels::volume_images(&it.annotations).into_values().chain([it.image_id, it.image_ref])
+    });
     let mut used: Vec<_> = used.filter(|image| !image.is_empty()).collect();
     if let Some(name) = sandbox_image(client).await? {
         used.extend(find(images, &name).await?.map(|image| image.id));

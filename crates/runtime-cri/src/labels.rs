@@ -14,6 +14,7 @@ pub(crate) const TERMINATION_MESSAGE_PATH: &str = "io.kubernetes.container.termi
 pub(crate) const SPEC_IMAGE: &str = "podwright.io/image";
 pub(crate) const CRASH_STREAK: &str = "podwright.io/crash-streak";
 pub(crate) const ROUND: &str = "podwright.io/round";
+const VOLUME_IMAGES: &str = "podwright.io/volume-images";
 
 pub(crate) type Labels = BTreeMap<String, String>;
 
@@ -62,9 +63,14 @@ pub(crate) fn container_annotations(pod: &Pod, spec: &ContainerSpec) -> Labels {
         (GRACE, grace.map(|seconds| seconds.to_string())),
         (SPEC_IMAGE, container.image.clone()),
         (CRASH_STREAK, Some(spec.crash_streak.to_string())),
+        (VOLUME_IMAGES, json(Some(&spec.volume_images()).filter(|it| !it.is_empty()))),
         (ROUND, (spec.round > 0).then(|| spec.round.to_string())),
     ])
     .collect()
+}
+
+pub(crate) fn volume_images(annotations: &Labels) -> BTreeMap<String, String> {
+    annotations.get(VOLUME_IMAGES).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
 }
 
 fn json(value: Option<&impl Serialize>) -> Option<String> {

@@ -182,6 +182,7 @@ fn to_run(listed: cri::Container, status: cri::ContainerStatus) -> Run {
         name: metadata.name,
         attempt: metadata.attempt,
         crash_streak: annotation(labels::CRASH_STREAK).and_then(|it| it.parse().ok()).unwrap_or(0),
+        volume_images: labels::volume_images(&listed.annotations),
         round: annotation(labels::ROUND).and_then(|it| it.parse().ok()).unwrap_or(0),
         spec_image: annotation(labels::SPEC_IMAGE).cloned(),
         image: status.image.map(|image| image.image).unwrap_or_default(),

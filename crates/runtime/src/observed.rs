@@ -1,6 +1,6 @@
 //! What a runtime reports. These types grow, so take the fields that you do not set from `Default`.
 
-use std::{net::IpAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, path::PathBuf, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{LifecycleHandler, LinuxContainerUser},
@@ -19,7 +19,7 @@ pub struct RuntimeStatus {
     /// Why it cannot give a pod a network, if it cannot.
     pub network_fault: Option<String>,
     /// The handlers that it names, each with whether it has recursive read-only mounts.
-    pub handlers: std::collections::BTreeMap<String, bool>,
+    pub handlers: BTreeMap<String, bool>,
     /// Whether it enforces `supplementalGroupsPolicy: Strict`.
     pub has_strict_groups: bool,
 }
@@ -140,6 +140,8 @@ pub struct Run {
     pub round: u32,
     /// The `image` of the pod's container when the run was created, if that was recorded.
     pub spec_image: Option<String>,
+    /// The ID of each image that it mounts, by the name that the pod gave it.
+    pub volume_images: BTreeMap<String, String>,
     /// The runtime's name for the image.
     pub image: String,
     /// The image's digest.

@@ -89,6 +89,14 @@ pub struct ContainerSpec {
     pub allocation: Allocation,
 }
 
+impl ContainerSpec {
+    /// For its run's [`volume_images`](crate::Run::volume_images).
+    pub fn volume_images(&self) -> BTreeMap<String, String> {
+        let images = self.mounts.iter().filter_map(|mount| mount.image.as_ref());
+        images.map(|image| (image.reference.clone(), image.id.clone())).collect()
+    }
+}
+
 /// What the node's allocators have given a container, besides variables and mounts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {

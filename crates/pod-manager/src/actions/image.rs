@@ -95,6 +95,9 @@ impl Wanted<'_> {
     async fn last_run(&self) -> Result<Option<Image>, RuntimeError> {
         let (snapshot, container) = (self.context.snapshot(), self.container);
         let run = snapshot.observed.newest_run(&container.name);
+        if let Some(id) = run.and_then(|run| run.volume_images.get(text(&container.image))) {
+            return self.context.node.runtime.image(id).await;
+        }
         // The runtime may have lost its containers at a reboot.
         let status = find_status(&snapshot.status, &container.name);
         let last = run.map(|run| (&run.image_id, &run.image, run.spec_image.as_ref()));

@@ -139,7 +139,8 @@ pub(crate) fn subscribe(pod: &Pod, references: &References) {
     drop(unconstrained(references.services()).now_or_never());
     for container in pod.init_containers().iter().chain(&pod.spec().containers) {
         Reference::all(container).for_each(|to| to.subscribe(references));
-        if text(&container.image_pull_policy) == "Always" {
+        let mounts_image = items(&pod.spec().volumes).iter().any(|it| it.image.is_some());
+        if text(&container.image_pull_policy) == "Always" || mounts_image {
             let logins = items(&pod.spec().image_pull_secrets).iter();
             for to in logins.filter(|to| !to.name.is_empty()) {
                 Reference::new(DataKind::Secret, &to.name, None).subscribe(references);

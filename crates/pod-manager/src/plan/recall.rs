@@ -64,8 +64,14 @@ pub(super) fn bare_id(id: &Option<String>) -> &str {
 }
 
 /// The newest run that a status tells of. If it was running then, it counts as killed.
-pub(super) fn remembered_run(status: &ContainerStatus, sandbox: Option<&Sandbox>) -> Option<Run> {
+pub(super) fn remembered_run(
+    status: &ContainerStatus,
+    sandbox: Option<&Sandbox>,
+    round: u32,
+) -> Option<Run> {
     let state = status.state.as_ref()?;
+    let is_outdated =
+        state.waiting.as_ref().is_some_and(|it| text(&it.reason) == super::round::WAITING);
     let (started_at, exit) = if let Some(running) = &state.running {
         (&running.started_at, not_found("deleted.  The container used to be Running"))
     } else {
@@ -90,6 +96,7 @@ pub(super) fn remembered_run(status: &ContainerStatus, sandbox: Option<&Sandbox>
         image_id: status.image_id.clone(),
         state: RunState::Exited(exit),
         started_at,
+        round: round.saturating_sub(is_outdated.into()),
         ..Run::default()
     })
 }

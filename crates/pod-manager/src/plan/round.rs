@@ -6,36 +6,52 @@
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use podwright_core::{
-    pod::PodExt,
+    pod::{PodExt, is_sidecar},
     restart::{self, Action},
 };
 
+use super::history::{Cause, History};
 use crate::runtime::{Exit, Observed, Run};
 
 /// The type of the condition that holds while the last round's containers are being stopped.
 pub(super) const CONDITION: &str = "AllContainersRestarting";
+
+/// Why a container of the last round waits meanwhile.
+pub(super) const WAITING: &str = "RestartingAllContainers";
 
 pub(super) fn has_rounds(pod: &Pod) -> bool {
     pod.all_containers().any(restart::may_restart_all)
 }
 
 /// The round that containers start in now.
-pub(super) fn current(pod: &Pod, observed: &Observed) -> u32 {
+pub(super) fn current(pod: &Pod, observed: &Observed, history: &History) -> u32 {
     if !has_rounds(pod) {
         return 0;
     }
     let round = observed.runs.iter().map(|run| run.round).max().unwrap_or(0);
+    // A run that the node has stopped only to replace it has not ended by itself.
+    let is_replaced = |run: &Run| {
+        let kill = history.runs.get(&run.id).and_then(|it| it.kill);
+        kill.is_some_and(|kill| kill.cause == Cause::ImageChanged)
+            || history.resize.as_ref().is_some_and(|resize| resize.restarts.contains(&run.id))
+    };
     let exit_of = |container: &Container| {
-        observed.newest_run(&container.name).filter(|run| run.round == round).and_then(Run::exit)
+        observed
+            .newest_run(&container.name)
+            .filter(|run| run.round == round && !is_replaced(run))?
+            .exit()
     };
     // Sidecars are stopped once the pod's work is done, and that must not start it again.
     let is_after_the_work = |late: &Exit| {
-        pod.spec().containers.iter().all(|container| {
-            exit_of(container).is_some_and(|exit| {
+        let last_exit = |container| {
+            exit_of(container).filter(|exit| {
                 exit.finished_at < late.finished_at
                     && !restart::restarts_after(pod, container, exit.code)
             })
-        })
+        };
+        let mut inits = pod.init_containers().iter().filter(|it| !is_sidecar(it));
+        pod.spec().containers.iter().all(|container| last_exit(container).is_some())
+            || inits.any(|init| last_exit(init).is_some_and(|exit| exit.code != 0))
     };
     let ends_the_round = |container| {
         exit_of(container).is_some_and(|exit| {

@@ -194,7 +194,7 @@ fn crash_streak(container: &ContainerView<'_>, host: &Host<'_>) -> u32 {
 fn is_leftover(view: &PodView<'_>, run: &Run) -> bool {
     run.state == RunState::Aborted
         || (run.state == RunState::Created
-            && view.sandbox.is_none_or(|sandbox| sandbox.id != run.sandbox_id))
+            && (run.round < view.round || view.sandbox.is_none_or(|it| it.id != run.sandbox_id)))
 }
 
 fn collect_garbage(view: &PodView<'_>, plan: &mut PlanBuilder<'_>) {

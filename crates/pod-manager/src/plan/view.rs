@@ -49,7 +49,7 @@ impl<'a> PodView<'a> {
     pub(super) fn new(pod: &'a Pod, observed: &'a Observed, history: &'a History) -> Self {
         let sandbox =
             observed.ready_sandbox().filter(|_| !history.busy.contains(&Action::StartSandbox));
-        let round = super::round::current(pod, observed);
+        let round = super::round::current(pod, observed, history);
         let view = |(role, spec)| ContainerView::new(role, spec, sandbox, round, observed, history);
         Self {
             round,
@@ -128,9 +128,7 @@ impl<'a> PodView<'a> {
             |container: &ContainerView<'_>| container.exit().is_some() && !self.restarts(container);
         let is_one_shot = restart::is_one_shot(self.pod);
         self.with_role(Role::Regular).all(is_final)
-            || self.pending_init().map(|index| &self.containers[index]).is_some_and(|container| {
-                container.role == Role::Init && is_final(container) && !container.succeeded()
-            })
+            || self.with_role(Role::Init).any(|it| is_final(it) && !it.succeeded())
             || (is_one_shot
                 && self.sandbox.is_none()
                 && self.containers.iter().any(|it| it.run.is_some()))
@@ -209,7 +207,7 @@ impl<'a> ContainerView<'a> {
                     !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()
                 })
             })
-            .and_then(|status| recall::remembered_run(status, sandbox));
+            .and_then(|status| recall::remembered_run(status, sandbox, round));
         let run = lost.map(Cow::Owned).or(recorded.map(Cow::Borrowed));
         Self {
             role,

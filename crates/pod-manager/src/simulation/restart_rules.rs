@@ -75,6 +75,42 @@ async fn an_init_container_that_will_run_again_never_shows_as_terminated() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn init_containers_that_may_not_restart_stay_ended_with_their_sandbox() {
+    let inits = [exits("first", 0, 1), container("second", json!({}))];
+    let app = with_rule(app(), "Restart", "In", 42);
+    let sim = Sim::running(
+        json!({"restartPolicy": "Never", "initContainers": inits, "containers": [app]}),
+    )
+    .await;
+    wait(5).await;
+    sim.end_all_processes();
+    wait(10).await;
+    assert_eq!((sim.phase("web"), sim.starts()), ("Failed".into(), "first second".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_image_restarts_only_its_own_container() {
+    let sim = job(0).await;
+    sim.api().edit("web", |pod| {
+        pod.spec.as_mut().unwrap().init_containers.as_mut().unwrap()[1].image =
+            Some("present:2".into());
+    });
+    wait(90).await;
+    assert_eq!(sim.starts(), "init side app once side");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_container_of_a_later_round_that_the_runtime_has_lost_does_not_run_again() {
+    let mut sim = job(0).await;
+    sim.end("web/app", 88);
+    wait(10).await;
+    sim.runtime.edit(|state| state.processes.retain(|it| it.label != "web/once"));
+    sim.restart_agent().await;
+    wait(70).await;
+    assert_eq!(sim.starts(), ["init side app once"; 2].join(" "));
+}
+
+#[tokio::test(start_paused = true)]
 async fn all_containers_restart_in_order_and_in_the_same_sandbox() {
     let sim = job(0).await;
     sim.end("web/app", 88);

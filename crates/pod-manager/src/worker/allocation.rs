@@ -121,6 +121,8 @@ impl Worker {
         if let Err(error) = actuated_state::save(config, &desired, resize.record()).await {
             let why = Reason::new("Deferred", format!("cannot record the new size: {error}"));
             self.history.pending_resize = Some(Box::new(why));
+            // Half of it may be on disk, and would have the next agent restart a container.
+            self.save_sizes().await;
             return Some(Instant::now() + RETRY_AFTER);
         }
         self.pending_resize.take()?.request.commit();
