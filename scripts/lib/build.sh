@@ -17,6 +17,16 @@ build() {
     jq -r --arg target "$1" 'select(.target.name == $target).executable // empty'
 }
 
+# Prints the path of the end-to-end tests. Cargo builds the lab's plugins beside the agent, for their own test's sake.
+build_e2e() { build e2e test -p podwright -p podwright-lab-plugins --test e2e --test csi_driver --no-run; }
+
+# Exports the path of the lab's CSI driver as CSI_DRIVER, and builds it unless that is set.
+build_csi_driver() {
+  CSI_DRIVER=${CSI_DRIVER:-$(build lab-csi-driver build -p podwright-lab-plugins --bin lab-csi-driver)}
+  CSI_DRIVER=$(realpath -e "$CSI_DRIVER")
+  export CSI_DRIVER
+}
+
 show_node_log() {
   [ ! -e "$LAB/log/node.log" ] || { say "the end of the node agent's log:"; tail -n 20 "$LAB/log/node.log" >&2; }
 }
