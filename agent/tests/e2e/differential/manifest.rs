@@ -24,6 +24,7 @@ pub(super) fn complete(mut object: Value, scratch: &str) -> Value {
     object["apiVersion"] = match object["kind"].as_str() {
         Some("Job") => json!("batch/v1"),
         Some("RuntimeClass") => json!("node.k8s.io/v1"),
+        Some("StorageClass") => json!("storage.k8s.io/v1"),
         _ => json!("v1"),
     };
     match object["kind"].as_str() {

@@ -2,6 +2,7 @@
 //!
 //! `docs/reference/testing.md` describes the scenario format and how to record outcomes.
 
+mod calls;
 mod corpus;
 mod manifest;
 mod mask;

@@ -27,7 +27,9 @@ impl<'a> Objects<'a> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(&types).expect("a kind"));
         let client = self.client.clone();
         let api = match types.kind.as_str() {
-            "PersistentVolume" | "RuntimeClass" => Api::all_with(client, &resource),
+            "PersistentVolume" | "RuntimeClass" | "StorageClass" => {
+                Api::all_with(client, &resource)
+            }
             _ => Api::namespaced_with(client, self.namespace.name(), &resource),
         };
         let name = object["metadata"]["name"].as_str().expect("a name");

@@ -1,5 +1,6 @@
 //! Plays one scenario on the cluster.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::process::Output;
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::calls::Calls;
 use super::corpus::Entry;
 use super::manifest::{self, SUBJECT};
 use super::mask::mask;
@@ -15,12 +17,14 @@ use super::objects::Objects;
 use super::scenario::{Condition, Scenario, Step};
 use super::transcript::Transcript;
 use super::view::{self, Parts};
-use crate::support::{LAB_SCRIPT, Lab, Namespace, try_output_of, wait_within};
+use crate::support::{CsiDriver, LAB_SCRIPT, Lab, Namespace, try_output_of, wait_within};
 
 /// A view is recorded once it has not changed for this long.
 const SETTLED: Duration = Duration::from_secs(5);
 /// A view that is not the recorded one is reported once it has not changed for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+const NO_DRIVER: &str = "the scenario has no driver";
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
@@ -42,6 +46,8 @@ pub(super) async fn play(
         expected,
         objects: Objects::new(lab.client(), &namespace),
         focus: SUBJECT,
+        driver: None,
+        calls_shown: Calls::default(),
         seen: Transcript::default(),
     };
     if let Some(requirement) = &scenario.requires {
@@ -59,7 +65,9 @@ pub(super) async fn play(
     if !player.objects.remove_all(deadline()).await {
         player.seen.break_off("a deleted pod does not go");
     }
-    let seen = player.seen;
+    player.remove_driver().await;
+    let seen = std::mem::take(&mut player.seen);
+    drop(player);
     // Deleting a namespace costs the API server more than a whole scenario does.
     namespace.leave();
     Ok(seen)
@@ -73,6 +81,8 @@ struct Player<'a> {
     expected: Option<&'a Transcript>,
     objects: Objects<'a>,
     focus: &'a str,
+    driver: Option<CsiDriver>,
+    calls_shown: Calls,
     seen: Transcript,
 }
 
@@ -84,6 +94,7 @@ impl<'a> Player<'a> {
             self.lab.script(&["image", &name, &config.to_string()]).await;
         }
         self.must_succeed(scenario.setup.as_deref()).await?;
+        self.install_driver().await?;
         for object in scenario.objects.iter().chain(&manifest::subject(scenario)) {
             self.apply(object).await?;
         }
@@ -131,8 +142,53 @@ impl<'a> Player<'a> {
             }
             Step::Delete(object) => self.objects.delete(object).await?,
             Step::Focus(pod) => self.focus = pod,
+            Step::Calls(condition) => self.see_calls(condition).await?,
+            Step::Start(options) => self.driver.as_mut().ok_or(NO_DRIVER)?.start(options),
+            Step::Stop => self.driver.as_mut().ok_or(NO_DRIVER)?.stop(),
         }
         Ok(())
+    }
+
+    async fn install_driver(&mut self) -> Outcome {
+        let Some(wanted) = &self.scenario.driver else { return Ok(()) };
+        let name = wanted.name.as_deref().unwrap_or(self.namespace.name());
+        let (folder, spec) = (self.scratch.as_ref(), wanted.spec.clone());
+        let driver = CsiDriver::install(self.lab, name, folder, &wanted.options, spec).await;
+        let driver = self.driver.insert(driver);
+        if !wanted.late {
+            driver.start("");
+            driver.registers().await.then_some(()).ok_or("the driver was not registered")?;
+        }
+        if let Some(volume) = &self.scenario.claim {
+            driver.claim(self.namespace, "disk", volume.clone()).await;
+        }
+        Ok(())
+    }
+
+    async fn see_calls(&mut self, condition: &Condition) -> Outcome {
+        let driver = self.driver.as_ref().ok_or(NO_DRIVER)?;
+        let latest = Cell::default();
+        let look = async || {
+            let calls = Calls::fold(driver.calls());
+            let lines = calls.lines_since(&self.calls_shown);
+            latest.set(calls);
+            lines
+        };
+        let lines = self.settle(look, |lines| condition.is_met_by(lines)).await;
+        let is_met = condition.is_met_by(&lines);
+        self.calls_shown = latest.take();
+        self.seen.push("calls", lines);
+        Ok(is_met.then_some(()).ok_or(format!("no call was {:?}", condition.beginnings()))?)
+    }
+
+    async fn remove_driver(&mut self) {
+        let Some(mut driver) = self.driver.take() else { return };
+        let faults = driver.uninstall().await;
+        let lines = self.tidy(Calls::fold(driver.calls()).lines_since(&self.calls_shown));
+        self.seen.push("remaining calls", lines);
+        if !faults.is_empty() {
+            self.seen.break_off(&faults.join("\n"));
+        }
     }
 
     async fn apply(&mut self, object: &Value) -> Outcome {

@@ -21,6 +21,9 @@ pub(super) struct Scenario {
     pub(super) images: BTreeMap<String, Value>,
     /// Shell on the node.
     pub(super) setup: Option<String>,
+    pub(super) driver: Option<Driver>,
+    /// The spec of a volume of the driver, which the claim `disk` is bound to.
+    pub(super) claim: Option<Value>,
     pub(super) objects: Vec<Value>,
     /// The metadata of the pod named `subject`.
     pub(super) metadata: Option<Value>,
@@ -32,6 +35,20 @@ pub(super) struct Scenario {
     pub(super) steps: Option<Vec<Step>>,
     /// Shell on the node, however the steps ended.
     pub(super) finally: Option<String>,
+}
+
+/// A CSI driver whose folder is `$SCRATCH`. The calls that no step has shown end the outcome.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Driver {
+    /// By default, `$NAMESPACE`.
+    pub(super) name: Option<String>,
+    /// Those of `lab-csi-driver`.
+    pub(super) options: String,
+    /// That of the CSIDriver.
+    pub(super) spec: Value,
+    /// It does not run until a `start` step.
+    pub(super) late: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,6 +76,12 @@ pub(super) enum Step {
     Delete(String),
     /// Turns later steps to another pod.
     Focus(String),
+    /// Waits until the driver's new calls meet a condition, and compares them.
+    Calls(Condition),
+    /// Starts a process of the driver, with further options.
+    Start(String),
+    /// Stops the oldest process of the driver.
+    Stop,
 }
 
 /// The beginnings of lines that a view must all have.
