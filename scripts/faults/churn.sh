@@ -19,12 +19,13 @@ not_started() {
   api GET $PODS | jq -r '.items[] | select(.status.phase == "Pending") | .metadata.name + " has not started"'
 }
 
-# come FIRST COUNT: one pod in four ends by itself.
+# come FIRST COUNT: one pod in four ends by itself, and one in four has a CSI volume.
 come() {
   local number pod
   for ((number = $1; number < $1 + $2; number++)); do
     pod=$web
     [ $((number % 4)) != 0 ] || pod=$failing
+    [ $((number % 4)) != 1 ] || pod=$sharing
     api POST $PODS -d "${pod//NUMBER/$number}" >/dev/null
   done
   eventually not_started
@@ -42,8 +43,9 @@ growth() {
   [ "$(mounts)" -le "$first_mounts" ] || echo "mounts grew from $first_mounts to $(mounts)"
 }
 
-prepare
+prepare shared
 web=$(manifest web NUMBER pod-NUMBER) failing=$(manifest failing NUMBER pod-NUMBER)
+sharing=$(manifest sharing NUMBER pod-NUMBER)
 come 0 $BATCH
 check_holdings_show
 go 20

@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # What both modes of scripts/chaos need. It runs inside the lab, from the repository's root.
 
+# shellcheck source=volumes.sh
+source scripts/faults/volumes.sh
+
 RECORD=$LAB/record
 PODS=/api/v1/namespaces/default/pods
 # The longest wait for the node to catch up, in seconds.
@@ -14,15 +17,18 @@ api() {
     -H 'Content-Type: application/json' -X "$1" "https://127.0.0.1:6443$2" "${@:3}"
 }
 
+# prepare CLAIM...
 prepare() {
   mkdir "$RECORD"
   touch "$RECORD/ledger"
   kubectl create configmap script --from-file scripts/faults/container.sh >/dev/null
+  install_driver "$@"
 }
 
 # manifest KIND NUMBER NAME
 manifest() {
-  jq -cn --arg kind "$1" --arg id "$1-$2" --arg name "$3" --arg record "$RECORD" -f scripts/faults/pod.jq
+  jq -cn --arg kind "$1" --arg id "$1-$2" --arg name "$3" --arg record "$RECORD" --arg driver $DRIVER \
+    -f scripts/faults/pod.jq
 }
 
 # eventually CHECK...: wait until CHECK has nothing to say. If it goes on, that is a violation.
@@ -41,6 +47,8 @@ violation() { [ -z "$1" ] || tee -a "$RECORD/violations" <<<"$1" | sed 's/^/chao
 
 # conclude SUMMARY
 conclude() {
+  violation "$(protocol_violations)"
+  cp "$CSI/ledger" "$RECORD/csi-ledger"
   touch "$RECORD/violations"
   say "$1; $(sort -u "$RECORD/violations" | wc -l) violations"
   [ ! -s "$RECORD/violations" ]
@@ -59,13 +67,14 @@ holdings() {
   { find /sys/fs/cgroup{,/*}"$LAB_CGROUP" -mindepth 1 -type d -name 'pod*' -prune -printf 'cgroup %p\n' || true; } 2>/dev/null
   find /var/lib/kubelet/pods /var/log/pods -mindepth 1 -maxdepth 1 -printf 'folder %p\n'
   find /var/log/containers -mindepth 1 -printf 'link %p\n'
+  volume_holdings
 }
 
 # While pods run, the search for leftovers must find some of every kind, or it proves nothing later.
 check_holdings_show() {
   local kind found
   found=$(holdings)
-  for kind in object container process mount cgroup folder link; do
+  for kind in object container process mount cgroup folder link attachment use staging; do
     grep -q "^$kind " <<<"$found" || violation "the search for leftovers is blind to each $kind"
   done
 }

@@ -9,6 +9,7 @@ note() {
 }
 
 trap 'note term; exit 143' TERM
+[ ! -d /data ] || echo "$pod $name" >>/data/journal
 note start
 sleep "${3:-86400}" &
 wait

@@ -2,7 +2,7 @@
 # The loops that scripts/chaos runs side by side, each until $SECONDS reaches $end.
 # shellcheck disable=SC2154 # `act` sets end
 
-KINDS=(web web layered layered job job retried failing)
+KINDS=(web web layered layered job job retried failing stateful stateful stateful stateful sharing sharing inline)
 NAMES=6
 BURST=24
 OUTAGES=(containerd/KILL apiserver/STOP containerd/STOP apiserver/KILL containerd/TERM)
@@ -82,7 +82,7 @@ delete() {
 # Only a container that has announced itself, and none of the pods that must never notice anything.
 kill_container() {
   local victims pid pod name
-  mapfile -t victims < <(processes | grep -E ' (web|layered)-[0-9]+ (app|side)$' | sort -k2)
+  mapfile -t victims < <(processes | grep -E ' (web|layered|stateful|sharing|inline)-[0-9]+ (app|side)$' | sort -k2)
   [ ${#victims[@]} != 0 ] || return 0
   read -r pid pod name <<<"${victims[$1 % ${#victims[@]}]}"
   [[ $(grep " $pod $name\$" "$RECORD/ledger" | tail -n 1) == *" start "* ]] || return 0

@@ -1,5 +1,6 @@
 # The invariants of scripts/chaos. Each check gives one line for each violation.
-# A history is {ledger, pods, nodes}: what containers and faults wrote down, and the versions that the API server showed.
+# A history is {ledger, pods, nodes, journals}: what containers and faults wrote down, the versions that the API server
+# showed, and what the CSI volumes hold.
 
 def rows: split("\n")[] | select(. != "") | split(" ");
 def entries: [rows | {time: (.[0] | tonumber), verb: .[1], pod: .[2], name: .[3]}];
@@ -69,7 +70,13 @@ def never_ran:
     | .containers[] | select(.state.terminated) | {$pod, name}] | unique - $started
   | .[] | "\(.pod)/\(.name) ended without having run";
 
-def violations: (.ledger | run_violations), status_violations, never_ran;
+# A container writes to its volume before it announces its start. That is lost if the volume is emptied, or was not mounted.
+def lost_data:
+  .journals as $journals | [.ledger[] | select(.verb == "start" and (.pod | test("^(steady|stateful|sharing|inline)-"))) | [.pod, .name]]
+  | group_by(.)[] | .[0] as $writer | select(length > ($journals | map(select(. == $writer)) | length))
+  | "what \($writer | join("/")) wrote is not in its volume";
+
+def violations: (.ledger | run_violations), status_violations, never_ran, lost_data;
 
 def is_ready: any(.conditions[]; .type == "Ready" and .status == "True");
 def since_ready: .[(map(is_ready) | index(true)):];
@@ -97,6 +104,7 @@ def blind_spots:
     "became": (add_version(.phase = "Failed") | add_version(.phase = "Running")),
     "fell": add_version(.containers[0].restartCount = -1),
     "without having run": add_version(.pod = "once-x" | .containers[0].state = {terminated: {}}),
+    "not in its volume": (.journals -= [["steady-0", "init"]]),
     "flapped": add_version(.containers[].ready = false),
     "status of steady-0 changed": add_version(.version = "0"),
     "Node changed": (.nodes += [.nodes[-1] | .conditions[0].lastTransitionTime = "later"])

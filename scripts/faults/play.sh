@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# play.sh SECONDS SEED: the faults of scripts/chaos, in three acts. In the first, only the agent and containers are
-# killed, so the checks are at their strictest. In the second, containerd and the API server go away too. In the
-# third, containerd is killed in the middle of bursts of pods.
+# play.sh SECONDS SEED: the faults of scripts/chaos, in three acts. In the first, only the agent, containers and the
+# CSI driver fail, so the checks are at their strictest. In the second, containerd and the API server go away too. In
+# the third, containerd is killed in the middle of bursts of pods.
 set -euo pipefail
 # shellcheck source=common.sh
 source scripts/faults/common.sh
@@ -30,7 +30,11 @@ unsettled() {
 
 # with_history PROGRAM
 with_history() {
-  judge "{ledger: (\$ledger | entries), \$pods, \$nodes} | $1" \
+  # The ledger is copied first, since a container writes to it last.
+  cp "$RECORD/ledger" "$LAB/run/ledger"
+  journals >"$RECORD/journals"
+  judge "{ledger: (\$copy | entries), \$pods, \$nodes, journals: [\$journals | rows]} | $1" \
+    --rawfile copy "$LAB/run/ledger" --rawfile journals "$RECORD/journals" \
     --slurpfile pods "$RECORD/pod-versions" --slurpfile nodes "$RECORD/node-versions"
 }
 
@@ -52,20 +56,21 @@ act() {
 
 count() { grep -cE "^\S+ ($1)( |\$)" "$RECORD/ledger" || true; }
 
-prepare
+mapfile -t claims < <(seq -f pod-%g 0 $((NAMES - 1)))
+prepare steady shared "${claims[@]}"
 record_versions $PODS pod-versions &
 record_versions /api/v1/nodes node-versions &
 for kind in steady half crasher; do create $kind $kind; done
 eventually unsettled
 check_holdings_show
 
-say "seed $seed: killing the agent and containers for $((seconds / 3)) s"
-act $((seconds / 3)) kill_agents change_pods
+say "seed $seed: killing the agent, containers and the CSI driver for $((seconds / 3)) s"
+act $((seconds / 3)) kill_agents change_pods break_driver
 violation "$(with_history 'violations, disturbances')"
 violation "$(with_history blind_spots)"
 
 say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds / 3)) s"
-act $((seconds / 3)) kill_agents change_pods break_services
+act $((seconds / 3)) kill_agents change_pods break_driver break_services
 
 say "killing containerd in bursts of $BURST pods for $((seconds / 3)) s"
 RANDOM=$seed end=$((SECONDS + seconds / 3))
@@ -79,5 +84,6 @@ violation "$(grep -a panicked "$LAB/log/node.log" || true)"
 [ "$(count kill-agent)" -ge $((seconds / 9)) ] || violation "fewer than ten kills a minute: the machine is too slow"
 
 conclude "seed $seed: $(count kill-agent) kills of the agent, $(count kill) of containers, \
+$(count kill-driver) of the CSI driver ($(grep -c 'told to fail' "$CSI/ledger" || true) of its calls failed), \
 $(count 'outage containerd') outages of containerd ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
 $(count create) pods, $(count force-delete) deleted by force, $(count start) container starts"

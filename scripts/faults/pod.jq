@@ -1,11 +1,21 @@
 # A pod of a $kind, called $name. Its $id, KIND-NUMBER, tells it from earlier pods of that name.
 
+# Pods of one name have the same claim, so a replacement takes the volume over while the old pod lets go of it.
+def claim: {persistentVolumeClaim: {claimName: $name}};
+def data: {
+  steady: claim,
+  stateful: claim,
+  sharing: {persistentVolumeClaim: {claimName: "shared"}},
+  inline: {csi: {$driver}}
+}[$kind] // empty | . + {name: "data"};
+def data_mount: data | {name, mountPath: "/data"} + if $kind == "sharing" then {subPath: $id} else {} end;
+
 def container($name; $ending):
   {
     $name,
     image: "127.0.0.1:5000/busybox:1",
     command: (["sh", "/script/container.sh", $id, $name] + ($ending | map(tostring))),
-    volumeMounts: [{name: "script", mountPath: "/script"}, {name: "record", mountPath: "/record"}]
+    volumeMounts: [{name: "script", mountPath: "/script"}, {name: "record", mountPath: "/record"}, data_mount]
   };
 
 # It always passes, on the lab's etcd, and costs next to nothing.
@@ -22,6 +32,9 @@ def init: container("init"; [0, 0]);
   half: {restartPolicy: "Never", containers: [container("job"; [0, 0]), app]},
   crasher: {containers: [container("crash"; [1, 1])]},
   web: {containers: [app]},
+  stateful: {containers: [app]},
+  sharing: {containers: [app]},
+  inline: {containers: [app]},
   layered: {initContainers: [init, sidecar], containers: [app]},
   job: {restartPolicy: "Never", initContainers: [init], containers: [container("job"; [1, 0])]},
   retried: {restartPolicy: "OnFailure", initContainers: [sidecar], containers: [container("job"; [2, 0])]},
@@ -36,6 +49,6 @@ def init: container("init"; [0, 0]);
     nodeName: "lab-node",
     terminationGracePeriodSeconds: 20,
     tolerations: [{operator: "Exists"}],
-    volumes: [{name: "script", configMap: {name: "script"}}, {name: "record", hostPath: {path: $record}}]
+    volumes: [{name: "script", configMap: {name: "script"}}, {name: "record", hostPath: {path: $record}}, data]
   })
 }
