@@ -78,6 +78,10 @@ pub(crate) enum Row {
     Restart,
     /// A full node with ConfigMaps, Secrets and probes
     Load,
+    /// A pod with a CSI claim: create to Ready, attach to Ready, and delete to not in use
+    Csi,
+    /// The CPU that pods with a CSI claim each take, starting and at rest
+    CsiLoad,
     /// pod-source against a kube watcher and kubectl
     Source,
     /// pod-manager on a simulated runtime
@@ -104,6 +108,7 @@ fn further_agent(text: &str) -> Result<AgentCommand, &'static str> {
 /// The sizes and durations of a run.
 pub(crate) struct Scale {
     pub(crate) pods: usize,
+    pub(crate) claims: usize,
     /// Past the least number of samples, a latency row ends when it has taken `row_time`.
     pub(crate) least_samples: usize,
     pub(crate) most_samples: usize,
@@ -124,6 +129,7 @@ pub(crate) struct Scale {
 
 const FULL: Scale = Scale {
     pods: 110,
+    claims: 50,
     least_samples: 10,
     most_samples: 30,
     row_time: Duration::from_secs(20),
@@ -139,6 +145,7 @@ const FULL: Scale = Scale {
 
 const SMOKE: Scale = Scale {
     pods: 3,
+    claims: 3,
     least_samples: 2,
     most_samples: 2,
     row_time: Duration::ZERO,
@@ -175,6 +182,7 @@ impl Options {
         let usual = if self.smoke { SMOKE } else { FULL };
         Scale {
             pods: self.pods.map_or(usual.pods, usize::from),
+            claims: self.pods.map_or(usual.claims, |pods| usual.claims.min(pods.into())),
             least_samples: self.samples.map_or(usual.least_samples, usize::from),
             most_samples: self.samples.map_or(usual.most_samples, usize::from),
             idle: self.idle.map_or(usual.idle, |seconds| Duration::from_secs(seconds.into())),

@@ -41,7 +41,15 @@ impl Api {
     }
 
     pub(super) async fn create(&self, resource: &str, body: &str) -> Result<()> {
-        self.send(Method::POST, &format!("{NAMESPACE}/{resource}"), body).await.map(drop)
+        self.post(&format!("{NAMESPACE}/{resource}"), body).await
+    }
+
+    pub(super) async fn post(&self, path: &str, body: &str) -> Result<()> {
+        self.send(Method::POST, path, body).await.map(drop)
+    }
+
+    pub(super) fn client(&self) -> Client {
+        self.0.clone()
     }
 
     pub(super) async fn patch(&self, path: &str, patch: &Value) -> Result<()> {

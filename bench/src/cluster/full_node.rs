@@ -72,14 +72,14 @@ pub(super) async fn busy(lab: &Lab<'_>, agent: &Agent<'_>, out: &mut Recorder<'_
     lab.delete_pods(&names).await.map(drop)
 }
 
-struct Cost {
+pub(super) struct Cost {
     seconds: f64,
-    cpu: Duration,
+    pub(super) cpu: Duration,
     traffic: Traffic,
 }
 
 /// CPU and traffic include the work that an agent leaves for after the burst.
-async fn cost(
+pub(super) async fn cost(
     lab: &Lab<'_>,
     agent: &Agent<'_>,
     burst: impl Future<Output = Result<f64>>,

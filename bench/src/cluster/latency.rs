@@ -151,6 +151,11 @@ impl<'a> Pace<'a> {
                 && self.begun.elapsed() < self.scale.row_time)
     }
 
+    /// From 0 to 1, and evenly spread over the samples.
+    pub(super) fn phase(&self) -> f64 {
+        self.phase
+    }
+
     /// Then rests, for an uneven time. Without that, samples would lock on to an agent that polls
     /// once a second, and all meet it at the same point of its cycle.
     pub(super) async fn record(&mut self, out: &mut Recorder<'_>, measure: Measure, seconds: f64) {

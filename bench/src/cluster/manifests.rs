@@ -57,6 +57,32 @@ pub(super) fn busy_pod(name: &str) -> Value {
     pod
 }
 
+/// Has the claim of its own name at `/data`.
+pub(super) fn stateful_pod(name: &str) -> Value {
+    let mut pod = plain_pod(name);
+    pod["spec"]["volumes"] =
+        json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
+    pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "data", "mountPath": "/data"}]);
+    pod
+}
+
+pub(super) fn csi_volume(driver: &str, name: &str) -> String {
+    let spec = json!({
+        "capacity": {"storage": "1Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "csi": {"driver": driver, "volumeHandle": name, "fsType": "ext4"},
+    });
+    json!({"metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+/// On the volume of its own name.
+pub(super) fn claim(name: &str) -> String {
+    let resources = json!({"requests": {"storage": "1Gi"}});
+    let spec =
+        json!({"volumeName": name, "accessModes": ["ReadWriteOnce"], "resources": resources});
+    json!({"metadata": {"name": name}, "spec": spec}).to_string()
+}
+
 pub(super) fn config_map(name: &str) -> String {
     json!({"metadata": {"name": name}, "data": {"value": "first"}}).to_string()
 }

@@ -3,12 +3,14 @@
 mod agent;
 mod api;
 mod cri;
+mod csi;
 mod floor;
 mod full_node;
 mod latency;
 pub(crate) mod manifests;
 mod pods;
 mod traffic;
+mod volume_status;
 
 use std::{
     cell::Cell,
@@ -67,7 +69,7 @@ pub(crate) async fn measure(options: &Options, scale: &Scale, results: &mut Resu
         lab.api.version().await?,
         lab.cri.version().await?
     ));
-    if options.wants(Row::Idle) {
+    if options.wants(Row::Idle) || options.wants(Row::CsiLoad) {
         results.setup.push(format!("An idle window of {} s", scale.idle.as_secs()));
     }
 
@@ -129,6 +131,11 @@ impl Lab<'_> {
         if wants(Row::Load) {
             let outcome = full_node::busy(self, &agent, out).await;
             self.conclude("busy pods", outcome, &mut agent, out).await?;
+        }
+        // Last, so that the other rows are taken on a node that has never seen a driver.
+        if wants(Row::Csi) || wants(Row::CsiLoad) {
+            let outcome = csi::measure(self, &agent, out).await;
+            self.conclude("CSI volumes", outcome, &mut agent, out).await?;
         }
         Ok(())
     }

@@ -101,6 +101,13 @@ pub(super) const AGENTS: &[Line] = &[
 #[rustfmt::skip]
 pub(super) const SECTIONS: &[Section] = &[
     Section { title: "Node agents", subject: PODWRIGHT, lines: AGENTS },
+    Section { title: "CSI volumes", subject: PODWRIGHT, lines: &[
+        line(ClaimCreate, "Create → Ready, with a bound claim", Seconds, &[AtMost(1.0 / 4.0, KUBELET)]),
+        line(ClaimAttach, "Attach reported → Ready", Seconds, &[AtMost(1.0 / 4.0, KUBELET)]),
+        line(ClaimDelete, "Delete → volume no longer in use", Seconds, &[AtMost(1.0 / 5.0, KUBELET)]),
+        line(ClaimsStartCpu, "The agent's CPU to start {n} pods with a claim each", Seconds, &[AtMost(1.0 / 5.0, KUBELET)]),
+        line(ClaimsIdleCpu, "CPU, {n} idle pods with a claim each", Cores, &[AtMost(0.01, KUBELET)]),
+    ] },
     Section { title: "What 5,000 nodes ask of a control plane, on paper", subject: PODWRIGHT, lines: &[
         line(IdleRequests, "Requests a second, idle", Count, &[]).times(NODES),
         line(IdleTraffic, "Traffic a second, idle", Bytes, &[]).times(NODES),
