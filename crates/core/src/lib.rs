@@ -11,6 +11,7 @@ pub mod expand;
 #[cfg(unix)]
 pub mod file;
 pub mod hash;
+pub mod histogram;
 pub mod id_set;
 pub mod names;
 #[cfg(unix)]
@@ -20,6 +21,7 @@ pub mod quantity;
 pub mod resources;
 pub mod selector;
 mod source;
+pub mod status;
 pub mod sync;
 pub mod text;
 pub mod usage;
