@@ -21,7 +21,7 @@ macro_rules! scenarios {
     };
 }
 
-scenarios![apparmor_on_a_node_without_it, selinux_options_on_a_node_without_it];
+scenarios![raw_block, apparmor_on_a_node_without_it, selinux_options_on_a_node_without_it];
 
 fn test_of(entry: &Entry) -> Option<String> {
     let (_topic, name) = entry.name.split_once('/')?;

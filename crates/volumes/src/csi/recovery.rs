@@ -25,7 +25,13 @@ pub(super) fn scan(plugin_dir: &Path, pods_dir: &Path) -> Result<Found, Error> {
             let name = file_name(&dir);
             let staging =
                 if is_block { Staging::of_device(plugin_dir, &name) } else { Staging::at(dir) };
-            let Some(record) = Record::read(&staging.record_dir)? else { continue };
+            let Some(record) = Record::read(&staging.record_dir)? else {
+                // A kill can leave the folder without its record. It goes only if it is empty.
+                if !is_block && name.len() == 64 && name.bytes().all(|it| it.is_ascii_hexdigit()) {
+                    let _holds_something = staging.remove();
+                }
+                continue;
+            };
             if is_block {
                 devices.insert(name, record.id.clone());
             }

@@ -81,7 +81,9 @@ impl Source {
             mount_options: items(&spec.mount_options).to_vec(),
             claim: claim.clone(),
             is_block: text(&spec.volume_mode) == "Block",
-            read_only: csi.read_only == Some(true) || uses.clone().all(is_read_only),
+            // A CSI volume's own flag is for the attacher. That of an in-tree kind is for the node.
+            read_only: (csi.read_only == Some(true) && spec.csi.is_none())
+                || uses.clone().all(is_read_only),
             is_ephemeral: false,
             is_migrated: spec.csi.is_none(),
             csi,

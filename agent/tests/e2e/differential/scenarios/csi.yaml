@@ -268,13 +268,12 @@ secrets-reach-only-the-driver:
     csi:
       nodeStageSecretRef: {namespace: $NAMESPACE, name: stage}
       nodePublishSecretRef: {namespace: $NAMESPACE, name: publish}
-  objects: [{kind: Secret, name: stage, stringData: {user: me, key: hush-staging}}]
+  objects: [{kind: Secret, name: publish, stringData: {key: hush-publishing}}]
   pod: *with-disk
   main: *idle
   steps:
     - wait: event FailedMount
-    - calls: NodeStageVolume
-    - apply: {kind: Secret, name: publish, stringData: {key: hush-publishing}}
+    - apply: {kind: Secret, name: stage, stringData: {user: me, key: hush-staging}}
     - wait: "main: running"
     - show: |
         kubectl get events -o json >events
