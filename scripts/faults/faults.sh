@@ -2,8 +2,10 @@
 # The loops that scripts/chaos runs side by side, each until $SECONDS reaches $end.
 # shellcheck disable=SC2154 # `act` sets end
 
-KINDS=(web web layered layered job job retried failing stateful stateful stateful stateful sharing sharing inline)
+KINDS=(web web layered layered job job retried failing)
 NAMES=6
+VOLUME_KINDS=(stateful stateful stateful sharing sharing inline)
+VOLUME_NAMES=(db-0 db-1 db-2 db-3)
 BURST=24
 OUTAGES=(containerd/KILL apiserver/STOP containerd/STOP apiserver/KILL containerd/TERM)
 
@@ -92,12 +94,14 @@ kill_container() {
   kill -KILL "$pid" 2>/dev/null || true
 }
 
+identify() { api GET "$PODS/$1" | jq -r '.metadata | .labels.id + " " + .uid'; }
+
 # A request may fail, or take effect unseen, so each step starts from what the API server has.
 change_pods() {
   local name kind choice id uid
   while [ $SECONDS -lt "$end" ]; do
     name=pod-$((RANDOM % NAMES)) kind=${KINDS[RANDOM % ${#KINDS[@]}]} choice=$RANDOM
-    if ! read -r id uid < <(api GET "$PODS/$name" | jq -r '.metadata | .labels.id + " " + .uid'); then
+    if ! read -r id uid < <(identify $name); then
       create "$kind" $name || true
     else
       case $((choice % 4)) in
@@ -107,6 +111,24 @@ change_pods() {
       esac
     fi
     pause 500 4000
+  done
+}
+
+# Quicker than change_pods, so that most kills and faults meet a volume that is on its way up or down.
+change_volumes() {
+  local name kind id uid
+  while [ $SECONDS -lt "$end" ]; do
+    name=${VOLUME_NAMES[RANDOM % ${#VOLUME_NAMES[@]}]} kind=${VOLUME_KINDS[RANDOM % ${#VOLUME_KINDS[@]}]}
+    if ! read -r id uid < <(identify "$name"); then
+      create "$kind" "$name" || true
+    else
+      case $((RANDOM % 3)) in
+        0) delete "$id" "$uid" "$name" 20 || true ;;
+        1) delete "$id" "$uid" "$name" 0 || true ;;
+        2) { delete "$id" "$uid" "$name" 0 && create "$kind" "$name"; } || true ;;
+      esac
+    fi
+    pause 100 1200
   done
 }
 

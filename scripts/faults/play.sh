@@ -44,7 +44,7 @@ act() {
   scripts/lab stop node KILL
   for loop in "${@:2}"; do
     (
-      RANDOM=$((seed * 16 + $# * 4 + ${#loops[@]}))
+      RANDOM=$((seed * 64 + $# * 8 + ${#loops[@]}))
       $loop
     ) &
     loops+=($!)
@@ -56,8 +56,7 @@ act() {
 
 count() { grep -cE "^\S+ ($1)( |\$)" "$RECORD/ledger" || true; }
 
-mapfile -t claims < <(seq -f pod-%g 0 $((NAMES - 1)))
-prepare steady shared "${claims[@]}"
+prepare steady shared "${VOLUME_NAMES[@]}"
 record_versions $PODS pod-versions &
 record_versions /api/v1/nodes node-versions &
 for kind in steady half crasher; do create $kind $kind; done
@@ -65,12 +64,12 @@ eventually unsettled
 check_holdings_show
 
 say "seed $seed: killing the agent, containers and the CSI driver for $((seconds / 3)) s"
-act $((seconds / 3)) kill_agents change_pods break_driver
+act $((seconds / 3)) kill_agents change_pods change_volumes break_driver
 violation "$(with_history 'violations, disturbances')"
 violation "$(with_history blind_spots)"
 
 say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds / 3)) s"
-act $((seconds / 3)) kill_agents change_pods break_driver break_services
+act $((seconds / 3)) kill_agents change_pods change_volumes break_driver break_services
 
 say "killing containerd in bursts of $BURST pods for $((seconds / 3)) s"
 RANDOM=$seed end=$((SECONDS + seconds / 3))

@@ -28,7 +28,13 @@ install_driver() {
       spec: {volumeName: ., accessModes: ["ReadWriteOnce"], resources: {requests: $size}}})
   ]}' --args "$@" | kubectl create -f - >/dev/null
   scripts/lab start csi "$CSI_DRIVER" --name $DRIVER --folder "$CSI" --attach --stage --latency 20
-  kubectl wait pvc --all --for 'jsonpath={.status.phase}=Bound' --timeout "${PATIENCE}s" >/dev/null
+  eventually unbound_claims
+}
+
+# After a conflict, the controller waits 15 s unless a claim changes.
+unbound_claims() {
+  kubectl annotate pvc --all --overwrite "look=$SECONDS" -o json |
+    jq -r '(.items[]? // .) | select(.status.phase != "Bound") | "the claim \(.metadata.name) is not bound"'
 }
 
 break_driver() {

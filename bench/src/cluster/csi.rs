@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    Lab, NODE_NAME, PATIENCE, agent::Agent, api, each, full_node, latency::Pace, manifests,
+    Lab, PATIENCE, agent::Agent, api, each, full_node, latency::Pace, manifests,
     volume_status::VolumeStatus,
 };
 use crate::{
@@ -63,19 +63,28 @@ impl<'a> Driver<'a> {
         let mut command = Command::new(program);
         command.args(["--name", &name, "--folder", &folder, "--attach", "--stage", "--stats"]);
         let process = Owned(command.stdin(Stdio::null()).spawn()?);
-        shows(lab, &format!("{STORAGE}/csinodes/{NODE_NAME}"), &format!("\"{name}\"")).await?;
+        until("the driver is registered", async |_| {
+            Ok(lab.api.get(&format!("{STORAGE}/csinodes")).await?.contains(&format!("\"{name}\"")))
+        })
+        .await?;
         Ok(Self { lab, name, folder, status: VolumeStatus::watch(&lab.api), _process: process })
     }
 
     /// Names of pods, each of which is that of a bound claim and of its volume too.
     async fn claims(&self, count: usize) -> Result<Vec<String>> {
-        const VOLUMES: &str = "/api/v1/persistentvolumes";
         let (lab, names) = (self.lab, self.lab.names(count));
         each(&names, api::PARALLEL, async |name| {
-            lab.api.post(VOLUMES, &manifests::csi_volume(&self.name, name)).await?;
-            shows(lab, &format!("{VOLUMES}/{name}"), "\"Available\"").await?;
+            let volume = manifests::csi_volume(&self.name, name);
+            lab.api.post("/api/v1/persistentvolumes", &volume).await?;
             lab.api.create("persistentvolumeclaims", &manifests::claim(name)).await?;
-            shows(lab, &api::path("persistentvolumeclaims", name), "\"Bound\"").await
+            let path = api::path("persistentvolumeclaims", name);
+            until(&format!("claim {name} is bound"), async |look| {
+                // After a conflict, the controller waits 15 s unless the claim changes.
+                let nudge = json!({"metadata": {"annotations": {"look": look.to_string()}}});
+                lab.api.patch(&path, &nudge).await?;
+                Ok(lab.api.get(&path).await?.contains("\"Bound\""))
+            })
+            .await
         })
         .await?;
         Ok(names)
@@ -148,12 +157,15 @@ async fn spread(pace: &Pace<'_>, last_sample: f64) {
     }
 }
 
-/// Waits until an object holds a text. Nothing is being timed meanwhile.
-async fn shows(lab: &Lab<'_>, path: &str, text: &str) -> Result<()> {
-    let begun = Instant::now();
-    while !lab.api.get(path).await.is_ok_and(|object| object.contains(text)) {
-        ensure!(begun.elapsed() < PATIENCE, "{path} never showed {text}");
-        sleep(Duration::from_millis(50)).await;
+/// Polls, so it is only for what is not being timed.
+async fn until(what: &str, holds: impl AsyncFn(u32) -> Result<bool>) -> Result<()> {
+    let (begun, mut look) = (Instant::now(), 0);
+    loop {
+        sleep(Duration::from_millis(100)).await;
+        if holds(look).await? {
+            return Ok(());
+        }
+        ensure!(begun.elapsed() < PATIENCE, "timed out waiting until {what}");
+        look += 1;
     }
-    Ok(())
 }

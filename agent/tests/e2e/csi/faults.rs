@@ -39,6 +39,9 @@ async fn volumes_are_found_again_though_their_pods_and_claims_went_while_the_age
     namespace.kubectl(&[&["delete", "pod", "sharing"][..], &gone, &FORCE].concat()).await;
     namespace.kubectl(&[&["delete", "pvc"][..], &gone].concat()).await;
     assert_eq!(driver.in_use().await.len(), 4);
+    // As a kill between the removal of a record and that of its folder leaves it.
+    let staging = format!("/var/lib/kubelet/plugins/kubernetes.io/csi/{}", namespace.name());
+    std::fs::create_dir(format!("{staging}/{:064}", 0)).unwrap();
     lab.again("node").await;
 
     wait_until("one volume is left", async || driver.in_use().await.len() == 1).await;

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::{CSIDriver, CSINode, VolumeAttachment};
-use kube::{Api, Client};
+use kube::{Api, Client, api::Patch};
 use serde_json::{Value, json};
 
 use super::{DEADLINE, Lab, NODE, Namespace, PODWRIGHT, try_kill, wait_until, wait_within};
@@ -120,15 +120,15 @@ impl CsiDriver {
         let (volumes, claims) = (Api::all(self.client.clone()), namespace.api());
         volumes.create(&Default::default(), &volume).await.expect("a new volume");
         self.volumes.push(volume_name.clone());
-        // A claim that the controller sees before its volume waits for the next resync.
-        wait_until("the volume is available", async || {
-            volumes.get(&volume_name).await.is_ok_and(|it| json!(it.status)["phase"] == "Available")
-        })
-        .await;
         let claim: PersistentVolumeClaim = serde_json::from_value(claim).expect("a claim");
         claims.create(&Default::default(), &claim).await.expect("a new claim");
+        // After a conflict, the controller waits 15 s unless the claim changes.
+        let mut looks = 0..;
         wait_until("the claim is bound", async || {
-            claims.get(name).await.is_ok_and(|it| json!(it.status)["phase"] == "Bound")
+            let look = looks.next().unwrap_or(0).to_string();
+            let nudge = Patch::Merge(json!({"metadata": {"annotations": {"look": look}}}));
+            let claim = claims.patch(name, &Default::default(), &nudge).await;
+            claim.is_ok_and(|it| json!(it.status)["phase"] == "Bound")
         })
         .await;
     }
