@@ -8,6 +8,7 @@ use super::{
     neighbour::{Neighbour, sh},
     *,
 };
+use crate::support::CsiDriver;
 
 const NAME: &str = "inherited";
 const NODE_ID: &str = "csi.volume.kubernetes.io/nodeid";
@@ -65,16 +66,24 @@ async fn devices_and_drivers_are_withdrawn_but_a_mounted_volume_stays_in_use() {
             ["0", "3", "0"]
         );
     }
-    assert_eq!(status["volumesInUse"], json!([mounted]));
+    let has_one = |it: &Value| it["status"]["volumesInUse"] == json!([mounted]);
+    node.wait_for_node("only the mounted volume is in use", has_one).await;
     assert!(status["runtimeHandlers"].is_null() && status["features"].is_null(), "{status}");
     let drivers = ["get", "csinode", NAME, "-o=jsonpath={.spec.drivers[*].name}"];
     wait_until("no driver is listed", async || lab.kubectl(&drivers).await.is_empty()).await;
 
     sh(&format!("umount {point}")).await;
+    // It has a record, so it is in use until its driver has unstaged it.
+    let options = format!("--stage --root-dir={}", node.path("root").display());
+    let mut driver =
+        CsiDriver::install(&lab, "disk.a.io", &node.path("driver"), &options, json!({})).await;
+    driver.start("");
     node.wait_for_node("the volume is free", |it| it["status"]["volumesInUse"].is_null()).await;
+    assert!(driver.calls().iter().any(|call| call.name == "NodeUnstageVolume"));
+    driver.assert_released().await;
     patch_status(&lab, &["node", NAME], json!({"capacity": {"a.io/seat": "4"}})).await;
     node.wait_for_node("it is on offer", |it| it["status"]["allocatable"]["a.io/seat"] == "4")
         .await;
     node.remove().await;
-    lab.kubectl(&["delete", "csinode", NAME]).await;
+    lab.kubectl(&["delete", "csinode", NAME, "--ignore-not-found"]).await;
 }

@@ -1,11 +1,13 @@
 //! What the end-to-end tests share. A test begins with [`Lab::shared`] or [`Lab::exclusive`].
 
 mod command;
+mod csi;
 mod lab;
 mod namespace;
 mod wait;
 
 pub(crate) use command::{kill, output_of, stdout_of, try_kill, try_output_of};
+pub(crate) use csi::{CsiCall, CsiDriver};
 pub(crate) use lab::{ExclusiveLab, Lab};
 pub(crate) use namespace::Namespace;
 pub(crate) use wait::{DEADLINE, wait_for, wait_until, wait_within};

@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::*;
-use crate::support::{PAUSE, stdout_of};
+use crate::support::{CsiDriver, PAUSE, stdout_of};
+use crate::{csi::Writer, join::check::Report};
 
 const WRITE: &str = "for dir in scratch memory host disk part; do echo $dir >/$dir/$HOSTNAME; done";
 const READ: &str = "cat /scratch/$HOSTNAME /memory/$HOSTNAME /host/$HOSTNAME /disk/$HOSTNAME \
@@ -106,9 +107,13 @@ async fn marks(lab: &Lab) -> String {
 async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_back() {
     let lab = Lab::exclusive().await;
     let namespace = &lab.namespace("swap").await;
+    let mut driver = CsiDriver::running(&lab, namespace, "--attach --stage").await;
+    driver.claim(namespace, "csi-theirs", json!({})).await;
+    driver.claim(namespace, "csi-ours", json!({})).await;
     let turns = Turns { lab: &lab, namespace };
     let [host, disk] = [(); 2].map(|()| TempDir::new_in(lab.path("run")).unwrap());
     turns.kubelet().await;
+    let their_writer = Writer::create(namespace, "their-writer", "csi-theirs").await;
     mark_node(&lab, true).await;
     let manifest = static_pod(&lab, namespace, "plane");
     namespace.kubectl(&["create", "configmap", "fixed", "--from-literal=a=fixed"]).await;
@@ -117,11 +122,17 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     let theirs = start(namespace, "theirs", host.path(), "RestartContainer").await;
     let plane = namespace.wait_for_ready(&format!("plane-{NODE}")).await;
     shell(namespace, &plane.name_any(), "echo kept >/scratch/note").await;
+    let their_writer = their_writer.started(&driver).await;
+    let report = Report::of_node(&lab, &[]).await;
+    report.assert_problems(&[]);
+    let lists_driver = |line: &str| line.starts_with("ok") && line.contains(namespace.name());
+    assert!(report.0.lines().any(lists_driver), "{}", report.0);
 
     turns.podwright().await;
     set_settings(namespace, "two").await;
     assert_adopted(namespace, &theirs, "two").await;
     assert_static_adopted(namespace, &plane).await;
+    their_writer.assert_undisturbed(&driver).await;
     assert_eq!(marks(&lab).await, "Fine 3 3");
     let ready_since = |pod: &Pod| {
         let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
@@ -136,10 +147,12 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     fs::write(&manifest, fs::read(&manifest).unwrap()).unwrap();
     lab.kill("node").await;
     lab.again("node").await;
+    let our_writer = Writer::create(namespace, "our-writer", "csi-ours").await;
     let ours = start(namespace, "ours", host.path(), "NotRequired").await;
     // A kubelet restarts this one unless it knows its size.
     let rigid = start(namespace, "rigid", host.path(), "RestartContainer").await;
     assert_static_adopted(namespace, &plane).await;
+    let our_writer = our_writer.started(&driver).await;
 
     set_settings(namespace, "three").await;
     turns.kubelet().await;
@@ -147,6 +160,14 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
         assert_adopted(namespace, pod, "three").await;
     }
     assert_static_adopted(namespace, &plane).await;
+    their_writer.assert_undisturbed(&driver).await;
+    our_writer.assert_undisturbed(&driver).await;
+    // Each agent takes down a CSI volume that the other set up.
+    namespace.kubectl(&["delete", "pod", "our-writer"]).await;
+    wait_until("the kubelet has unstaged the volume", async || {
+        driver.calls().iter().any(|call| call.name == "NodeUnstageVolume")
+    })
+    .await;
 
     // What the kubelet set up serves a new container, and is taken down.
     turns.podwright().await;
@@ -154,8 +175,12 @@ async fn pods_keep_their_containers_and_data_from_the_kubelet_to_podwright_and_b
     let has_restarted = |pod: &Pod| json!(pod.status)["containerStatuses"][0]["restartCount"] == 1;
     namespace.wait_for_pod("theirs", has_restarted).await;
     assert_has_its_data(namespace, "theirs").await;
+    their_writer.assert_undisturbed(&driver).await;
     drop(manifest);
-    namespace.kubectl(&["delete", "pod", "theirs", "ours", "rigid"]).await;
+    namespace.kubectl(&["delete", "pod", "theirs", "ours", "rigid", "their-writer"]).await;
+    driver.assert_released().await;
+    our_writer.assert_nothing_lost(&driver);
+    their_writer.assert_nothing_lost(&driver);
     let static_uid = plane.annotations()["kubernetes.io/config.mirror"].clone();
     for uid in [theirs.uid().unwrap(), ours.uid().unwrap(), rigid.uid().unwrap(), static_uid] {
         let folder = Path::new("/var/lib/kubelet/pods").join(&uid);

@@ -114,9 +114,9 @@ async fn a_folder_of_no_pod_goes_unless_it_holds_a_foreign_volume() {
     lab.kill("node").await;
     let [ours, mixed, lost] = ["orphan-ours", "orphan-mixed", "lost+found"]
         .map(|it| PathBuf::from(format!("{ROOT}/pods/{it}")));
-    let (local, csi) =
-        ("volumes/kubernetes.io~local-volume/pv", "volumes/kubernetes.io~csi/pv-2/mount");
-    for place in [ours.join(local), mixed.join(local), mixed.join(csi)] {
+    let (local, iscsi) =
+        ("volumes/kubernetes.io~local-volume/pv", "volumes/kubernetes.io~iscsi/pv-2/mount");
+    for place in [ours.join(local), mixed.join(local), mixed.join(iscsi)] {
         bind(host.path(), &place).await;
     }
     fs::create_dir(&lost).unwrap();
@@ -127,14 +127,14 @@ async fn a_folder_of_no_pod_goes_unless_it_holds_a_foreign_volume() {
     wait_until("the log names the foreign volume", async || {
         fs::read_to_string(lab.path("log/node.log"))
             .unwrap()
-            .contains("csi/pv-2 is a volume of a kind")
+            .contains("iscsi/pv-2 is a volume of a kind")
     })
     .await;
-    assert_eq!(fs::read_to_string(mixed.join(csi).join("keep")).unwrap(), "precious");
+    assert_eq!(fs::read_to_string(mixed.join(iscsi).join("keep")).unwrap(), "precious");
 
     // As its driver would.
-    stdout_of(Command::new("umount").arg(mixed.join(csi)), b"").await;
-    fs::remove_dir_all(mixed.join("volumes/kubernetes.io~csi")).unwrap();
+    stdout_of(Command::new("umount").arg(mixed.join(iscsi)), b"").await;
+    fs::remove_dir_all(mixed.join("volumes/kubernetes.io~iscsi")).unwrap();
     wait_until("the folder has gone", async || !mixed.exists()).await;
     assert_eq!(fs::read_to_string(host.path().join("keep")).unwrap(), "precious");
     fs::remove_dir(lost).expect("the file system's own folder is no pod's");
