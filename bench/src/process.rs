@@ -112,3 +112,10 @@ impl Drop for Owned {
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
+
+/// One of the programs of `lab-plugins`.
+pub(crate) fn lab_plugin(name: &str) -> Result<String> {
+    let folder =
+        std::env::var("LAB_PLUGINS").context("LAB_PLUGINS is not set: use scripts/bench")?;
+    Ok(format!("{folder}/{name}"))
+}

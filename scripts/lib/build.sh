@@ -17,6 +17,20 @@ build() {
     jq -r --arg target "$1" 'select(.target.name == $target).executable // empty'
 }
 
+# Prints the path of the end-to-end tests. Cargo builds the lab's plugins beside the agent, for their own test's sake.
+build_e2e() { build e2e test -p podwright -p podwright-lab-plugins --test e2e --test csi_driver --no-run; }
+
+# Exports the folder with the lab's plugins as LAB_PLUGINS, and builds them unless that is set.
+build_lab_plugins() {
+  local driver
+  if [ -z "${LAB_PLUGINS:-}" ]; then
+    driver=$(build lab-csi-driver build -p podwright-lab-plugins --bins)
+    LAB_PLUGINS=${driver%/*}
+  fi
+  LAB_PLUGINS=$(realpath -e "$LAB_PLUGINS")
+  export LAB_PLUGINS
+}
+
 show_node_log() {
   [ ! -e "$LAB/log/node.log" ] || { say "the end of the node agent's log:"; tail -n 20 "$LAB/log/node.log" >&2; }
 }

@@ -1,7 +1,7 @@
 //! The rows that need a device plugin.
 
 use std::{
-    env, fs,
+    fs,
     pin::pin,
     process::Command,
     time::{Duration, Instant},
@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Lab, PATIENCE, latency::Pace, manifests};
 use crate::{
-    process::Owned,
+    process::{Owned, lab_plugin},
     results::{Measure, Recorder},
 };
 
@@ -99,7 +99,7 @@ impl Plugin {
     fn start() -> Result<Self> {
         let folder = tempfile::tempdir()?;
         Self::list(&folder, Self::DEVICES)?;
-        let program = env::current_exe()?.with_file_name("lab-device-plugin");
+        let program = lab_plugin("lab-device-plugin")?;
         let child = Command::new(&program).arg(RESOURCE).arg(folder.path()).spawn();
         Ok(Self { child: Owned(child.with_context(|| format!("cannot run {program:?}"))?), folder })
     }

@@ -1,17 +1,17 @@
 //! A pod with a ResourceClaim on the lab's DRA driver.
 
 use std::{
-    env, fs,
+    fs,
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Lab, latency::Pace, manifests};
 use crate::{
-    process::Owned,
+    process::{Owned, lab_plugin},
     results::{Measure, Recorder},
 };
 
@@ -20,7 +20,7 @@ const CLAIMS: &str = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims
 pub(super) async fn measure(lab: &Lab<'_>, out: &mut Recorder<'_>) -> Result<()> {
     out.announce("one ResourceClaim at a time");
     let driver = lab.names(1).concat();
-    let program = env::var("DRA_DRIVER").context("DRA_DRIVER is not set: use scripts/bench")?;
+    let program = lab_plugin("lab-dra-driver")?;
     let mut command = Command::new(program);
     command.args([&driver, &format!("{}/dra/{driver}", lab.folder)]);
     let _process = Owned(command.stdin(Stdio::null()).stdout(Stdio::null()).spawn()?);

@@ -3,6 +3,7 @@
 mod agent;
 mod api;
 mod cri;
+mod csi;
 mod devices;
 mod dra;
 mod floor;
@@ -12,6 +13,7 @@ pub(crate) mod manifests;
 mod pods;
 mod resize;
 mod traffic;
+mod volume_status;
 
 use std::{
     cell::Cell,
@@ -70,7 +72,7 @@ pub(crate) async fn measure(options: &Options, scale: &Scale, results: &mut Resu
         lab.api.version().await?,
         lab.cri.version().await?
     ));
-    if options.wants(Row::Idle) {
+    if options.wants(Row::Idle) || options.wants(Row::CsiLoad) {
         results.setup.push(format!("An idle window of {} s", scale.idle.as_secs()));
     }
 
@@ -140,6 +142,11 @@ impl Lab<'_> {
         if wants(Row::Dra) {
             let outcome = dra::measure(self, out).await;
             self.conclude("ResourceClaims", outcome, &mut agent, out).await?;
+        }
+        // Last, so that the other rows are taken on a node that has never seen a driver.
+        if wants(Row::Csi) || wants(Row::CsiLoad) {
+            let outcome = csi::measure(self, &agent, out).await;
+            self.conclude("CSI volumes", outcome, &mut agent, out).await?;
         }
         Ok(())
     }

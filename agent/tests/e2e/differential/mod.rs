@@ -2,6 +2,7 @@
 //!
 //! `docs/reference/testing.md` describes the scenario format and how to record outcomes.
 
+mod calls;
 mod corpus;
 mod manifest;
 mod mask;
@@ -16,8 +17,7 @@ use std::{fs::File, io::Write, time::Instant};
 
 use futures_util::{StreamExt, stream};
 
-use self::corpus::Entry;
-use self::transcript::Transcript;
+use self::{corpus::Entry, transcript::Transcript};
 use crate::support::{BUSYBOX, Lab, NODE};
 
 /// Scenarios in flight. They mostly wait, and together they must fit a node with two CPUs.

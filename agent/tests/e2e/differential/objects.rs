@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::core::TypeMeta;
-use kube::{Api, Client};
+use kube::{
+    Api, Client,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    core::TypeMeta,
+};
 use serde_json::{Value, json};
 
 use crate::support::{Namespace, wait_within};
@@ -27,7 +29,9 @@ impl<'a> Objects<'a> {
         let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(&types).expect("a kind"));
         let client = self.client.clone();
         let api = match types.kind.as_str() {
-            "PersistentVolume" | "RuntimeClass" => Api::all_with(client, &resource),
+            "PersistentVolume" | "RuntimeClass" | "StorageClass" => {
+                Api::all_with(client, &resource)
+            }
             _ => Api::namespaced_with(client, self.namespace.name(), &resource),
         };
         let name = object["metadata"]["name"].as_str().expect("a name");

@@ -22,6 +22,7 @@ macro_rules! scenarios {
 }
 
 scenarios![
+    raw_block,
     user_namespace,
     image_volume,
     stop_signal,
