@@ -22,6 +22,28 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Durat
 pub(crate) struct Retries(u32);
 
 impl Retries {
+    /// Notes how a write about the Node has ended. After a failure it pauses, and gives `None`.
+    pub(crate) async fn settle<T>(
+        &mut self,
+        log: &FailureLog,
+        outcome: Result<T, ApiError>,
+    ) -> Option<T> {
+        match &outcome {
+            Ok(_) => {
+                log.succeeded();
+                self.0 = 0;
+            }
+            Err(error) => {
+                // The watch is about to show a Node that has been deleted, or changed.
+                if !error.is_not_found() && !error.is_conflict() {
+                    log.failed(error);
+                }
+                self.pause().await;
+            }
+        }
+        outcome.ok()
+    }
+
     /// Backs off, with jitter so that a cluster's nodes do not return in step.
     pub(crate) async fn pause(&mut self) {
         self.0 = self.0.saturating_add(1);

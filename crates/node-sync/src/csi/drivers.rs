@@ -43,15 +43,9 @@ pub(crate) async fn publish(api: &Api, config: &Config, mut node: Subscription<N
                 published = wanted.filter(|_| written.is_ok());
                 outcome = outcome.and(written);
             }
-            if let Err(error) = outcome {
-                if !error.is_conflict() {
-                    log.failed(&error);
-                }
-                retries.pause().await;
+            if retries.settle(&log, outcome).await.is_none() {
                 continue;
             }
-            log.succeeded();
-            retries = Retries::default();
         }
         tokio::select! {
             () = changed(&mut node) => {}

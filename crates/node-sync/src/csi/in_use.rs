@@ -37,16 +37,7 @@ pub(crate) async fn publish(api: &Api, config: &Config, mut node: Subscription<N
                 continue;
             }
         };
-        let awaits_unmount = match outcome {
-            Ok(has_foreign) => has_foreign,
-            Err(error) => {
-                log.failed(&error);
-                retries.pause().await;
-                continue;
-            }
-        };
-        log.succeeded();
-        retries = Retries::default();
+        let Some(awaits_unmount) = retries.settle(&log, outcome).await else { continue };
         tokio::select! {
             () = changed(&mut node) => {}
             Some(()) = OptionFuture::from(writer.own.as_mut().map(VolumesInUse::changed)) => {}

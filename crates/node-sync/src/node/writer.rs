@@ -104,16 +104,9 @@ impl<'a> Writer<'a> {
                 (None, Some(health)) if is_absent => self.handle_absence(&health).await,
                 _ => Ok(()),
             };
-            if let Err(error) = outcome {
-                // The watch is about to show a Node that has been deleted, or changed.
-                if !error.is_not_found() && !error.is_conflict() {
-                    log.failed(&error);
-                }
-                retries.pause().await;
+            if retries.settle(&log, outcome).await.is_none() {
                 continue;
             }
-            log.succeeded();
-            retries = Retries::default();
             tokio::select! {
                 () = changed(&mut node) => {}
                 () = changed(&mut health) => {}
