@@ -13,7 +13,7 @@ use podwright_plugins::{
 };
 use tracing::warn;
 
-use super::takeover;
+use crate::socket;
 
 /// The devices of a node that takes device plugins.
 pub(super) struct DevicePlugins {
@@ -22,11 +22,16 @@ pub(super) struct DevicePlugins {
 }
 
 /// Must come before the Node is written, which would offer a plugin's devices as merely counted.
-pub(super) async fn open(capacity: &Capacity) -> Option<DevicePlugins> {
+pub(super) async fn open(root_dir: &Path, capacity: &Capacity) -> Option<DevicePlugins> {
     let path = Path::new(device::FOLDER);
     let refuse = |error: &_| warn!("this node will run no device plugins: {error}");
     let folder = Folder::open(path).await.inspect_err(refuse).ok()?;
-    Some(DevicePlugins { folder, devices: Devices::open(path, capacity.clone()) })
+    let _reported_by_its_users = socket::create_private_dir(root_dir);
+    let devices = Devices::open(path, &podwright_config::private_dir(root_dir), capacity.clone());
+    if folder.had_plugins() {
+        devices.expect_plugins();
+    }
+    Some(DevicePlugins { folder, devices })
 }
 
 /// Adds the devices to the manager and the registry, and returns the future that serves them.
@@ -59,8 +64,6 @@ pub(super) fn pod_resources(
 ) -> impl Future<Output = Infallible> + use<> {
     let listener = root_dir.and_then(|root_dir| {
         let listener = PodResourcesServer::listen(root_dir);
-        // The next start would take the new socket for a kubelet's.
-        takeover::record(root_dir);
         listener.inspect_err(|error| warn!("cannot open the pod-resources socket: {error}")).ok()
     });
     let server = PodResourcesServer::new(manager.pods(), manager.allocators());

@@ -83,7 +83,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         RuntimeKind::Process => Arc::new(process::runtime(&mut settings)?),
     };
     let api = NodeApi::bind(&settings)?;
-    let devices = if runs_processes { None } else { devices::open(&settings.pods.capacity).await };
+    let devices =
+        if runs_processes { None } else { devices::open(&root_dir, &settings.pods.capacity).await };
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
     tokio::spawn(kernel::set_up(settings.kernel, runtime.clone()));

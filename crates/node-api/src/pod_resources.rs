@@ -1,13 +1,6 @@
 //! The pod-resources socket, which tells exporters and network plugins what each container has.
 
-use std::{
-    convert::Infallible,
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-    sync::Arc,
-};
+use std::{convert::Infallible, fs, io, os::unix::fs::MetadataExt, path::Path, sync::Arc};
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use pod_manager::{
@@ -21,7 +14,11 @@ use podwright_core::{
 };
 use podwright_grpc::{Call, Replies, Status, unary};
 use podwright_plugins::pod_resources::*;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, utimensat};
 use tokio::net::UnixListener;
+
+/// The time of last modification that tells our socket from a kubelet's.
+const MARK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Serves `v1.PodResourcesLister`. It checks nobody: the permissions of its folder must.
 pub struct PodResourcesServer {
@@ -41,10 +38,19 @@ impl PodResourcesServer {
     /// If the socket or its folder cannot be made.
     pub fn listen(root_dir: &Path) -> io::Result<UnixListener> {
         let socket = root_dir.join(SOCKET);
-        let folder = socket.parent().unwrap_or(root_dir);
-        DirBuilder::new().recursive(true).mode(0o750).create(folder).map_err(at(folder))?;
-        let _absent = fs::remove_file(&socket);
-        UnixListener::bind(&socket).map_err(at(&socket))
+        // It is marked before it gets its name, so a kill leaves none that passes for a kubelet's.
+        let draft = socket.with_file_name(".draft");
+        let listener = podwright_grpc::listen(&draft)?;
+        let times = Timestamps { last_access: MARK, last_modification: MARK };
+        utimensat(CWD, &draft, &times, AtFlags::empty()).map_err(|it| at(&draft)(it.into()))?;
+        fs::rename(&draft, &socket).map_err(at(&socket))?;
+        Ok(listener)
+    }
+
+    /// Whether the socket is one that [`listen`](Self::listen) made. Each start of a kubelet
+    /// replaces it. It blocks.
+    pub fn has_own_socket(root_dir: &Path) -> bool {
+        fs::metadata(root_dir.join(SOCKET)).is_ok_and(|it| it.mtime() == MARK.tv_sec)
     }
 
     /// Serves for ever. Dropping the future closes all connections.

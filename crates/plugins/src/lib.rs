@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod cdi;
 pub mod csi;
 pub mod device;
 pub mod dra;

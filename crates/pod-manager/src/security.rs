@@ -5,13 +5,37 @@ use podwright_core::pod::PodExt;
 
 use crate::runtime::Image;
 
+/// In the kubelet's words.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause} (pod: {pod:?}, container: {container})")]
+pub(crate) struct Error {
+    #[source]
+    cause: MayBeRoot,
+    pod: String,
+    container: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+enum MayBeRoot {
+    #[error("container's runAsUser breaks non-root policy")]
+    RunAsUser,
+    #[error("container has runAsNonRoot and image will run as root")]
+    Image,
+    #[error("container has runAsNonRoot and image has a user out of range ({0})")]
+    OutOfRange(i64),
+    #[error(
+        "container has runAsNonRoot and image has non-numeric user ({0}), cannot verify user is non-root"
+    )]
+    Named(String),
+}
+
 /// The container's own settings, with the pod's filling the gaps. Fails if the container would
 /// break its `runAsNonRoot`.
 pub(crate) fn effective(
     pod: &Pod,
     container: &Container,
     image: &Image,
-) -> Result<SecurityContext, String> {
+) -> Result<SecurityContext, Error> {
     let own = container.security_context.clone().unwrap_or_default();
     let shared = pod.spec().security_context.clone().unwrap_or_default();
     let context = SecurityContext {
@@ -24,25 +48,24 @@ pub(crate) fn effective(
         ..own
     };
     if context.run_as_non_root == Some(true) {
-        check_non_root(context.run_as_user, &image.user).map_err(|why| {
-            format!("{why} (pod: {:?}, container: {})", pod.describe(), container.name)
+        check_non_root(context.run_as_user, &image.user).map_err(|cause| Error {
+            cause,
+            pod: pod.describe(),
+            container: container.name.clone(),
         })?;
     }
     Ok(context)
 }
 
-fn check_non_root(run_as_user: Option<i64>, image_user: &str) -> Result<(), String> {
-    const PREFIX: &str = "container has runAsNonRoot and image";
+fn check_non_root(run_as_user: Option<i64>, image_user: &str) -> Result<(), MayBeRoot> {
     let image_uid = if image_user.is_empty() { Ok(0) } else { image_user.parse::<i64>() };
     match (run_as_user, image_uid) {
-        (Some(0), _) => Err("container's runAsUser breaks non-root policy".into()),
+        (Some(0), _) => Err(MayBeRoot::RunAsUser),
         (Some(_), _) | (None, Ok(1..=0x7fff_ffff)) => Ok(()),
-        (None, Ok(0)) => Err(format!("{PREFIX} will run as root")),
+        (None, Ok(0)) => Err(MayBeRoot::Image),
         // The kernel would cut it to 32 bits, which may leave 0.
-        (None, Ok(uid)) => Err(format!("{PREFIX} has a user out of range ({uid})")),
-        (None, Err(_)) => Err(format!(
-            "{PREFIX} has non-numeric user ({image_user}), cannot verify user is non-root"
-        )),
+        (None, Ok(uid)) => Err(MayBeRoot::OutOfRange(uid)),
+        (None, Err(_)) => Err(MayBeRoot::Named(image_user.into())),
     }
 }
 

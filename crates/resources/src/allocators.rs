@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{resources::Amounts, sync::lock};
 use podwright_runtime::{ContainerSpec, FoundPod};
@@ -117,11 +117,21 @@ impl Allocators {
         self.lock().allocators.iter().any(|it| it.prepares(pod))
     }
 
-    /// Runs the allocators' tasks for a step, all at once and each to its end.
+    /// Runs the allocators' tasks for a step, all at once and each to its end. An error that
+    /// would have to wait for another task is also sent to `warnings`, as it occurs.
     pub async fn run(&self, pod: &Pod, step: Step<'_>, warnings: &Warnings) -> Result<(), Warning> {
         let task = |allocator: &mut Box<dyn Allocator>| allocator.task(pod, step, warnings);
-        let tasks = Vec::from_iter(self.lock().allocators.iter_mut().filter_map(task));
-        join_all(tasks).await.into_iter().collect()
+        let mut tasks =
+            FuturesUnordered::from_iter(self.lock().allocators.iter_mut().filter_map(task));
+        let mut outcome = Ok(());
+        while let Some(result) = tasks.next().await {
+            let Err(error) = result else { continue };
+            if !tasks.is_empty() {
+                warnings.send(Warning::new(error.reason, error.to_string()));
+            }
+            outcome = Err(error);
+        }
+        outcome
     }
 
     /// What the container of this name has been given.

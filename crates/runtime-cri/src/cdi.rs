@@ -11,7 +11,7 @@ pub(crate) async fn require(
     version: &cri::VersionResponse,
     allocation: &Allocation,
 ) -> Result<(), RuntimeError> {
-    let Some(device) = allocation.cdi_devices.first() else { return Ok(()) };
+    let Some(device) = first_needed(allocation) else { return Ok(()) };
     let mut config = None;
     if version.runtime_name == "containerd" {
         // Asked each time, since the cure is to restart it with another setting.
@@ -20,6 +20,10 @@ pub(crate) async fn require(
     let Some(cure) = cure(version, config.as_deref()) else { return Ok(()) };
     let runtime = &version.runtime_name;
     Err(RuntimeError::Failed(format!("{runtime} would leave out the CDI device {device}; {cure}")))
+}
+
+fn first_needed(allocation: &Allocation) -> Option<&String> {
+    allocation.cdi_devices.iter().find(|name| !allocation.optional_cdi_devices.contains(name))
 }
 
 /// `None` unless the runtime is known to pass over CDI devices.
@@ -41,6 +45,19 @@ fn cure(version: &cri::VersionResponse, containerd_config: Option<&str>) -> Opti
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_optional_name_needs_no_cdi_and_excuses_no_other() {
+        let names = vec!["a.io/gpu=0".to_owned()];
+        let mut allocation = Allocation {
+            cdi_devices: names.clone(),
+            optional_cdi_devices: names,
+            ..Allocation::default()
+        };
+        assert_eq!(first_needed(&allocation), None);
+        allocation.cdi_devices.push("a.io/nic=0".into());
+        assert_eq!(first_needed(&allocation).unwrap(), "a.io/nic=0");
+    }
 
     #[test]
     fn only_a_runtime_that_is_known_to_drop_devices_is_refused() {

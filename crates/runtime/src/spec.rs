@@ -96,6 +96,8 @@ pub struct Allocation {
     pub devices: Vec<Device>,
     /// Devices that the runtime looks up by their CDI names.
     pub cdi_devices: Vec<String>,
+    /// Those of them that a runtime without CDI may pass over, since `devices` stand in for them.
+    pub optional_cdi_devices: Vec<String>,
     /// For the runtime and its hooks.
     pub annotations: BTreeMap<String, String>,
     /// The CPUs that it may run on. Empty for all.

@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use kube::Client;
+use node_api::PodResourcesServer;
 use pod_manager::runtime::{FoundPod, Observed, Runtime, RuntimeError, Source};
 use pod_source::ExistingPod;
 use podwright_config::Settings;
@@ -39,6 +40,9 @@ const RUNTIME_POLL: Duration = Duration::from_millis(250);
 pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Result<()> {
     let root_dir = &settings.pods.root_dir;
     require_no_kubelet(root_dir)?;
+    if PodResourcesServer::has_own_socket(root_dir) {
+        return Ok(());
+    }
     let Some(record) = record_of_last_kubelet(root_dir) else { return Ok(()) };
     let private_dir = podwright_config::private_dir(root_dir);
     let path = private_dir.join(RECORD);
@@ -77,7 +81,7 @@ pub(super) async fn begin(settings: &Settings, client: Option<&Client>) -> Resul
 }
 
 /// Notes that no kubelet has started since now.
-pub(super) fn record(root_dir: &Path) {
+fn record(root_dir: &Path) {
     let Some(record) = record_of_last_kubelet(root_dir) else { return };
     let path = podwright_config::private_dir(root_dir).join(RECORD);
     let saved = socket::create_private_dir(root_dir)

@@ -68,6 +68,24 @@ async fn a_takeover_that_the_first_release_recorded_holds_until_another_kubelet_
     }
 }
 
+/// There is no runtime, so a takeover would fail.
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_is_killed_as_it_opens_its_socket_is_not_taken_for_a_kubelet() {
+    let (root, settings) = node();
+    let folder = root.path().join(KUBELET_FOLDER);
+    drop(PodResourcesServer::listen(root.path()).unwrap());
+    begin(&settings, None).await.unwrap();
+    drop(UnixListener::bind(folder.join(".draft")).unwrap());
+    begin(&settings, None).await.unwrap();
+
+    let listener = PodResourcesServer::listen(root.path()).unwrap();
+    assert!(kubelet_runs(root.path()));
+    drop(listener);
+    fs::remove_file(folder.join("kubelet.sock")).unwrap();
+    drop(UnixListener::bind(folder.join("kubelet.sock")).unwrap());
+    begin(&settings, None).await.unwrap_err();
+}
+
 #[test]
 fn no_running_pod_is_stopped_in_silence_or_for_an_outdated_manifest() {
     let namesake = json!({

@@ -7,14 +7,17 @@ use podwright_grpc::Client;
 use prost::Message;
 
 use super::api::*;
+use crate::cdi::is_cdi_name;
 
 /// A preference is not worth a long wait.
 const PREFERENCE_TIME: Duration = Duration::from_secs(10);
 const ALLOCATE_TIME: Duration = Duration::from_secs(120);
 /// The protocol's own limit.
 const PRE_START_TIME: Duration = Duration::from_secs(30);
-/// The answer is stored, with the node and with each container.
+/// The answer is stored in the checkpoint.
 const MAX_ALLOCATION_BYTES: usize = 256 << 10;
+/// The runtime lists all its containers, with their annotations, in one answer of at most 16 MiB.
+const MAX_ANNOTATION_BYTES: usize = 16 << 10;
 
 /// Why a call to a plugin was of no use.
 #[derive(Debug, thiserror::Error)]
@@ -95,17 +98,20 @@ impl DevicePlugin for Remote {
 
 /// An answer is kept for the pod's life, so a bad one must not get as far as the runtime.
 fn flaw(response: &ContainerAllocateResponse) -> Option<&'static str> {
-    let ContainerAllocateResponse { envs, mounts, devices, cdi_devices, .. } = response;
+    let ContainerAllocateResponse { envs, mounts, devices, cdi_devices, annotations } = response;
     let mounted = mounts.iter().map(|it| (&it.host_path, &it.container_path));
     let mut paths = mounted.chain(devices.iter().map(|it| (&it.host_path, &it.container_path)));
     let is_bad_name = |name: &String| name.is_empty() || name.contains(['=', '\0']);
+    let annotated: usize = annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
     if response.encoded_len() > MAX_ALLOCATION_BYTES {
         Some("is larger than 256 KiB")
+    } else if annotated > MAX_ANNOTATION_BYTES {
+        Some("has more than 16 KiB of annotations")
     } else if paths.any(|(host, container)| !host.starts_with('/') || container.is_empty()) {
         Some("has a mount or device that lacks an absolute path")
     } else if envs.iter().any(|(name, value)| is_bad_name(name) || value.contains('\0')) {
         Some("has a variable that no process can be given")
-    } else if cdi_devices.iter().any(|it| !it.name.contains('=')) {
+    } else if cdi_devices.iter().any(|it| !is_cdi_name(&it.name)) {
         Some("has a CDI name that is not VENDOR/CLASS=NAME")
     } else {
         None

@@ -2,9 +2,8 @@
 
 use std::{
     convert::Infallible,
-    fs::{self, DirBuilder},
-    io,
-    os::unix::fs::{DirBuilderExt, FileTypeExt},
+    fs, io,
+    os::unix::fs::FileTypeExt,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
@@ -23,6 +22,7 @@ use super::{
 pub struct Folder {
     path: Arc<Path>,
     listener: UnixListener,
+    had_plugins: bool,
 }
 
 impl Folder {
@@ -37,15 +37,19 @@ impl Folder {
             let why = "another node agent is listening there";
             return Err(at(&socket)(io::Error::new(io::ErrorKind::AddrInUse, why)));
         }
-        DirBuilder::new().recursive(true).mode(0o750).create(path).map_err(at(path))?;
         let sockets = Vec::from_iter(
-            (fs::read_dir(path).map_err(at(path))?.flatten())
+            (fs::read_dir(path).into_iter().flatten().flatten())
                 .filter(|entry| entry.file_type().is_ok_and(|it| it.is_socket())),
         );
+        let had_plugins = sockets.iter().any(|entry| entry.path() != socket);
         // A plugin that cannot be told must not keep the others out.
         sockets.iter().for_each(|entry| drop(fs::remove_file(entry.path())));
-        let listener = UnixListener::bind(&socket).map_err(at(&socket))?;
-        Ok(Self { path: path.into(), listener })
+        Ok(Self { path: path.into(), listener: podwright_grpc::listen(&socket)?, had_plugins })
+    }
+
+    /// Whether there was any plugin's socket to remove.
+    pub fn had_plugins(&self) -> bool {
+        self.had_plugins
     }
 
     /// Takes the plugins' registrations.

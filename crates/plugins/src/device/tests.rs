@@ -154,6 +154,8 @@ async fn an_answer_that_no_container_could_start_with_is_an_error() {
         (with(|it| it.envs = [("A=B".into(), "C".into())].into()), "has a variable"),
         (with(|it| it.envs = [("A".into(), "B".repeat(1 << 18))].into()), "is larger"),
         (with(|it| it.cdi_devices.push(CdiDevice::default())), "has a CDI name"),
+        (with(|it| it.cdi_devices.push(CdiDevice { name: "a=b".into() })), "has a CDI name"),
+        (with(|it| it.annotations = [("a".into(), "b".repeat(1 << 14))].into()), "of annotations"),
     ] {
         let node = Node::start().await;
         node.plugin("a", answer);
@@ -177,4 +179,13 @@ async fn opening_removes_only_sockets_and_never_those_of_a_live_agent() {
     drop(first);
     Folder::open(folder.path()).await.unwrap();
     assert_eq!([socket.exists(), file.exists()], [false, true]);
+}
+
+#[tokio::test]
+async fn only_a_socket_other_than_the_nodes_shows_that_there_were_plugins() {
+    let folder = tempfile::tempdir().unwrap();
+    let had_plugins = async || Folder::open(folder.path()).await.unwrap().had_plugins();
+    assert_eq!([had_plugins().await, had_plugins().await], [false, false]);
+    podwright_grpc::listen(&folder.path().join("gpu.sock")).unwrap();
+    assert!(had_plugins().await);
 }

@@ -10,6 +10,7 @@ use super::{
     protocol::{self, NodePrepareResourcesRequest, NodeUnprepareResourcesRequest, Version},
     service::{ClaimRef, Device, DriverError, Service},
 };
+use crate::cdi::is_cdi_name;
 
 /// As in the kubelet.
 const TIME_LIMIT: Duration = Duration::from_secs(45);
@@ -56,16 +57,6 @@ fn checked(device: protocol::Device) -> Result<Device, DriverError> {
         Some(name) => Err(DriverError::BadCdiName(excerpt(name))),
         None => Ok(Device { pool_name, device_name, share_id, request_names, cdi_device_ids }),
     }
-}
-
-/// `VENDOR/CLASS=NAME`.
-fn is_cdi_name(name: &str) -> bool {
-    let is_word = |word: &str| {
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
-    };
-    let parts =
-        name.split_once('/').and_then(|(vendor, rest)| Some((vendor, rest.split_once('=')?)));
-    parts.is_some_and(|(vendor, (class, name))| [vendor, class, name].into_iter().all(is_word))
 }
 
 /// A driver's words, made fit for an event or a status.

@@ -47,7 +47,8 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             continue;
         };
-        let refusal = devices::refusal(&pod, &node, &config.capacity.borrow(), &plugin_resources);
+        let refusal =
+            devices::refusal(&pod, Some(&node), &config.capacity.borrow(), &plugin_resources);
         let decision = refusal.map_or_else(|| Ok(decide(context, &node, has_waited)), Err);
         match decision {
             Ok(Ok((granted, preemption))) => {
@@ -104,6 +105,13 @@ pub(super) async fn await_predecessors(context: &PodContext) {
     for retired in &context.predecessors {
         retired.cancelled().await;
     }
+}
+
+/// An adopted pod has not been through admission, and may have had devices under an earlier agent.
+pub(super) async fn require_devices(context: &PodContext) -> Result<(), Refusal> {
+    let of_plugins = plugin_resources(context).await?;
+    let own = context.node.config.capacity.borrow();
+    devices::refusal(&context.pod(), None, &own, &of_plugins).map_or(Ok(()), Err)
 }
 
 async fn plugin_resources(context: &PodContext) -> Result<BTreeSet<String>, Refusal> {

@@ -11,7 +11,10 @@ use podwright_core::{
 use podwright_resources::Step;
 use tokio_util::sync::CancellationToken;
 
-use super::{RETRY_BACKOFF, allocate, image, pod_ips, refuse, sandbox, unless_away};
+use super::{
+    RETRY_BACKOFF, admit, allocate, image, pod_ips, refuse, sandbox, spec_error::SpecError,
+    unless_away,
+};
 use crate::{
     PodSnapshot, Severity, actuated_state,
     context::PodContext,
@@ -45,6 +48,9 @@ pub(super) async fn start(
     let id = match snapshot.observed.newest_run(name).filter(|run| run.state == RunState::Created) {
         Some(created) => created.id.clone(),
         None => {
+            if let Err(refusal) = admit::require_devices(context).await {
+                return Ok(admit::refuse(context, refusal).await);
+            }
             let prepare = prepare(context, &snapshot, &container, sandbox, start);
             let Some(specs) = abandoned.run_until_cancelled(prepare).await else {
                 return Ok(Outcome::Abandoned);
@@ -107,10 +113,10 @@ async fn prepare(
                     let spec = super::image_volumes::resolve(context, &sandbox_spec, spec).await?;
                     return Ok((sandbox_spec, spec));
                 }
-                Err(why) => why,
+                Err(why) => why.to_string(),
             }
         }
-        Err(why) => why,
+        Err(why) => why.to_string(),
     };
     Err(refuse(
         context,
@@ -130,13 +136,11 @@ async fn spec(
     sandbox: &Sandbox,
     start: &Start,
     image: Image,
-) -> Result<ContainerSpec, String> {
+) -> Result<ContainerSpec, SpecError> {
     let (pod, config, ips) = (&snapshot.pod, context.node.config.clone(), pod_ips(snapshot));
-    let environment = env::resolve(pod, container, &ips, &config, &context.references).await;
-    let environment = environment.map_err(|error| error.to_string())?;
-    let mounts = context.volumes.mounts(pod, container, &environment.vars).await;
-    let mounts = mounts.map_err(|error| error.to_string())?;
-    let devices = context.volumes.devices(container).map_err(|error| error.to_string())?;
+    let environment = env::resolve(pod, container, &ips, &config, &context.references).await?;
+    let mounts = context.volumes.mounts(pod, container, &environment.vars).await?;
+    let devices = context.volumes.devices(container)?;
     let mut spec = ContainerSpec {
         security: security::effective(pod, container, &image)?,
         container: container.clone(),
@@ -155,7 +159,7 @@ async fn spec(
         allocation: Allocation { devices, ..Allocation::default() },
     };
     context.node.allocators.configure(pod, &mut spec);
-    expand_command(&mut spec).map_err(|error| error.to_string())?;
+    expand_command(&mut spec)?;
 
     let (pod, source) = (pod.clone(), context.source);
     let add_files = move || {
@@ -179,7 +183,7 @@ async fn spec(
         actuated_state::record(&pod, source, &spec.container, &config);
         Ok(spec)
     };
-    files::blocking(add_files).await.map_err(|error| error.to_string())
+    Ok(files::blocking(add_files).await?)
 }
 
 /// Comes last, since the command may refer to a device plugin's variables.
@@ -200,16 +204,14 @@ fn log_path(start: &Start) -> PathBuf {
 }
 
 /// The ID of the container that an ephemeral container is to debug.
-fn target(snapshot: &PodSnapshot, name: &str) -> Result<Option<String>, String> {
+fn target(snapshot: &PodSnapshot, name: &str) -> Result<Option<String>, SpecError> {
     let ephemeral =
         items(&snapshot.pod.spec().ephemeral_containers).iter().find(|it| it.name == name);
     let Some(target) = ephemeral.and_then(|it| it.target_container_name.as_ref()) else {
         return Ok(None);
     };
-    let run = snapshot
-        .observed
-        .newest_run(target)
-        .ok_or_else(|| format!("unable to find target container {target}"))?;
+    let run =
+        snapshot.observed.newest_run(target).ok_or_else(|| SpecError::NoTarget(target.clone()))?;
     Ok(Some(run.id.clone()))
 }
 

@@ -11,6 +11,7 @@ mod preempt;
 mod probe;
 mod resize;
 mod sandbox;
+mod spec_error;
 mod teardown;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};

@@ -24,6 +24,17 @@ const EARLY_TRIES: [Duration; 3] =
 /// How long a try waits for the objects that its variables come from.
 const READ_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Why a probe's command is not known.
+#[derive(Debug, thiserror::Error)]
+enum VariablesError {
+    #[error("{0}")]
+    RuntimeAway(String),
+    #[error("cannot expand the variables in its command: {0}")]
+    Environment(#[source] env::Error),
+    #[error("cannot expand the variables in its command: the API server has not answered")]
+    NoAnswer,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 struct Schedule {
     early: Vec<Instant>,
@@ -119,7 +130,7 @@ async fn try_once(
     };
     let (passing, reason, verb, output) = match attempt
         .await
-        .unwrap_or_else(podwright_probe::Outcome::Error)
+        .unwrap_or_else(|why: VariablesError| podwright_probe::Outcome::Error(why.to_string()))
     {
         podwright_probe::Outcome::Success => return Some(true),
         podwright_probe::Outcome::Warning(output) => {
@@ -149,13 +160,15 @@ async fn read_variables(
     id: &str,
     container: &Container,
     command: &[String],
-) -> Result<ProbeVariables, String> {
+) -> Result<ProbeVariables, VariablesError> {
     if !ProbeVariables::are_needed_by(command) {
         return Ok(ProbeVariables::default());
     }
     match context.node.runtime.environment(id).await {
         Ok(Some(all)) => return Ok(ProbeVariables::new(command, container, all)),
-        Err(RuntimeError::Unavailable(why) | RuntimeError::TimedOut(why)) => return Err(why),
+        Err(RuntimeError::Unavailable(why) | RuntimeError::TimedOut(why)) => {
+            return Err(VariablesError::RuntimeAway(why));
+        }
         Ok(None) | Err(RuntimeError::Failed(_)) => {}
     }
     let is_literal = items(&container.env_from).is_empty()
@@ -163,11 +176,11 @@ async fn read_variables(
     let (ips, config) = (pod_ips(snapshot), &context.node.config);
     let resolve = env::resolve(&snapshot.pod, container, &ips, config, &context.references);
     let resolved =
-        timeout(READ_PATIENCE, resolve).await.map(|it| it.map_err(|why| why.to_string()));
-    match resolved.unwrap_or_else(|_| Err("the API server has not answered".into())) {
+        timeout(READ_PATIENCE, resolve).await.map(|it| it.map_err(VariablesError::Environment));
+    match resolved.unwrap_or(Err(VariablesError::NoAnswer)) {
         Ok(environment) => Ok(ProbeVariables::new(command, container, environment.vars)),
         Err(_) if is_literal => Ok(ProbeVariables::literal(command, container)),
-        Err(why) => Err(format!("cannot expand the variables in its command: {why}")),
+        Err(why) => Err(why),
     }
 }
 

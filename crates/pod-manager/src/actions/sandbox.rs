@@ -3,7 +3,7 @@
 use podwright_core::{pod::PodExt, resources::qos_class};
 use tokio_util::sync::CancellationToken;
 
-use super::{RETRY_BACKOFF, admit::await_predecessors, unless_away};
+use super::{RETRY_BACKOFF, admit::await_predecessors, spec_error::SpecError, unless_away};
 use crate::{
     Severity,
     context::PodContext,
@@ -29,7 +29,7 @@ pub(super) async fn start(
     };
     let why = match abandoned.run_until_cancelled(prepare).await {
         None => return Ok(Outcome::Abandoned),
-        Some(Err(why)) => why,
+        Some(Err(why)) => why.to_string(),
         Some(Ok(spec))
             if let Some(refusal) = user_namespaces::refusal(&*context.node.runtime, &spec) =>
         {
@@ -57,7 +57,7 @@ async fn await_network(context: &PodContext, fault: String) {
     let _ready = status.wait_for(|status| status.network_fault.is_none()).await;
 }
 
-async fn new_spec(context: &PodContext) -> Result<SandboxSpec, String> {
+async fn new_spec(context: &PodContext) -> Result<SandboxSpec, SpecError> {
     let snapshot = context.snapshot();
     let earlier = snapshot.observed.newest_sandbox();
     if earlier.is_some() && !snapshot.observed.runs.is_empty() {
@@ -67,18 +67,14 @@ async fn new_spec(context: &PodContext) -> Result<SandboxSpec, String> {
     }
     let handler = match (earlier, &snapshot.pod.spec().runtime_class_name) {
         (Some(earlier), _) => earlier.handler.clone(),
-        (None, Some(class)) => {
-            context.node.cluster.runtime_class(class).await.map_err(|it| it.to_string())?.handler
-        }
+        (None, Some(class)) => context.node.cluster.runtime_class(class).await?.handler,
         (None, None) => String::new(),
     };
     let spec =
         spec(context, earlier.map_or(0, |earlier| earlier.attempt.saturating_add(1)), handler)
             .await?;
     let log_dir = spec.log_dir.clone();
-    files::blocking(move || files::create_dir(&log_dir, 0o755))
-        .await
-        .map_err(|error| error.to_string())?;
+    files::blocking(move || files::create_dir(&log_dir, 0o755)).await?;
     Ok(spec)
 }
 
@@ -86,9 +82,9 @@ pub(super) async fn spec(
     context: &PodContext,
     attempt: u32,
     handler: String,
-) -> Result<SandboxSpec, String> {
+) -> Result<SandboxSpec, SpecError> {
     let (pod, config) = (context.pod(), &context.node.config);
-    let (dns, warnings) = network::dns(&pod, config).await.map_err(|error| error.to_string())?;
+    let (dns, warnings) = network::dns(&pod, config).await?;
     for (reason, message) in warnings {
         context.warn(None, reason, message).await;
     }
@@ -96,7 +92,7 @@ pub(super) async fn spec(
         source: context.source,
         attempt,
         qos_class: qos_class(&pod),
-        hostname: network::hostname(&pod, config).map_err(|error| error.to_string())?,
+        hostname: network::hostname(&pod, config)?,
         dns,
         log_dir: config.pod_log_dir(&pod),
         handler,
@@ -106,7 +102,7 @@ pub(super) async fn spec(
             .pinning()
             .map(|it| it.unthrottled(&pod))
             .unwrap_or_default(),
-        user_namespace: user_namespaces::range(context).await.map_err(|error| error.to_string())?,
+        user_namespace: user_namespaces::range(context).await?,
         pod,
     })
 }

@@ -4,7 +4,8 @@ use std::{fmt::Display, time::Duration};
 
 use podwright_core::{backoff::Backoff, names::is_file_name, pod::PodExt};
 use podwright_resources::Step;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, allocate, unless_away};
 use crate::{
@@ -44,22 +45,50 @@ async fn stopped(
 }
 
 pub(super) async fn release(context: &PodContext) -> Result<Outcome, Failure> {
-    let (pod, node) = (context.pod(), &context.node);
     context.references.clear();
-    if !is_file_name(pod.uid()) {
+    if !is_file_name(context.pod().uid()) {
         return Ok(Outcome::Done);
     }
-    let (volumes, allocated, rest) = tokio::join!(
+    // Either may wait for a driver for any length of time.
+    let one_has_ended = CancellationToken::new();
+    let (rest, allocated) = tokio::join!(
+        retry_until(&one_has_ended, || release_rest(context)),
+        retry_until(&one_has_ended, || allocate::run(context, Step::Release)),
+    );
+    allocated.and(rest)
+}
+
+/// Tries a part of an action again for as long as the other part keeps the action from failing.
+async fn retry_until<T, F: Future<Output = Result<T, Failure>>>(
+    one_has_ended: &CancellationToken,
+    attempt: impl Fn() -> F,
+) -> Result<T, Failure> {
+    let (_end, mut failures) = (one_has_ended.clone().drop_guard(), 0_u32);
+    loop {
+        let failure = match attempt().await {
+            Ok(done) => return Ok(done),
+            Err(failure) => failure,
+        };
+        failures = failures.saturating_add(1);
+        let pause = sleep(failure.backoff.after(failures));
+        if one_has_ended.run_until_cancelled(pause).await.is_none() {
+            return Err(failure);
+        }
+    }
+}
+
+/// All that no allocator has given.
+async fn release_rest(context: &PodContext) -> Result<Outcome, Failure> {
+    let pod = context.pod();
+    let (volumes, rest) = tokio::join!(
         context.volumes.release(pod.uid()),
-        allocate::run(context, Step::Release),
-        node.runtime.release_pod(pod.uid())
+        context.node.runtime.release_pod(pod.uid())
     );
     if let Err(why) = &volumes {
         context.warn(None, "FailedUnmount", why.to_string()).await;
     }
     cleaned(context, "user namespace", crate::user_namespaces::release(context).await)?;
     cleaned(context, "volumes", volumes)?;
-    allocated?;
     cleaned(context, "cgroup", rest)
 }
 
@@ -125,4 +154,35 @@ fn cleaned(
         );
         Failure::quiet(CLEANUP_BACKOFF)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, future::ready};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_part_that_fails_is_tried_again_only_while_the_other_waits() {
+        for (wait, expected) in [(0, (false, 1)), (2, (false, 2)), (600, (true, 3))] {
+            let (one_has_ended, attempts) = (CancellationToken::new(), Cell::new(0));
+            let unmount = || {
+                attempts.set(attempts.get() + 1);
+                ready(if attempts.get() < 3 {
+                    Err(Failure::quiet(CLEANUP_BACKOFF))
+                } else {
+                    Ok(())
+                })
+            };
+            let unprepare = || async move {
+                sleep(Duration::from_secs(wait)).await;
+                Ok(())
+            };
+            let (unmounted, _) = tokio::join!(
+                retry_until(&one_has_ended, unmount),
+                retry_until(&one_has_ended, unprepare),
+            );
+            assert_eq!((unmounted.is_ok(), attempts.get()), expected);
+        }
+    }
 }

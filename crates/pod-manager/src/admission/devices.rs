@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, io, path::Path};
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use podwright_core::pod::PodExt;
-use podwright_resources::NodeResources;
+use podwright_resources::{NodeResources, devices::Devices};
 
 use crate::runtime::Refusal;
 
@@ -32,30 +32,23 @@ pub(crate) fn plugin_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> 
 }
 
 fn in_checkpoint(root_dir: &Path) -> io::Result<BTreeSet<String>> {
-    let checkpoint =
-        match std::fs::read(root_dir.join("device-plugins/kubelet_internal_checkpoint")) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(BTreeSet::new()),
-            checkpoint => serde_json::from_slice::<serde_json::Value>(&checkpoint?)?,
-        };
-    Ok(checkpoint["Data"]["RegisteredDevices"]
-        .as_object()
-        .into_iter()
-        .flat_map(|it| it.keys().cloned())
-        .collect())
+    Devices::resources_in(&root_dir.join("device-plugins"))
 }
 
+/// With no `node`, the pod has been admitted before, and keeps what the Node has ceased to list.
 pub(crate) fn refusal(
     pod: &Pod,
-    node: &Node,
+    node: Option<&Node>,
     own: &NodeResources,
     plugin_resources: &BTreeSet<String>,
 ) -> Option<Refusal> {
     if own.devices.is_some() {
         return None;
     }
-    let listed = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
+    let listed = node.map(|node| node.status.as_ref().and_then(|it| it.allocatable.as_ref()));
     let is_only_counted = |name: &String| {
-        listed.is_some_and(|it| it.contains_key(name)) && !plugin_resources.contains(name)
+        listed.is_none_or(|it| it.is_some_and(|it| it.contains_key(name)))
+            && !plugin_resources.contains(name)
     };
     let device = extended_resources(pod)
         .find(|name| !own.extended.contains_key(*name) && !is_only_counted(name))?;
@@ -88,7 +81,7 @@ mod tests {
             let pod = test_pod(
                 json!({"containers": [{"name": "app", "resources": {"limits": {resource: "1"}}}]}),
             );
-            refusal(&pod, &node, &NodeResources::default(), &plugins).is_some()
+            refusal(&pod, Some(&node), &NodeResources::default(), &plugins).is_some()
         };
         assert_eq!(
             ["cpu", "example.com/seat", "example.com/gpu", "example.com/other"].map(is_refused),

@@ -3,5 +3,5 @@
 mod hosts;
 mod resolver;
 
-pub(crate) use hosts::{hostname, hosts_mount};
-pub(crate) use resolver::dns;
+pub(crate) use hosts::{FqdnTooLong, hostname, hosts_mount};
+pub(crate) use resolver::{Unreadable, dns};

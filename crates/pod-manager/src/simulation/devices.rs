@@ -91,7 +91,8 @@ impl Node {
     }
 
     fn start(sim: &mut Sim) -> Devices {
-        let devices = Devices::open(&sim.config.root_dir, sim.config.capacity.clone());
+        let root_dir = &sim.config.root_dir;
+        let devices = Devices::open(root_dir, root_dir, sim.config.capacity.clone());
         DEVICES.set(Some(devices.clone()));
         sim.start_agent();
         devices
@@ -270,4 +271,31 @@ async fn a_plugin_that_hangs_holds_up_only_its_own_pods_and_not_their_deletion()
     node.sim.assert_nothing_left();
     let stored: Value = serde_json::from_slice(&fs::read(node.checkpoint()).unwrap()).unwrap();
     assert_eq!(stored["Data"]["PodDeviceEntries"], Value::Null);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_without_plugins_restarts_no_container_that_had_a_device() {
+    let mut node = Node::new().await;
+    let seats = json!({"status": {"allocatable": {"example.com/seat": "1"}}});
+    node.sim.cluster.node.put("", seats);
+    node.create("gpu", GPU, 1);
+    node.create("seat", "example.com/seat", 1);
+    wait(5).await;
+    node.sim.kill_agent().await;
+    node.background.abort();
+    wait_millis(1).await;
+    let folder = node.sim.config.root_dir.join("device-plugins");
+    fs::create_dir(&folder).unwrap();
+    fs::rename(node.checkpoint(), folder.join("kubelet_internal_checkpoint")).unwrap();
+
+    let sim = &mut node.sim;
+    sim.config.capacity.update(|node| node.devices = None);
+    sim.wiring = |manager| manager;
+    sim.start_agent();
+    wait(5).await;
+    assert!(sim.is_ready("gpu"));
+    ["gpu/app", "seat/app"].into_iter().for_each(|label| sim.crash(label));
+    wait(60).await;
+    assert_eq!(["start gpu", "start seat"].map(|it| sim.journal(it).len()), [1, 2]);
+    assert_eq!(sim.waiting_reason("gpu", "app"), crate::runtime::Refusal::REASON);
 }

@@ -1,19 +1,26 @@
 //! The kubelet's `kubelet_internal_checkpoint`, which is this node's record of devices too.
 
-use std::{collections::BTreeMap, fmt::Display, io, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    io,
+    path::Path,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use podwright_core::{file, hash::fnv1a};
-use podwright_plugins::device::ContainerAllocateResponse;
+use podwright_plugins::device::{ContainerAllocateResponse, is_extended_resource};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Grant;
+use crate::checkpoint::{map, slice};
 
 pub(super) const NAME: &str = "kubelet_internal_checkpoint";
 const MAX_BYTES: u64 = 64 << 20;
 /// Stands for the NUMA node of a device that has none.
 const NO_NODE: i64 = -1;
+const NIL: &str = "<nil>";
 
 /// Why a checkpoint is not believed.
 #[derive(Debug, thiserror::Error)]
@@ -30,10 +37,17 @@ pub(super) enum Error {
     Checksum,
 }
 
+impl Error {
+    pub(super) fn is_absence(&self) -> bool {
+        matches!(self, Self::Read(error) if error.kind() == io::ErrorKind::NotFound)
+    }
+}
+
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Checkpoint {
     pub(super) data: Data,
+    #[serde(default)]
     checksum: u64,
 }
 
@@ -83,6 +97,11 @@ impl Checkpoint {
 }
 
 impl Data {
+    pub(super) fn resources(&self) -> BTreeSet<String> {
+        let names = self.registered_devices.iter().flat_map(BTreeMap::keys);
+        names.filter(|name| is_extended_resource(name)).cloned().collect()
+    }
+
     /// FNV-1a over what go-spew prints for the kubelet's types.
     fn checksum(&self) -> Result<u64, Error> {
         let entries = self
@@ -120,6 +139,15 @@ impl Entry {
         }
     }
 
+    /// Leaves only that the container has some of the resource.
+    pub(super) fn abridge(&mut self) {
+        (self.device_ids, self.alloc_resp) = (None, None);
+    }
+
+    pub(super) fn is_abridged(&self) -> bool {
+        self.device_ids.is_none()
+    }
+
     pub(super) fn grant(&self) -> Result<Grant, Error> {
         let response =
             ContainerAllocateResponse::decode(&self.response()?.unwrap_or_default()[..])?;
@@ -149,12 +177,9 @@ impl Entry {
 }
 
 fn spew_list(list: &Option<Vec<impl Display>>) -> String {
-    let Some(items) = list else { return "<nil>".into() };
-    format!("[{}]", Vec::from_iter(items.iter().map(ToString::to_string)).join(" "))
+    list.as_ref().map_or(NIL.into(), |items| slice(items, ToString::to_string))
 }
 
-fn spew_map(map: &Option<BTreeMap<impl Display, Option<Vec<String>>>>) -> String {
-    let Some(map) = map else { return "<nil>".into() };
-    let pairs = map.iter().map(|(key, list)| format!("{key}:{}", spew_list(list)));
-    format!("map{}", spew_list(&Some(pairs.collect())))
+fn spew_map(lists: &Option<BTreeMap<impl Display, Option<Vec<String>>>>) -> String {
+    lists.as_ref().map_or(NIL.into(), |lists| map(lists, spew_list))
 }

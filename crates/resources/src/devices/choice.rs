@@ -237,7 +237,7 @@ impl Ledger {
         let mut holders = self.holders.values();
         let unrecorded = holders.find(|it| it.shares_of(resource).any(Share::is_unrecorded));
         // Its spec has yet to show whether it has any.
-        let suspect = self.inherited.values().next().filter(|_| self.origin == Origin::Damaged);
+        let suspect = self.inherited.values().next().filter(|_| self.origin != Origin::Intact);
         match unrecorded.map(|it| &it.name).or(suspect.map(|it| &it.name)) {
             Some(name) => Err(Obstacle::Unrecorded(name.clone())),
             None => forecast.offer(uid),

@@ -17,13 +17,18 @@ pub(super) fn apply(response: &ContainerAllocateResponse, spec: &mut ContainerSp
         ..Mount::default()
     });
     add(own_mounts, mounts, |mount| &mount.container_path);
+    let cdi_names = cdi_devices.iter().map(|it| it.name.clone());
+    // Such a plugin serves runtimes with and without CDI by one answer.
+    if !devices.is_empty() {
+        allocation.optional_cdi_devices.extend(cdi_names.clone());
+    }
     let devices = devices.iter().map(|device| Device {
         host_path: device.host_path.clone().into(),
         container_path: device.container_path.clone(),
         permissions: device.permissions.clone(),
     });
     add(&mut allocation.devices, devices, |device| &device.container_path);
-    add(&mut allocation.cdi_devices, cdi_devices.iter().map(|it| it.name.clone()), |name| name);
+    add(&mut allocation.cdi_devices, cdi_names, |name| name);
     for (key, value) in annotations {
         allocation.annotations.entry(key.clone()).or_insert_with(|| value.clone());
     }

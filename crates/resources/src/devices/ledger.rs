@@ -29,6 +29,8 @@ pub(super) struct Ledger {
     pub(super) holders: BTreeMap<String, Holder>,
     /// By UID, until they are restored or released.
     pub(super) inherited: BTreeMap<String, Inherited>,
+    /// By resource, how many pods wait for its plugin before they are admitted.
+    pub(super) awaited: BTreeMap<String, usize>,
     pub(super) origin: Origin,
     /// Until then, any extended resource may turn out to be that of a plugin.
     pub(super) in_doubt_until: Option<Instant>,
@@ -235,8 +237,11 @@ impl Holder {
     /// Puts the share last. If the container has its devices already, it keeps them.
     pub(super) fn push(&mut self, mut share: Share) {
         if let Some(index) = self.position(&share.container, &share.resource) {
-            let Share { count, progress, .. } = self.shares.remove(index);
-            (share.count, share.progress) = (count, progress);
+            let known = self.shares.remove(index);
+            if !known.is_unrecorded() {
+                share.count = known.count;
+            }
+            share.progress = known.progress;
         }
         self.shares.push(share);
     }

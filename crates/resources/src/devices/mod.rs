@@ -4,13 +4,14 @@ mod checkpoint;
 mod choice;
 mod container;
 mod ledger;
+mod names;
 mod recovery;
 mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
 
-use std::{convert::Infallible, path::Path, sync::Arc};
+use std::{collections::BTreeSet, convert::Infallible, io, path::Path, sync::Arc};
 
 use futures_util::FutureExt;
 use k8s_openapi::api::core::v1::{Container, Pod};
@@ -23,6 +24,7 @@ use podwright_runtime::{ContainerSpec, FoundContainer, FoundPod};
 use tokio::sync::watch;
 
 use self::{
+    checkpoint::Checkpoint,
     choice::{Forecast, Supply},
     ledger::{Ledger, Share, resources_of},
     steps::Steps,
@@ -42,9 +44,28 @@ pub struct Devices(Arc<Store>);
 
 impl Devices {
     /// Reads the checkpoint in the plugins' `folder`, and from now on keeps the devices of
-    /// `capacity` true. It blocks. A damaged checkpoint is rebuilt from the runtime's containers.
-    pub fn open(folder: &Path, capacity: Capacity) -> Self {
-        Self(Arc::new(Store::open(folder, capacity)))
+    /// `capacity` true. It blocks. A lost checkpoint is rebuilt from the runtime's containers, and
+    /// from the names of the resources, which are also kept in the agent's `own_folder`.
+    pub fn open(folder: &Path, own_folder: &Path, capacity: Capacity) -> Self {
+        Self(Arc::new(Store::open(folder, own_folder, capacity)))
+    }
+
+    /// Tells that the node has had plugins. If no checkpoint says which, they get time to register
+    /// before an extended resource is taken to be only counted.
+    pub fn expect_plugins(&self) {
+        self.0.edit(Ledger::expect_plugins);
+    }
+
+    /// The resources that the checkpoint in `folder` names, if there is one. It blocks.
+    ///
+    /// # Errors
+    /// If it cannot be read.
+    pub fn resources_in(folder: &Path) -> io::Result<BTreeSet<String>> {
+        match Checkpoint::read(&folder.join(checkpoint::NAME)) {
+            Ok(checkpoint) => Ok(checkpoint.data.resources()),
+            Err(error) if error.is_absence() => Ok(BTreeSet::new()),
+            Err(error) => Err(io::Error::other(error)),
+        }
     }
 
     /// Keeps the checkpoint up to date, and withdraws the devices of a plugin that stays away.
@@ -57,7 +78,7 @@ impl Devices {
     fn supplies(&self, pod: &Pod, container: Option<&Container>) -> Vec<Supply> {
         let ledger = self.0.ledger.borrow();
         let supply = |resource: &String| {
-            ledger.pools.get(resource).filter(|pool| pool.has_topology())?;
+            ledger.pools.get(resource).filter(|pool| pool.is_served() && pool.has_topology())?;
             let forecast = Forecast::new(&ledger, resource)?;
             let (wanted, own) = match container {
                 Some(container) => {

@@ -47,6 +47,7 @@ pub(super) struct Steps {
 impl Steps {
     /// A pod is not judged by the devices of a plugin that is late.
     pub(super) async fn await_plugins(self) -> Result<(), Warning> {
+        let _demand = Awaiting::new(&self);
         for resource in &self.resources {
             self.wait(resource, |ledger| ledger.is_ready(resource)).await;
         }
@@ -138,6 +139,31 @@ impl Steps {
             let obstacle = obstacle(&self.store.ledger.borrow()).unwrap_or(Obstacle::NoAnswer);
             self.warnings.send(Error::Waiting(resource.into(), obstacle).into());
         }
+    }
+}
+
+/// Keeps a pod's resources from being forgotten while it has no reservation.
+struct Awaiting<'a>(&'a Steps);
+
+impl<'a> Awaiting<'a> {
+    fn new(steps: &'a Steps) -> Self {
+        steps.store.edit(|ledger| {
+            for resource in &steps.resources {
+                *ledger.awaited.entry(resource.clone()).or_default() += 1;
+            }
+        });
+        Self(steps)
+    }
+}
+
+impl Drop for Awaiting<'_> {
+    fn drop(&mut self) {
+        self.0.store.edit(|ledger| {
+            ledger.awaited.retain(|resource, pods| {
+                *pods -= usize::from(self.0.resources.contains(resource));
+                *pods > 0
+            });
+        });
     }
 }
 

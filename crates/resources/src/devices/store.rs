@@ -20,6 +20,7 @@ use tokio::{
 use super::{
     checkpoint::{self, Checkpoint},
     ledger::{Ledger, Origin, Pool, Presence},
+    names::Names,
 };
 use crate::Capacity;
 
@@ -43,14 +44,17 @@ struct File {
     /// The version of the ledger that it has.
     version: u64,
     is_damaged: bool,
+    names: Names,
 }
 
 impl Store {
     /// Blocks.
-    pub(super) fn open(folder: &Path, capacity: Capacity) -> Self {
+    pub(super) fn open(folder: &Path, own_folder: &Path, capacity: Capacity) -> Self {
         let path = folder.join(checkpoint::NAME);
-        let ledger = Ledger::load(&path);
-        let file = File { path, version: 0, is_damaged: ledger.origin == Origin::Damaged };
+        let mut names = Names::open(own_folder);
+        let ledger = Ledger::load(&path, &names.saved);
+        names.save(ledger.remembered());
+        let file = File { path, version: 0, is_damaged: ledger.origin == Origin::Damaged, names };
         let this = Self {
             ledger: watch::Sender::new(ledger),
             pool_changes: watch::Sender::default(),
@@ -114,6 +118,7 @@ impl Store {
                 let fate = file::set_aside(&file.path);
                 tracing::info!("replacing the damaged {:?}; {fate}", file.path);
             }
+            file.names.save(data.resources());
             Checkpoint::write(&file.path, data).map(|()| file.version = version)
         });
         Ok(write.await.unwrap_or_else(|panic| Err(io::Error::from(panic).into()))?)
@@ -123,7 +128,14 @@ impl Store {
     pub(super) async fn maintain(&self) -> Infallible {
         self.until(|ledger| ledger.is_reconciled.then_some(())).await;
         let (mut changes, mut retry_at) = (self.ledger.subscribe(), None);
+        let mut remembered = self.ledger.borrow().remembered();
         loop {
+            // It changes with time, and as pods come and go. Nothing else waits for that.
+            self.ledger.send_if_modified(|ledger| {
+                let before = std::mem::replace(&mut remembered, ledger.remembered());
+                ledger.version += u64::from(before != remembered);
+                false
+            });
             let (version, deadline) = {
                 let ledger = changes.borrow_and_update();
                 let ends = ledger.pools.values().filter_map(end_of_grace);
@@ -156,7 +168,6 @@ fn expire(ledger: &mut Ledger) {
     for pool in ledger.pools.values_mut() {
         if end_of_grace(pool).is_some_and(|time| time <= now) {
             pool.presence = Presence::Gone;
-            ledger.version += 1;
         }
     }
 }

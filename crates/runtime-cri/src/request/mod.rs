@@ -99,7 +99,8 @@ impl<'a> Translator<'a> {
             key: key.clone(),
             value: value.clone().into(),
         };
-        let Allocation { devices, cdi_devices, annotations, cpus, memory_nodes } = &spec.allocation;
+        let Allocation { devices, cdi_devices, annotations, cpus, memory_nodes, .. } =
+            &spec.allocation;
         // The node's own annotations are its record, which no plugin may overwrite.
         let mut annotations = annotations.clone();
         annotations.extend(labels::container_annotations(pod, spec));

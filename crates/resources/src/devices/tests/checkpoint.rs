@@ -142,3 +142,82 @@ async fn no_container_is_created_before_its_devices_are_on_disk() {
     fs::remove_dir(node.path()).unwrap();
     node.step(&pod, Step::Create("0")).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kubelets_orphan_holds_up_allocation_if_the_checkpoint_is_missing() {
+    let (mut node, orphan, new) = (Fixture::new(), pod("orphan", "c1"), pod("new", "c1"));
+    let mut found = node.found(&orphan, true);
+    found.containers[0].is_foreign = true;
+    node.restart(&[found]);
+    node.list("a");
+    node.admit(&new, None).unwrap();
+    assert!(node.step(&new, Step::Prepare).await.unwrap_err().contains("ns/orphan"));
+    node.step(&orphan, Step::Release).await.unwrap();
+    node.step(&new, Step::Prepare).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resource_stays_a_plugins_when_the_checkpoint_is_deleted() {
+    let (mut node, pod) = (Fixture::with("a"), pod("p", "c1"));
+    node.start(&self::pod("earlier", "c1")).await;
+    fs::remove_file(node.path()).unwrap();
+    node.restart(&[]);
+    tokio::spawn(node.devices.clone().run());
+    sleep(recovery::DOUBT * 2).await;
+    assert_eq!(node.count(), (0, 0));
+    assert!(node.step(&pod, Step::Admit).await.unwrap_err().contains("yet to register"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_checkpoint_casts_doubt_only_where_there_were_plugins() {
+    let (mut node, pod) = (Fixture::new(), pod("p", "c1"));
+    node.restart(&[]);
+    tokio::spawn(node.devices.clone().run());
+    node.step(&pod, Step::Admit).await.unwrap();
+    node.devices.expect_plugins();
+    node.step(&pod, Step::Admit).await.unwrap_err();
+    sleep(recovery::DOUBT).await;
+    node.step(&pod, Step::Admit).await.unwrap();
+    assert_eq!(fs::read_dir(node.folder.path()).unwrap().count(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resource_is_remembered_for_a_pod_that_waits_but_not_for_one_that_has_gone() {
+    let mut node = Fixture::with("a");
+    node.start(&pod("gone", "c1")).await;
+    node.restart(&[]);
+    tokio::spawn(node.devices.clone().run());
+    let is_remembered = async |node: &Fixture| {
+        sleep(store::GRACE * 2).await;
+        Ledger::load(&node.path(), &BTreeSet::new()).pools.contains_key(GPU)
+    };
+    assert!(!is_remembered(&node).await);
+    let task = node.devices.task(&pod("p", "c1"), Step::Admit, &Warnings::channel().0);
+    let waiting = tokio::spawn(task.unwrap());
+    assert!(is_remembered(&node).await);
+    waiting.abort();
+    assert!(!is_remembered(&node).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_answer_stays_out_of_the_annotation_and_its_device_is_not_given_twice() {
+    let ids = ["a", "b"].map(|it| it.repeat(recovery::MAX_RECORD_BYTES)).join(" ");
+    let (mut node, old, new) = (Fixture::with(&ids), pod("old", "c1"), pod("new", "c1"));
+    node.start(&old).await;
+    let (found, held) = ([node.found(&old, true)], node.held(&old));
+    assert!(found[0].containers[0].devices.as_ref().unwrap().len() < 200);
+    node.restart(&found);
+    node.restore(&old);
+    assert_eq!(node.held(&old), held);
+
+    fs::remove_file(node.path()).unwrap();
+    node.restart(&found);
+    node.restore(&old);
+    node.list(&ids);
+    node.admit(&new, None).unwrap();
+    assert!(node.step(&new, Step::Prepare).await.unwrap_err().contains("ns/old"));
+    node.step(&old, Step::Create("0")).await.unwrap();
+    node.step(&new, Step::Prepare).await.unwrap();
+    assert_eq!(node.held(&old)[0].len(), 1);
+    assert_ne!(node.held(&old), node.held(&new));
+}

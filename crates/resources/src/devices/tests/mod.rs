@@ -8,13 +8,17 @@ use std::{collections::BTreeSet, sync::Mutex, time::Duration};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Node;
 use podwright_core::{id_set::IdSet, sync::lock};
+use podwright_host::topology::Topology;
 use podwright_plugins::device::{self as api, ContainerAllocateResponse, DevicePlugin};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::{Allocatable, DeviceCount};
+use crate::{
+    Allocatable, Allocators, DeviceCount, TopologyConfig, TopologyPolicy, Warning,
+    topology::TopologyManager,
+};
 
 const GPU: &str = "example.com/gpu";
 
@@ -68,7 +72,7 @@ impl Fixture {
     fn new() -> Self {
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let capacity = Capacity::new(Allocatable::default(), Allocatable::default());
-        let mut devices = Devices::open(folder.path(), capacity.clone());
+        let mut devices = Devices::open(folder.path(), folder.path(), capacity.clone());
         devices.reconcile(&[]);
         Self { folder, capacity, devices, plugin: Arc::default(), last_id: 0 }
     }
@@ -95,7 +99,7 @@ impl Fixture {
     }
 
     fn restart(&mut self, found: &[FoundPod]) {
-        self.devices = Devices::open(self.folder.path(), self.capacity.clone());
+        self.devices = Devices::open(self.folder.path(), self.folder.path(), self.capacity.clone());
         self.devices.reconcile(found);
     }
 
@@ -111,6 +115,17 @@ impl Fixture {
         let mut containers = pod.all_containers();
         let verdict = containers.try_for_each(|it| self.devices.allocate(pod, it, hint));
         verdict.map(|()| id).inspect_err(|_| self.devices.release(id))
+    }
+
+    /// On a machine with two NUMA nodes.
+    fn admit_on_one_node(&mut self, pod: &Pod) -> Result<(), Rejection> {
+        let config =
+            TopologyConfig { policy: TopologyPolicy::SingleNumaNode, ..Default::default() };
+        let manager = TopologyManager::new(config, &Topology::uniform(2, 2, 1, 1, 1));
+        let id = self.next_id();
+        self.devices.reserve(id, pod);
+        let mut allocators: [Box<dyn Allocator>; 1] = [Box::new(self.devices.clone())];
+        manager.allocate(&mut allocators, pod).inspect_err(|_| self.devices.release(id))
     }
 
     fn restore(&mut self, pod: &Pod) {
@@ -263,4 +278,92 @@ async fn the_supply_names_what_is_free_and_what_an_init_container_passes_on() {
 
     node.list("a b");
     assert_eq!(node.devices.supplies(&pod, None), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_topology_manager_keeps_a_containers_devices_on_one_node() {
+    // The plugin prefers the last ones, which are on different nodes.
+    let (mut node, pod) = (Fixture::with("a1 b0 c1 d0"), pod("p", "c2"));
+    let rejection = node.admit_on_one_node(&self::pod("wide", "c3")).unwrap_err();
+    assert_eq!(rejection.reason, "TopologyAffinityError");
+    node.admit_on_one_node(&pod).unwrap();
+    node.step(&pod, Step::Prepare).await.unwrap();
+    assert_eq!(node.shown(&pod), "b0d0");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plugin_that_leaves_during_admission_causes_no_topology_error() {
+    let (mut node, pod) = (Fixture::with("a0 b1"), pod("p", "c1"));
+    node.devices.changed(GPU, None);
+    node.admit_on_one_node(&pod).unwrap();
+    assert!(node.step(&pod, Step::Prepare).await.unwrap_err().contains("yet to register"));
+    node.list("a0 b1");
+    node.step(&pod, Step::Prepare).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_is_told_when_the_health_of_its_device_changes() {
+    let (mut node, pod) = (Fixture::with("a"), pod("p", "c1"));
+    node.start(&pod).await;
+    let allocators = Allocators::new(node.capacity.clone()).with(node.devices.clone());
+    let mut changes = allocators.health_changes(&pod).pop().unwrap();
+    for (listed, is_healthy) in [(Some("a!"), Some(false)), (Some("a"), Some(true)), (None, None)] {
+        changes.mark_unchanged();
+        listed.map_or_else(|| node.devices.changed(GPU, None), |it| node.list(it));
+        assert!(changes.has_changed().unwrap());
+        assert_eq!(allocators.assigned(&pod, "0").devices[0].is_healthy, is_healthy);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_waits_for_a_plugin_still_hears_of_another_allocators_error() {
+    struct Failing;
+    impl Allocator for Failing {
+        fn check(&self, _: &Request) -> Result<Amounts, Rejection> {
+            Ok(Amounts::new())
+        }
+        fn reserve(&mut self, _: ReservationId, _: &Pod) {}
+        fn release(&mut self, _: ReservationId) {}
+        fn task(&mut self, _: &Pod, _: Step<'_>, _: &Warnings) -> Option<Task> {
+            Some(async { Err(Warning::new("Broken", "the disk is full")) }.boxed())
+        }
+    }
+    let (node, pod) = (Fixture::with("a"), pod("p", "c1"));
+    node.devices.changed(GPU, None);
+    let allocators =
+        Allocators::new(node.capacity.clone()).with(node.devices.clone()).with(Failing);
+    let (warnings, mut warned) = Warnings::channel();
+    let mut run = allocators.run(&pod, Step::Admit, &warnings).boxed();
+    assert!(timeout(Duration::from_secs(1), &mut run).await.is_err());
+    assert_eq!(warned.try_recv().unwrap().reason, "Broken");
+    node.list("a");
+    assert_eq!(run.await.unwrap_err().reason, "Broken");
+}
+
+#[test]
+fn only_cdi_names_that_come_with_device_files_are_optional() {
+    let mut spec = ContainerSpec {
+        container: Container::default(),
+        sandbox_id: String::new(),
+        attempt: 0,
+        crash_streak: 0,
+        round: Default::default(),
+        image: Default::default(),
+        security: Default::default(),
+        command: Vec::new(),
+        args: Vec::new(),
+        env: Vec::new(),
+        mounts: Vec::new(),
+        log_path: Default::default(),
+        termination_log: None,
+        target: None,
+        allocation: Default::default(),
+    };
+    for (name, devices) in [("a.io/both=0", vec![Default::default()]), ("a.io/only=0", vec![])] {
+        let cdi_devices = vec![api::CdiDevice { name: name.into() }];
+        let response = ContainerAllocateResponse { devices, cdi_devices, ..Default::default() };
+        container::apply(&response, &mut spec);
+    }
+    assert_eq!(spec.allocation.cdi_devices, ["a.io/both=0", "a.io/only=0"]);
+    assert_eq!(spec.allocation.optional_cdi_devices, ["a.io/both=0"]);
 }
