@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Container, Pod};
 use podwright_core::{
+    huge_pages::resource_name,
     pod::PodExt,
     resources::{listed, peak, requests},
 };
@@ -280,14 +281,9 @@ fn empty_node(node: &NumaNode, reserved: u64) -> NodeState {
     let (mut memory_map, mut left) = (BTreeMap::new(), node.memory.saturating_sub(reserved));
     for (page, count) in &node.huge_pages {
         let total = page.saturating_mul(*count);
-        memory_map.insert(huge_page_name(*page), table(total, 0, total));
+        memory_map.insert(resource_name(page.cast_signed()), table(total, 0, total));
         left = left.saturating_sub(total);
     }
     memory_map.insert(MEMORY.into(), table(node.memory, reserved, left));
     NodeState { number_of_assignments: 0, memory_map, cells: vec![node.id] }
-}
-
-fn huge_page_name(bytes: u64) -> String {
-    let power = (bytes.trailing_zeros() / 10).min(3);
-    format!("hugepages-{}{}", bytes >> (10 * power), ["", "Ki", "Mi", "Gi"][power as usize])
 }

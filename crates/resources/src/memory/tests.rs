@@ -46,11 +46,11 @@ fn huge_pages_and_memory_come_from_the_same_node() {
     let (machine, mut pod) = (&mut Machine::new(), pod("a", &[("app", 1.0, 10)]));
     let resources = pod.spec.as_mut().unwrap().containers[0].resources.as_mut().unwrap();
     let requests = resources.requests.as_mut().unwrap();
-    requests.insert("hugepages-2".into(), requests[MEMORY].clone());
+    requests.insert(resource_name(2), requests[MEMORY].clone());
     assert_eq!(machine.admit(&pod).unwrap(), "2");
     assert_eq!(machine.0.machine_state()[&2].number_of_assignments, 2);
     assert_eq!(
-        [64 << 10, 2 << 20, 16 << 30].map(huge_page_name).join(" "),
+        [64 << 10, 2 << 20, 16 << 30].map(resource_name).join(" "),
         "hugepages-64Ki hugepages-2Mi hugepages-16Gi"
     );
 }
