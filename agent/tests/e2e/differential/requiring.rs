@@ -23,9 +23,9 @@ macro_rules! scenarios {
 
 scenarios![
     raw_block,
-    user_namespace,
     image_volume,
     stop_signal,
+    user_namespace,
     apparmor_on_a_node_without_it,
     selinux_options_on_a_node_without_it
 ];
