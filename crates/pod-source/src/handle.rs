@@ -83,7 +83,9 @@ impl Handle {
 
     /// Health and counters as of now.
     pub fn health(&self) -> Health {
-        let (monitors, state) = (&self.monitors, self.cache.state());
+        #[cfg_attr(not(any(feature = "api", feature = "file")), expect(unused_variables))]
+        let monitors = &self.monitors;
+        let state = self.cache.state();
         Health {
             synced: self.cache.availability(&state).is_ok(),
             pods: state.pods().count(),
