@@ -4,7 +4,7 @@
 use podwright_runtime::{Allocation, RuntimeError};
 use serde_json::Value;
 
-use crate::{client::Client, cri};
+use crate::{client::Client, cri, features::Release};
 
 pub(crate) async fn require(
     client: &Client,
@@ -28,18 +28,13 @@ fn first_needed(allocation: &Allocation) -> Option<&String> {
 
 /// `None` unless the runtime is known to pass over CDI devices.
 fn cure(version: &cri::VersionResponse, containerd_config: Option<&str>) -> Option<&'static str> {
-    let mut numbers = version.runtime_version.trim_start_matches('v').split('.').map(str::parse);
-    let release: Option<(u32, u32)> =
-        numbers.next().and_then(Result::ok).zip(numbers.next().and_then(Result::ok));
-    let is_before = |first| release.is_some_and(|it| it < first);
-    let config = containerd_config.and_then(|it| serde_json::from_str::<Value>(it).ok());
-    match &*version.runtime_name {
-        "containerd" if is_before((1, 7)) => Some("upgrade it to 1.7 or later"),
-        "containerd" if config.is_some_and(|it| it["enableCDI"] == false) => {
-            Some("set enable_cdi = true in its config.toml")
-        }
-        _ => None,
+    if matches!(Release::of(version), Some(Release::Containerd(it)) if it < [1, 7]) {
+        return Some("upgrade it to 1.7 or later");
     }
+    let config = containerd_config.and_then(|it| serde_json::from_str::<Value>(it).ok());
+    let is_off =
+        version.runtime_name == "containerd" && config.is_some_and(|it| it["enableCDI"] == false);
+    is_off.then_some("set enable_cdi = true in its config.toml")
 }
 
 #[cfg(test)]

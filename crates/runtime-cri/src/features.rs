@@ -22,13 +22,13 @@ pub(crate) struct Features {
 
 /// A runtime's major and minor version, for the features that CRI gives it no way to announce.
 #[derive(Clone, Copy)]
-enum Release {
+pub(crate) enum Release {
     Containerd([u32; 2]),
     CriO([u32; 2]),
 }
 
 impl Release {
-    fn of(version: &cri::VersionResponse) -> Option<Self> {
+    pub(crate) fn of(version: &cri::VersionResponse) -> Option<Self> {
         let mut parts = version.runtime_version.trim_start_matches('v').split(['.', '-', '+']);
         let number = [parts.next()?.parse().ok()?, parts.next()?.parse().ok()?];
         match version.runtime_name.as_str() {
