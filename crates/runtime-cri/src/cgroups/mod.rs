@@ -95,9 +95,10 @@ impl Session<'_> {
     }
 
     fn pod_limits(&self, pod: &Pod) -> Limits {
-        let mut limits = Limits::of(compute::Compute::of_pod(pod));
+        let compute = compute::Compute::of_pod(pod);
+        let mut limits = Limits::of(compute);
         limits.cpu_quota = limits.cpu_quota.filter(|_| self.config.cpu_cfs_quota);
-        self.config.qos.of_pod(limits, compute::Compute::of_pod(pod))
+        self.config.qos.of_pod(limits, compute)
     }
 
     fn path_of(&self, pod: &Pod) -> String {
