@@ -6,11 +6,11 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
-use podwright_core::file::is_missing;
+use podwright_core::{file::is_missing, sync::lock};
 use tokio::{sync::Mutex as AsyncMutex, task::spawn_blocking, time::timeout};
 
 use crate::error::Error;
@@ -39,7 +39,7 @@ pub async fn in_turn<T: Send + 'static>(
 
 fn turn_of(pod_dir: &Path) -> Arc<AsyncMutex<()>> {
     static TURNS: Mutex<BTreeMap<PathBuf, Weak<AsyncMutex<()>>>> = Mutex::new(BTreeMap::new());
-    let mut turns = TURNS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut turns = lock(&TURNS);
     turns.retain(|_, turn| turn.strong_count() > 0);
     turns.get(pod_dir).and_then(Weak::upgrade).unwrap_or_else(|| {
         let turn = Arc::default();

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
     time::{Duration, SystemTime},
 };
 
@@ -13,7 +13,10 @@ use k8s_openapi::api::{
     authentication::v1::{BoundObjectReference, TokenRequestSpec},
     core::v1::{Pod, ServiceAccountTokenProjection},
 };
-use podwright_core::pod::{PodExt, text};
+use podwright_core::{
+    pod::{PodExt, text},
+    sync::lock,
+};
 use tokio::time::Instant;
 
 use crate::{
@@ -58,7 +61,7 @@ impl Held {
 
 impl Tokens {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Held>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// How soon the first of them is due.

@@ -2,10 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
-use podwright_core::pod::PodExt;
+use podwright_core::{pod::PodExt, sync::lock};
 use tokio::sync::watch;
 
 use super::PodContext;
@@ -46,7 +46,7 @@ impl ActivePods {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, ActivePod>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -10,14 +10,15 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::{
     containers,
     pod::{PodExt, items, text},
+    sync::lock,
     text::printable,
 };
+use podwright_probe::ProbeVariables;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::PodContext;
 use crate::{plan::ProbeKind, runtime::Run};
-use podwright_probe::ProbeVariables;
 
 /// A trouble that lasts is logged again this often.
 const REMINDER_PERIOD: Duration = Duration::from_secs(600);
@@ -36,8 +37,7 @@ impl RecentTroubles {
         (container, reason).hash(&mut hasher);
         let words = message.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
         words.for_each(|word| word.hash(&mut hasher));
-        let (key, mut recent) =
-            (hasher.finish(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let (key, mut recent) = (hasher.finish(), lock(&self.0));
         recent.retain(|(_, logged)| logged.elapsed() < REMINDER_PERIOD);
         let is_news = recent.len() < MAX_LINES && recent.iter().all(|(known, _)| *known != key);
         recent.extend(is_news.then(|| (key, Instant::now())));
