@@ -5,7 +5,7 @@ use std::{fs, os::unix::fs::MetadataExt, path::Path, sync::LazyLock};
 use podwright_core::usage::{FsUsage, Memory};
 use procfs::{Current, LoadAverage, sys::kernel};
 
-use crate::{Cgroup, pseudo_file::Meminfo};
+use crate::{Cgroup, cgroup::Swap, pseudo_file::Meminfo};
 
 /// How much there is of something, and how much of it is free.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -86,6 +86,13 @@ pub fn node_memory() -> Option<Memory> {
     };
     let memory = Cgroup::new("/").memory().or_else(without_cgroup)?;
     Some(Memory { available: Some(total.saturating_sub(memory.working_set)), ..memory })
+}
+
+/// The machine's swap. Its limit is 0 if it has none.
+pub fn node_swap() -> Option<Swap> {
+    let meminfo = Meminfo::read();
+    let total = meminfo.bytes("SwapTotal")?;
+    Some(Swap { used: total.saturating_sub(meminfo.bytes("SwapFree")?), limit: Some(total) })
 }
 
 #[cfg(test)]

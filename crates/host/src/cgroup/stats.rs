@@ -1,17 +1,25 @@
-//! The counters of a cgroup, on version 1 or 2.
+//! The counters of a cgroup, on version 1 or 2. It all blocks, if only briefly.
+
+mod block_io;
+mod figures;
+mod files;
+mod pressure;
+#[cfg(test)]
+mod tests;
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use podwright_core::usage::Memory;
 
-use super::hierarchy::{Hierarchy, children, field, members};
-
-/// Version 1 shows the lack of a limit as a number near 2^63.
-const UNLIMITED: u64 = 1 << 62;
+pub use self::{
+    block_io::BlockIo,
+    figures::{Figure, Figures},
+    pressure::{Pressure, Stall},
+};
+use super::hierarchy::{Hierarchy, children, members};
 
 /// A cgroup, with all below it. A reading is `None` if the cgroup or its controller is missing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,12 +29,25 @@ pub struct Cgroup {
     path: PathBuf,
 }
 
+/// Swap, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Swap {
+    /// What is in use.
+    pub used: u64,
+    /// The most that can be, if there is a limit.
+    pub limit: Option<u64>,
+}
+
 impl Cgroup {
     /// The cgroup at a path such as `/kubepods/burstable`. It need not exist.
     pub fn new(path: impl AsRef<Path>) -> Self {
+        Self::within(Hierarchy::mounted(), path)
+    }
+
+    /// The same in any hierarchy.
+    pub fn within(hierarchy: Hierarchy, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        let path = path.strip_prefix("/").unwrap_or(path).into();
-        Self { hierarchy: Hierarchy::mounted(), path }
+        Self { hierarchy, path: path.strip_prefix("/").unwrap_or(path).into() }
     }
 
     /// The cgroup of this process.
@@ -41,117 +62,85 @@ impl Cgroup {
         self.hierarchy.is_v2
     }
 
+    /// Its path from the root, without the first slash.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The last part of its path.
+    pub fn name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    /// The cgroups right below it.
+    pub fn children(&self) -> Vec<Self> {
+        let child = |folder: PathBuf| {
+            let path = self.path.join(folder.file_name()?);
+            Some(Self { hierarchy: self.hierarchy.clone(), path })
+        };
+        children(&self.folder()).filter_map(child).collect()
+    }
+
+    /// Whether it is that of the container or sandbox with this ID: `ID`, `crio-ID`,
+    /// `cri-containerd-ID.scope` and so on, but not that of CRI-O's monitor of it.
+    pub fn is_of_container(&self, id: &str) -> bool {
+        let prefix = self.name().trim_end_matches(".scope").strip_suffix(id);
+        prefix.is_some_and(|it| it.is_empty() || (it.ends_with('-') && !it.ends_with("conmon-")))
+    }
+
     /// The time that its processes have run, on all cores together.
     pub fn cpu_time(&self) -> Option<Duration> {
-        if self.is_v2() {
-            field(&self.read("cpu.stat")?, "usage_usec").map(Duration::from_micros)
-        } else {
-            self.number("cpuacct.usage").map(Duration::from_nanos)
-        }
+        self.figure(Figure::CpuTime).map(Duration::from_nanos)
     }
 
     /// Its memory.
     pub fn memory(&self) -> Option<Memory> {
-        let stat = self.read("memory.stat")?;
-        let ([usage, limit], [inactive, rss, faults, major_faults]) = if self.is_v2() {
-            (["memory.current", "memory.max"], ["inactive_file", "anon", "pgfault", "pgmajfault"])
-        } else {
-            (
-                ["memory.usage_in_bytes", "memory.limit_in_bytes"],
-                ["total_inactive_file", "total_rss", "total_pgfault", "total_pgmajfault"],
-            )
-        };
-        let rss: u64 = field(&stat, rss)?;
-        // The root of version 2 has no total.
-        let usage = self.number(usage).or_else(|| rss.checked_add(field(&stat, "file")?))?;
-        let working_set = usage.saturating_sub(field(&stat, inactive)?);
-        let limit = self.number(limit).filter(|limit| *limit < UNLIMITED);
-        Some(Memory {
-            working_set,
-            usage,
-            rss,
-            available: limit.map(|limit| limit.saturating_sub(working_set)),
-            page_faults: field(&stat, faults).unwrap_or(0),
-            major_page_faults: field(&stat, major_faults).unwrap_or(0),
-        })
+        self.figures(|it| matches!(it, Figure::MemoryUsage | Figure::Rss | Figure::MemoryLimit))
+            .memory()
+    }
+
+    /// Its swap, if the kernel accounts for it.
+    pub fn swap(&self) -> Option<Swap> {
+        let figures = self.figures(|it| match it {
+            Figure::MemoryLimit => !self.is_v2(),
+            _ => matches!(it, Figure::Swap | Figure::SwapLimit),
+        });
+        let memory = figures.get(Figure::MemoryLimit).unwrap_or(0);
+        let limit = figures.get(Figure::SwapLimit).map(|limit| limit.saturating_sub(memory));
+        Some(Swap { used: figures.get(Figure::Swap)?, limit })
     }
 
     /// How many process IDs it holds. Each thread takes one.
     pub fn processes(&self) -> Option<u64> {
-        self.number("pids.current")
+        self.figure(Figure::Threads)
+    }
+
+    /// The IDs of a container's processes: those in it or, if there are none, in its children.
+    /// crun puts them in a child named `container`.
+    pub fn nearest_members(&self) -> Vec<u32> {
+        let own = members(&self.folder());
+        if own.is_empty() {
+            children(&self.folder()).flat_map(|it| members(&it)).collect()
+        } else {
+            own
+        }
     }
 
     /// The IDs of the processes in it and in its children, which for a pod are its sandbox and
-    /// containers. A child is left out if its name holds the ID `except`.
+    /// containers. A child is left out if its name holds the ID `except`, and so are CRI-O's monitors.
     pub fn members(&self, except: Option<&str>) -> Vec<u32> {
-        let own = self.hierarchy.folder("memory", &self.path);
-        let is_excepted = |child: &PathBuf| {
-            except.zip(child.file_name()).is_some_and(|(id, it)| it.to_string_lossy().contains(id))
+        let is_counted = |child: &Self| {
+            !except.into_iter().chain(["conmon-"]).any(|it| child.name().contains(it))
         };
-        let folders = children(&own).filter(|child| !is_excepted(child)).chain([own]);
-        folders.flat_map(|folder| members(&folder)).collect()
+        let below = self.children().into_iter().filter(is_counted);
+        below.flat_map(|child| child.nearest_members()).chain(members(&self.folder())).collect()
     }
 
-    fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.hierarchy.file(&self.path, file)).ok()
+    fn folder(&self) -> PathBuf {
+        self.hierarchy.folder("memory", &self.path)
     }
 
-    fn number(&self, file: &str) -> Option<u64> {
-        self.read(file)?.trim().parse().ok()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STAT_V2: &str =
-        "anon_thp 9\nanon 300\nfile 700\ninactive_file 400\npgfault 5\npgmajfault 1";
-
-    fn read(is_v2: bool, files: &[(&str, &str)]) -> (Option<Duration>, Option<Memory>, Vec<u32>) {
-        let mount = tempfile::tempdir().unwrap();
-        for (name, text) in files {
-            let path = mount.path().join(name);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{text}\n")).unwrap();
-        }
-        let cgroup = Cgroup { hierarchy: Hierarchy::at(mount.path(), is_v2), path: "pod".into() };
-        (cgroup.cpu_time(), cgroup.memory(), cgroup.members(Some("5a4d")))
-    }
-
-    fn memory(usage: u64, available: Option<u64>) -> Option<Memory> {
-        let (working_set, page_faults, major_page_faults) = (usage - 400, 5, 1);
-        Some(Memory { working_set, usage, rss: 300, available, page_faults, major_page_faults })
-    }
-
-    #[test]
-    fn both_versions_give_the_same_readings() {
-        let stat =
-            "rss 1\ntotal_rss 300\ntotal_inactive_file 400\ntotal_pgfault 5\ntotal_pgmajfault 1";
-        let v1 = [
-            ("cpuacct/pod/cpuacct.usage", "2000000"),
-            ("memory/pod/memory.stat", stat),
-            ("memory/pod/memory.usage_in_bytes", "1100"),
-            ("memory/pod/memory.limit_in_bytes", "2000"),
-            ("memory/pod/container/cgroup.procs", "7\n8"),
-        ];
-        let v2 = [
-            ("pod/cpu.stat", "usage_usec 2000\nuser_usec 1"),
-            ("pod/memory.stat", STAT_V2),
-            ("pod/memory.current", "1100"),
-            ("pod/memory.max", "2000"),
-            ("pod/cri-containerd-5a4d.scope/cgroup.procs", "6"),
-            ("pod/container/cgroup.procs", "7\n8"),
-        ];
-        let expected = (Some(Duration::from_millis(2)), memory(1100, Some(1300)), vec![7, 8]);
-        assert_eq!(read(false, &v1), expected);
-        assert_eq!(read(true, &v2), expected);
-    }
-
-    #[test]
-    fn what_is_missing_is_not_read_as_zero() {
-        assert_eq!(read(true, &[]), (None, None, vec![]));
-        let like_the_root = [("pod/memory.stat", STAT_V2), ("pod/memory.max", "max")];
-        assert_eq!(read(true, &like_the_root).1, memory(1000, None));
+    fn figure(&self, figure: Figure) -> Option<u64> {
+        self.figures(|it| it == figure).get(figure)
     }
 }
