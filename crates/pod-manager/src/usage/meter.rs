@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     ops::Add,
+    path::Path,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -20,10 +21,10 @@ use podwright_host::Cgroup;
 use podwright_volumes::{Figures, Measurable, in_turn, measurable};
 use tokio::time::{Instant, timeout};
 
-use super::{PodUsage, RunUsage, VolumeUsage, files};
+use super::{PodUsage, VolumeUsage, files};
 use crate::{
     Config, PodSnapshot,
-    runtime::{ContainerUsage, RunState, Runtime, RuntimeError},
+    runtime::{ContainerUsage, Runtime, RuntimeError},
 };
 
 /// A file server or driver that is down costs only the figures of its volumes.
@@ -37,6 +38,8 @@ pub enum Scope {
     Compute,
     /// Logs and volumes too, which takes a walk over their files.
     All,
+    /// Only the logs and the claims, for which the runtime is not asked.
+    LogsAndClaims,
 }
 
 /// By the pod's UID, with the time of the walk.
@@ -69,6 +72,9 @@ impl Meter {
         pods: Vec<PodSnapshot>,
         scope: Scope,
     ) -> Result<Vec<PodUsage>, RuntimeError> {
+        if scope == Scope::LogsAndClaims {
+            return self.logs_and_claims(pods).await;
+        }
         let only = if let [only] = &pods[..] { Some(only.pod.uid()) } else { None };
         let containers = match self.runtime.stats() {
             Some(stats) => stats.container_usage(only).await?,
@@ -100,7 +106,7 @@ impl Meter {
                 }
             }
         }
-        join_all(usages.iter_mut().map(|usage| self.add_claims(usage))).await;
+        self.add_all_claims(usages).await;
     }
 
     fn kept(&self) -> MutexGuard<'_, KeptVolumes> {
@@ -112,13 +118,8 @@ impl Meter {
         snapshot: PodSnapshot,
         all: &HashMap<&str, &ContainerUsage>,
     ) -> PodUsage {
-        let running = snapshot.observed.runs.iter().filter(|run| run.state == RunState::Running);
-        let containers = Vec::from_iter(running.filter_map(|run| {
-            let (name, usage) = (run.name.clone(), (*all.get(run.id.as_str())?).clone());
-            let (logs, termination_logs) = Default::default();
-            Some(RunUsage { name, started_at: run.started_at, usage, logs, termination_logs })
-        }));
-        let (pod, parts) = (&snapshot.pod, || containers.iter().map(|it| &it.usage));
+        let usage = PodUsage::new(snapshot, |id| all.get(id).map(|it| (*it).clone()));
+        let (pod, parts) = (&usage.snapshot.pod, || usage.containers.iter().map(|it| &it.usage));
         let cgroup =
             self.runtime.cgroup_of(Some((pod.uid(), qos_class(pod)))).await.map(Cgroup::new);
         PodUsage {
@@ -128,31 +129,49 @@ impl Meter {
                 .or_else(|| parts().filter_map(|it| it.memory).reduce(Memory::add)),
             processes: cgroup.as_ref().and_then(Cgroup::processes),
             cgroup,
-            containers,
-            volumes: Vec::new(),
-            logs: FsUsage::default(),
-            node_files: FsUsage::default(),
-            is_walked: false,
-            snapshot,
+            ..usage
         }
+    }
+
+    async fn logs_and_claims(&self, pods: Vec<PodSnapshot>) -> Result<Vec<PodUsage>, RuntimeError> {
+        let meter = self.clone();
+        let measure = move |_: &Path| {
+            let unmeasured =
+                |id: &str| Some(ContainerUsage { id: id.into(), ..Default::default() });
+            let mut usages =
+                Vec::from_iter(pods.into_iter().map(|it| PodUsage::new(it, unmeasured)));
+            usages.iter_mut().filter(|it| has_folders(it)).for_each(|it| meter.add_logs(it));
+            usages
+        };
+        let measured = in_turn(self.config.pod_logs_dir.clone(), measure).await;
+        let mut usages = measured.map_err(|why| RuntimeError::Failed(why.to_string()))?;
+        self.add_all_claims(&mut usages).await;
+        Ok(usages)
+    }
+
+    /// Blocks.
+    fn add_logs(&self, usage: &mut PodUsage) {
+        let logs = files::by_container(&self.config.pod_log_dir(&usage.snapshot.pod));
+        for run in &mut usage.containers {
+            run.logs = logs.get(&run.name).copied().unwrap_or_default();
+        }
+        usage.logs = logs.into_values().sum();
     }
 
     /// Blocks.
     fn walk(&self, mut usage: PodUsage) -> PodUsage {
         usage.is_walked = true;
-        let pod = &usage.snapshot.pod;
-        if ![pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name) {
+        if !has_folders(&usage) {
             return usage;
         }
-        let logs = files::by_container(&self.config.pod_log_dir(pod));
+        self.add_logs(&mut usage);
+        let pod = &usage.snapshot.pod;
         let messages = files::by_container(&self.config.termination_logs_dir(pod.uid()));
         for run in &mut usage.containers {
-            let own = |all: &HashMap<_, _>| all.get(&run.name).copied().unwrap_or_default();
-            (run.logs, run.termination_logs) = (own(&logs), own(&messages));
+            run.termination_logs = messages.get(&run.name).copied().unwrap_or_default();
         }
         let sandbox = usage.snapshot.observed.ready_sandbox().map(|sandbox| sandbox.id.as_str());
         let processes = usage.cgroup.as_ref().map(|cgroup| cgroup.members(sandbox));
-        usage.logs = logs.into_values().sum();
         usage.node_files = messages.into_values().sum::<FsUsage>()
             + files::of_file(&self.config.hosts_file(pod.uid()))
             + files::of_sandbox(&processes.unwrap_or_default());
@@ -170,19 +189,36 @@ impl Meter {
         usage
     }
 
-    async fn add_claims(&self, usage: &mut PodUsage) {
-        let volumes = self.volumes(&usage.snapshot).into_iter();
+    async fn add_all_claims(&self, usages: &mut [PodUsage]) {
+        let mut asked = Vec::new();
+        for usage in usages {
+            let mut volumes = self.volumes(&usage.snapshot);
+            volumes.retain(Measurable::is_external);
+            if !volumes.is_empty() {
+                asked.push(self.add_claims(usage, volumes));
+            }
+            tokio::task::consume_budget().await;
+        }
+        join_all(asked).await;
+    }
+
+    async fn add_claims(&self, usage: &mut PodUsage, volumes: Vec<Measurable>) {
         let ask = async |volume: Measurable| {
             let figures = timeout(CLAIM_PATIENCE, volume.ask(self.volume_period)).await.ok()??;
             Some(usage_of(figures, volume))
         };
-        let measured = join_all(volumes.filter(Measurable::is_external).map(ask)).await;
+        let measured = join_all(volumes.into_iter().map(ask)).await;
         usage.volumes.extend(measured.into_iter().flatten());
     }
 
     fn volumes(&self, snapshot: &PodSnapshot) -> Vec<Measurable> {
         measurable(&snapshot.pod, &self.config.pod_dir(snapshot.pod.uid()), &snapshot.volumes)
     }
+}
+
+fn has_folders(usage: &PodUsage) -> bool {
+    let pod = &usage.snapshot.pod;
+    [pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name)
 }
 
 fn usage_of(Figures { disk, used, is_abnormal, .. }: Figures, volume: Measurable) -> VolumeUsage {

@@ -6,7 +6,10 @@ use k8s_openapi::jiff::Timestamp;
 use podwright_core::usage::{FsUsage, Memory};
 use podwright_host::{Cgroup, Disk};
 
-use crate::{PodSnapshot, runtime::ContainerUsage};
+use crate::{
+    PodSnapshot,
+    runtime::{ContainerUsage, RunState},
+};
 
 /// What a pod uses.
 #[derive(Clone, Debug)]
@@ -35,6 +38,38 @@ pub struct PodUsage {
 }
 
 impl PodUsage {
+    /// Nothing is measured yet. Of its running containers it has those that `usage_of` knows by ID.
+    pub(super) fn new(
+        snapshot: PodSnapshot,
+        usage_of: impl Fn(&str) -> Option<ContainerUsage>,
+    ) -> Self {
+        let running = snapshot.observed.runs.iter().filter(|run| run.state == RunState::Running);
+        let containers = Vec::from_iter(running.filter_map(|run| {
+            let (name, usage) = (run.name.clone(), usage_of(&run.id)?);
+            let (logs, termination_logs) = Default::default();
+            Some(RunUsage { name, started_at: run.started_at, usage, logs, termination_logs })
+        }));
+        Self {
+            snapshot,
+            cgroup: None,
+            cpu_time: None,
+            memory: None,
+            processes: None,
+            containers,
+            volumes: Vec::new(),
+            logs: FsUsage::default(),
+            node_files: FsUsage::default(),
+            is_walked: false,
+        }
+    }
+
+    /// Blocks. The cgroup of each of its running containers, in their order.
+    pub fn container_cgroups(&self) -> Vec<Option<Cgroup>> {
+        let children = self.cgroup.as_ref().map(Cgroup::children).unwrap_or_default();
+        let find = |run: &RunUsage| children.iter().find(|it| it.is_of_container(&run.usage.id));
+        self.containers.iter().map(|run| find(run).cloned()).collect()
+    }
+
     /// The writable layers of its running containers.
     pub(crate) fn layers(&self) -> FsUsage {
         self.containers.iter().filter_map(|container| container.usage.layer).sum()
