@@ -18,7 +18,8 @@ pub(super) async fn serve(address: Option<SocketAddr>) -> Infallible {
     }
     loop {
         if let Ok(listener) = bound {
-            let route = |path: &str| (path == "/healthz").then(|| Reply::ok("ok"));
+            let route =
+                |path: &str| matches!(path, "/healthz" | "/healthz/ping").then(|| Reply::ok("ok"));
             return plain_http::serve(listener, &route).await;
         }
         sleep(RETRY).await;

@@ -1,22 +1,27 @@
 //! Puts the node's HTTPS API together from the settings.
 
-use std::{convert::Infallible, future, path::PathBuf, sync::Arc};
+use std::{convert::Infallible, future, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow};
+use futures_util::future::OptionFuture;
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
 use node_api::{
-    Authorization, ReviewError, Reviewer, Server, ServingCertificate, async_trait, read_chain,
+    Authorization, ReadOnlyServer, ReviewError, Reviewer, Server, ServingCertificate, async_trait,
+    read_chain,
 };
 use node_sync::{Reviews, credentials::FileStore};
-use pod_manager::{Pods, runtime::Runtime};
+use pod_manager::{Heartbeat, Pods, runtime::Runtime};
 use podwright_config::Settings;
 use podwright_core::error::chain;
 use rustls::crypto::CryptoProvider;
 use tokio::net::TcpListener;
 use tracing::info;
 
-/// The API before it serves, or nothing if it is turned off.
-pub(super) struct NodeApi(Option<Bound>);
+/// The API before it serves. A port that is turned off is `None`.
+pub(super) struct NodeApi {
+    secure: Option<Bound>,
+    read_only: Option<TcpListener>,
+}
 
 struct Bound {
     config: node_api::Config,
@@ -30,14 +35,19 @@ impl NodeApi {
     pub(super) fn bind(settings: &Settings) -> Result<Self> {
         let provider = crypto_provider();
         let server = &settings.server;
+        let read_only = server.read_only.map(|it| listen(it, "readOnlyPort")).transpose()?;
+        if let Some(address) = server.read_only {
+            info!("serving pods and metrics on {address}, to anyone who reaches it");
+        }
         if !server.enabled {
-            return Ok(Self(None));
+            return Ok(Self { secure: None, read_only });
         }
         let mut config = node_api::Config::new(&settings.pods.node_name);
         if let Some(path) = &server.client_ca_file {
             config.client_cas = read_chain(path)?;
         }
         config.accept_tokens = server.token_review;
+        config.accept_anonymous = server.anonymous;
         if !server.access_review {
             config.authorization = Authorization::AlwaysAllow;
         }
@@ -47,14 +57,12 @@ impl NodeApi {
         config.tls13_only = server.tls13_only;
         config.tls12_cipher_suites.clone_from(&server.cipher_suites);
         config.debugging_handlers = server.debugging_handlers;
+        config.system_logs.take_if(|_| !server.system_log_handler);
+        config.system_log_query = server.system_log_query;
         config.shown_settings = settings.configz();
 
         let address = server.listen;
-        let listener = node_api::listen(address).map_err(|error| {
-            anyhow!(
-                "cannot listen on {address}: {error}; stop any kubelet, or set address and port"
-            )
-        })?;
+        let listener = listen(address, "port")?;
         let mut certificate = match server.tls_files.clone() {
             Some((chain, key)) => ServingCertificate::load(chain, key, provider)?,
             None => {
@@ -68,7 +76,10 @@ impl NodeApi {
         }
         info!("serving the node's API on {address}");
         let client_ca_file = server.client_ca_file.clone();
-        Ok(Self(Some(Bound { config, certificate, client_ca_file, listener })))
+        Ok(Self {
+            secure: Some(Bound { config, certificate, client_ca_file, listener }),
+            read_only,
+        })
     }
 
     /// Reads the certificates as [`Self::bind`] does, but makes none.
@@ -95,8 +106,13 @@ impl NodeApi {
         pods: Pods,
         runtime: Arc<dyn Runtime>,
         stats: node_api::Stats,
+        heartbeat: Heartbeat,
     ) -> Result<impl Future<Output = Infallible>> {
-        let serving = self.0.zip(client).map(|(bound, client)| {
+        let stats = Arc::new(stats);
+        let read_only = self.read_only.map(|listener| {
+            ReadOnlyServer::new(pods.clone(), stats.clone(), heartbeat.clone()).serve(listener)
+        });
+        let serving = self.secure.zip(client).map(|(bound, client)| {
             let Bound { config, certificate, client_ca_file, listener } = bound;
             let reviewer = Arc::new(ClusterReviewer(Reviews::new(client)));
             let mut server = Server::new(config, Arc::new(certificate), reviewer, pods, runtime)?;
@@ -104,16 +120,23 @@ impl NodeApi {
                 server = server
                     .with_client_cas(move || read_chain(&path).map_err(|error| chain(&error)));
             }
-            anyhow::Ok(server.with_stats(stats).serve(listener))
+            anyhow::Ok(server.with_stats(stats).with_heartbeat(heartbeat).serve(listener))
         });
         let serving = serving.transpose()?;
         Ok(async {
-            match serving {
-                Some(serving) => serving.await,
-                None => future::pending().await,
+            tokio::select! {
+                Some(never) = OptionFuture::from(serving) => never,
+                Some(never) = OptionFuture::from(read_only) => never,
+                else => future::pending().await,
             }
         })
     }
+}
+
+fn listen(address: SocketAddr, key: &str) -> Result<TcpListener> {
+    node_api::listen(address).map_err(|error| {
+        anyhow!("cannot listen on {address}: {error}; stop any kubelet, or set address and {key}")
+    })
 }
 
 /// The process's default provider, which this installs if need be.

@@ -1,6 +1,6 @@
 //! The settings of a server.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use rustls::pki_types::CertificateDer;
 
@@ -14,7 +14,9 @@ pub struct Config {
     pub client_cas: Vec<CertificateDer<'static>>,
     /// Whether bearer tokens are accepted.
     pub accept_tokens: bool,
-    /// What a known caller may do.
+    /// Whether a caller without credentials is `system:anonymous`, or is turned away.
+    pub accept_anonymous: bool,
+    /// What a caller who is let in may do.
     pub authorization: Authorization,
     /// How long the verdict on a token is remembered.
     pub token_ttl: Duration,
@@ -29,6 +31,10 @@ pub struct Config {
     pub tls12_cipher_suites: Option<Vec<String>>,
     /// Whether `/configz`, logs and sessions are served.
     pub debugging_handlers: bool,
+    /// The folder that `/logs` serves, if any.
+    pub system_logs: Option<PathBuf>,
+    /// Whether `/logs` also answers queries for a service's log.
+    pub system_log_query: bool,
     /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
     pub shown_settings: serde_json::Value,
 }
@@ -40,6 +46,7 @@ impl Config {
             node_name: node_name.into(),
             client_cas: Vec::new(),
             accept_tokens: true,
+            accept_anonymous: false,
             authorization: Authorization::Review,
             token_ttl: Duration::from_secs(120),
             allowed_ttl: Duration::from_secs(300),
@@ -47,12 +54,14 @@ impl Config {
             tls13_only: false,
             tls12_cipher_suites: None,
             debugging_handlers: true,
+            system_logs: Some("/var/log".into()),
+            system_log_query: false,
             shown_settings: serde_json::Map::new().into(),
         }
     }
 }
 
-/// What a caller whose identity is known may do. One whose identity is not may do nothing.
+/// What a caller who is let in may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Authorization {

@@ -9,9 +9,12 @@ use hyper::{
     body::{Bytes, Frame},
     header::{self, HeaderValue},
 };
-use pod_manager::Pods;
+use pod_manager::{Pods, runtime::RunState};
+use podwright_core::pod::PodExt;
+use serde_json::json;
 
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
+pub(crate) const HTML: &str = "text/html; charset=utf-8";
 pub(crate) const JSON: &str = "application/json";
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -28,6 +31,10 @@ impl Problem {
 
     pub(crate) fn not_found(message: impl Into<String>) -> Self {
         Self(StatusCode::NOT_FOUND, message.into())
+    }
+
+    pub(crate) fn no_page() -> Self {
+        Self::not_found("404 page not found")
     }
 
     pub(crate) fn not_allowed(message: impl Into<String>) -> Self {
@@ -89,4 +96,21 @@ pub(crate) fn pod_list(pods: &Pods) -> Response {
     let head = br#"{"kind":"PodList","apiVersion":"v1","metadata":{},"items":["#;
     let chunks = [Ok(head.to_vec())].into_iter().chain(items).chain([Ok(b"]}\n".to_vec())]);
     streamed(JSON, stream::iter(chunks))
+}
+
+/// A `PodList` with only the names and images of what the runtime runs.
+pub(crate) fn running_pods(pods: &Pods) -> Response {
+    let items = Vec::from_iter(pods.list().iter().filter_map(|managed| {
+        let snapshot = managed.snapshot();
+        let (pod, observed) = (&snapshot.pod, &snapshot.observed);
+        observed.live().next()?;
+        let running = observed.runs.iter().filter(|run| run.state == RunState::Running);
+        let containers = running.map(|run| json!({"name": run.name, "image": run.image}));
+        Some(json!({
+            "metadata": {"name": pod.name(), "namespace": pod.namespace(), "uid": pod.uid()},
+            "spec": {"containers": Vec::from_iter(containers)},
+        }))
+    }));
+    let list = json!({"kind": "PodList", "apiVersion": "v1", "metadata": {}, "items": items});
+    whole(JSON, list.to_string())
 }

@@ -8,9 +8,13 @@ use crate::stats::Page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Route<'a> {
-    Health,
+    /// With the name of a single check.
+    Health(Option<&'a str>),
     Settings,
     Pods,
+    RunningPods,
+    /// With what follows `/logs`.
+    NodeLogs(&'a str),
     Stats(Page),
     Logs(PodName<'a>, &'a str),
     Session(PodName<'a>, Session<'a>),
@@ -46,11 +50,15 @@ impl<'a> Route<'a> {
     pub(crate) fn of(path: &'a str) -> Self {
         let segments: Vec<_> = path.strip_suffix('/').unwrap_or(path).splitn(7, '/').collect();
         let (kind, pod, rest) = match segments[..] {
-            ["", "healthz"] | ["", "healthz", "ping"] => return Self::Health,
+            ["", "healthz"] => return Self::Health(None),
+            ["", "healthz", check] => return Self::Health(Some(check)),
+            ["", "logs", ..] => return Self::NodeLogs(&path["/logs".len()..]),
+            ["", "runningpods"] => return Self::RunningPods,
             ["", "configz"] => return Self::Settings,
             ["", "pods"] => return Self::Pods,
             ["", "stats", "summary"] => return Self::Stats(Page::Summary),
             ["", "metrics", "resource"] => return Self::Stats(Page::Resource),
+            ["", "metrics", "cadvisor"] => return Self::Stats(Page::Cadvisor),
             ["", "metrics"] => return Self::Stats(Page::Metrics),
             ["", "metrics", ..] => return Self::UnknownMetrics,
             ["", kind, namespace, name, ref rest @ ..] => {
@@ -81,9 +89,10 @@ impl<'a> Route<'a> {
     /// It does not depend on the method: a WebSocket's GET runs commands as well as a POST does.
     pub(crate) fn permission(self) -> Permission {
         let (verb, subresources): (_, &[_]) = match self {
-            Self::Health => ("get", &["healthz", "proxy"]),
+            Self::Health(_) => ("get", &["healthz", "proxy"]),
             Self::Settings => ("get", &["configz", "proxy"]),
-            Self::Pods => ("get", &["pods", "proxy"]),
+            Self::Pods | Self::RunningPods => ("get", &["pods", "proxy"]),
+            Self::NodeLogs(_) => ("get", &["log"]),
             Self::Stats(Page::Summary) => ("get", &["stats"]),
             Self::Stats(_) | Self::UnknownMetrics => ("get", &["metrics"]),
             Self::Logs(..) | Self::Unknown => ("get", &["proxy"]),
@@ -110,12 +119,15 @@ mod tests {
         let pod = |uid| PodName { namespace: "ns", name: "web", uid };
         let cases = [
             ("/pods/", Route::Pods),
+            ("/healthz/syncloop", Route::Health(Some("syncloop"))),
+            ("/logs", Route::NodeLogs("")),
+            ("/logs/a/b/c/d/e/f/g/", Route::NodeLogs("/a/b/c/d/e/f/g/")),
             ("/containerLogs/ns/web/c", Route::Logs(pod(None), "c")),
             ("/exec/ns/web/c", Route::Session(pod(None), Session::Exec("c"))),
             ("/attach/ns/web/u/c", Route::Session(pod(Some("u")), Session::Attach("c"))),
             ("/portForward/ns/web/u", Route::Session(pod(Some("u")), Session::PortForward)),
             ("/stats/summary/", Route::Stats(Page::Summary)),
-            ("/metrics/cadvisor", Route::UnknownMetrics),
+            ("/metrics/cadvisor", Route::Stats(Page::Cadvisor)),
             ("/metrics/../exec/ns/web/c", Route::UnknownMetrics),
             ("/exec/ns/web", Route::Unknown),
             ("/exec/ns/web/u/c/more/and/more", Route::Unknown),

@@ -70,22 +70,28 @@ impl AuthFilter {
         }
     }
 
+    /// Tells whether the caller has proved who they are.
     pub(crate) async fn check(
         &self,
         subject: Option<&Subject>,
         headers: &HeaderMap,
         permission: Permission,
-    ) -> Result<(), Problem> {
-        let user = match subject.and_then(Subject::user) {
-            Some(user) => Some(user.clone()),
-            None => self.bearer(headers).await,
+    ) -> Result<bool, Problem> {
+        let token = self.bearer(headers);
+        let user = match (subject.and_then(Subject::user), token) {
+            (Some(user), _) => Some(user.clone()),
+            (None, Some(token)) => self.owner(token).await,
+            (None, None) => None,
         };
+        // Credentials that fail do not make their bearer anonymous.
+        let is_anonymous = self.config.accept_anonymous && subject.is_none() && token.is_none();
+        let user = user.or_else(|| is_anonymous.then(anonymous));
         let user = user.ok_or_else(|| Problem(StatusCode::UNAUTHORIZED, "Unauthorized".into()))?;
         if self.config.authorization == Authorization::AlwaysAllow {
-            return Ok(());
+            return Ok(!is_anonymous);
         }
         let (status, verdict) = match self.is_allowed(&user, permission).await {
-            Ok(true) => return Ok(()),
+            Ok(true) => return Ok(!is_anonymous),
             Ok(false) => (StatusCode::FORBIDDEN, "Forbidden"),
             Err(error) => {
                 self.warn("a caller's rights", &error);
@@ -101,13 +107,13 @@ impl AuthFilter {
         Err(Problem(status, message))
     }
 
-    async fn bearer(&self, headers: &HeaderMap) -> Option<UserInfo> {
+    fn bearer<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
         let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let token = token.trim();
-        if !self.config.accept_tokens || !scheme.eq_ignore_ascii_case("bearer") || token.is_empty()
-        {
-            return None;
-        }
+        let is_accepted = self.config.accept_tokens && scheme.eq_ignore_ascii_case("bearer");
+        Some(token.trim()).filter(|token| is_accepted && !token.is_empty())
+    }
+
+    async fn owner(&self, token: &str) -> Option<UserInfo> {
         if let Some(known) = self.users.get(token) {
             return known;
         }
@@ -169,5 +175,13 @@ impl AuthFilter {
         let ttl = if allowed { self.config.allowed_ttl } else { self.config.denied_ttl };
         self.rights.put(&key, allowed, ttl);
         Ok(allowed)
+    }
+}
+
+fn anonymous() -> UserInfo {
+    UserInfo {
+        username: Some("system:anonymous".into()),
+        groups: Some(vec!["system:unauthenticated".into()]),
+        ..UserInfo::default()
     }
 }

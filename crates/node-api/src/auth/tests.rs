@@ -109,7 +109,7 @@ async fn a_certificate_names_its_user_and_groups_until_it_expires() {
             auth.check(subject.as_ref(), &HeaderMap::new(), Route::Pods.permission()).await;
         verdict.map_err(|Problem(_, message)| message)
     };
-    assert_eq!(check("ops", 4000).await, Ok(()));
+    assert_eq!(check("ops", 4000).await, Ok(true));
     assert_eq!(check("ops", 2000).await.unwrap_err(), "Unauthorized");
     assert_eq!(
         check("dev", 4000).await.unwrap_err(),
@@ -125,4 +125,19 @@ async fn a_review_keeps_its_turn_and_is_cached_when_the_caller_hangs_up() {
     tokio::time::sleep(Duration::from_secs(2)).await;
     assert_eq!(auth.token_reviews.available_permits(), MAX_TOKEN_REVIEWS);
     assert_eq!(auth.users.get("slow"), Some(None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_anonymous_caller_has_only_the_rights_that_it_is_given() {
+    let (reviewed, _) = auth(|config| config.accept_anonymous = true);
+    let nothing = HeaderMap::new();
+    let refusal = reviewed.check(None, &nothing, Route::Pods.permission()).await.unwrap_err();
+    assert!(refusal.0 == 403 && refusal.1.contains("user=system:anonymous"), "{refusal:?}");
+    assert_eq!(status(&reviewed, "Bearer good", "/pods").await, 200);
+
+    let (open, _) = auth(|config| {
+        (config.accept_anonymous, config.authorization) = (true, Authorization::AlwaysAllow);
+    });
+    assert_eq!(open.check(None, &nothing, Route::Pods.permission()).await, Ok(false));
+    assert_eq!(status(&open, "Bearer bad", "/pods").await, 401);
 }

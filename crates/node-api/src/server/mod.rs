@@ -1,14 +1,15 @@
 //! Accepts connections, and takes each authorized request to its handler.
 
 mod pending;
+mod read_only;
 mod tls;
 
 use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
 use futures_util::future::OptionFuture;
-use hyper::{StatusCode, body::Body};
 use pending::{AuthorizedFlag, PendingConnections};
-use pod_manager::{Pods, runtime::Runtime};
+use pod_manager::{Heartbeat, Pods, runtime::Runtime};
+pub use read_only::ReadOnlyServer;
 use rustls::{pki_types::CertificateDer, server::ResolvesServerCert};
 use socket2::{SockRef, TcpKeepalive};
 pub use tls::SetupError;
@@ -24,6 +25,7 @@ use crate::{
     auth::{AuthFilter, Subject},
     connection::{self, Answer, Request},
     logs::Logs,
+    node_logs::NodeLogs,
     reply::{self, Problem},
     route::Route,
     session,
@@ -40,10 +42,10 @@ pub(crate) const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 pub struct Server {
     tls: Tls,
     auth: AuthFilter,
-    pods: Pods,
+    read_only: ReadOnlyServer,
     runtime: Arc<dyn Runtime>,
     logs: Logs,
-    stats: Option<Stats>,
+    node_logs: Option<NodeLogs>,
     settings: String,
     debugging_handlers: bool,
 }
@@ -59,22 +61,31 @@ impl Server {
     ) -> Result<Self, SetupError> {
         let tls = Tls::new(&config, certificate)?;
         let settings = format!(r#"{{"kubeletconfig":{}}}"#, config.shown_settings.take());
+        let node_logs = |folder| NodeLogs::new(folder, config.system_log_query);
         Ok(Self {
             tls,
+            node_logs: config.system_logs.as_deref().map(node_logs),
             debugging_handlers: config.debugging_handlers,
             auth: AuthFilter::new(config, reviewer),
-            pods,
+            read_only: ReadOnlyServer { pods, stats: None, heartbeat: None },
             runtime,
             logs: Logs::default(),
-            stats: None,
             settings,
         })
     }
 
-    /// Also serves `/stats/summary`, `/metrics/resource` and `/metrics`.
+    /// Also serves `/stats/summary` and the metrics.
     #[must_use]
-    pub fn with_stats(self, stats: Stats) -> Self {
-        Self { stats: Some(stats), ..self }
+    pub fn with_stats(mut self, stats: impl Into<Arc<Stats>>) -> Self {
+        self.read_only.stats = Some(stats.into());
+        self
+    }
+
+    /// Adds the check `syncloop` to `/healthz`, which fails if the manager's loop stands still.
+    #[must_use]
+    pub fn with_heartbeat(mut self, heartbeat: Heartbeat) -> Self {
+        self.read_only.heartbeat = Some(heartbeat);
+        self
     }
 
     /// Lets the client CAs change. `read` is asked at each handshake, and at each request that relies
@@ -92,35 +103,12 @@ impl Server {
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let server = Arc::new(self);
-        let mut connections = JoinSet::new();
-        let mut pending = PendingConnections::default();
-        loop {
-            let accepted = tokio::select! {
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
-                Some(_) = connections.join_next() => continue,
-            };
-            match accepted {
-                Ok((stream, peer)) => {
-                    pending.insert(peer.ip(), |authorized| {
-                        connections.spawn(server.clone().converse(stream, authorized))
-                    });
-                }
-                Err(error) => {
-                    tracing::warn!("the node API cannot accept a connection: {error}");
-                    sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
+        accept(listener, |stream, authorized| server.clone().converse(stream, authorized)).await
     }
 
     async fn converse(self: Arc<Self>, stream: TcpStream, authorized: AuthorizedFlag) {
         let trust = self.tls.trust();
-        let handshake = async {
-            let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
-            SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
-            stream.set_nodelay(true)?;
-            timeout(HANDSHAKE_TIMEOUT, trust.acceptor.accept(stream)).await?
-        };
+        let handshake = async { timeout(HANDSHAKE_TIMEOUT, trust.acceptor.accept(stream)).await? };
         let stream = match handshake.await {
             Ok(stream) => stream,
             Err(error) => return tracing::debug!("a TLS handshake failed: {error}"),
@@ -145,36 +133,61 @@ impl Server {
     ) -> Result<Answer, Problem> {
         let uri = request.uri().clone();
         let (route, query) = (Route::of(uri.path()), uri.query().unwrap_or_default());
-        self.auth.check(subject, request.headers(), route.permission()).await?;
-        authorized.set();
-        if !request.body().is_end_stream() {
-            return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
+        // Anyone can be anonymous, so such connections still give way to others.
+        if self.auth.check(subject, request.headers(), route.permission()).await? {
+            authorized.set();
         }
-        let no_page = || Problem::not_found("404 page not found");
+        if let Some(response) = self.read_only.answer(route, &request).await? {
+            return Ok((response, None));
+        }
+        let pods = &self.read_only.pods;
         let response = match route {
-            Route::Unknown | Route::UnknownMetrics => return Err(no_page()),
-            _ if !route.accepts(request.method()) => {
-                return Err(Problem::not_allowed("405: Method Not Allowed"));
-            }
-            Route::Health => reply::whole(reply::TEXT, "ok"),
-            Route::Pods => reply::pod_list(&self.pods),
-            Route::Stats(page) => {
-                self.stats.as_ref().ok_or_else(no_page)?.answer(page, query).await?
-            }
             _ if !self.debugging_handlers => {
                 return Err(Problem::not_allowed("Debug endpoints are disabled."));
             }
             Route::Settings => reply::whole(reply::JSON, self.settings.clone()),
-            Route::Logs(pod, container) => {
-                self.logs.read(&self.pods, pod, container, query).await?
+            Route::RunningPods => reply::running_pods(pods),
+            Route::NodeLogs(path) => {
+                let disabled = || Problem::not_allowed("logs endpoint is disabled.");
+                self.node_logs.as_ref().ok_or_else(disabled)?.answer(path, query).await?
             }
+            Route::Logs(pod, container) => self.logs.read(pods, pod, container, query).await?,
             Route::Session(pod, kind) => {
-                let pod = pod.find(&self.pods);
+                let pod = pod.find(pods);
                 let pod = pod.ok_or_else(|| Problem::not_found("pod does not exist"))?;
                 let wanted = session::describe(&pod.snapshot(), kind, query)?;
                 return session::open(&*self.runtime, &wanted, request).await;
             }
+            _ => return Err(Problem::no_page()),
         };
         Ok((response, None))
+    }
+}
+
+/// Gives each connection a task, for as long as this future lives.
+async fn accept<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    converse: impl Fn(TcpStream, AuthorizedFlag) -> F,
+) -> Infallible {
+    let mut connections = JoinSet::new();
+    let mut pending = PendingConnections::default();
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE);
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            Some(_) = connections.join_next() => continue,
+        };
+        match accepted {
+            Ok((stream, peer)) => {
+                let tuned = SockRef::from(&stream).set_tcp_keepalive(&keepalive);
+                if tuned.and_then(|()| stream.set_nodelay(true)).is_ok() {
+                    pending.insert(peer.ip(), |it| connections.spawn(converse(stream, it)));
+                }
+            }
+            Err(error) => {
+                tracing::warn!("the node API cannot accept a connection: {error}");
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
-//! `/stats/summary`, `/metrics/resource` and `/metrics`, each measured when it is asked for.
+//! `/stats/summary` and the pages of metrics, each measured when it is asked for.
 
+mod cadvisor;
 mod exposition;
 mod metrics;
 mod proc;
@@ -10,13 +11,14 @@ mod summary;
 use std::{sync::Arc, time::Duration};
 
 pub use exposition::{Exposition, Kind};
+use hyper::HeaderMap;
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::{
-    Config, ManagedPod, Pods,
+    Config, ManagedPod, PodSnapshot, Pods,
     runtime::{Runtime, RuntimeError},
     usage::{Meter, PodUsage, Scope},
 };
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
 use crate::reply::{self, Problem, Response};
 
@@ -27,6 +29,7 @@ const SCRAPE_PATIENCE: Duration = Duration::from_secs(8);
 pub(crate) enum Page {
     Summary,
     Resource,
+    Cadvisor,
     Metrics,
 }
 
@@ -41,6 +44,7 @@ pub struct Stats {
     started_at: Timestamp,
     /// Its lock also keeps summaries from being made side by side.
     cpu_history: Mutex<rates::History>,
+    cadvisor: Arc<cadvisor::Shared>,
     more_metrics: Vec<MoreMetrics>,
 }
 
@@ -60,6 +64,7 @@ impl Stats {
             runtime,
             started_at: Timestamp::now(),
             cpu_history: Mutex::default(),
+            cadvisor: Arc::default(),
             more_metrics: Vec::new(),
         }
     }
@@ -71,7 +76,12 @@ impl Stats {
         self
     }
 
-    pub(crate) async fn answer(&self, page: Page, query: &str) -> Result<Response, Problem> {
+    pub(crate) async fn answer(
+        &self,
+        page: Page,
+        query: &str,
+        headers: &HeaderMap,
+    ) -> Result<Response, Problem> {
         let scrape = async |scope| {
             let late = |_| RuntimeError::TimedOut(format!("it took over {SCRAPE_PATIENCE:?}"));
             let pods = timeout(SCRAPE_PATIENCE, self.measure(scope)).await.map_err(late).flatten();
@@ -84,17 +94,26 @@ impl Stats {
                     |error| Problem::internal(format!("failed to list pod stats: {error}"));
                 return Ok(reply::whole(reply::JSON, summary.map_err(failed)?));
             }
-            Page::Resource => resource::page(scrape(Scope::Compute).await.as_deref()),
-            Page::Metrics => self.metrics(&scrape(Scope::All).await.unwrap_or_default()),
+            Page::Cadvisor => return self.cadvisor(headers).await,
+            Page::Resource => {
+                let pods = scrape(Scope::Compute).await;
+                let page = spawn_blocking(move || resource::page(pods.as_deref())).await;
+                page.map_err(|error| Problem::internal(error.to_string()))?
+            }
+            Page::Metrics => self.metrics(&scrape(Scope::LogsAndClaims).await.unwrap_or_default()),
         };
         Ok(reply::whole(exposition::CONTENT_TYPE, page.text))
     }
 
     /// The pods that are running.
     async fn measure(&self, scope: Scope) -> Result<Vec<PodUsage>, RuntimeError> {
+        self.meter.measure(self.running(), scope).await
+    }
+
+    fn running(&self) -> Vec<PodSnapshot> {
         let mut pods = Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot));
         pods.retain(|pod| pod.observed.ready_sandbox().is_some());
-        self.meter.measure(pods, scope).await
+        pods
     }
 }
 

@@ -12,7 +12,10 @@ use podwright_core::{
     pod::PodExt,
     usage::{FsUsage, Memory},
 };
-use podwright_host::{Cgroup, Disk};
+use podwright_host::{
+    Cgroup, Disk,
+    cgroup::{Stall, Swap},
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -104,20 +107,23 @@ impl Writer {
             let room =
                 total.filter(|_| *name == "pods").map(|it| it.saturating_sub(used.working_set));
             used.available = used.available.or(room);
-            Some(json!({
+            let part = json!({
                 "name": name,
                 "startTime": time(agent_started_at),
                 "cpu": self.cpu(name, cgroup.cpu_time(), None),
                 "memory": self.memory(Some(used)),
-            }))
+            });
+            Some(self.with_swap_and_pressure(part, Some(cgroup)))
         });
-        let mut node = json!({
+        let node = json!({
             "nodeName": self.config.node_name,
             "systemContainers": Vec::from_iter(system),
             "startTime": proc::boot_time().map(time),
             "cpu": self.cpu(NODE, proc::node_cpu_time(), None),
             "memory": self.memory(memory),
         });
+        let mut node = self.with_swap_and_pressure(node, Some(&Cgroup::new("/")));
+        node["swap"] = self.swap(podwright_host::node_swap());
         if self.is_full {
             let images = self.images.map(|(disk, used)| files(disk, used, self.now));
             node["runtime"] = json!({"imageFs": images, "containerFs": images});
@@ -134,16 +140,18 @@ impl Writer {
         let [namespace, name, uid] = identity(usage);
         let sandbox = usage.snapshot.observed.ready_sandbox();
         let started_at = sandbox.map(|sandbox| sandbox.created_at);
-        let containers = usage.containers.iter().map(|container| {
+        let cgroups = usage.container_cgroups();
+        let containers = usage.containers.iter().zip(cgroups).map(|(container, cgroup)| {
             let (used, layers) = (&container.usage, self.images.map(|(disk, _)| disk));
-            json!({
+            let part = json!({
                 "name": container.name,
                 "startTime": container.started_at.map(time),
                 "cpu": self.cpu(&used.id, used.cpu_time, container.started_at),
                 "memory": self.memory(used.memory),
                 "rootfs": layers.map(|disk| files(disk, container.root_fs(), self.now)),
                 "logs": self.log_disk.map(|disk| files(disk, container.logs, self.now)),
-            })
+            });
+            self.with_swap_and_pressure(part, cgroup.as_ref())
         });
         let mut pod = json!({
             "podRef": {"name": name, "namespace": namespace, "uid": uid},
@@ -173,7 +181,28 @@ impl Writer {
             });
             pod["process_stats"] = json!({"process_count": members.len()});
         }
-        pod
+        self.with_swap_and_pressure(pod, usage.cgroup.as_ref())
+    }
+
+    fn with_swap_and_pressure(&self, mut part: Value, cgroup: Option<&Cgroup>) -> Value {
+        let Some(cgroup) = cgroup else { return part };
+        part["swap"] = self.swap(cgroup.swap());
+        let stall = |Stall { averages: [avg10, avg60, avg300], total }| json!({"total": total, "avg10": avg10, "avg60": avg60, "avg300": avg300});
+        let resources = ["cpu", "memory", "io"].into_iter().take(if self.is_full { 3 } else { 2 });
+        for (resource, pressure) in resources.zip(cgroup.pressure()) {
+            if let Some(pressure) = pressure {
+                part[resource]["time"] = time(self.now);
+                part[resource]["psi"] =
+                    json!({"full": stall(pressure.full), "some": stall(pressure.some)});
+            }
+        }
+        part
+    }
+
+    fn swap(&self, swap: Option<Swap>) -> Value {
+        let Some(Swap { used, limit }) = swap else { return Value::Null };
+        let available = limit.map(|limit| limit.saturating_sub(used));
+        json!({"time": time(self.now), "swapAvailableBytes": available, "swapUsageBytes": used})
     }
 
     /// What has started since the last reading gets the average of its life.
