@@ -3,7 +3,6 @@
 use std::{convert::Infallible, future, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, anyhow};
-use futures_util::future::OptionFuture;
 use k8s_openapi::api::{authentication::v1::UserInfo, authorization::v1::ResourceAttributes};
 use node_api::{
     Authorization, ReadOnlyServer, ReviewError, Reviewer, Server, ServingCertificate, async_trait,
@@ -125,8 +124,8 @@ impl NodeApi {
         let serving = serving.transpose()?;
         Ok(async {
             tokio::select! {
-                Some(never) = OptionFuture::from(serving) => never,
-                Some(never) = OptionFuture::from(read_only) => never,
+                Some(never) = async { Some(serving?.await) } => never,
+                Some(never) = async { Some(read_only?.await) } => never,
                 else => future::pending().await,
             }
         })
