@@ -113,6 +113,7 @@ async fn the_right_to_read_is_not_the_right_to_exec() {
     assert_eq!(call(&reader, &logs, &[]).await.0, 200);
     assert_eq!(call(&lister, &logs, &[]).await.0, 403);
     assert_eq!(call(&lister, "/pods", &[]).await.0, 200);
+    assert_eq!(call(&reader, "/logs/", &[]).await.0, 403);
 
     let exec = format!("/exec/{pod}/main?output=1&command=echo&command=it+ran");
     let (status, frames) = call(&certificate(&lab.path("pki/admin")), &exec, &WEBSOCKET).await;
@@ -143,6 +144,17 @@ async fn an_admin_sees_health_settings_and_pods_and_is_told_what_is_wrong() {
     let mut pods = list["items"].as_array().unwrap().iter();
     let pod = pods.find(|pod| pod["metadata"]["namespace"] == namespace.name()).unwrap();
     assert_eq!(pod["status"]["phase"], "Running");
+    let running = json("/runningpods/").await;
+    let mut running = running["items"].as_array().unwrap().iter();
+    let running = running.find(|it| it["metadata"]["uid"] == pod["metadata"]["uid"]).unwrap();
+    assert_eq!(running["spec"]["containers"][0]["name"], "main");
+    let checks = call(&admin, "/healthz?verbose", &[]).await.1;
+    assert!(checks.ends_with("[+]syncloop ok\nhealthz check passed\n"), "{checks}");
+
+    let links = call(&admin, "/logs/containers/", &[]).await.1;
+    let start = format!("app_{}_main-", namespace.name());
+    let link = links.split('"').find(|it| it.starts_with(&start)).expect(&links);
+    assert_eq!(call(&admin, &format!("/logs/containers/{link}"), &[]).await.0, 200);
 
     let pod = format!("{}/app", namespace.name());
     let cases = [
@@ -152,6 +164,8 @@ async fn an_admin_sees_health_settings_and_pods_and_is_told_what_is_wrong() {
         (format!("/exec/{pod}/another-uid/main?output=1&command=true"), &WEBSOCKET, 404),
         (format!("/exec/{pod}/main?command=true"), &WEBSOCKET, 400),
         (format!("/exec/{pod}/main?output=1&command=true"), &[], 400),
+        ("/logs/absent".into(), &[], 404),
+        ("/logs/?query=containerd".into(), &[], 405),
         ("/pods".into(), &["-XDELETE"], 405),
         ("/pods".into(), &["-XGET", "-dbody"], 413),
     ];

@@ -103,6 +103,9 @@ async fn the_summary_shows_what_a_pod_uses() {
     assert_eq!((&pod["network"]["name"], &node["nodeName"]), (&json!("eth0"), &json!(NODE)));
     assert_eq!(number(&pod, "/process_stats/process_count"), 2);
     assert_eq!(number(main, "/logs/inodesUsed"), 1);
+    for part in [&node, &pod, main] {
+        assert!(part["swap"]["swapUsageBytes"].is_u64(), "{part:#}");
+    }
     let all_pods = named(&node["systemContainers"], "pods");
     for (part, pointers) in [
         (all_pods, "/cpu/usageCoreNanoSeconds /memory/workingSetBytes /memory/availableBytes"),
@@ -151,6 +154,7 @@ async fn metrics_server_gets_what_it_needs_and_prometheus_the_kubelets_names() {
     })
     .await;
     assert_eq!(first["resource_scrape_error"].0, 0.0);
+    assert!(first.contains_key(&of("swap_usage_bytes", "main")));
     assert!(!first.contains_key(&of("cpu_usage_seconds_total", "done")));
 
     let cpu = of("cpu_usage_seconds_total", "busy");
@@ -181,6 +185,55 @@ async fn metrics_server_gets_what_it_needs_and_prometheus_the_kubelets_names() {
         "process_resident_memory_bytes",
     ] {
         assert!(all.get(series).is_some_and(|(value, _)| *value > 0.0), "{series}: {all:#?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn cadvisors_page_shows_a_pods_use_limits_and_throttling() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("cadvisor").await;
+    start(&namespace).await;
+    let of_pod = format!(r#"namespace="{}""#, namespace.name());
+    // Of a metric's one series that has this label.
+    let value = |all: &BTreeMap<String, (f64, Option<i64>)>, name: &str, label: &str| {
+        let name = format!("container_{name}{{");
+        let is_meant =
+            |it: &str| it.starts_with(&name) && it.contains(&of_pod) && it.contains(label);
+        let found = Vec::from_iter(all.iter().filter(|(series, _)| is_meant(series)));
+        if let [(_, (value, _))] = found[..] { Some(*value) } else { None }
+    };
+    let (main, busy, pod) = (r#"container="main""#, r#"container="busy""#, r#"image="""#);
+    let all = wait_for("busy is throttled, and main has filled its volumes", async || {
+        let all = samples(&get(&lab, "metrics/cadvisor").await);
+        let is_throttled = value(&all, "cpu_cfs_throttled_periods_total", busy)? > 0.0;
+        let is_full =
+            [main, pod].map(|it| value(&all, "memory_working_set_bytes", it) >= Some(MIB as f64));
+        (is_throttled && is_full == [true; 2]).then_some(all)
+    })
+    .await;
+    for (name, label, expected) in [
+        ("spec_memory_limit_bytes", main, Some((64 * MIB) as f64)),
+        ("spec_memory_limit_bytes", busy, Some(0.0)),
+        ("spec_cpu_quota", busy, Some(5000.0)),
+        ("spec_cpu_quota", main, None),
+        ("processes", busy, Some(1.0)),
+        ("sockets", busy, Some(0.0)),
+        ("oom_events_total", main, Some(0.0)),
+        ("last_seen", r#"container="done""#, None),
+        ("network_transmit_errors_total", r#"interface="eth0""#, Some(0.0)),
+    ] {
+        assert_eq!(value(&all, name, label), expected, "{name} with {label}: {all:#?}");
+    }
+    assert!(value(&all, "cpu_usage_seconds_total", busy) > Some(0.0));
+    assert_eq!(all["container_scrape_error"].0, 0.0);
+    for (name, label) in [
+        ("machine_memory_bytes{", "boot_id="),
+        ("container_memory_working_set_bytes{", r#"id="/","#),
+        ("container_cpu_usage_seconds_total{", r#"burstable"#),
+    ] {
+        let mut series = all.iter().filter(|(it, _)| it.starts_with(name) && it.contains(label));
+        assert!(series.any(|(_, (value, _))| *value > 0.0), "{name} with {label}");
     }
 }
 

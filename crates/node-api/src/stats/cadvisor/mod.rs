@@ -5,20 +5,21 @@
 
 mod disks;
 mod families;
+mod limits;
 mod machine;
 mod processes;
 mod rows;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use hyper::{HeaderMap, StatusCode};
-use podwright_core::{pod::PodExt, resources::qos_class};
+use podwright_core::{pod::PodExt, resources::qos_class, sync::lock};
 use podwright_host::Cgroup;
 use tokio::{sync::Semaphore, time::timeout};
 
-use self::{machine::Machine, rows::Subject};
+use self::{limits::KeptLimits, machine::Machine, rows::Subject};
 use super::{SCRAPE_PATIENCE, Stats, exposition::CONTENT_TYPE};
 use crate::{
     pipe,
@@ -31,11 +32,17 @@ const MAX_SCRAPES: usize = 4;
 pub(super) struct Shared {
     turns: Arc<Semaphore>,
     machine: OnceLock<Machine>,
+    /// Only the threads of scrapes lock it.
+    limits: Mutex<KeptLimits>,
 }
 
 impl Default for Shared {
     fn default() -> Self {
-        Self { turns: Arc::new(Semaphore::new(MAX_SCRAPES)), machine: OnceLock::new() }
+        Self {
+            turns: Arc::new(Semaphore::new(MAX_SCRAPES)),
+            machine: OnceLock::new(),
+            limits: Mutex::default(),
+        }
     }
 }
 
@@ -54,7 +61,13 @@ impl Stats {
             let machine = shared.machine.get_or_init(|| Machine::read(&config.root_dir));
             let has_failed = subjects.is_none();
             let (system, pods) = subjects.unwrap_or_default();
-            let rows = rows::read(Cgroup::new("/"), Cgroup::own(), system, pods);
+            let rows = rows::read(
+                Cgroup::new("/"),
+                Cgroup::own(),
+                system,
+                pods,
+                &mut lock(&shared.limits),
+            );
             out.write_all(machine.page(has_failed).text.as_bytes())?;
             families::write(out, &rows, &disks::Disks::read())
         }))
@@ -69,9 +82,9 @@ impl Stats {
         }
         let mut pods = Vec::new();
         for snapshot in self.running() {
-            let (pod, observed) = (snapshot.pod, snapshot.observed);
+            let (pod, status, observed) = (snapshot.pod, snapshot.status, snapshot.observed);
             let path = self.runtime.cgroup_of(Some((pod.uid(), qos_class(&pod)))).await?;
-            pods.push(Subject { cgroup: Cgroup::new(path), pod, observed });
+            pods.push(Subject { cgroup: Cgroup::new(path), pod, status, observed });
             tokio::task::consume_budget().await;
         }
         Some((system, pods))

@@ -1,8 +1,11 @@
 //! Reads the cgroups. It all blocks.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
-use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::{Pod, PodStatus},
+    jiff::Timestamp,
+};
 use pod_manager::runtime::{Observed, RunState};
 use podwright_core::pod::PodExt;
 use podwright_host::{
@@ -11,7 +14,10 @@ use podwright_host::{
     node_memory, node_swap,
 };
 
-use super::processes::{Interface, Processes, interfaces};
+use super::{
+    limits::KeptLimits,
+    processes::{Interface, Processes, interfaces},
+};
 use crate::stats::proc;
 
 /// CRI does not tell a sandbox's image, and dashboards select the network by `image!=""`.
@@ -21,6 +27,7 @@ const SANDBOX_IMAGE: &str = "pause";
 pub(super) struct Subject {
     pub(super) cgroup: Cgroup,
     pub(super) pod: Arc<Pod>,
+    pub(super) status: Arc<PodStatus>,
     pub(super) observed: Arc<Observed>,
 }
 
@@ -72,12 +79,15 @@ impl Row {
     }
 
     /// `None` if the cgroup has gone.
-    fn whole(cgroup: &Cgroup, names: Names<'_>, started_at: Option<Timestamp>) -> Option<Self> {
-        let figures = cgroup.figures(|_| true);
+    fn whole(cgroup: &Cgroup, names: Names<'_>, figures: Figures) -> Option<Self> {
         figures.get(Figure::CpuTime).or(figures.working_set())?;
         let stalls = cgroup.pressure().map(|it| it.map(|it| [it.some.total, it.full.total]));
         let block_io = cgroup.block_io();
-        Some(Self { started_at, stalls, block_io, ..Self::with(cgroup, names, figures) })
+        Some(Self { stalls, block_io, ..Self::with(cgroup, names, figures) })
+    }
+
+    fn of_system(cgroup: &Cgroup) -> Option<Self> {
+        Self::whole(cgroup, Names::default(), cgroup.figures(|_| true))
     }
 }
 
@@ -87,38 +97,45 @@ pub(super) fn read(
     own: Option<Cgroup>,
     system: Vec<Cgroup>,
     pods: Vec<Subject>,
+    limits: &mut KeptLimits,
 ) -> Vec<Row> {
+    limits.forget_old(Instant::now());
     let mut rows = Vec::with_capacity(2 + system.len() + 3 * pods.len());
     let host_network = interfaces("self");
     rows.push(machine(&root, host_network.clone()));
     rows.extend(own.filter(|own| *own != root && !system.contains(own)).and_then(|own| {
-        let row = Row::whole(&own, Names::default(), None)?;
+        let row = Row::of_system(&own)?;
         Some(Row { processes: Some(Processes::of(&[std::process::id()])), ..row })
     }));
-    rows.extend(system.iter().filter_map(|it| Row::whole(it, Names::default(), None)));
+    rows.extend(system.iter().filter_map(Row::of_system));
     for subject in &pods {
-        add_pod(&mut rows, subject, &host_network);
+        add_pod(&mut rows, subject, &host_network, limits);
     }
     rows
 }
 
 fn machine(root: &Cgroup, network: Arc<[Interface]>) -> Row {
-    let (names, booted_at) = (Names::default(), proc::boot_time());
-    let row = Row::whole(root, names, booted_at);
-    let mut row = row.unwrap_or_else(|| Row::with(root, names, root.figures(|_| false)));
+    let empty = || Row::with(root, Names::default(), root.figures(|_| false));
+    let mut row = Row::of_system(root).unwrap_or_else(empty);
     let (memory, swap) = (node_memory(), node_swap());
     let total = memory.and_then(|it| Some(it.available? + it.working_set));
     row.figures.set(Figure::MemoryLimit, total);
     row.figures.set(Figure::Swap, swap.map(|it| it.used));
     row.figures.set(Figure::SwapLimit, swap.and_then(|it| it.limit));
-    Row { network, ..row }
+    Row { started_at: proc::boot_time(), network, ..row }
 }
 
-fn add_pod(rows: &mut Vec<Row>, subject: &Subject, host_network: &Arc<[Interface]>) -> Option<()> {
-    let Subject { cgroup, pod, observed } = subject;
+fn add_pod(
+    rows: &mut Vec<Row>,
+    subject: &Subject,
+    host_network: &Arc<[Interface]>,
+    limits: &mut KeptLimits,
+) -> Option<()> {
+    let Subject { cgroup, pod, status, observed } = subject;
     let sandbox = observed.ready_sandbox()?;
     let of_pod = Names { namespace: pod.namespace(), pod: pod.name(), ..Names::default() };
-    rows.push(Row::whole(cgroup, of_pod, Some(sandbox.created_at))?);
+    let row = Row::whole(cgroup, of_pod, limits.figures(cgroup, status))?;
+    rows.push(Row { started_at: Some(sandbox.created_at), ..row });
 
     let children = cgroup.children();
     let find = |id: &str| children.iter().find(|child| child.is_of_container(id));
@@ -134,10 +151,14 @@ fn add_pod(rows: &mut Vec<Row>, subject: &Subject, host_network: &Arc<[Interface
         let Some(cgroup) = find(&run.id) else { continue };
         let name = &name(&run.id, &run.name, run.attempt);
         let names = Names { container: &run.name, image: &run.image, name, ..of_pod };
-        let Some(row) = Row::whole(cgroup, names, run.started_at) else { continue };
+        let Some(row) = Row::whole(cgroup, names, limits.figures(cgroup, status)) else { continue };
         let members = cgroup.nearest_members();
         first_processes.extend(members.first());
-        rows.push(Row { processes: Some(Processes::of(&members)), ..row });
+        rows.push(Row {
+            started_at: run.started_at,
+            processes: Some(Processes::of(&members)),
+            ..row
+        });
     }
 
     // CRI-O's sandbox usually has no process, and may have no cgroup.

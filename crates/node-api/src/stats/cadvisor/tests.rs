@@ -51,8 +51,19 @@ fn scrape(children: &[&str]) -> BTreeMap<String, f64> {
         "spec": {"containers": [], "hostNetwork": true},
     });
     let pod = Arc::new(serde_json::from_value(pod).unwrap());
-    let subject = rows::Subject { cgroup: cgroup(POD), pod, observed: Arc::new(observed) };
-    let rows = rows::read(cgroup("/"), None, vec![cgroup("/absent")], vec![subject]);
+    let subject = rows::Subject {
+        cgroup: cgroup(POD),
+        pod,
+        status: Arc::default(),
+        observed: Arc::new(observed),
+    };
+    let rows = rows::read(
+        cgroup("/"),
+        None,
+        vec![cgroup("/absent")],
+        vec![subject],
+        &mut Default::default(),
+    );
     let mounts = format!(
         "/dev/root {0} ext4 rw\n/dev/root {0} ext4 rw\nserver:/ {0} nfs rw\n",
         mount.path().display()
