@@ -23,13 +23,16 @@ pub(super) fn path(resource: &str, name: &str) -> String {
     format!("{NAMESPACE}/{resource}/{name}")
 }
 
+pub(super) async fn admin_config(lab: &str) -> Result<Config> {
+    let file = Kubeconfig::read_from(format!("{lab}/admin.kubeconfig"))?;
+    Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+}
+
 pub(super) struct Api(Client);
 
 impl Api {
     pub(super) async fn connect(lab: &str) -> Result<Self> {
-        let file = Kubeconfig::read_from(format!("{lab}/admin.kubeconfig"))?;
-        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        Ok(Self(pod_source::http2_client(config)?))
+        Ok(Self(pod_source::http2_client(admin_config(lab).await?)?))
     }
 
     pub(super) async fn version(&self) -> Result<String> {

@@ -12,6 +12,7 @@ mod latency;
 pub(crate) mod manifests;
 mod pods;
 mod resize;
+pub(crate) mod scrape;
 mod traffic;
 mod volume_status;
 
@@ -134,6 +135,10 @@ impl Lab<'_> {
         if wants(Row::Load) {
             let outcome = full_node::busy(self, &agent, out).await;
             self.conclude("busy pods", outcome, &mut agent, out).await?;
+        }
+        if wants(Row::Scrape) {
+            let outcome = scrape::measure(self, agent.process(), out).await;
+            self.conclude("scrapes", outcome, &mut agent, out).await?;
         }
         if wants(Row::Device) {
             let outcome = devices::measure(self, out).await;

@@ -1,12 +1,14 @@
-//! What one event costs pod-manager, with few pods and with many.
+//! What one event or scrape costs pod-manager, with few pods and with many.
 
 mod pinning;
+mod scrape;
 mod simulated;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
+use node_api::{ReadOnlyServer, Stats};
 use pod_manager::{Allocatable, Config, PodManager, Report};
 use pod_source::{Op, PodUpdate, Source};
 use simulated::{EmptyCluster, InstantRuntime};
@@ -49,7 +51,10 @@ async fn measure_with(pods: usize, events: usize, out: &mut Recorder<'_>) -> Res
 
     let runtime = Arc::new(InstantRuntime::default());
     let ((updates, receiver), (sender, mut reports)) = (mpsc::channel(1), mpsc::channel(1024));
-    let manager = PodManager::new(config, runtime.clone(), Arc::new(EmptyCluster::new()));
+    let manager = PodManager::new(config.clone(), runtime.clone(), Arc::new(EmptyCluster::new()));
+    let period = Duration::from_secs(60);
+    let stats = Stats::new(Arc::new(config), runtime.clone(), manager.pods(), period);
+    let server = ReadOnlyServer::new(manager.pods(), Arc::new(stats), manager.heartbeat());
     let manager = tokio::spawn(manager.run(receiver, &[Source::Api], sender));
     let send = async |op, pods: &[Arc<Pod>]| {
         let update = PodUpdate::new(op, Source::Api, pods.iter().cloned());
@@ -76,6 +81,7 @@ async fn measure_with(pods: usize, events: usize, out: &mut Recorder<'_>) -> Res
         until(&mut reports, |report| matches!(report, Report::Removed(_))).await?;
         sleep(REST * 3).await;
     }
+    scrape::measure(server, &runtime, resident, events.div_ceil(10), out).await?;
     drop(updates);
     Ok(manager.await?)
 }

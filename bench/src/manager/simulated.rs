@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     time::Duration,
 };
 
@@ -17,8 +18,8 @@ use k8s_openapi::{
 use pod_manager::{
     Cluster, ClusterError, Lookup, Subscription, Token, async_trait,
     runtime::{
-        ContainerSpec, Credentials, ExecOutput, Exit, FoundPod, Image, Observed, Part, Run,
-        RunState, Runtime, RuntimeError, RuntimeStatus, Sandbox, SandboxSpec,
+        ContainerSpec, ContainerUsage, Credentials, ExecOutput, Exit, FoundPod, Image, Observed,
+        Part, Run, RunState, Runtime, RuntimeError, RuntimeStatus, Sandbox, SandboxSpec, Stats,
     },
 };
 use tokio::sync::watch;
@@ -27,7 +28,11 @@ type Answer<T = ()> = Result<T, RuntimeError>;
 
 /// A sandbox's ID is its pod's UID, and a container's is `UID.ATTEMPT`.
 #[derive(Default)]
-pub(super) struct InstantRuntime(Mutex<HashMap<String, watch::Sender<Observed>>>);
+pub(super) struct InstantRuntime {
+    pods: Mutex<HashMap<String, watch::Sender<Observed>>>,
+    /// Once it is set, the runtime has stats. A pod's cgroup is right below it, named by the UID.
+    pub(super) cgroup: OnceLock<PathBuf>,
+}
 
 impl InstantRuntime {
     pub(super) fn end_container(&self, uid: &str) {
@@ -36,7 +41,12 @@ impl InstantRuntime {
 
     fn pod(&self, id: &str) -> watch::Sender<Observed> {
         let uid = id.split('.').next().unwrap_or_default();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(uid.into()).or_default().clone()
+        self.pods
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(uid.into())
+            .or_default()
+            .clone()
     }
 
     fn change(&self, id: &str, change: impl FnOnce(&mut Observed)) -> Answer {
@@ -67,7 +77,7 @@ impl Runtime for InstantRuntime {
     }
 
     async fn inventory(&self) -> Answer<Vec<FoundPod>> {
-        let pods = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let pods = self.pods.lock().unwrap_or_else(PoisonError::into_inner);
         let present = pods.iter().filter(|(_, pod)| !pod.borrow().sandboxes.is_empty());
         let describe = |(uid, pod): (&String, &watch::Sender<Observed>)| {
             let mut found = FoundPod::default();
@@ -137,6 +147,23 @@ impl Runtime for InstantRuntime {
 
     async fn exec(&self, _: &str, _: &[String], _: Option<Duration>) -> Answer<ExecOutput> {
         Ok(ExecOutput::default())
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        self.cgroup.get().map(|_| self as _)
+    }
+}
+
+#[async_trait]
+impl Stats for InstantRuntime {
+    async fn container_usage(&self, _: Option<&str>) -> Answer<Vec<ContainerUsage>> {
+        let ids = self.inventory().await?.into_iter().flat_map(|pod| pod.live);
+        let (cpu_time, memory) = (Some(Duration::ZERO), Some(Default::default()));
+        Ok(ids.map(|id| ContainerUsage { id, cpu_time, memory, ..Default::default() }).collect())
+    }
+
+    async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {
+        Some(self.cgroup.get()?.join(pod.map_or("", |(uid, _)| uid)))
     }
 }
 
