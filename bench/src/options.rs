@@ -80,6 +80,8 @@ pub(crate) enum Row {
     Restart,
     /// A full node with ConfigMaps, Secrets and probes
     Load,
+    /// A full node whose four pages of metrics are scraped
+    Scrape,
     /// A device plugin: create to Ready, and unhealthy to shown on the Node
     Device,
     /// Create to Ready, for a pod with a ResourceClaim
@@ -126,6 +128,7 @@ pub(crate) struct Scale {
     /// Longer than the period of either agent's relist or sync.
     pub(crate) idle: Duration,
     pub(crate) load: Duration,
+    pub(crate) scrape_interval: Duration,
     pub(crate) source_pods: &'static [usize],
     pub(crate) flood_events: usize,
     pub(crate) manager_pods: [usize; 2],
@@ -143,6 +146,7 @@ const FULL: Scale = Scale {
     settle: Duration::from_secs(5),
     idle: Duration::from_secs(61),
     load: Duration::from_secs(15),
+    scrape_interval: Duration::from_secs(15),
     source_pods: &[110, 1_100, 11_000],
     flood_events: 2_000,
     manager_pods: [110, 1_100],
@@ -159,6 +163,7 @@ const SMOKE: Scale = Scale {
     settle: Duration::from_millis(200),
     idle: Duration::from_secs(1),
     load: Duration::from_secs(1),
+    scrape_interval: Duration::from_millis(200),
     // More than one page of a list.
     source_pods: &[10, 510],
     // More than a subscriber's channel holds.

@@ -72,6 +72,9 @@ pub(crate) enum Measure {
     LoadStart,
     LoadRss,
     LoadCpu,
+    ScrapeCpu,
+    ScrapeTime,
+    ScrapeRss,
     DeviceCreate,
     DeviceHealth,
     ClaimCreate,
@@ -85,6 +88,8 @@ pub(crate) enum Measure {
     SourceList,
     ManagerAdd,
     ManagerExit,
+    ManagerScrape,
+    ManagerStall,
     Pinning,
 }
 

@@ -145,7 +145,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     );
     let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
-    let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
+    let api = api.serve(client, manager.pods(), runtime.clone(), stats, manager.heartbeat())?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
     let watchdog = Watchdog {
         node: name,

@@ -97,6 +97,9 @@ pub(super) const AGENTS: &[Line] = &[
     line(LoadStart, "{n} busy pods at once → all Ready", Seconds, BEAT),
     line(LoadRss, "RSS, {n} busy pods", Bytes, BEAT),
     line(LoadCpu, "CPU, {n} busy pods", Cores, BEAT),
+    line(ScrapeCpu, "CPU, {n} pods whose four pages are scraped", Cores, &[AtMost(1.0 / 20.0, KUBELET)]),
+    line(ScrapeTime, "Time to answer /metrics/cadvisor", Seconds, &[AtMost(1.0 / 3.0, KUBELET)]),
+    line(ScrapeRss, "RSS right after a scrape", Bytes, &[AtMost(1.0 / 8.0, KUBELET)]),
     line(DeviceCreate, "Create → Ready, with a device", Seconds, &[AtMost(1.0 / 4.0, KUBELET)]),
     line(DeviceHealth, "A device turns unhealthy → the Node shows it", Seconds, &[AtMost(1.0 / 20.0, KUBELET)]),
     line(PodRequests, "API requests per pod, start to end", Count, BEAT),
@@ -130,6 +133,8 @@ pub(super) const SECTIONS: &[Section] = &[
     Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
         line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),
         line(ManagerExit, "CPU to restart a container, among {n} pods", Seconds, &[Flat]),
+        line(ManagerScrape, "CPU of a scrape, per pod, {n} pods", Seconds, &[Flat]),
+        line(ManagerStall, "The longest that a scrape of {n} pods delays a probe or a Lease", Seconds, &[Under(0.05)]),
         line(Pinning, "CPU to choose CPUs, memory and devices, on {n} NUMA nodes with 512 CPUs", Seconds, &[Under(0.01)]),
     ] },
 ];

@@ -15,5 +15,5 @@ pub mod topology;
 pub mod wall_clock;
 
 pub use cgroup::Cgroup;
-pub use machine::{Capacity, Disk, boot_id, node_memory, process_ids};
+pub use machine::{Capacity, Disk, boot_id, node_memory, node_swap, process_ids};
 pub use machine_info::{MachineInfo, MachineInfoError, huge_pages};

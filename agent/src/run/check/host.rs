@@ -73,6 +73,7 @@ pub(super) async fn ports(settings: &Settings) -> Section {
     };
     let wanted = [
         (Some(settings.server.listen).filter(|_| serves_api(settings)), "address and port"),
+        (settings.server.read_only, "address and readOnlyPort"),
         (settings.service.healthz, "healthzBindAddress and healthzPort"),
     ];
     for (address, keys) in wanted {

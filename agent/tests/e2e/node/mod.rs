@@ -7,6 +7,7 @@ mod hangs;
 mod kernel;
 mod leftovers;
 mod neighbour;
+mod open_ports;
 mod references;
 mod registration;
 mod start;

@@ -15,10 +15,9 @@ pub(super) const REFUSED: &[Group] = &[
 
 pub(super) const IGNORED: &[Group] = &[
     ("httpCheckFrequency", "pods are not fetched from a URL"),
-    ("readOnlyPort", "nothing but /healthz is served without authentication"),
     (
         "enableContentionProfiling enableDebugFlagsHandler enableProfilingHandler \
-         enableSystemLogHandler enableSystemLogQuery showHiddenMetricsForVersion tracing",
+         showHiddenMetricsForVersion tracing",
         "the kubelet's debugging aids are absent",
     ),
     ("streamingConnectionIdleTimeout", "the runtime ends idle sessions"),

@@ -15,6 +15,6 @@ pub use self::{
     leaf::Leaf,
     limits::Limits,
     manager::{Driver, Manager},
-    stats::Cgroup,
+    stats::{BlockIo, Cgroup, Figure, Figures, Pressure, Stall, Swap},
     systemd::problem as systemd_problem,
 };

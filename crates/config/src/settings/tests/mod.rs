@@ -131,7 +131,7 @@ kubeReserved: {memory: 1GB}
 registerWithTaints: [{key: a, effect: Never}]
 cpuManagerPolicy: static
 podPidsLimit: -2
-authentication: {anonymous: {enabled: true}, webook: {enabled: false}}
+authentication: {anonymous: {enabled: maybe}, webook: {enabled: false}}
 authorization: Webhook
 ";
     let args = "--port=70000 --hostname-override=a_b --node-labels=no-value --node-ip=::1,::2 \
@@ -152,6 +152,18 @@ fn a_key_that_is_not_honoured_is_named_unless_its_value_is_what_happens() {
         named(&good(loud, "").warnings),
         ["\\u{1b}[2J", "cgroupsPerQOS", "featureGates.A", "maxpods", "memorySwap.x"]
     );
+}
+
+#[test]
+fn the_node_api_is_open_to_strangers_only_as_far_as_is_asked() {
+    let closed = good("readOnlyPort: 0", "").server;
+    assert!(!closed.anonymous && closed.read_only.is_none() && !closed.system_log_query);
+    let asked = good("address: 127.0.0.1", "--anonymous-auth --read-only-port=10255");
+    assert!(asked.server.anonymous && asked.server.access_review && asked.warnings.is_empty());
+    assert_eq!(asked.server.read_only, "127.0.0.1:10255".parse().ok());
+    let open =
+        good("authentication: {anonymous: {enabled: true}}", "--authorization-mode=AlwaysAllow");
+    assert_eq!(named(&open.warnings), ["authentication.anonymous.enabled"]);
 }
 
 #[test]
