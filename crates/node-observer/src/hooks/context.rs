@@ -1,4 +1,4 @@
-//! What a hook finds at `BINDING_CONTEXT_PATH`, as the one element of an array.
+//! What a hook finds at `BINDING_CONTEXT_PATH`, in an array.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -28,6 +28,23 @@ pub(super) enum Cause {
         #[serde(flatten)]
         item: Arc<Item>,
     },
+    Schedule,
+    Group {
+        #[serde(rename = "groupName")]
+        name: String,
+    },
+}
+
+impl BindingContext {
+    /// Roughly its size.
+    pub(super) fn bytes(&self) -> usize {
+        let own = match &self.cause {
+            Some(Cause::Synchronization { objects }) => objects.as_slice(),
+            Some(Cause::Event { item, .. }) => std::slice::from_ref(item),
+            _ => &[],
+        };
+        self.snapshots.values().flatten().chain(own).map(|item| item.bytes()).sum()
+    }
 }
 
 /// For the log.
@@ -37,6 +54,8 @@ impl std::fmt::Display for BindingContext {
         match &self.cause {
             None => f.write_str(binding),
             Some(Cause::Synchronization { .. }) => write!(f, "Synchronization of {binding:?}"),
+            Some(Cause::Schedule) => write!(f, "Schedule {binding:?}"),
+            Some(Cause::Group { name }) => write!(f, "Group {name:?}"),
             Some(Cause::Event { change, item }) => {
                 write!(f, "{change:?} {} of {binding:?}", item.id)
             }

@@ -1,6 +1,6 @@
 //! Working through the queues.
 
-use std::{sync::Mutex, time::Duration};
+use std::{cell::Cell, sync::Mutex, time::Duration};
 
 use podwright_core::backoff::Backoff;
 use tokio::{
@@ -10,8 +10,8 @@ use tokio::{
 use tracing::{debug, warn};
 
 use super::{
-    metrics::HookMetrics,
-    process::{Failure, Program},
+    hook::Hook,
+    process::Failure,
     queues::{Queues, Run},
 };
 use crate::{Settings, lock};
@@ -19,11 +19,6 @@ use crate::{Settings, lock};
 const RETRY: Backoff = Backoff::from_secs(1, 30);
 /// How long a binding that cannot be listed keeps the others from starting.
 const PATIENCE_FOR_LISTS: Duration = Duration::from_secs(10);
-
-pub(super) struct Hook {
-    pub(super) program: Program,
-    pub(super) metrics: HookMetrics,
-}
 
 pub(super) struct Engine {
     pub(super) hooks: Vec<Hook>,
@@ -66,12 +61,14 @@ impl Engine {
     pub(super) async fn work(&self, queue: usize) {
         let mut failures = 0_u32;
         loop {
-            let next = self.until(|queues, paused| if paused { None } else { queues.take(queue) });
-            let Run { task, hook, context, allow_failure } = next.await;
-            let Hook { program, metrics } = &self.hooks[hook];
+            let runs = self.next(queue).await;
+            let Run { hook, allow_failure, ref context, .. } = runs[0];
+            let hook @ Hook { program, metrics, .. } = &self.hooks[hook];
             let (run, started) = (format!("{} for {context}", program.name), Instant::now());
             debug!("running the hook {run}");
-            let outcome = program.run(context).await;
+            let (tasks, contexts): (Vec<_>, _) =
+                runs.into_iter().map(|it| (it.task, it.context)).unzip();
+            let outcome = hook.run(contexts).await;
             metrics.seconds.inc_by(started.elapsed().as_secs_f64());
             match &outcome {
                 Ok(()) => metrics.succeeded.inc(),
@@ -81,7 +78,7 @@ impl Engine {
             match outcome {
                 Ok(()) => {}
                 // A hook that could not be started has not seen its context, and is always retried.
-                Err(failure @ (Failure::Exit(_) | Failure::Timeout(_) | Failure::Patch))
+                Err(failure @ (Failure::Exit(_) | Failure::Timeout(_) | Failure::Patch(_)))
                     if allow_failure =>
                 {
                     warn!("the hook {run} failed, which it may: {failure}");
@@ -91,13 +88,43 @@ impl Engine {
                     // Every node may be failing on the same service.
                     let wait = RETRY.after(failures).mul_f64(0.75 + fastrand::f64() / 2.0);
                     warn!("the hook {run} failed: {failure}; it runs again in {wait:.1?}");
-                    self.edit(|queues| queues.retry(queue, task));
+                    self.edit(|queues| {
+                        tasks.into_iter().rev().for_each(|task| queues.retry(queue, task))
+                    });
                     sleep(wait).await;
                     continue;
                 }
             }
             failures = 0;
-            self.edit(|queues| queues.finish(&task));
+            self.edit(|queues| tasks.iter().for_each(|task| queues.finish(task)));
+        }
+    }
+
+    /// The contexts of the next run. A hook that is over its rate holds up the queue.
+    async fn next(&self, queue: usize) -> Vec<Run> {
+        loop {
+            let next = self.until(|queues, paused| {
+                let wait = Cell::new(None);
+                let may_run = |hook: usize| {
+                    wait.set(self.hooks[hook].take_turn().err());
+                    wait.get().is_none()
+                };
+                match (!paused).then(|| queues.take(queue, may_run))? {
+                    Some(run) if self.hooks[run.hook].has_rate() => {
+                        Some(Ok(queues.batch(queue, run)))
+                    }
+                    Some(run) => Some(Ok(vec![run])),
+                    None => wait.get().map(Err),
+                }
+            });
+            match next.await {
+                Ok(runs) => {
+                    // Events that need not wait for this Synchronization can run now.
+                    self.changed.send_replace(());
+                    return runs;
+                }
+                Err(wait) => sleep(wait).await,
+            }
         }
     }
 

@@ -13,6 +13,7 @@ pub(super) struct Metrics {
     runs: Family<Labels, Counter>,
     seconds: Family<Labels, Counter<f64, AtomicU64>>,
     filter_errors: Family<Labels, Counter>,
+    metric_errors: Family<Labels, Counter>,
     length: Family<Labels, Gauge>,
     merged: Family<Labels, Counter>,
     overflows: Family<Labels, Counter>,
@@ -25,6 +26,7 @@ pub(super) struct HookMetrics {
     pub(super) timed_out: Counter,
     pub(super) seconds: Counter<f64, AtomicU64>,
     pub(super) filter_errors: Counter,
+    pub(super) metric_errors: Counter,
 }
 
 pub(super) struct QueueMetrics {
@@ -39,6 +41,7 @@ impl Metrics {
         for (name, help, counters) in [
             ("hook_runs", "Runs of a hook, by outcome", &metrics.runs),
             ("hook_filter_errors", "States that a jqFilter failed on", &metrics.filter_errors),
+            ("hook_metric_errors", "Refused writes to METRICS_PATH", &metrics.metric_errors),
             ("hook_events_merged", "Modified events merged in a backlog", &metrics.merged),
             ("hook_queue_overflows", "Backlogs replaced by a Synchronization", &metrics.overflows),
         ] {
@@ -61,6 +64,7 @@ impl Metrics {
             timed_out: runs("timed_out"),
             seconds: self.seconds.get_or_create_owned(&hook),
             filter_errors: self.filter_errors.get_or_create_owned(&hook),
+            metric_errors: self.metric_errors.get_or_create_owned(&hook),
         }
     }
 

@@ -1,41 +1,55 @@
 //! Programs that run when pods change, by shell-operator's protocol.
 //!
 //! `feed` turns watches into each binding's view, `queues` turns changes of a view into tasks, and
-//! `engine` runs each task as a `process`.
+//! `engine` has a `hook` run each task as a `process`. What that writes goes to `patch` and
+//! `custom_metrics`.
 
 mod config;
 mod context;
+mod custom_metrics;
+mod documents;
 mod engine;
 mod feed;
+mod fields;
 mod files;
+mod hook;
 mod jq;
+mod kinds;
 mod metrics;
 mod object;
+mod patch;
 mod process;
 mod queues;
 mod select;
 #[cfg(test)]
 mod tests;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use futures_util::future::join_all;
 
 use self::{
     config::Config,
-    engine::{Engine, Hook},
+    custom_metrics::CustomMetrics,
+    engine::Engine,
     feed::Listener,
+    hook::{Hook, Outputs},
     metrics::Metrics,
+    patch::Patcher,
     process::{Failure, Program},
     queues::Queues,
 };
-use crate::{Blocker, BoxError, Builder, Context, FieldError};
+use crate::{Blocker, BoxError, Builder, Context, FieldError, lock};
 
 impl Builder {
     /// Runs the executables under `folder` as shell-operator would, on this node's pods only.
     ///
     /// They are read once, when the observer is run, and it ends if one of them is refused. A
-    /// binding on another kind than Pod needs the verbs `list` and `watch` on that kind.
+    /// binding on another kind than Pod needs the verbs `list` and `watch` on that kind, and what
+    /// a hook writes to `KUBERNETES_PATCH_PATH` is done with the observer's client.
     ///
     /// A `jqFilter` that does not end is stopped by unwinding, so do not build with
     /// `panic = "abort"`. As process 1, the observer reaps the orphans that hooks leave: all its
@@ -47,14 +61,18 @@ impl Builder {
 }
 
 async fn run(folder: PathBuf, context: Context, starting: Blocker) -> Result<(), BoxError> {
-    let (programs, configs): (Vec<_>, _) = load(&folder, &context).await?.into_iter().unzip();
-    let metrics = Metrics::register(&context);
-    let queues = Queues::new(configs, &metrics);
+    let (programs, configs): (Vec<_>, Vec<_>) = load(&folder, &context).await?.into_iter().unzip();
+    let (metrics, custom) = (Metrics::register(&context), CustomMetrics::default());
+    lock(&context.status.unprefixed).register_collector(Box::new(custom.clone()));
+    let outputs =
+        Arc::new(Outputs { patcher: Patcher::new(context.client.clone()), metrics: custom });
+    let hooks = programs.into_iter().zip(&configs).map(|(program, config)| {
+        let metrics = metrics.of_hook(&program.name);
+        Hook::new(program, metrics, config.rate, outputs.clone())
+    });
+    let (hooks, queues) = (hooks.collect(), Queues::new(configs, &metrics));
     let (queue_count, bindings) = (queues.count(), queues.bindings().collect::<Vec<_>>());
-    let hooks = programs
-        .into_iter()
-        .map(|program| Hook { metrics: metrics.of_hook(&program.name), program });
-    let engine = &Engine::new(hooks.collect(), queues, context.settings.clone());
+    let engine = &Engine::new(hooks, queues, context.settings.clone());
 
     let listeners = bindings.into_iter().enumerate();
     let listeners =

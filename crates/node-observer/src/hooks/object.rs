@@ -53,11 +53,15 @@ pub(super) struct Item {
     /// `None` without a `jqFilter`. Keys are sorted, so equal results are equal text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) filter_result: Option<Box<RawValue>>,
+    /// Why the filter failed. Its result is then `null`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) filter_error: Option<Box<str>>,
 }
 
 impl Item {
+    /// `None` if there is none to compare.
     pub(super) fn result(&self) -> Option<&str> {
-        self.filter_result.as_deref().map(RawValue::get)
+        self.filter_result.as_deref().filter(|_| self.filter_error.is_none()).map(RawValue::get)
     }
 
     /// Roughly the memory that it holds on to.

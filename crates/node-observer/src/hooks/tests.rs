@@ -188,32 +188,87 @@ async fn paused_hooks_keep_their_events() {
 }
 
 #[tokio::test]
-async fn a_state_that_the_filter_fails_on_is_skipped_and_counted() {
+async fn an_object_that_the_filter_fails_on_is_still_seen() {
     let config = "kubernetes: [{kind: Pod, jqFilter: .metadata.labels.version|tonumber}]";
     let bench = Bench::start(&[("hook", config, RECORD)]);
     bench.status.ready().await;
-    bench.pods.apply(pod("old", "no number"));
-    bench.pods.delete("web/old");
-    let last = &bench.contexts(2).await[1];
-    assert_eq!((&last["watchEvent"], &last["filterResult"]), (&json!("Deleted"), &json!(1)));
-    bench.wait_for_metric(r#"filter_errors_total{hook="hook"} 2"#).await;
+    for version in ["none", "2", "none", "still none"] {
+        bench.pods.apply(pod("new", version));
+    }
+    bench.pods.delete("web/new");
+    let seen = bench.contexts(6).await;
+    let seen =
+        seen[1..].iter().map(|it| json!([it["watchEvent"], it["filterResult"], it["filterError"]]));
+    let failed = |change| json!([change, null, "cannot parse as number"]);
+    let passed = json!(["Modified", 2, null]);
+    let expected =
+        [failed("Added"), passed, failed("Modified"), failed("Modified"), failed("Deleted")];
+    assert_eq!(Vec::from_iter(seen), expected);
+    bench.wait_for_metric(r#"filter_errors_total{hook="hook"} 4"#).await;
 }
 
 #[tokio::test]
-async fn a_patch_fails_the_run() {
-    let script = r#"echo '{}' > "$KUBERNETES_PATCH_PATH""#;
-    let bench = Bench::start(&[("hook", "kubernetes: [{kind: Pod, allowFailure: true}]", script)]);
-    bench.wait_for_metric(r#"runs_total{hook="hook",outcome="failed"} 1"#).await;
+async fn a_schedule_runs_the_hook_and_its_metrics_add_up() {
+    let script =
+        r#"echo '{"name": "ticks_total", "add": 1} {"name": "1st", "set": 1}' > "$METRICS_PATH""#;
+    let config = r#"schedule: [{name: often, crontab: "* * * * * *"}]"#;
+    let bench =
+        Bench::start(&[("hook", config, &format!("{script}; [ -e .seen ] && rm hook; {RECORD}"))]);
+    let tick = json!({"binding": "often", "type": "Schedule"});
+    assert_eq!(bench.contexts(2).await, [tick.clone(), tick]);
+    bench.wait_for_metric(r#"metric_errors_total{hook="hook"} 2"#).await;
+    assert!(bench.status.metrics().contains("\nticks_total{hook=\"hook\"} 2.0\n"));
+}
+
+#[tokio::test]
+async fn a_hook_with_a_rate_gets_what_has_gathered_in_one_run() {
+    let config =
+        "settings: {executionMinInterval: 1h, executionBurst: 2}, kubernetes: [{kind: Pod}]";
+    let bench = Bench::start(&[
+        ("hook", config, RECORD),
+        ("other", "kubernetes: [{kind: Pod, queue: q}]", ""),
+    ]);
+    bench.status.ready().await;
+    bench.settings.send_modify(|settings| settings.hooks_paused = true);
+    for name in ["a", "b", "c"] {
+        bench.pods.apply(pod(name, "1"));
+    }
+    bench.wait_for_metric(r#"queue_length{queue="main"} 3"#).await;
+    bench.settings.send_modify(|settings| settings.hooks_paused = false);
+    let batch: Vec<Value> = serde_json::from_str(&bench.lines(".seen", 2).await[1]).unwrap();
+    assert_eq!(
+        Vec::from_iter(batch.iter().map(|it| &it["object"]["metadata"]["name"])),
+        ["a", "b", "c"]
+    );
+    bench.pods.apply(pod("d", "1"));
+    bench.wait_for_metric(r#"runs_total{hook="other",outcome="succeeded"} 5"#).await;
+    bench.wait_for_metric(r#"queue_length{queue="main"} 1"#).await;
+}
+
+#[tokio::test]
+async fn a_patch_that_is_wrong_or_too_large_fails_the_run() {
+    let config = "kubernetes: [{kind: Pod, allowFailure: true}]";
+    let bench = Bench::start(&[
+        ("blank", config, r#"echo > "$KUBERNETES_PATCH_PATH""#),
+        ("large", config, r#"yes '' | head -c 4194305 > "$KUBERNETES_PATCH_PATH""#),
+        ("wrong", config, r#"echo '{}' > "$KUBERNETES_PATCH_PATH""#),
+    ]);
+    bench.wait_for_metric(r#"runs_total{hook="blank",outcome="succeeded"} 1"#).await;
+    bench.wait_for_metric(r#"runs_total{hook="large",outcome="failed"} 1"#).await;
+    bench.wait_for_metric(r#"runs_total{hook="wrong",outcome="failed"} 1"#).await;
 }
 
 #[tokio::test]
 async fn every_refused_hook_is_named_and_none_runs() {
-    let mut bench =
-        Bench::start(&[("a", "schedule: []", ""), ("b", "onStartup: 1", RECORD), ("c", "", "")]);
+    let mut bench = Bench::start(&[
+        ("a", "kubernetesMutating: []", ""),
+        ("b", "onStartup: 1", RECORD),
+        ("c", "", ""),
+    ]);
     assert_eq!(
         (&mut bench.running).await.unwrap().unwrap_err().to_string(),
-        "a --config: schedule: podwright does not support it; \
-         c --config: it has neither onStartup nor a kubernetes binding"
+        "a --config: kubernetesMutating: podwright does not support it; \
+         c --config: it has neither onStartup nor a binding"
     );
     assert_eq!(bench.read(".seen"), "");
 }

@@ -148,8 +148,8 @@ async fn a_hook_that_cannot_work_ends_the_observer_with_the_reason() {
     };
     let hook = Recorder::new(json!([{"kind": "Node", "namespace": {"nameSelector": ["a"]}}])).await;
     refusal(&hook, "selects by namespace, but nodes have none").await;
-    let hook = Recorder::new(json!([{"kind": "Pod", "group": "a"}])).await;
-    refusal(&hook, "record --config: kubernetes[0].group: podwright does not support it").await;
+    let hook = Recorder::new(json!([{"kind": "Pod", "grouping": "a"}])).await;
+    refusal(&hook, "record --config: kubernetes[0].grouping: there is no such key").await;
     install(&hook.0.path().join("record"), "#!/bin/sh\r\necho\r\n").await;
     refusal(&hook, "CRLF").await;
     install(&hook.0.path().join("record"), "#!/bin/sh\nexec yes").await;
@@ -187,4 +187,18 @@ async fn the_examples_work() {
     }
     wait_for("no target is left", async || read().filter(|list| *list == json!([]))).await;
     observer.stop().await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
+async fn a_binding_on_a_removed_beta_version_gets_the_stable_one() {
+    let lab = Lab::shared().await;
+    let hook = Recorder::new(json!([{
+        "apiVersion": "rbac.authorization.k8s.io/v1beta1", "kind": "ClusterRole", "nameSelector": ["view"],
+    }]))
+    .await;
+    let observer = Observer::start(&lab, &[&hook.flag()]).await;
+    let role = &hook.contexts(1).await[0]["objects"][0]["object"];
+    assert_eq!(role["apiVersion"], "rbac.authorization.k8s.io/v1");
+    observer.wait_for_log("so a hook gets that of rbac.authorization.k8s.io/v1").await;
 }

@@ -2,6 +2,7 @@
 
 mod bindings;
 mod faults;
+mod patches;
 
 use std::{fs, path::Path};
 

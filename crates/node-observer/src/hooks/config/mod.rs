@@ -1,36 +1,41 @@
 //! What a hook prints for `--config`.
 
-mod fields;
+mod crontab;
 mod selectors;
 #[cfg(test)]
 mod tests;
 
-use podwright_core::text::{self, Invisible, NotUnicode};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::time::Duration;
 
-use self::fields::Fields;
-use super::{jq::Filter, select::Selection};
+use podwright_core::text::Invisible;
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::crontab::Crontab;
+use super::{documents, fields::Fields, jq::Filter, kinds::KindName, select::Selection};
 use crate::FieldError;
 
 pub(super) const MAIN_QUEUE: &str = "main";
 
-const UNSUPPORTED: [&str; 5] = [
-    "schedule",
-    "settings",
-    "kubernetesValidating",
-    "kubernetesMutating",
-    "kubernetesCustomResourceConversion",
-];
-const UNSUPPORTED_IN_A_BINDING: [&str; 3] =
-    ["group", "resynchronizationPeriod", "waitForSynchronization"];
+const UNSUPPORTED: [&str; 3] =
+    ["kubernetesValidating", "kubernetesMutating", "kubernetesCustomResourceConversion"];
+const LONGEST_INTERVAL: Duration = Duration::from_secs(365 * 86_400);
 
 pub(super) struct Config {
     /// The hook's place among those that run at the start.
     pub(super) on_startup: Option<i64>,
+    /// Those on objects, and then the schedules.
     pub(super) bindings: Vec<Binding>,
+    pub(super) rate: Option<Rate>,
 }
 
+/// Allows a burst of runs, and then one in each interval.
+#[derive(Clone, Copy)]
+pub(super) struct Rate {
+    pub(super) interval: Duration,
+    pub(super) burst: u32,
+}
+
+/// A schedule is a binding that sees no objects.
 pub(super) struct Binding {
     pub(super) name: String,
     pub(super) kind: Kind,
@@ -38,9 +43,11 @@ pub(super) struct Binding {
     pub(super) filter: Option<Filter>,
     pub(super) on_events: Vec<Change>,
     pub(super) on_synchronization: bool,
+    pub(super) waits_for_synchronization: bool,
     pub(super) keep_objects: bool,
-    /// Each names exactly one binding of the same hook.
+    /// Each names exactly one binding on objects, of the same hook.
     pub(super) snapshots: Vec<String>,
+    pub(super) group: Option<String>,
     pub(super) queue: String,
     pub(super) allow_failure: bool,
 }
@@ -48,11 +55,8 @@ pub(super) struct Binding {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Kind {
     Pod,
-    /// `name` is a kind, a plural or a short name, in any case.
-    Other {
-        api_version: Option<String>,
-        name: String,
-    },
+    Other(KindName),
+    Schedule(Crontab),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +69,7 @@ pub(super) enum Change {
 impl Config {
     /// Blocks while it compiles the filters.
     pub(super) fn parse(output: &[u8]) -> Result<Self, FieldError> {
-        let text = text::decode(output).unwrap_or_else(NotUnicode::into_lossy);
+        let text = documents::decode(output);
         Self::read(&text).map_err(|problem| {
             let found =
                 Invisible::to_blame(&text, |text| Self::read(text).err().map(|it| it.to_string()));
@@ -76,90 +80,108 @@ impl Config {
     }
 
     fn read(text: &str) -> Result<Self, FieldError> {
-        let mut top = Fields::new(String::new(), document(text)?)?;
+        let mut top = Fields::new(String::new(), documents::one(text)?)?;
         if top.take::<String>("configVersion")?.as_deref() != Some("v1") {
             return Err(top.error("configVersion", "it must be v1"));
         }
         top.refuse(&UNSUPPORTED)?;
         let on_startup = top.take("onStartup")?;
-        let bindings: Vec<_> =
-            top.maps("kubernetes")?.into_iter().map(binding).collect::<Result<_, _>>()?;
+        let rate = top.map("settings")?.map(rate).transpose()?.flatten();
+        let on_objects = top.maps("kubernetes")?.into_iter().map(on_objects);
+        let schedules = top.maps("schedule")?.into_iter().map(schedule);
+        let bindings: Vec<_> = on_objects.chain(schedules).collect::<Result<_, _>>()?;
         top.finish()?;
         if on_startup.is_none() && bindings.is_empty() {
-            return Err(FieldError::new("", "it has neither onStartup nor a kubernetes binding"));
+            return Err(FieldError::new("", "it has neither onStartup nor a binding"));
         }
-        for (at, binding) in bindings.iter().enumerate() {
-            for name in &binding.snapshots {
-                let count = bindings.iter().filter(|other| other.name == *name).count();
-                if count != 1 {
-                    let path = format!("kubernetes[{at}].includeSnapshotsFrom");
-                    return Err(FieldError::new(
-                        path,
-                        format!("{count} bindings are named {name:?}"),
-                    ));
+        let (sources, schedules) =
+            bindings.split_at(bindings.partition_point(Binding::has_objects));
+        for (list, key) in [(sources, "kubernetes"), (schedules, "schedule")] {
+            for (at, binding) in list.iter().enumerate() {
+                for name in &binding.snapshots {
+                    let count = sources.iter().filter(|other| other.name == *name).count();
+                    if count != 1 {
+                        let path = format!("{key}[{at}].includeSnapshotsFrom");
+                        let problem = format!("{count} bindings are named {name:?}");
+                        return Err(FieldError::new(path, problem));
+                    }
                 }
             }
         }
-        Ok(Self { on_startup, bindings })
+        Ok(Self { on_startup, bindings, rate })
     }
 }
 
-fn document(text: &str) -> Result<Value, FieldError> {
-    let options = serde_saphyr::options! {
-        with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: 32, max_nodes: 100_000 },
-    };
-    let mut documents: Vec<Value> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| {
-            FieldError::new("", format!("it cannot be read as YAML or JSON: {error}"))
-        })?;
-    match (documents.pop(), documents.is_empty()) {
-        (Some(document), true) => Ok(document),
-        (Some(_), false) => Err(FieldError::new("", "it is more than one document")),
-        (None, _) => Err(FieldError::new("", "it is empty")),
+impl Binding {
+    /// Reads the keys that all bindings have.
+    fn new(fields: &mut Fields, default_name: &str, kind: Kind) -> Result<Self, FieldError> {
+        Ok(Self {
+            name: fields.text("name")?.unwrap_or_else(|| default_name.into()),
+            kind,
+            selection: Selection::default(),
+            filter: None,
+            on_events: Vec::new(),
+            on_synchronization: false,
+            waits_for_synchronization: true,
+            keep_objects: false,
+            snapshots: fields.take("includeSnapshotsFrom")?.unwrap_or_default(),
+            group: fields.text("group")?,
+            queue: fields.text("queue")?.unwrap_or_else(|| MAIN_QUEUE.into()),
+            allow_failure: fields.take("allowFailure")?.unwrap_or(false),
+        })
+    }
+
+    pub(super) fn has_objects(&self) -> bool {
+        !matches!(self.kind, Kind::Schedule(_))
+    }
+
+    /// Of two bindings of one hook.
+    pub(super) fn shares_group_with(&self, other: &Self) -> bool {
+        self.group.is_some() && self.group == other.group
+    }
+
+    /// Of two bindings of one hook.
+    pub(super) fn gets_snapshot_of(&self, other: &Self) -> bool {
+        other.has_objects()
+            && (self.snapshots.contains(&other.name) || self.shares_group_with(other))
     }
 }
 
-fn binding(mut fields: Fields) -> Result<Binding, FieldError> {
-    fields.refuse(&UNSUPPORTED_IN_A_BINDING)?;
-    let name = fields.text("kind")?.ok_or_else(|| fields.error("kind", "it is required"))?;
-    // Any other would be waited for in vain.
-    if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-        let problem = format!("{name:?} cannot be a kind; a group belongs in apiVersion");
-        return Err(fields.error("kind", problem));
+fn rate(mut settings: Fields) -> Result<Option<Rate>, FieldError> {
+    let interval = settings.duration("executionMinInterval")?.unwrap_or_default();
+    if interval > LONGEST_INTERVAL {
+        return Err(settings.error("executionMinInterval", "it must be at most a year"));
     }
-    let api_version = fields.text("apiVersion")?;
-    if api_version.as_deref().is_some_and(|text| !is_api_version(text)) {
-        return Err(fields.error("apiVersion", "it must be VERSION or GROUP/VERSION"));
-    }
-    let is_pod = api_version.as_deref().is_none_or(|version| version == "v1")
-        && ["pod", "pods", "po"].contains(&name.to_lowercase().as_str());
-    let filter = fields.text("jqFilter")?.map(|code| Filter::compile(&code)).transpose();
-    let old_name = fields.take("watchEvent")?;
-    let every_event = || vec![Change::Added, Change::Modified, Change::Deleted];
-    let mut snapshots: Vec<String> = fields.take("includeSnapshotsFrom")?.unwrap_or_default();
-    snapshots.sort();
-    snapshots.dedup();
-    let binding = Binding {
-        name: fields.text("name")?.unwrap_or_else(|| "kubernetes".into()),
-        kind: if is_pod { Kind::Pod } else { Kind::Other { api_version, name } },
-        selection: selectors::read(&mut fields, is_pod)?,
-        filter: filter.map_err(|problem| fields.error("jqFilter", problem))?,
-        on_events: fields.take("executeHookOnEvent")?.or(old_name).unwrap_or_else(every_event),
-        on_synchronization: fields.take("executeHookOnSynchronization")?.unwrap_or(true),
-        keep_objects: fields.take("keepFullObjectsInMemory")?.unwrap_or(true),
-        snapshots,
-        queue: fields.text("queue")?.unwrap_or_else(|| MAIN_QUEUE.into()),
-        allow_failure: fields.take("allowFailure")?.unwrap_or(false),
-    };
+    let burst = settings.take::<u32>("executionBurst")?.unwrap_or(1).max(1);
+    settings.finish()?;
+    Ok((!interval.is_zero()).then_some(Rate { interval, burst }))
+}
+
+fn schedule(mut fields: Fields) -> Result<Binding, FieldError> {
+    let crontab = fields.require::<String>("crontab")?.parse();
+    let crontab = crontab.map_err(|problem| fields.error("crontab", problem))?;
+    let binding = Binding::new(&mut fields, "schedule", Kind::Schedule(crontab))?;
     fields.finish()?;
     Ok(binding)
 }
 
-/// It becomes part of a URL.
-fn is_api_version(text: &str) -> bool {
-    text.splitn(2, '/').all(|part| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    })
+fn on_objects(mut fields: Fields) -> Result<Binding, FieldError> {
+    let name = KindName::read(&mut fields)?;
+    let kind = if name.is_pod() { Kind::Pod } else { Kind::Other(name) };
+    let filter = fields.text("jqFilter")?.map(|code| Filter::compile(&code)).transpose();
+    let old_name = fields.take("watchEvent")?;
+    let every_event = || vec![Change::Added, Change::Modified, Change::Deleted];
+    // It is for watches that miss events, and shell-operator does nothing with it either.
+    fields.duration("resynchronizationPeriod")?;
+    let binding = Binding {
+        selection: selectors::read(&mut fields, kind == Kind::Pod)?,
+        filter: filter.map_err(|problem| fields.error("jqFilter", problem))?,
+        on_events: fields.take("executeHookOnEvent")?.or(old_name).unwrap_or_else(every_event),
+        on_synchronization: fields.take("executeHookOnSynchronization")?.unwrap_or(true),
+        waits_for_synchronization: fields.take("waitForSynchronization")?.unwrap_or(true),
+        keep_objects: fields.take("keepFullObjectsInMemory")?.unwrap_or(true),
+        ..Binding::new(&mut fields, "kubernetes", kind)?
+    };
+    fields.finish()?;
+    Ok(binding)
 }

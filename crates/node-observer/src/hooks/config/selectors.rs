@@ -6,10 +6,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::core::{Expression, Selector};
 use serde_json::{Value, json};
 
-use super::fields::Fields;
 use crate::{
     BoxError, FieldError,
-    hooks::select::{FieldTest, Selection, pod_field},
+    hooks::{
+        fields::Fields,
+        select::{FieldTest, Selection, pod_field},
+    },
 };
 
 /// Except for pods, each name in each namespace takes one.

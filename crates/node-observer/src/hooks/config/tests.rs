@@ -49,7 +49,18 @@ fn a_bad_configuration_is_refused_by_name() {
         ("{configVersion: v1, kubernetes: [{kind: jobs.batch}]}", "belongs in apiVersion"),
         ("{configVersion: v1, onStartup: soon}", "onStartup: invalid type"),
         ("{configVersion: v1, onStartup: 1, kubernets: []}", "kubernets: there is no such key"),
-        ("{configVersion: v1, schedule: [{crontab: x}]}", "schedule: podwright does not support"),
+        ("{configVersion: v1, kubernetesMutating: []}", "Mutating: podwright does not support"),
+        ("{configVersion: v1, schedule: [{crontab: x}]}", "schedule[0].crontab: it must have 5"),
+        (
+            "{configVersion: v1, schedule: [{crontab: '@daily', kind: Pod}]}",
+            "kind: there is no such",
+        ),
+        (
+            "{configVersion: v1, schedule: [{crontab: '@daily', includeSnapshotsFrom: [schedule]}]}",
+            "schedule[0].includeSnapshotsFrom: 0 bindings",
+        ),
+        ("{configVersion: v1, settings: {executionMinInterval: often}}", "it must be a duration"),
+        ("{configVersion: v1, settings: {executionBurst: -1}}", "settings.executionBurst: invalid"),
     ] {
         let error = Config::parse(output.as_bytes()).err().unwrap().to_string();
         assert!(error.contains(expected), "{output}: {error}");
@@ -59,7 +70,7 @@ fn a_bad_configuration_is_refused_by_name() {
 #[test]
 fn a_bad_binding_is_refused_by_name() {
     for (yaml, expected) in [
-        ("group: a", "group: podwright does not support"),
+        ("resynchronizationPeriod: daily", "resynchronizationPeriod: it must be a duration"),
         ("jqfilter: .", "jqfilter: there is no such key"),
         ("jqFilter: env", "jqFilter: there is no filter env"),
         ("apiVersion: ../v1", "apiVersion: it must be"),

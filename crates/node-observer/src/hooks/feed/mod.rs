@@ -1,23 +1,28 @@
-//! From the cluster to the queues.
+//! From the cluster and the clock to the queues.
 
-mod kinds;
 mod resources;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, FutureExt, try_join_all};
+use jiff::Timestamp;
 use kube::core::Selector;
 use pod_source::Op;
 use resource_watch::{NamespaceEvent, NamespaceSet};
+use serde_json::value::RawValue;
 
 use self::resources::NotNamespaced;
 use super::{
-    config::{Binding, Kind},
+    config::{Binding, Crontab, Kind},
     engine::Engine,
+    kinds,
     object::{Id, Item, Object},
     select::Selection,
 };
 use crate::Context;
+
+/// How soon a schedule notices that the wall clock was set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// A binding, as a feed tells it of objects.
 #[derive(Clone)]
@@ -40,18 +45,19 @@ pub(super) async fn run(
     for (selector, listeners) in group(&listeners, namespace_labels) {
         feeds.extend(selector.map(|it| namespaces(it, listeners, context).map(Ok).boxed()));
     }
-    let asked_of_server = |binding: &Binding| match &binding.kind {
-        Kind::Pod => None,
-        Kind::Other { api_version, name } => {
-            let selection = Selection { namespace_labels: None, ..binding.selection.clone() };
-            Some((api_version.clone(), name.to_lowercase(), selection))
-        }
+    let asked = |binding: &Binding| match &binding.kind {
+        Kind::Other(_) => (
+            binding.kind.clone(),
+            Selection { namespace_labels: None, ..binding.selection.clone() },
+        ),
+        kind => (kind.clone(), Selection::default()),
     };
-    for (asked, listeners) in group(&listeners, asked_of_server) {
-        feeds.push(match asked {
-            None => pods(listeners, context).map(Ok).boxed(),
-            Some((api_version, name, selection)) => Box::pin(async move {
-                let kind = kinds::find(&context.client, api_version.as_deref(), &name).await;
+    for ((kind, selection), listeners) in group(&listeners, asked) {
+        feeds.push(match kind {
+            Kind::Pod => pods(listeners, context).map(Ok).boxed(),
+            Kind::Schedule(crontab) => schedule(crontab, listeners).map(Ok).boxed(),
+            Kind::Other(name) => Box::pin(async move {
+                let kind = kinds::wait_for(&context.client, &name).await;
                 resources::run(&kind, &selection, &listeners, &context.client).await
             }),
         });
@@ -72,6 +78,17 @@ fn group<'a, K: PartialEq>(
         }
     }
     groups
+}
+
+async fn schedule(crontab: Crontab, listeners: Vec<Listener<'_>>) {
+    while let Some(due) = crontab.after(Timestamp::now()) {
+        while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+            tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+        }
+        for Listener { engine, index, .. } in &listeners {
+            engine.edit(|queues| queues.trigger(*index));
+        }
+    }
 }
 
 async fn pods(listeners: Vec<Listener<'_>>, context: &Context) {
@@ -105,7 +122,7 @@ async fn announce(
             Object::Json(_) => true,
         });
         let item = match matching {
-            Some(object) => listener.item(id, object).await,
+            Some(object) => Some(listener.item(id, object).await),
             None => None,
         };
         outcomes.push((listener.index, is_gone || matching.is_none(), item));
@@ -147,20 +164,20 @@ impl Listener<'_> {
         self.engine.edit(|queues| queues.listed(self.index));
     }
 
-    /// `None` if the filter fails. As in shell-operator, the hook does not see that state.
-    async fn item(&self, id: &Arc<Id>, object: &Object) -> Option<Item> {
-        let filter_result = match &self.binding.filter {
-            None => None,
-            Some(filter) => {
-                let result = filter.apply(object).await.inspect_err(|error| {
+    async fn item(&self, id: &Arc<Id>, object: &Object) -> Item {
+        let (filter_result, filter_error) = match &self.binding.filter {
+            None => (None, None),
+            Some(filter) => match filter.apply(object).await {
+                Ok(result) => (Some(result), None),
+                Err(error) => {
                     self.engine.hooks[self.hook].metrics.filter_errors.inc();
-                    tracing::warn!("{self}: its jqFilter fails on {id}, which is skipped: {error}");
-                });
-                Some(result.ok()?)
-            }
+                    tracing::warn!("{self}: its jqFilter fails on {id}, and gives null: {error}");
+                    (Some(RawValue::NULL.to_owned()), Some(error.to_string().into()))
+                }
+            },
         };
         let object = self.binding.keep_objects.then(|| object.clone());
-        Some(Item { id: id.clone(), object, filter_result })
+        Item { id: id.clone(), object, filter_result, filter_error }
     }
 }
 

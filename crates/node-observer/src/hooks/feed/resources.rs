@@ -13,9 +13,10 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::mpsc;
 
-use super::{Listener, announce, kinds::Found};
+use super::{Listener, announce};
 use crate::{
     hooks::{
+        kinds::Found,
         object::{Id, Object},
         select::Selection,
     },

@@ -8,9 +8,8 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
 };
 
-use jaq_core::{Cv, DataT, Error, Lut, ValXs, data::HasLut, native};
+use jaq_core::{DataT, Lut, data::HasLut};
 use jaq_json::Val;
-use jaq_std::ValT;
 
 use super::FilterError;
 
@@ -20,10 +19,7 @@ const MAX_RECURSION_BYTES: usize = 4 << 20;
 pub(super) const THREAD_STACK_BYTES: usize = 128 << 20;
 
 /// The native `range` counts without taking steps; the pipe makes each number one.
-pub(super) const GUARDED: &str = "
-    def range($from; $to; $by): _range($from; $to; $by) | .;
-    def fromjson: _shallow | _fromjson;";
-pub(super) const TOO_DEEP: &str = "invalid or too deeply nested JSON";
+pub(super) const GUARDED: &str = "def range($from; $to; $by): _range($from; $to; $by) | .;";
 
 pub(super) struct Metered;
 
@@ -72,16 +68,6 @@ impl<'a> HasLut<'a, Metered> for Meter<'a> {
 fn stack_position() -> usize {
     let local = 0_u8;
     (&raw const local).addr()
-}
-
-/// Passes on what `fromjson` can safely read. Its parser, which `tonumber` uses too, recurses
-/// without taking steps, so an annotation full of `[` would overflow the stack.
-pub(super) fn shallow<'a>((_, input): Cv<'a, Metered>) -> ValXs<'a, Val> {
-    let text = input.as_bytes().unwrap_or_default();
-    // serde_json stops at 128 levels, but is stricter: jq reads `007` as a number.
-    let is_safe = text.iter().filter(|byte| matches!(byte, b'[' | b'{')).count() < 128
-        || serde_json::from_slice::<serde_json::Value>(text).is_ok();
-    native::bome(if is_safe { Ok(input) } else { Err(Error::str(TOO_DEEP)) })
 }
 
 /// Runs `evaluate`, and turns a spent budget or a panic in jaq into an error.

@@ -1,33 +1,32 @@
-//! `jqFilter`, on jaq.
+//! `jqFilter`: jaq, made to agree with jq.
 
 mod budget;
 mod error;
+mod json;
+mod natives;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
-use std::{io, sync::Arc, thread};
+use std::{sync::Arc, thread};
 
 use jaq_core::{
-    Compiler, Ctx, Native, Vars,
-    load::{self, Arena, File, Loader},
-    native,
+    Compiler, Ctx, Vars,
+    load::{self, Arena, File, Loader, parse::Def},
 };
 use jaq_json::Val;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
-use self::{
-    budget::{Budget, Metered},
-    error::FilterError,
-};
+use self::budget::{Budget, Metered};
+pub(super) use self::error::FilterError;
 use super::object::Object;
 
 /// A filter sees its object and nothing else, and cannot end the process or write to its log.
 const WITHHELD: [&str; 7] =
     ["env", "halt", "halt_error", "debug", "debug_empty", "stderr", "stderr_empty"];
 const MAX_PROGRAM_BYTES: usize = 16 << 10;
-const MAX_RESULT_BYTES: usize = 4 << 20;
 
 #[derive(Clone)]
 pub(super) struct Filter(Arc<jaq_core::Filter<Metered>>);
@@ -58,10 +57,8 @@ impl Filter {
     }
 
     fn evaluate(&self, object: &Object) -> Result<Box<RawValue>, FilterError> {
-        let input =
-            serde_json::to_vec(object).map_err(|error| FilterError::Jaq(error.to_string()))?;
-        let input = jaq_json::read::parse_single(&input)
-            .map_err(|error| FilterError::Jaq(error.to_string()))?;
+        let input = serde_json::to_vec(object).and_then(|json| serde_json::from_slice(&json));
+        let input: Val = input.map_err(|error| FilterError::Jaq(error.to_string()))?;
         let budget = Budget::new();
         let context = Ctx::<Metered>::new(budget.meter(&self.0.lut), Vars::new([]));
         let outputs = self.0.id.run((context, input)).map(|output| {
@@ -75,13 +72,7 @@ impl Filter {
             0 | 1 => outputs.pop().unwrap_or_default(),
             _ => outputs.into_iter().collect(),
         };
-        let mut json = Bounded(Vec::new());
-        jaq_json::write::write(&mut json, &Default::default(), 0, &result)
-            .map_err(|_| FilterError::ResultTooLarge(MAX_RESULT_BYTES))?;
-        // jaq's values are more than JSON has room for, and this also sorts the keys.
-        serde_json::from_slice::<serde_json::Value>(&json.0)
-            .and_then(|sorted| serde_json::value::to_raw_value(&sorted))
-            .map_err(FilterError::NotJson)
+        RawValue::from_string(json::write(&result, true)?).map_err(FilterError::NotJson)
     }
 }
 
@@ -90,6 +81,13 @@ fn deep_thread() -> thread::Builder {
 }
 
 fn compile(code: &str) -> Result<Filter, FilterError> {
+    let arena = Arena::default();
+    let Some(mut body) = load::parse(code, |parser| parser.term()) else {
+        // Only the loader says what is wrong.
+        let errors = Loader::new([]).load(&arena, File { code, path: () }).err();
+        return Err(describe(errors.unwrap_or_default()));
+    };
+    rewrite::rewrite(&mut body);
     let ours = |text| load::parse(text, |parser| parser.defs()).expect("the prelude parses");
     let definitions = ours(budget::GUARDED)
         .into_iter()
@@ -98,21 +96,18 @@ fn compile(code: &str) -> Result<Filter, FilterError> {
         .chain(jaq_json::defs())
         .chain(ours(include_str!("prelude.jq")))
         .filter(|definition| !WITHHELD.contains(&definition.name));
-    let natives = jaq_core::funs::<Metered>()
+    let mut definitions: Vec<Def<&str>> = definitions.collect();
+    definitions.push(Def { name: "_main", args: Vec::new(), body });
+    // Of two with one name, the first is called.
+    let natives = natives::all()
+        .chain(jaq_core::funs::<Metered>())
         .chain(jaq_std::funs())
         .chain(jaq_json::funs())
         .filter(|(name, ..)| !WITHHELD.contains(name))
-        .map(|(name, args, run)| match name {
-            "range" => ("_range", args, run),
-            "fromjson" => ("_fromjson", args, run),
-            _ => (name, args, run),
-        })
-        .chain([("_shallow", native::v(0), Native::<Metered>::new(budget::shallow))]);
+        .map(|(name, args, run)| (if name == "range" { "_range" } else { name }, args, run));
 
-    let arena = Arena::default();
-    let modules = Loader::new(definitions).load(&arena, File { code, path: () });
+    let modules = Loader::new(definitions).load(&arena, File { code: "_main", path: () });
     let modules = modules.map_err(describe)?;
-    load::import(&modules, |_| Err(String::new())).map_err(describe)?;
     let compiled = Compiler::default().with_funs(natives).compile(modules).map_err(|files| {
         let undefined = files.iter().flat_map(|(_, errors)| errors);
         let undefined =
@@ -139,9 +134,9 @@ fn describe(errors: load::Errors<&str, ()>) -> FilterError {
 fn without_values(mut message: &str) -> String {
     // An error that a builtin or the filter raises is one string, with any values inside it.
     if let Some(text) = message.strip_prefix('"') {
+        let known = ["a value has the wrong type", "division by zero"];
         let known =
-            ["invalid regex flag", "invalid regex", "cannot parse as number", budget::TOO_DEEP];
-        let known = known.into_iter().find(|start| text.starts_with(start));
+            natives::MESSAGES.into_iter().chain(known).find(|start| text.starts_with(start));
         return known.unwrap_or("it raised an error, whose text may quote the object").into();
     }
     let mut said = String::new();
@@ -160,19 +155,4 @@ fn without_values(mut message: &str) -> String {
         };
     }
     said + message
-}
-
-struct Bounded(Vec<u8>);
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_RESULT_BYTES {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -4,7 +4,7 @@ mod output;
 mod tree;
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{File, Permissions},
     io::{self, BufWriter, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use podwright_core::file::read_bounded;
 use tempfile::TempDir;
 use tokio::{
     io::AsyncReadExt,
@@ -23,9 +24,12 @@ use tokio::{
 
 use self::tree::Tree;
 use super::{blocking, context::BindingContext};
-use crate::Settings;
+use crate::{BoxError, Settings};
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
+const MAX_METRICS_BYTES: u64 = 1 << 20;
+/// The API server takes requests of up to 3 MiB.
+const MAX_PATCH_BYTES: u64 = 4 << 20;
 /// A process on a dead file server outlives SIGKILL.
 const PATIENCE_AFTER_KILL: Duration = Duration::from_secs(5);
 
@@ -45,8 +49,14 @@ pub(super) enum Failure {
     Timeout(Duration),
     #[error("it printed more than {} MiB", MAX_CONFIG_BYTES >> 20)]
     TooMuchOutput,
-    #[error("it wrote to KUBERNETES_PATCH_PATH, which podwright does not support")]
-    Patch,
+    #[error("KUBERNETES_PATCH_PATH: {0}")]
+    Patch(#[source] BoxError),
+}
+
+/// The files of a run that has ended.
+pub(super) struct Written {
+    pub(super) patch: io::Result<Vec<u8>>,
+    pub(super) metrics: io::Result<Vec<u8>>,
 }
 
 /// A hook's executable, and what each run of it needs.
@@ -67,8 +77,12 @@ impl Program {
         self.execute(command, Some(&mut printed)).await.map(|()| printed)
     }
 
-    pub(super) async fn run(&self, context: BindingContext) -> Result<(), Failure> {
-        let files = blocking(move || write_files(&context)).await.map_err(Failure::Files)?;
+    /// Fails only if the hook has not seen its contexts. Otherwise it tells how the hook ended.
+    pub(super) async fn run(
+        &self,
+        contexts: Vec<BindingContext>,
+    ) -> Result<(Result<(), Failure>, Written), Failure> {
+        let files = blocking(move || write_files(&contexts)).await.map_err(Failure::Files)?;
         let file = |name| files.path().join(name);
         let mut command = Command::new(&self.path);
         command
@@ -76,13 +90,15 @@ impl Program {
             .env("BINDING_CONTEXT_PATH", file(CONTEXT_FILE))
             .env("METRICS_PATH", file(METRICS_FILE))
             .env("KUBERNETES_PATCH_PATH", file(PATCH_FILE));
-        self.execute(command, None).await?;
-        let is_used = |name| fs::metadata(file(name)).is_ok_and(|file| file.len() > 0);
-        if is_used(METRICS_FILE) {
-            let hook = &self.name;
-            tracing::warn!("hook {hook} wrote to METRICS_PATH, which podwright does not read");
-        }
-        if is_used(PATCH_FILE) { Err(Failure::Patch) } else { Ok(()) }
+        let ending = match self.execute(command, None).await {
+            Err(failure @ Failure::Start(_)) => return Err(failure),
+            ending => ending,
+        };
+        let read = move || Written {
+            patch: read_written(&files.path().join(PATCH_FILE), MAX_PATCH_BYTES),
+            metrics: read_written(&files.path().join(METRICS_FILE), MAX_METRICS_BYTES),
+        };
+        Ok((ending, blocking(read).await))
     }
 
     /// A run lasts until the hook has exited and its output has ended.
@@ -134,7 +150,7 @@ impl Program {
     }
 
     /// Follows the setting, so that shortening it frees a queue that is stuck now.
-    async fn time_out(&self) -> Duration {
+    pub(super) async fn time_out(&self) -> Duration {
         let (started, mut settings) = (Instant::now(), self.settings.clone());
         loop {
             let limit = settings.borrow_and_update().hook_timeout;
@@ -156,11 +172,19 @@ pub(super) fn private_folder() -> io::Result<TempDir> {
     tempfile::Builder::new().prefix("podwright-hook-").permissions(private).tempdir()
 }
 
-fn write_files(context: &BindingContext) -> io::Result<TempDir> {
+fn read_written(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    // To open a pipe would block for ever.
+    if path.is_file() { read_bounded(path, max_bytes) } else { Ok(Vec::new()) }
+}
+
+fn write_files(contexts: &[BindingContext]) -> io::Result<TempDir> {
     let folder = private_folder()?;
     let mut file = BufWriter::new(File::create(folder.path().join(CONTEXT_FILE))?);
-    serde_json::to_writer(&mut file as &mut dyn Write, &[context])?;
+    serde_json::to_writer(&mut file as &mut dyn Write, contexts)?;
     file.write_all(b"\n")?;
     file.flush()?;
+    for empty in [METRICS_FILE, PATCH_FILE] {
+        File::create(folder.path().join(empty))?;
+    }
     Ok(folder)
 }

@@ -1,6 +1,7 @@
 //! What runs next, and with which binding context. No I/O and no clock.
 
 mod queue;
+mod take;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -14,7 +15,7 @@ use self::{
 };
 use super::{
     config::{Binding, Config, MAIN_QUEUE},
-    context::{BindingContext, Cause},
+    context::BindingContext,
     metrics::Metrics,
     object::{Id, Item},
 };
@@ -39,6 +40,8 @@ struct Tracked {
     /// How many of its objects and its namespaces have yet to be listed.
     lists_left: u8,
     phase: Phase,
+    /// Whether its `Start` runs the hook.
+    runs_at_start: bool,
     /// A Synchronization is to come, and will tell what events would.
     is_covered: bool,
 }
@@ -66,26 +69,27 @@ impl Queues {
         let mut at_startup = Vec::new();
         for (hook, config) in hooks.into_iter().enumerate() {
             at_startup.extend(config.on_startup.map(|order| (order, hook)));
-            let names: Vec<_> = config.bindings.iter().map(|it| it.name.clone()).collect();
             let first = bindings.len();
-            for config in config.bindings {
+            let configs: Vec<_> = config.bindings.into_iter().map(Arc::new).collect();
+            for config in &configs {
                 let known = queues.iter().position(|queue| queue.name == config.queue);
                 let queue = known.unwrap_or_else(|| {
                     queues.push(new_queue(&config.queue));
                     queues.len() - 1
                 });
                 let snapshots =
-                    (0..names.len()).filter(|&at| config.snapshots.contains(&names[at]));
+                    (0..configs.len()).filter(|&at| config.gets_snapshot_of(&configs[at]));
                 let selects_namespaces = config.selection.namespace_labels.is_some();
                 bindings.push(Tracked {
                     hook,
                     queue,
                     snapshots: snapshots.map(|at| first + at).collect(),
                     view: View::new(selects_namespaces),
-                    lists_left: 1 + u8::from(selects_namespaces),
+                    lists_left: u8::from(config.has_objects()) + u8::from(selects_namespaces),
                     phase: Phase::Listing,
+                    runs_at_start: config.on_synchronization,
                     is_covered: config.on_synchronization,
-                    config: Arc::new(config),
+                    config: config.clone(),
                 });
             }
         }
@@ -163,56 +167,35 @@ impl Queues {
             && !is_covered
             && config.on_events.contains(&change)
         {
+            if config.group.is_some() {
+                return self.trigger(binding);
+            }
             for overflowed in self.queues[*queue].push_event(binding, change, item) {
                 self.bindings[overflowed].is_covered = true;
             }
         }
     }
 
-    /// The first task of the queue that can run. Snapshots are as of now.
-    pub(super) fn take(&mut self, queue: usize) -> Option<Run> {
-        loop {
-            let has_started = |binding: usize| self.bindings[binding].phase == Phase::Started;
-            let task = self.queues[queue].edit(|tasks| {
-                let can_run = |task: &Task| task.follows_start_of().is_none_or(has_started);
-                tasks.remove(tasks.iter().position(can_run)?)
-            })?;
-            let (binding, cause) = match task {
-                Task::Startup { hook } => {
-                    let (binding, snapshots) = ("onStartup".into(), Default::default());
-                    let context = BindingContext { binding, cause: None, snapshots };
-                    return Some(Run { task, hook, context, allow_failure: false });
-                }
-                Task::Start { binding } if !self.bindings[binding].config.on_synchronization => {
-                    self.finish(&task);
-                    continue;
-                }
-                Task::Start { binding } | Task::Synchronization { binding } => {
-                    (binding, self.synchronize(binding))
-                }
-                Task::Event { binding, change, ref item } => {
-                    (binding, Cause::Event { change, item: item.clone() })
-                }
-            };
-            let Tracked { config, hook, snapshots, .. } = &self.bindings[binding];
-            let snapshots = snapshots.iter().map(|&source| &self.bindings[source]);
-            let context = BindingContext {
-                binding: config.name.clone(),
-                cause: Some(cause),
-                snapshots: snapshots
-                    .map(|it| (it.config.name.clone(), it.view.snapshot()))
-                    .collect(),
-            };
-            return Some(Run { task, hook: *hook, context, allow_failure: config.allow_failure });
-        }
+    /// Asks for a run of a schedule or a group. One that waits already will do, since its snapshots
+    /// are yet to be taken.
+    pub(super) fn trigger(&mut self, binding: usize) {
+        let peers = self.peers(binding);
+        self.queues[self.bindings[binding].queue].edit(|tasks| {
+            let will_do =
+                |task: &Task| matches!(task, Task::Trigger { binding } if peers.contains(binding));
+            if !tasks.iter().any(will_do) {
+                tasks.push_back(Task::Trigger { binding });
+            }
+        });
     }
 
-    /// What waits for the binding is older than this snapshot, so it goes.
-    fn synchronize(&mut self, binding: usize) -> Cause {
-        let Tracked { queue, view, is_covered, .. } = &mut self.bindings[binding];
-        *is_covered = false;
-        self.queues[*queue].edit(|tasks| tasks.retain(|it| it.follows_start_of() != Some(binding)));
-        Cause::Synchronization { objects: view.snapshot() }
+    /// The binding, and the others of its group.
+    fn peers(&self, binding: usize) -> Vec<usize> {
+        let Tracked { hook, config, .. } = &self.bindings[binding];
+        let is_peer = |it: &Tracked| it.hook == *hook && it.config.shares_group_with(config);
+        (0..self.bindings.len())
+            .filter(|&at| at == binding || is_peer(&self.bindings[at]))
+            .collect()
     }
 
     pub(super) fn finish(&mut self, task: &Task) {

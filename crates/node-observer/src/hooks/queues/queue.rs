@@ -22,6 +22,10 @@ pub(in crate::hooks) enum Task {
     Synchronization {
         binding: usize,
     },
+    /// For a schedule or a group, which bring nothing but snapshots.
+    Trigger {
+        binding: usize,
+    },
     Event {
         binding: usize,
         change: Change,
@@ -33,7 +37,9 @@ impl Task {
     /// The binding that must have started before this can run.
     pub(super) fn follows_start_of(&self) -> Option<usize> {
         match *self {
-            Self::Synchronization { binding } | Self::Event { binding, .. } => Some(binding),
+            Self::Synchronization { binding }
+            | Self::Trigger { binding }
+            | Self::Event { binding, .. } => Some(binding),
             Self::Startup { .. } | Self::Start { .. } => None,
         }
     }

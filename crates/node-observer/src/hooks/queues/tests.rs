@@ -4,9 +4,10 @@ use serde_json::{Value, json, value::to_raw_value};
 
 use super::{
     queue::{MAX_BYTES, MAX_LENGTH, MERGE_FROM},
+    take::MAX_BATCH_BYTES,
     *,
 };
-use crate::hooks::config::Change;
+use crate::hooks::{config::Change, context::Cause};
 
 fn queues(hooks: &[&str]) -> Queues {
     let parse = |yaml| Config::parse(format!("{{configVersion: v1, {yaml}}}").as_bytes()).unwrap();
@@ -26,7 +27,12 @@ fn started(more: &str) -> Queues {
 
 fn item(name: &str, result: impl serde::Serialize) -> Item {
     let id = Arc::new(Id { namespace: "web".into(), name: name.into(), uid: name.into() });
-    Item { id, object: None, filter_result: Some(to_raw_value(&result).unwrap()) }
+    Item {
+        id,
+        object: None,
+        filter_result: Some(to_raw_value(&result).unwrap()),
+        filter_error: None,
+    }
 }
 
 fn describe(run: &Run) -> String {
@@ -34,6 +40,10 @@ fn describe(run: &Run) -> String {
     match &run.context.cause {
         None => format!("onStartup {}", run.hook),
         Some(Cause::Event { change, item }) => format!("{change:?}{}", show(item)),
+        Some(Cause::Schedule | Cause::Group { .. }) => {
+            let snapshots = run.context.snapshots.values().flatten();
+            format!("{}{}", run.context, snapshots.map(show).collect::<String>())
+        }
         Some(Cause::Synchronization { objects }) => {
             format!("{}:{}", run.context.binding, objects.iter().map(show).collect::<String>())
         }
@@ -41,7 +51,7 @@ fn describe(run: &Run) -> String {
 }
 
 fn drain(queues: &mut Queues, queue: usize) -> Vec<String> {
-    let next = || queues.take(queue).inspect(|run| queues.finish(&run.task));
+    let next = || queues.take(queue, |_| true).inspect(|run| queues.finish(&run.task));
     std::iter::from_fn(next).map(|run| describe(&run)).collect()
 }
 
@@ -68,13 +78,13 @@ fn events_wait_until_the_synchronization_has_succeeded_and_repeat_nothing_of_it(
     queues.listed(0);
     queues.open();
     queues.put(0, item("a", 1));
-    let failed = queues.take(MAIN).unwrap();
+    let failed = queues.take(MAIN, |_| true).unwrap();
     queues.put(0, item("b", 1));
     queues.retry(MAIN, failed.task);
-    let again = queues.take(MAIN).unwrap();
+    let again = queues.take(MAIN, |_| true).unwrap();
     assert_eq!(describe(&again), "pods: a=1 b=1");
     queues.put(0, item("c", 1));
-    assert!(queues.take(1).is_none());
+    assert!(queues.take(1, |_| true).is_none());
     queues.finish(&again.task);
     assert_eq!(drain(&mut queues, 1), ["Added c=1"]);
 }
@@ -88,12 +98,12 @@ fn a_binding_waits_for_its_snapshots_and_gets_them_as_of_the_run() {
     queues.put(0, item("old", 0));
     queues.listed(0);
     queues.put(0, item("new", 1));
-    assert!(queues.take(MAIN).is_none());
+    assert!(queues.take(MAIN, |_| true).is_none());
     queues.listed(1);
     queues.put(0, item("new", 2));
     queues.put(1, item("node", Value::Null));
     assert_eq!(
-        serde_json::to_value(queues.take(MAIN).unwrap().context).unwrap(),
+        serde_json::to_value(queues.take(MAIN, |_| true).unwrap().context).unwrap(),
         json!({
             "binding": "a", "type": "Event", "watchEvent": "Added", "filterResult": 1,
             "snapshots": {
@@ -136,7 +146,7 @@ fn a_full_queue_becomes_one_synchronization() {
     assert_eq!(drain(&mut queues, MAIN).len(), MAX_LENGTH);
 
     queues.put(0, item("failing", 0));
-    let failed = queues.take(MAIN).unwrap();
+    let failed = queues.take(MAIN, |_| true).unwrap();
     (0..MAX_LENGTH).for_each(|n| queues.remove(0, &item(&n.to_string(), 0).id, None));
     (1..5).for_each(|n| queues.put(0, item("failing", n)));
     queues.retry(MAIN, failed.task);
@@ -144,7 +154,75 @@ fn a_full_queue_becomes_one_synchronization() {
 
     let large = "x".repeat(MAX_BYTES / 2);
     ["a", "b"].into_iter().for_each(|name| queues.put(0, item(name, &large)));
-    assert!(matches!(queues.take(MAIN).unwrap().task, Task::Synchronization { .. }));
+    assert!(matches!(queues.take(MAIN, |_| true).unwrap().task, Task::Synchronization { .. }));
+}
+
+#[test]
+fn a_group_runs_once_at_the_start_and_once_for_all_that_waits() {
+    let mut queues = queues(&["kubernetes: [{name: a, kind: Pod, group: g}, {kind: Node, group: g},
+        {kind: Secret, group: g, executeHookOnEvent: []}], schedule: [{crontab: '@daily', group: g}]"]);
+    (0..3).for_each(|binding| queues.listed(binding));
+    queues.open();
+    let failed = queues.take(MAIN, |_| true).unwrap();
+    queues.retry(MAIN, failed.task);
+    queues.put(0, item("a", 1));
+    assert_eq!(drain(&mut queues, MAIN), ["Group \"g\" a=1"]);
+    assert_eq!(queues.starts_left(), 0);
+    queues.put(2, item("secret", 1));
+    assert!(queues.take(MAIN, |_| true).is_none());
+
+    queues.put(1, item("node", 2));
+    queues.trigger(3);
+    queues.remove(0, &item("a", 0).id, None);
+    let running = queues.take(MAIN, |_| true).unwrap();
+    let both = json!([{"filterResult": 2}, {"filterResult": 1}]);
+    assert_eq!(
+        serde_json::to_value(&running.context).unwrap(),
+        json!({"binding": "kubernetes", "type": "Group", "groupName": "g", "snapshots": {"a": [], "kubernetes": both}})
+    );
+    assert!(queues.take(MAIN, |_| true).is_none());
+    queues.put(1, item("node", 3));
+    assert_eq!(drain(&mut queues, MAIN), ["Group \"g\" node=3 secret=1"]);
+}
+
+#[test]
+fn a_schedule_waits_for_its_snapshots_and_does_not_pile_up() {
+    let mut queues = queues(&["kubernetes: [{name: a, kind: Pod}],
+        schedule: [{crontab: '@daily', queue: other, includeSnapshotsFrom: [a]}]"]);
+    queues.open();
+    (0..5).for_each(|_| queues.trigger(1));
+    queues.put(0, item("a", 1));
+    assert!(drain(&mut queues, MAIN).is_empty() && drain(&mut queues, 1).is_empty());
+    queues.listed(0);
+    assert_eq!(drain(&mut queues, MAIN), ["a: a=1"]);
+    assert_eq!(drain(&mut queues, 1), ["Schedule \"schedule\" a=1"]);
+}
+
+#[test]
+fn events_need_not_wait_for_the_synchronization_to_end() {
+    let mut queues =
+        queues(&["kubernetes: [{kind: Pod, queue: q, waitForSynchronization: false}]"]);
+    queues.listed(0);
+    queues.open();
+    let _running = queues.take(MAIN, |_| true).unwrap();
+    queues.put(0, item("a", 1));
+    assert_eq!(drain(&mut queues, 1), ["Added a=1"]);
+    assert_eq!(queues.starts_left(), 1);
+}
+
+#[test]
+fn a_batch_ends_at_another_hook_and_at_its_size() {
+    let mut queues = queues(&["kubernetes: [{kind: Pod}]"; 2]);
+    (0..2).for_each(|binding| queues.listed(binding));
+    queues.open();
+    drain(&mut queues, MAIN);
+    for (binding, name) in [(0, "a"), (0, "b"), (1, "c"), (0, "d"), (0, "e"), (0, "f")] {
+        queues
+            .put(binding, item(name, "x".repeat(if name < "d" { 1 } else { MAX_BATCH_BYTES / 2 })));
+    }
+    assert!(queues.take(MAIN, |hook| hook != 0).is_none());
+    let next = || queues.take(MAIN, |_| true).map(|first| queues.batch(MAIN, first).len());
+    assert_eq!(Vec::from_iter(std::iter::from_fn(next)), [2, 1, 2, 1]);
 }
 
 /// A hook that applies each context that it does not fail on.
@@ -183,9 +261,10 @@ fn whatever_its_pace_a_hook_ends_up_knowing_the_truth() {
                         assert_eq!(was_known, change != Change::Added, "seed {seed}");
                         known.extend((change != Change::Deleted).then_some((name, value)));
                     }
+                    Cause::Schedule | Cause::Group { .. } => unreachable!(),
                 }
             } else {
-                running = queues.take(MAIN);
+                running = queues.take(MAIN, |_| true);
                 if running.is_none() && changes_left == 0 {
                     break;
                 }

@@ -1,5 +1,7 @@
 //! Taking a map apart, so that every error names its key and no key goes unread.
 
+use std::time::Duration;
+
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -39,6 +41,13 @@ impl Fields {
     /// An empty string counts as absent.
     pub(super) fn text(&mut self, key: &str) -> Result<Option<String>, FieldError> {
         Ok(self.take::<String>(key)?.filter(|text| !text.is_empty()))
+    }
+
+    pub(super) fn duration(&mut self, key: &str) -> Result<Option<Duration>, FieldError> {
+        let problem = "it must be a duration, such as 90s or 5m";
+        let text = self.text(key)?;
+        let parse = |text: String| podwright_core::duration::parse(&text);
+        text.map(|text| parse(text).ok_or_else(|| self.error(key, problem))).transpose()
     }
 
     pub(super) fn require<T: DeserializeOwned>(&mut self, key: &str) -> Result<T, FieldError> {

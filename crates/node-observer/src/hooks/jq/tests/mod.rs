@@ -1,3 +1,5 @@
+mod agreement;
+
 use super::*;
 
 const POD: &str = r#"{
@@ -76,7 +78,7 @@ async fn a_runaway_filter_ends() {
         ("null | until(false; [[[[[[[[.]]]]]]]])", "steps"),
         ("def f: 1 + f; f", "recurses"),
         ("reduce range(60) as $n (.; [., .])", "larger than"),
-        ("nan", "not JSON"),
+        ("reduce range(200) as $n (.; [.])", "over 127 levels"),
     ] {
         let error = run(code).await.unwrap_err().to_string();
         assert!(error.contains(why), "{code}: {error}");
@@ -91,11 +93,10 @@ async fn text_in_an_object_cannot_overflow_the_stack() {
     };
     // As much as a ConfigMap holds.
     let flood = || "[".repeat(1 << 20);
-    for code in ["fromjson", "tonumber"] {
-        assert_eq!(
-            read(code, flood()).await.unwrap_err().to_string(),
-            "invalid or too deeply nested JSON"
-        );
+    for (code, why) in
+        [("fromjson", "invalid or too deeply nested JSON"), ("tonumber", "cannot parse as number")]
+    {
+        assert_eq!(read(code, flood()).await.unwrap_err().to_string(), why);
     }
     assert_eq!(read("try fromjson catch 0", flood()).await.unwrap(), "0");
     let wide = format!("[{}0]", "{},".repeat(500));

@@ -1,0 +1,116 @@
+//! One hook: its rate, and what is done with the files that it writes.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use podwright_core::text::printable;
+use tokio::time::Instant;
+
+use super::{
+    blocking,
+    config::Rate,
+    context::BindingContext,
+    custom_metrics::CustomMetrics,
+    metrics::HookMetrics,
+    patch::{self, Patcher},
+    process::{Failure, Program, Written},
+};
+use crate::{BoxError, lock};
+
+/// What the hooks of an observer write to.
+pub(super) struct Outputs {
+    pub(super) patcher: Patcher,
+    pub(super) metrics: CustomMetrics,
+}
+
+pub(super) struct Hook {
+    pub(super) program: Program,
+    pub(super) metrics: HookMetrics,
+    /// With the time at which it has its whole burst again.
+    rate: Option<(Rate, Mutex<Instant>)>,
+    outputs: Arc<Outputs>,
+}
+
+impl Hook {
+    pub(super) fn new(
+        program: Program,
+        metrics: HookMetrics,
+        rate: Option<Rate>,
+        outputs: Arc<Outputs>,
+    ) -> Self {
+        Self {
+            program,
+            metrics,
+            rate: rate.map(|rate| (rate, Mutex::new(Instant::now()))),
+            outputs,
+        }
+    }
+
+    pub(super) fn has_rate(&self) -> bool {
+        self.rate.is_some()
+    }
+
+    /// Counts a run, or says how long it is until there may be one.
+    pub(super) fn take_turn(&self) -> Result<(), Duration> {
+        let Some((Rate { interval, burst }, rested)) = &self.rate else { return Ok(()) };
+        let (mut rested, now) = (lock(rested), Instant::now());
+        let wait = rested.duration_since(now).saturating_sub(interval.saturating_mul(burst - 1));
+        if wait.is_zero() {
+            *rested = now.max(*rested) + *interval;
+            return Ok(());
+        }
+        Err(wait)
+    }
+
+    pub(super) async fn run(&self, contexts: Vec<BindingContext>) -> Result<(), Failure> {
+        let (ending, Written { patch, metrics }) = self.program.run(contexts).await?;
+        if let Err(Failure::Timeout(_)) = ending {
+            return ending;
+        }
+        let patched = tokio::select! {
+            patched = self.patch(patch, ending.is_err()) => patched,
+            limit = self.program.time_out() => Err(format!("it takes longer than {limit:?}").into()),
+        };
+        if let (Err(_), Err(error)) = (&ending, &patched) {
+            tracing::warn!("hook {}: KUBERNETES_PATCH_PATH: {error}", self.program.name);
+        }
+        ending.and(patched.map_err(Failure::Patch))?;
+        self.record(metrics).await;
+        Ok(())
+    }
+
+    async fn patch(
+        &self,
+        written: std::io::Result<Vec<u8>>,
+        has_failed: bool,
+    ) -> Result<(), BoxError> {
+        let written = written?;
+        if written.is_empty() {
+            return Ok(());
+        }
+        let operations = blocking(move || patch::parse(&written)).await;
+        let operations = operations.map_err(|error| printable(&error.to_string()))?;
+        Ok(self.outputs.patcher.apply(&operations, has_failed).await?)
+    }
+
+    /// A bad metric does not fail the run, which would repeat its effects for ever.
+    async fn record(&self, written: std::io::Result<Vec<u8>>) {
+        let (hook, metrics) = (self.program.name.clone(), self.outputs.metrics.clone());
+        let (count, why) = match written {
+            Ok(written) if written.is_empty() => return,
+            Ok(written) => {
+                let refused = blocking(move || metrics.apply(&hook, &written)).await;
+                let Some((number, first)) = refused.first() else { return };
+                (
+                    refused.len(),
+                    format!("{} refused; the first is number {number}: {first}", refused.len()),
+                )
+            }
+            Err(error) => (1, error.to_string()),
+        };
+        self.metrics.metric_errors.inc_by(count as u64);
+        tracing::warn!("hook {}: METRICS_PATH: {}", self.program.name, printable(&why));
+    }
+}
