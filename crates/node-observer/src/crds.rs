@@ -1,4 +1,4 @@
-//! Makes the CRDs of `deploy/base/crds` from the Rust types. Only tests do, so that the agent
+//! Makes the CRDs of `deploy` from the Rust types. Only tests do, so that the agent
 //! carries no schema generator. `UPDATE_CRDS=1 cargo test -p podwright-node-observer crd` writes the files.
 
 use std::{env, fs, path::Path};
@@ -16,22 +16,31 @@ pub(crate) struct Names {
 /// Fails unless the CRD's file is what `Spec` makes.
 /// Each column of `kubectl get` is a name, a type and a JSON path.
 pub(crate) fn check<Spec: JsonSchema>(names: Names, columns: &[[&str; 3]]) {
+    let file = format!("deploy/base/crds/{}.yaml", names.plural);
+    compare(&file, make::<Spec>("podwright.io", &names, columns));
+}
+
+pub(crate) fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
-    let mut spec = settings.into_generator().into_root_schema_for::<Spec>().to_value();
-    make_structural(&mut spec);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    make_structural(&mut schema);
+    schema
+}
+
+pub(crate) fn make<Spec: JsonSchema>(group: &str, names: &Names, columns: &[[&str; 3]]) -> Value {
     let age = ["Age", "date", ".metadata.creationTimestamp"];
     let columns = columns.iter().chain([&age]);
     let columns =
         columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path}));
-    let crd = json!({
+    json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.podwright.io", names.plural)},
+        "metadata": {"name": format!("{}.{group}", names.plural)},
         "spec": {
-            "group": "podwright.io",
+            "group": group,
             "scope": if names.namespaced { "Namespaced" } else { "Cluster" },
             "names": {
                 "kind": names.kind,
@@ -47,14 +56,15 @@ pub(crate) fn check<Spec: JsonSchema>(names: Names, columns: &[[&str; 3]]) {
                     "description": names.description,
                     "type": "object",
                     "required": ["spec"],
-                    "properties": {"spec": spec},
+                    "properties": {"spec": schema::<Spec>()},
                 }},
             }],
         },
-    });
+    })
+}
 
-    let file = format!("deploy/base/crds/{}.yaml", names.plural);
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(&file);
+pub(crate) fn compare(file: &str, crd: Value) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file);
     let command = "UPDATE_CRDS=1 cargo test -p podwright-node-observer crd";
     if env::var_os("UPDATE_CRDS").is_some() {
         let yaml = serde_saphyr::to_string(&crd).unwrap();

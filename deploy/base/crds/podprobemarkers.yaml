@@ -12,6 +12,12 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
+    - jsonPath: .status.matchedPods
+      name: Matched
+      type: integer
+    - jsonPath: .status.passingPods
+      name: Passing
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -173,8 +179,28 @@ spec:
             required:
             - probes
             type: object
+          status:
+            description: The counts are missing while the marker is invalid.
+            properties:
+              matchedPods:
+                description: >-
+                  The selected pods that are initialized, and have neither finished nor begun to
+                  terminate.
+                format: int64
+                type: integer
+              observedGeneration:
+                description: The generation of the spec that was counted for.
+                format: int64
+                type: integer
+              passingPods:
+                description: The matched pods on which every probe is in the state Succeeded.
+                format: int64
+                type: integer
+            type: object
         required:
         - spec
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

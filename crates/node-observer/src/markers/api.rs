@@ -1,5 +1,5 @@
-//! The two requests about a pod. Both go to its `status`, which takes labels and annotations along
-//! with conditions, in one write, and through which no spec can be changed.
+//! Requests to the API server. Those about a pod go to its `status`, which takes labels and
+//! annotations along with conditions, in one write, and through which no spec can be changed.
 
 use std::time::Duration;
 
@@ -18,13 +18,13 @@ const METADATA_ONLY: &str =
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
-    /// The pod has changed since it was read.
-    #[error("the pod keeps changing")]
+    /// The object has changed since it was read.
+    #[error("it keeps changing")]
     Outdated,
-    #[error("the pod is gone")]
+    #[error("it is gone")]
     Gone,
     /// By authorization, validation or a policy.
-    #[error("the API server refuses this pod's marks: {0}")]
+    #[error("the API server refuses the write: {0}")]
     Refused(String),
     #[error("no answer from the API server: {0}")]
     Connection(#[source] Box<kube::Error>),
@@ -35,28 +35,38 @@ pub(super) enum Failure {
 }
 
 pub(super) async fn read(client: &kube::Client, pod: &Key) -> Result<PodMarks, Failure> {
-    let reply = call(client, Method::GET, pod, "application/json", Vec::new()).await?;
+    let reply = call(client, Request::get(status_of(pod)), Vec::new()).await?;
     PodMarks::of_json(&reply).map_err(|error| Failure::Other(error.into()))
 }
 
 pub(super) async fn patch(client: &kube::Client, pod: &Key, patch: &Value) -> Result<(), Failure> {
-    call(client, Method::PATCH, pod, METADATA_ONLY, patch.to_string().into()).await.map(drop)
+    let request = Request::patch(status_of(pod))
+        .header(header::ACCEPT, METADATA_ONLY)
+        .header(header::CONTENT_TYPE, "application/strategic-merge-patch+json");
+    call(client, request, patch.to_string().into()).await.map(drop)
+}
+
+pub(super) async fn write(
+    client: &kube::Client,
+    method: Method,
+    path: &str,
+    media_type: &str,
+    body: &Value,
+) -> Result<String, Failure> {
+    let request = Request::builder().method(method).uri(path);
+    call(client, request.header(header::CONTENT_TYPE, media_type), body.to_string().into()).await
+}
+
+fn status_of(Key { namespace, name }: &Key) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods/{name}/status")
 }
 
 async fn call(
     client: &kube::Client,
-    method: Method,
-    Key { namespace, name }: &Key,
-    accept: &str,
+    request: http::request::Builder,
     body: Vec<u8>,
 ) -> Result<String, Failure> {
-    let request = Request::builder()
-        .method(method)
-        .uri(format!("/api/v1/namespaces/{namespace}/pods/{name}/status"))
-        .header(header::ACCEPT, accept)
-        .header(header::CONTENT_TYPE, "application/strategic-merge-patch+json")
-        .body(body)
-        .map_err(|error| Failure::Other(error.into()))?;
+    let request = request.body(body).map_err(|error| Failure::Other(error.into()))?;
     match timeout(TIMEOUT, client.request_text(request)).await {
         Ok(Ok(reply)) => Ok(reply),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     managed::{self, Entry, Kind, Marks, Unreadable},
     pod_marks::PodMarks,
+    spec::State,
 };
 
 /// What one probe asks for.
@@ -16,13 +17,28 @@ pub(super) struct DesiredMarks {
     pub(super) entry: Entry,
     /// For its condition, if that changes.
     pub(super) message: String,
+    pub(super) claim: Claim,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Claim {
+    /// The keys that nobody else has set.
+    Free,
+    /// All of them, as Kruise takes them. The keys of the other state are removed, whoever set them.
+    All { other_state: Marks },
     /// Nothing new is known, so what is left of the marks stays, and none is added.
-    pub(super) only_keeps: bool,
+    Keep,
+    /// The marks stay, and are no longer ours.
+    Release,
 }
 
 impl DesiredMarks {
     pub(super) fn keep(entry: &Entry) -> Self {
-        Self { entry: entry.clone(), message: String::new(), only_keeps: true }
+        Self { entry: entry.clone(), message: String::new(), claim: Claim::Keep }
+    }
+
+    pub(super) fn release(entry: &Entry) -> Self {
+        Self { claim: Claim::Release, ..Self::keep(entry) }
     }
 }
 
@@ -42,15 +58,22 @@ pub(super) fn between(
 ) -> Result<Change, Unreadable> {
     let recorded = managed::read(&pod.uid, &pod.marks.annotations)?;
     let intact = recorded.iter().flat_map(|entry| pod.intact(entry));
-    let owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();
+    let mut owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();
 
     let (mut patch, mut conflicts) = (Patch::new(pod), Vec::new());
     let (mut entries, mut granted) = (Vec::<Entry>::new(), BTreeSet::new());
-    for wanted @ DesiredMarks { entry, .. } in desired {
+    for wanted @ DesiredMarks { entry, claim, .. } in desired {
+        if let Claim::All { other_state } = claim {
+            let named =
+                entry.marks.iter().chain(other_state.iter()).map(|(kind, key, _)| (kind, key));
+            owned.extend(named.filter(|(kind, key)| pod.marks.get(*kind, key).is_some()));
+        }
         let mut marks = Marks::default();
         for (kind, key, value) in entry.marks.iter() {
             let (present, is_owned) = (pod.marks.get(kind, key), owned.contains(&(kind, key)));
-            if wanted.only_keeps && !(is_owned && present == Some(value)) {
+            if matches!(claim, Claim::Keep | Claim::Release)
+                && !(is_owned && present == Some(value))
+            {
                 continue;
             }
             let rival = if present.is_some() && !is_owned {
@@ -69,7 +92,10 @@ pub(super) fn between(
                 "probe {probe:?} of marker {marker} leaves the {kind} {key} alone: {rival}"
             ));
         }
-        if marks != Marks::default() {
+        // A success is recorded even without marks, so that the pod is counted as passing.
+        if *claim != Claim::Release
+            && (marks != Marks::default() || entry.state == State::Succeeded)
+        {
             entries.push(Entry { marks, ..entry.clone() });
         }
     }

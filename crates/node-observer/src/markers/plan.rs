@@ -12,7 +12,8 @@ use podwright_core::{
 };
 
 use super::{
-    change::DesiredMarks,
+    change::{Claim, DesiredMarks},
+    kruise,
     managed::{Entry, Kind, Marks},
     marker::Marker,
     pod_marks::PodMarks,
@@ -60,6 +61,10 @@ pub(super) fn plan(
     let (mut plan, mut room) = (Plan::default(), MAX_PROBES_PER_POD);
     for marker in markers {
         let own = || recorded.iter().filter(|entry| entry.marker == marker.name);
+        if marker.is_claimed {
+            plan.desired.extend(own().map(DesiredMarks::release));
+            continue;
+        }
         // A marker that saw its own labels could select and drop a pod for ever.
         let mut labels = present.marks.labels.clone();
         for (kind, key, _) in own().flat_map(|entry| present.intact(entry)) {
@@ -67,7 +72,10 @@ pub(super) fn plan(
                 labels.remove(key);
             }
         }
-        if !marker.may_select(&labels) {
+        // One of Kruise's may have taken over the very label that it selects by.
+        let views =
+            [Some(&labels), kruise::is_qualified(&marker.name).then_some(&present.marks.labels)];
+        if !views.into_iter().flatten().any(|labels| marker.may_select(labels)) {
             continue;
         }
         let Some(probes) = &marker.probes else {
@@ -155,7 +163,13 @@ impl Plan {
             container: id.filter(|_| state == State::Succeeded).map(str::to_owned),
             marks: marks(probe, state),
         };
-        self.desired.push(DesiredMarks { entry, message, only_keeps: false });
+        let other = if state == State::Failed { State::Succeeded } else { State::Failed };
+        let claim = if kruise::is_qualified(marker) {
+            Claim::All { other_state: marks(probe, other) }
+        } else {
+            Claim::Free
+        };
+        self.desired.push(DesiredMarks { entry, message, claim });
     }
 }
 

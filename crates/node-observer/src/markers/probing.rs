@@ -13,9 +13,10 @@ use tokio::{
 use tracing::debug;
 
 use super::{
-    PodId, Shared, one_line,
+    PodId, Shared, kruise, one_line,
     plan::{Job, Verdict},
     spec::State,
+    topic,
 };
 
 /// A program is rarely up at the very instant of its start.
@@ -82,6 +83,9 @@ async fn repeat(
                 State::Failed => or_default(spec.failure_threshold, 3),
             };
             if in_a_row >= needed && state.replace(result.state) != Some(result.state) {
+                if kruise::is_qualified(&job.marker) {
+                    announce(&shared, &pod, &job, &result);
+                }
                 verdict.send_replace(Some(result));
                 shared.queue.add(pod.key.clone());
             }
@@ -90,6 +94,17 @@ async fn repeat(
         }
         sleep_until(next).await;
     }
+}
+
+/// The event that Kruise sends, but once a minute at most for each state.
+fn announce(shared: &Shared, pod: &PodId, job: &Job, Verdict { state, message }: &Verdict) {
+    let (reason, outcome) = match state {
+        State::Succeeded => ("KruiseProbeSucceeded", "succeeds".into()),
+        State::Failed => ("KruiseProbeFailed", format!("fails: {message}")),
+    };
+    let topic = topic((reason, &job.marker, &job.name, Timestamp::now().as_second() / 60));
+    let message = format!("probe {:?} of marker {} {outcome}", job.name, job.marker);
+    shared.context.reports.add_as("Normal", pod.reference(), topic, reason, &message);
 }
 
 /// `None` if the probe could not be made, which counts neither way.

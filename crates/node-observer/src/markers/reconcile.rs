@@ -7,18 +7,16 @@ use std::{
 };
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kube::core::Selector;
 use pod_source::{PodEntry, PodKey};
-use resource_watch::{Accessor, Key, ReadError, Retry};
+use resource_watch::{Key, ReadError, Retry};
 use tokio::time::Instant;
 use tracing::debug;
 
 use super::{
-    PodId, Shared,
+    Markers, PodId, Shared,
     api::{self, Failure},
     change::{self, DesiredMarks},
     managed,
-    marker::Marker,
     plan::{Job, plan},
     pod_marks::PodMarks,
     probing::Probing,
@@ -48,7 +46,7 @@ pub(super) enum ReconcileError {
 
 pub(super) struct Reconciler {
     shared: Arc<Shared>,
-    markers: Accessor<Marker>,
+    markers: Markers,
     /// Only pods that have been probed or written to.
     tracked: Mutex<BTreeMap<Key, Tracked>>,
 }
@@ -60,7 +58,7 @@ struct Tracked {
 }
 
 impl Reconciler {
-    pub(super) fn new(shared: Arc<Shared>, markers: Accessor<Marker>) -> Self {
+    pub(super) fn new(shared: Arc<Shared>, markers: Markers) -> Self {
         Self { shared, markers, tracked: Mutex::default() }
     }
 
@@ -91,7 +89,7 @@ impl Reconciler {
         present: &PodMarks,
         recorded: &[managed::Entry],
     ) -> Result<Vec<DesiredMarks>, ReadError> {
-        let markers = self.markers.list(Some(&id.key.namespace), &Selector::default())?;
+        let markers = self.markers.list(Some(&id.key.namespace))?;
         let mut all = lock(&self.tracked);
         let mut tracked = all.remove(&id.key).unwrap_or_default();
         let probes = &mut tracked.probes;
@@ -152,8 +150,9 @@ impl Reconciler {
             match failure {
                 Failure::Gone => return Ok(()),
                 Failure::Outdated => break,
-                Failure::Refused(_) => {
-                    self.shared.warn(id, "MarksRefused", "", &failure.to_string())
+                Failure::Refused(ref why) => {
+                    let message = format!("the API server refuses this pod's marks: {why}");
+                    self.shared.warn(id, "MarksRefused", "", &message);
                 }
                 _ => {}
             }

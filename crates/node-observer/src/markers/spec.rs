@@ -1,4 +1,4 @@
-//! The `spec` of a `PodProbeMarker`. The doc comments of its fields are the CRD's descriptions.
+//! The `spec` and `status` of a `PodProbeMarker`. The doc comments of their fields are the CRD's descriptions.
 
 use std::collections::BTreeMap;
 
@@ -17,6 +17,19 @@ pub(super) struct Spec {
     pub(super) selector: Option<LabelSelector>,
     /// The probes to run on each pod.
     pub(super) probes: Vec<MarkerProbe>,
+}
+
+/// The counts are missing while the marker is invalid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Status {
+    /// The generation of the spec that was counted for.
+    pub(super) observed_generation: Option<i64>,
+    /// The selected pods that are initialized, and have neither finished nor begun to terminate.
+    pub(super) matched_pods: Option<i64>,
+    /// The matched pods on which every probe is in the state Succeeded.
+    pub(super) passing_pods: Option<i64>,
 }
 
 /// A probe of one container, and the marks that show its state.
@@ -62,7 +75,7 @@ pub(super) enum State {
 
 #[cfg(test)]
 mod tests {
-    use crate::crds::{Names, check};
+    use crate::crds::{self, Names};
 
     #[test]
     fn the_crd_is_that_of_these_types() {
@@ -73,6 +86,19 @@ mod tests {
             description: "Probes pods, and shows the results in their labels, annotations and \
                           conditions. Whoever may write one can run commands in its namespace's pods.",
         };
-        check::<super::Spec>(names, &[]);
+        let columns = [
+            ["Matched", "integer", ".status.matchedPods"],
+            ["Passing", "integer", ".status.passingPods"],
+        ];
+        for (group, folder) in
+            [("podwright.io", "base/crds"), (super::super::kruise::GROUP, "kruise/crd")]
+        {
+            let mut crd = crds::make::<super::Spec>(group, &names, &columns);
+            let version = &mut crd["spec"]["versions"][0];
+            version["subresources"] = serde_json::json!({"status": {}});
+            version["schema"]["openAPIV3Schema"]["properties"]["status"] =
+                crds::schema::<super::Status>();
+            crds::compare(&format!("deploy/{folder}/{}.yaml", names.plural), crd);
+        }
     }
 }

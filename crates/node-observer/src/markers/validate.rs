@@ -73,13 +73,7 @@ fn marker_probe(it: &MarkerProbe, earlier: &[MarkerProbe]) -> Checked {
     probe(&it.probe).map_err(|error| error.within("probe"))?;
 
     let condition = it.pod_condition_type.as_str();
-    if condition.is_empty() {
-        require!(
-            !it.marker_policy.is_empty(),
-            "markerPolicy",
-            "is needed without podConditionType"
-        );
-    } else {
+    if !condition.is_empty() {
         qualified(condition).map_err(|error| FieldError::new("podConditionType", error))?;
         let is_the_kubelets = KUBELET_CONDITIONS.contains(&condition);
         require!(!is_the_kubelets, "podConditionType", "{condition} belongs to the kubelet");

@@ -41,7 +41,7 @@ async fn every_kind_of_probe_marks_the_pod_and_opens_its_readiness_gate() {
     let pod = namespace.wait_for_ready("game").await;
     assert_eq!(condition(&pod, "Http").unwrap().message, None);
 
-    namespace.kubectl(&["delete", "podprobemarkers", "--all"]).await;
+    namespace.kubectl(&["delete", "podprobemarkers.podwright.io", "--all"]).await;
     wait_for_marks(&namespace, "game", "").await;
     let scheduled = async || observer.metric("podwright_marker_probes_scheduled").await;
     wait_for("no probe is left", async || scheduled().await.filter(|count| *count == 0.0)).await;
@@ -79,7 +79,7 @@ async fn only_what_was_written_is_removed_even_after_the_agent_was_down() {
 
     observer.kill().await;
     label(&namespace, "changed", json!({"idle": "mine"})).await;
-    namespace.kubectl(&["delete", "podprobemarker", "idle"]).await;
+    namespace.kubectl(&["delete", "podprobemarker.podwright.io", "idle"]).await;
     let _observer = Observer::start(&lab, &["--probe-markers"]).await;
     wait_for_marks(&namespace, "changed", "idle=mine").await;
     wait_for_marks(&namespace, "labelled", "idle=yes").await;
@@ -98,7 +98,7 @@ async fn deleting_a_marker_leaves_its_namesake_in_another_namespace_alone() {
     for namespace in [&kept, &dropped] {
         wait_for_marks(namespace, "game", SUCCEEDED).await;
     }
-    dropped.kubectl(&["delete", "podprobemarker", "idle"]).await;
+    dropped.kubectl(&["delete", "podprobemarker.podwright.io", "idle"]).await;
     wait_for_marks(&dropped, "game", "").await;
     assert_eq!(marks(&kept, "game").await, SUCCEEDED);
 

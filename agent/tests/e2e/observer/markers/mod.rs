@@ -1,6 +1,7 @@
 //! Probe markers, on pods that the lab's node runs.
 
 mod faults;
+mod kruise;
 mod marking;
 mod policy;
 
@@ -101,6 +102,15 @@ async fn wait_for_marks(namespace: &Namespace, pod: &str, expected: &str) {
     }
 }
 
+/// Waits until `kubectl get` shows these numbers of matched and passing pods.
+async fn wait_for_counts(namespace: &Namespace, marker: &str, expected: [&str; 2]) {
+    wait_for(&format!("{marker} has the counts {expected:?}"), async || {
+        let row = namespace.kubectl(&["get", marker, "--no-headers"]).await;
+        row.split_whitespace().skip(1).take(2).eq(expected).then_some(())
+    })
+    .await;
+}
+
 /// The events of this reason about the object of this name, once there is one.
 async fn events(namespace: &Namespace, object: &str, reason: &str) -> Vec<String> {
     let query =
@@ -122,5 +132,5 @@ async fn wait_for_successes(observer: &Observer, count: f64) {
 
 /// A namespace goes slowly, and the next test's observer would find work in it meanwhile.
 async fn clean_up(namespace: &Namespace) {
-    namespace.kubectl(&["delete", "podprobemarkers,pods", "--all"]).await;
+    namespace.kubectl(&["delete", "podprobemarkers.podwright.io,pods", "--all"]).await;
 }

@@ -44,7 +44,7 @@ async fn credentials(lab: &Lab, binding: &[&str]) -> String {
         "current-context": "lab",
         "clusters": [{"name": "lab", "cluster": cluster}],
         "users": [{"name": "observer", "user": {"token": token.trim()}}],
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "observer"}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "observer", "namespace": "podwright"}}],
     });
     kubeconfig.to_string()
 }
@@ -112,6 +112,7 @@ async fn the_service_account_can_mark_its_own_nodes_pods_and_no_more() {
     let _observer = Observer::start(&lab, &args).await;
     apply(&namespace, &[marker("idle", by_http())]).await;
     wait_for_marks(&namespace, "game", SUCCEEDED).await;
-    namespace.kubectl(&["delete", "podprobemarker", "idle"]).await;
+    wait_for_counts(&namespace, "podprobemarker.podwright.io/idle", ["1", "1"]).await;
+    namespace.kubectl(&["delete", "podprobemarker.podwright.io", "idle"]).await;
     wait_for_marks(&namespace, "game", "").await;
 }

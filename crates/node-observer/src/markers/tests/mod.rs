@@ -1,5 +1,6 @@
 //! The whole part on a paused clock, with one pod, a scripted runtime and an API server in memory.
 
+mod kruise;
 mod ownership;
 mod states;
 mod validation;
@@ -158,9 +159,9 @@ impl World {
         let starting = context.status.block("markers");
         let shared = Shared::new(context, ProbeMarkers::default().exec(self.clone()));
         let mut tasks = JoinSet::new();
-        tasks.spawn(
-            async move { drop(tokio::join!(source.run(), run(shared, accessor, starting))) },
-        );
+        tasks.spawn(async move {
+            drop(tokio::join!(source.run(), run(shared, Markers(vec![accessor]), starting)))
+        });
         Agent { markers, _tasks: tasks }
     }
 
