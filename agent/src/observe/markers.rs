@@ -18,6 +18,9 @@ pub(super) struct Args {
     /// Run the probes of PodProbeMarkers on this node's pods, and mark the pods
     #[arg(long)]
     probe_markers: bool,
+    /// Also run OpenKruise's PodProbeMarkers (apps.kruise.io), unless Kruise itself does
+    #[arg(long, requires = "probe_markers")]
+    kruise_markers: bool,
     /// The CRI socket for the markers' exec probes, as in unix:///run/containerd/containerd.sock
     #[arg(long, value_name = "URL", requires = "probe_markers")]
     container_runtime_endpoint: Option<String>,
@@ -29,6 +32,9 @@ impl Args {
             return Ok(observer);
         }
         let mut markers = ProbeMarkers::default();
+        if self.kruise_markers {
+            markers = markers.kruise();
+        }
         if let Some(endpoint) = self.container_runtime_endpoint {
             let mut config = Config::new(&endpoint).context("--container-runtime-endpoint")?;
             config.request_timeout = RUNTIME_PATIENCE;

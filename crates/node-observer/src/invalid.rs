@@ -40,6 +40,7 @@ pub(crate) struct Reports {
 pub(crate) struct Report {
     object: ObjectReference,
     generation: i64,
+    kind: &'static str,
     reason: &'static str,
     message: String,
     due: Instant,
@@ -60,6 +61,18 @@ impl Reports {
         reason: &'static str,
         message: &str,
     ) {
+        self.add_as("Warning", object, generation, reason, message);
+    }
+
+    /// The same, for an event of any type. Only a `Warning` is logged.
+    pub(crate) fn add_as(
+        &self,
+        kind: &'static str,
+        object: ObjectReference,
+        generation: i64,
+        reason: &'static str,
+        message: &str,
+    ) {
         let mut reported = lock(&self.reported);
         if reported.len() >= REMEMBERED {
             reported.clear();
@@ -68,10 +81,12 @@ impl Reports {
             return;
         }
         let message = printable(&message[..message.floor_char_boundary(LONGEST_MESSAGE)]);
-        warn!("{}: {reason}: {message}", describe(&object));
+        if kind == "Warning" {
+            warn!("{}: {reason}: {message}", describe(&object));
+        }
         let due = Instant::now() + SPREAD.mul_f64(fastrand::f64());
         // With a full queue, the log has to do.
-        let _ = self.queue.try_send(Report { object, generation, reason, message, due });
+        let _ = self.queue.try_send(Report { object, generation, kind, reason, message, due });
     }
 }
 
@@ -112,7 +127,7 @@ async fn create(
     let event = json!({
         "metadata": {"name": format!("podwright.{}.{generation:x}", text(&object.uid))},
         "involvedObject": object,
-        "type": "Warning",
+        "type": report.kind,
         "reason": reason,
         "message": message,
         "count": 1,

@@ -23,13 +23,16 @@ pub struct Status {
     pods: pod_source::Handle,
     blockers: Blockers,
     registry: Arc<Mutex<Registry>>,
+    /// For the metrics that hooks name.
+    pub(crate) unprefixed: Arc<Mutex<Registry>>,
 }
 
 impl Status {
     pub(crate) fn new(pods: pod_source::Handle) -> Self {
         let mut registry = Registry::with_prefix("podwright");
         registry.register_collector(Box::new(PodWatch(pods.clone())));
-        Self { pods, blockers: Blockers::default(), registry: Arc::new(Mutex::new(registry)) }
+        let (blockers, unprefixed) = Default::default();
+        Self { pods, blockers, registry: Arc::new(Mutex::new(registry)), unprefixed }
     }
 
     /// The names of what keeps the observer from being ready. It is ready if there are none.
@@ -53,6 +56,7 @@ impl Status {
     pub fn metrics(&self) -> String {
         let mut page = String::new();
         // Writing to a String cannot fail.
+        let _ = text::encode_registry(&mut page, &lock(&self.unprefixed));
         let _ = text::encode(&mut page, &self.registry());
         page
     }

@@ -185,7 +185,7 @@ async fn a_marker_flips_and_is_cleaned_up(namespace: &Namespace, marker: &str) {
     namespace.wait_for_pod("web", |pod| is_marked(pod, Some(("false", "False")))).await;
     namespace.kubectl(&["exec", "web", "--", "touch", "/tmp/idle"]).await;
     namespace.wait_for_pod("web", |pod| is_marked(pod, Some(("true", "True")))).await;
-    namespace.kubectl(&["delete", "podprobemarker", "idle"]).await;
+    namespace.kubectl(&["delete", "podprobemarker.podwright.io", "idle"]).await;
     namespace
         .wait_for_pod("web", |pod| {
             is_marked(pod, None) && pod.annotations() == before.annotations()

@@ -104,6 +104,9 @@ pub(super) fn config(file: &Kubeconfig, context: &Context) -> Result<Config> {
         ExecAuthCluster::try_from(cluster).map_err(|error| Error::Cluster(error.into()))?;
 
     let mut config = Config::new(server(cluster, &user)?);
+    if let Some(namespace) = context.namespace.clone().filter(|name| !name.is_empty()) {
+        config.default_namespace = namespace;
+    }
     config.root_cert = loaded.certificate_authority_data.clone().map(authorities).transpose()?;
     if cluster.certificate_authority_data.is_none() {
         config.root_cert_file = cluster.certificate_authority.as_ref().map(Into::into);
