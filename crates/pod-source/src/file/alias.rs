@@ -40,6 +40,9 @@ impl ExistingPod {
     }
 }
 
+/// When the manifest at a path was last changed, if that is known.
+pub(super) type ChangedAt = dyn Fn(&Path) -> Option<SystemTime>;
+
 pub(super) struct Aliases {
     /// By the pod's own UID, which a change to its manifest replaces.
     of: BTreeMap<String, String>,
@@ -60,9 +63,14 @@ impl Aliases {
         }
     }
 
-    /// Gives a pod the UID of the newest existing one of its name, if that was made from `file` as
-    /// it is now.
-    pub(super) fn adopt(&mut self, pod: &Pod, file: &Path, existing: &[ExistingPod]) {
+    /// Gives a pod the UID of the newest existing one of its name, if that was made after the last
+    /// change to the pod's manifest.
+    pub(super) fn adopt(
+        &mut self,
+        pod: &Pod,
+        changed_at: Option<SystemTime>,
+        existing: &[ExistingPod],
+    ) {
         let name = full_name(pod);
         let of_name = existing.iter().filter(|it| name == format!("{}/{}", it.namespace, it.name));
         let Some(newest) = of_name.max_by_key(|it| it.since) else { return };
@@ -70,7 +78,7 @@ impl Aliases {
             self.of.remove(pod.uid());
         } else if !self.known.contains(&newest.uid)
             && self.known_at.is_none_or(|time| time < newest.since)
-            && changed_at(file).is_some_and(|time| time < newest.since)
+            && changed_at.is_some_and(|time| time < newest.since)
         {
             tracing::info!("adopting the static pod {name}, which has the UID {:?}", newest.uid);
             self.of.insert(pod.uid().into(), newest.uid.clone());
@@ -97,7 +105,7 @@ impl Aliases {
 }
 
 /// The inode's time, which a rename moves too, and which `cp -p` and `touch` cannot set back.
-fn changed_at(file: &Path) -> Option<SystemTime> {
+pub(super) fn changed_at(file: &Path) -> Option<SystemTime> {
     let time = |metadata: fs::Metadata| {
         let (seconds, nanos) = (metadata.ctime().try_into(), metadata.ctime_nsec().try_into());
         SystemTime::UNIX_EPOCH.checked_add(Duration::new(seconds.ok()?, nanos.ok()?))

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::ExistingPod;
 use super::ManifestProblem;
-use super::alias::Aliases;
+use super::alias::{Aliases, ChangedAt};
 use super::content::Content;
 use super::folder::Listing;
 use super::identity::digest;
@@ -19,9 +19,11 @@ use super::manifest;
 use super::manifest::full_name;
 use super::problem::FieldError;
 use super::state::SavedPod;
+use crate::Source;
 
 pub(super) struct Catalog {
     node: String,
+    source: Source,
     files: BTreeMap<PathBuf, Record>,
     /// By `namespace/name`, with the file that each is taken from.
     running: BTreeMap<String, (PathBuf, Arc<Pod>)>,
@@ -41,7 +43,12 @@ struct Record {
 }
 
 impl Catalog {
-    pub(super) fn new(node: String, saved: Vec<SavedPod>, saved_at: Option<SystemTime>) -> Self {
+    pub(super) fn new(
+        node: String,
+        source: Source,
+        saved: Vec<SavedPod>,
+        saved_at: Option<SystemTime>,
+    ) -> Self {
         let aliases = Aliases::new(&saved, saved_at);
         let (mut files, mut running) = (BTreeMap::<_, Record>::new(), BTreeMap::new());
         for SavedPod { file, pod, is_running, .. } in saved {
@@ -50,18 +57,18 @@ impl Catalog {
                 running.insert(full_name(&pod), (file, pod));
             }
         }
-        Self { node, files, running, aliases, skipped: BTreeSet::new() }
+        Self { node, source, files, running, aliases, skipped: BTreeSet::new() }
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = Arc<Pod>> {
         self.running.values().map(|(_, pod)| self.aliases.apply(pod))
     }
 
-    pub(super) fn adopt(&mut self, existing: &[ExistingPod]) {
+    pub(super) fn adopt(&mut self, existing: &[ExistingPod], changed_at: &ChangedAt) {
         for (file, pod) in self.running.values() {
             // Another agent may run what the file says now, of which the last good pod knows nothing.
             if !self.files.get(file).is_some_and(Record::is_rejected) {
-                self.aliases.adopt(pod, file, existing);
+                self.aliases.adopt(pod, changed_at(file), existing);
             }
         }
     }
@@ -73,6 +80,13 @@ impl Catalog {
             SavedPod { file: file.clone(), pod: pod.clone(), is_running, alias }
         };
         self.candidates().map(saved).collect()
+    }
+
+    /// For a source of one manifest, whose pods stay its own if it is found in a new place.
+    #[cfg(feature = "url")]
+    pub(super) fn move_all_to(&mut self, place: &Path) {
+        self.files = self.files.pop_first().map(|(_, it)| (place.into(), it)).into_iter().collect();
+        self.running.values_mut().for_each(|(file, _)| place.clone_into(file));
     }
 
     /// The files of running pods that are gone.
@@ -97,7 +111,7 @@ impl Catalog {
             match content {
                 Content::Read { bytes, is_fresh, .. } => {
                     let record = self.files.entry(path.clone()).or_default();
-                    record.read(&path, &bytes, &self.node, is_fresh && is_patient);
+                    record.read(&path, &bytes, &self.node, self.source, is_fresh && is_patient);
                 }
                 Content::Unreadable(why) => {
                     let record = self.files.entry(path.clone()).or_default();
@@ -172,13 +186,13 @@ fn has_manifest(listing: &Listing, file: &Path) -> bool {
 }
 
 impl Record {
-    fn read(&mut self, path: &Path, bytes: &[u8], node: &str, is_fresh: bool) {
+    fn read(&mut self, path: &Path, bytes: &[u8], node: &str, source: Source, is_fresh: bool) {
         let digest = digest(bytes);
         if self.digest.replace(digest) == Some(digest) {
             self.is_settling &= is_fresh;
             return;
         }
-        match manifest::parse(bytes, node) {
+        match manifest::parse(bytes, node, source) {
             Ok(manifest) => {
                 self.last_good = manifest.pods;
                 self.problems = manifest.warnings.into_iter().map(|it| it.warns_of(path)).collect();

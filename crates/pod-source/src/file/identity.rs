@@ -52,7 +52,7 @@ const IMPLIED: [(&str, &str); 10] = [
 
 /// Follows from what the pod means, and must be the same in every release. It is therefore taken
 /// from the manifest's own values, and not from a type that gains fields.
-pub(super) fn uid(mut pod: Value, node: &str) -> String {
+pub(super) fn uid(mut pod: Value, node: &str, source: Source) -> String {
     for quantity in QUANTITIES {
         fields::each(&mut pod, quantity, &mut |_, value| *value = fields::millis(value).into());
     }
@@ -70,7 +70,9 @@ pub(super) fn uid(mut pod: Value, node: &str) -> String {
         value => *value == false && SWITCHES.contains(&name),
     });
     pod.sort_all_objects();
-    format!("{:032x}", digest(format!("{node}\n{pod}").as_bytes()))
+    // No two sources may have one UID. The URL is left out, as Talos serves on a new port each time.
+    let of_url = if source == Source::Http { "\nhttp" } else { "" };
+    format!("{:032x}", digest(format!("{node}\n{pod}{of_url}").as_bytes()))
 }
 
 fn unset_if(pod: &mut Value, pattern: &str, is_default: &dyn Fn(&Value) -> bool) {
@@ -95,18 +97,21 @@ pub(super) fn set_uid(pod: &mut Pod, uid: String) {
 }
 
 /// Adds what the kubelet adds.
-pub(super) fn bind(pod: &mut Pod, uid: String, node: &str) {
+pub(super) fn bind(pod: &mut Pod, uid: String, node: &str, source: Source) {
     let seen = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
     let annotations = pod.metadata.annotations.get_or_insert_default();
     annotations.insert("kubernetes.io/config.seen".into(), format!("{seen:.9}"));
-    annotations.insert("kubernetes.io/config.source".into(), Source::File.as_str().into());
+    annotations.insert("kubernetes.io/config.source".into(), source.as_str().into());
     set_uid(pod, uid);
     pod.metadata.name.get_or_insert_default().push_str(&format!("-{node}"));
     pod.status = Some(PodStatus { phase: Some("Pending".into()), ..PodStatus::default() });
 
     let spec = pod.spec.get_or_insert_default();
     spec.node_name = Some(node.into());
-    // No taint evicts a static pod.
+    if source != Source::File {
+        return;
+    }
+    // No taint evicts the pod of a file.
     let any_eviction = Toleration {
         operator: Some("Exists".into()),
         effect: Some("NoExecute".into()),

@@ -17,7 +17,7 @@ use super::{
     validate,
     yaml::{self, Lines},
 };
-use crate::decode;
+use crate::{Source, decode};
 
 const MAX_PODS: usize = 256;
 const MAX_WARNINGS: usize = 32;
@@ -29,7 +29,7 @@ pub(super) struct Manifest {
 }
 
 /// All of the file's pods, or none: a part of a file may be a part of what was meant.
-pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, FieldError> {
+pub(super) fn parse(bytes: &[u8], node: &str, source: Source) -> Result<Manifest, FieldError> {
     let text = match text::decode(bytes) {
         Ok(text) => text,
         Err(error) => tolerate_in_comments(error)?,
@@ -40,27 +40,32 @@ pub(super) fn parse(bytes: &[u8], node: &str) -> Result<Manifest, FieldError> {
         let found = Invisible::to_blame(&text, complaint)?;
         Some(FieldError { line: Some(found.line), ..FieldError::new("", found.to_string()) })
     };
-    let rejection = |text: &str| Vec::from_iter(pods(text, node).err());
-    let mut manifest = pods(&text, node).map_err(|problem| blame(&rejection).unwrap_or(problem))?;
+    let rejection = |text: &str| Vec::from_iter(pods(text, node, source).err());
+    let mut manifest =
+        pods(&text, node, source).map_err(|problem| blame(&rejection).unwrap_or(problem))?;
     if !manifest.warnings.is_empty() {
-        let all =
-            |text: &str| pods(text, node).map_or_else(|problem| vec![problem], |it| it.warnings);
+        let all = |text: &str| {
+            pods(text, node, source).map_or_else(|problem| vec![problem], |it| it.warnings)
+        };
         manifest.warnings.extend(blame(&all));
     }
     Ok(manifest)
 }
 
-fn pods(text: &str, node: &str) -> Result<Manifest, FieldError> {
+fn pods(text: &str, node: &str, source: Source) -> Result<Manifest, FieldError> {
     let lines = LazyCell::new(|| Lines::of(text));
     let mut manifest = Manifest::default();
-    for (index, document) in yaml::documents(text)?.into_iter().enumerate() {
+    let documents = yaml::documents(text)?;
+    // A URL has no other way to say that there are no pods. A file can be deleted.
+    let may_be_empty = source == Source::Http && documents.iter().any(is_list);
+    for (index, document) in documents.into_iter().enumerate() {
         for (path, object) in objects(document) {
             let locate = |problem: FieldError| {
                 let field = join(&path, &problem.field);
                 FieldError { line: lines.find(index, &field), field, ..problem }
             };
             let mut warnings = Vec::new();
-            let pod = static_pod(object, node, &mut warnings).map_err(|mut problem| {
+            let pod = static_pod(object, node, source, &mut warnings).map_err(|mut problem| {
                 if let Some(unknown) = warnings.first() {
                     problem.message += &format!(" (is {} misspelt?)", unknown.field);
                 }
@@ -80,7 +85,7 @@ fn pods(text: &str, node: &str) -> Result<Manifest, FieldError> {
             manifest.warnings.extend(warnings.into_iter().take(room).map(locate));
         }
     }
-    if manifest.pods.is_empty() {
+    if manifest.pods.is_empty() && !may_be_empty {
         return Err(FieldError::new("", "describes no pod"));
     }
     Ok(manifest)
@@ -103,12 +108,21 @@ fn tolerate_in_comments(error: text::NotUnicode) -> Result<String, FieldError> {
     Err(problem)
 }
 
+/// Go writes a list without items as `items: null`.
+fn is_list(document: &Value) -> bool {
+    (document["kind"] == "PodList" || document["kind"] == "List")
+        && document.get("items").is_some_and(|items| items.is_array() || items.is_null())
+}
+
 /// The document or, if it is a list, its items, each with its path.
 fn objects(mut document: Value) -> Vec<(String, Value)> {
-    let is_pod_list = document["kind"] == "PodList";
-    if !(is_pod_list || document["kind"] == "List") || !document["items"].is_array() {
+    if !is_list(&document) {
         return vec![(String::new(), document)];
     }
+    if document["items"].is_null() {
+        return Vec::new();
+    }
+    let is_pod_list = document["kind"] == "PodList";
     let mut items = Vec::new();
     fields::each(&mut document, "items", &mut |path, item| {
         if is_pod_list {
@@ -123,6 +137,7 @@ fn objects(mut document: Value) -> Vec<(String, Value)> {
 fn static_pod(
     mut object: Value,
     node: &str,
+    source: Source,
     warnings: &mut Vec<FieldError>,
 ) -> Result<Pod, FieldError> {
     for (field, wanted) in [("kind", "Pod"), ("apiVersion", "v1")] {
@@ -150,7 +165,7 @@ fn static_pod(
     defaults::apply(&mut pod);
     validate::check(&mut pod, node)?;
     let mut typed = typed(&pod, &mut drop)?;
-    identity::bind(&mut typed, identity::uid(pod, node), node);
+    identity::bind(&mut typed, identity::uid(pod, node, source), node, source);
     decode::shrink(&mut typed);
     Ok(typed)
 }

@@ -12,32 +12,29 @@ mod manifest;
 mod notify;
 mod problem;
 mod state;
+mod static_pods;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod validate;
 mod yaml;
 
 use std::{
-    collections::HashSet,
     path::{self, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::future::BoxFuture;
-use k8s_openapi::api::core::v1::Pod;
 use tokio::{task::spawn_blocking, time::sleep};
 
+pub(crate) use self::static_pods::{Adoption, Options, Problems, StaticPods};
 use self::{
     absence::{ABSENCE, Absences},
-    catalog::Catalog,
     content::{Content, SETTLING},
-    folder::Listing,
     notify::Notifier,
-    state::Store,
 };
 pub use self::{alias::ExistingPod, problem::ManifestProblem};
-use crate::{ConfigError, PodEntry, Removal, Source, cache::PodCache, lock, transform::Transform};
+use crate::{ConfigError, Source, cache::PodCache, transform::Transform};
 
 /// Where a node's static pods are described: a folder of manifests, or one file.
 ///
@@ -52,36 +49,28 @@ use crate::{ConfigError, PodEntry, Removal, Source, cache::PodCache, lock, trans
 #[must_use]
 pub struct Manifests {
     path: PathBuf,
-    node: String,
-    state_dir: Option<PathBuf>,
-    is_dry_run: bool,
+    options: Options,
     rescan_period: Duration,
 }
 
 impl Manifests {
     /// The manifests at `path`, which need not exist yet, as pods of the node named `node`.
     pub fn new(path: impl Into<PathBuf>, node: impl Into<String>) -> Self {
-        let rescan_period = Duration::from_secs(20);
-        Self {
-            path: path.into(),
-            node: node.into(),
-            state_dir: None,
-            is_dry_run: false,
-            rescan_period,
-        }
+        let (options, rescan_period) = (Options::new(node.into()), Duration::from_secs(20));
+        Self { path: path.into(), options, rescan_period }
     }
 
     /// Keeps each file's last good pods in this folder, so that a broken file does not lose them
     /// at a restart either. Only one source may use the folder at a time.
     pub fn state_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.state_dir = Some(folder.into());
+        self.options.state_dir = Some(folder.into());
         self
     }
 
     /// Only reads the state folder, so as to show what another source that uses it would do.
     /// A file that has just been written is judged at once.
     pub fn dry_run(mut self) -> Self {
-        self.is_dry_run = true;
+        self.options.is_dry_run = true;
         self
     }
 
@@ -93,46 +82,29 @@ impl Manifests {
     }
 }
 
-/// What is wrong with the manifests at present.
-pub(crate) type Problems = Arc<Mutex<Vec<ManifestProblem>>>;
-
 /// Gives the static pods that the node has already.
 pub(crate) type Existing = BoxFuture<'static, Vec<ExistingPod>>;
-
-enum Adoption {
-    /// No pod's UID is certain yet.
-    Awaited,
-    Due(Vec<ExistingPod>),
-    Done,
-}
 
 pub(crate) struct FileInput {
     path: PathBuf,
     rescan_period: Duration,
-    is_dry_run: bool,
-    catalog: Catalog,
-    adoption: Adoption,
-    store: Option<Store>,
-    transform: Transform,
+    pods: StaticPods,
     pub(crate) problems: Problems,
 }
 
 impl FileInput {
     pub(crate) fn new(manifests: Manifests, transform: Transform) -> Result<Self, ConfigError> {
-        let Manifests { path, node, state_dir, is_dry_run, rescan_period } = manifests;
-        crate::error::check_node_name(&node)?;
+        let Manifests { path, options, rescan_period } = manifests;
+        let problems = Problems::default();
+        let pods = StaticPods::new(Source::File, options, transform, problems.clone())?;
         let path = path::absolute(&path)
             .map_err(|error| ConfigError::ManifestPath { path, cause: error.to_string() })?;
-        let store = state_dir.map(|folder| Store::new(&folder, &node, is_dry_run));
-        let saved = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
-        let catalog = Catalog::new(node, saved, store.as_ref().and_then(Store::saved_at));
-        let (adoption, problems) = (Adoption::Done, Problems::default());
-        Ok(Self { path, rescan_period, is_dry_run, catalog, adoption, store, transform, problems })
+        Ok(Self { path, rescan_period, pods, problems })
     }
 
     pub(crate) async fn run(mut self, cache: Arc<PodCache>, mut existing: Option<Existing>) {
         if existing.is_some() {
-            self.adoption = Adoption::Awaited;
+            self.pods.adoption = Adoption::Awaited;
         }
         let mut notifier = Notifier::new();
         let mut absences = Absences::default();
@@ -144,7 +116,7 @@ impl FileInput {
             (listing, self, notifier) = done;
             notifier.drain();
             listing.hold(&notifier);
-            let away = absences.recent(self.catalog.missing(&listing), Instant::now());
+            let away = absences.recent(self.pods.catalog.missing(&listing), Instant::now());
             // Waiting makes one change of a rename. Waiting only once lets no file hold up the rest.
             if !away.is_empty() && !std::mem::replace(&mut has_waited, true) {
                 sleep(ABSENCE).await;
@@ -158,55 +130,20 @@ impl FileInput {
 
             let cache_for_update = cache.clone();
             let update = move || {
-                self.update(listing, &cache_for_update);
+                self.pods.update(listing, &cache_for_update);
                 self
             };
             let Ok(done) = spawn_blocking(update).await else { return cache.stop() };
             self = done;
-            if self.catalog.is_settling() {
+            if self.pods.catalog.is_settling() {
                 period = period.min(SETTLING / 4);
             }
             tokio::select! {
                 () = notifier.changed(period) => {}
                 Some(found) = async { Some(existing.as_mut()?.await) } => {
-                    (self.adoption, existing) = (Adoption::Due(found), None);
+                    (self.pods.adoption, existing) = (Adoption::Due(found), None);
                 }
             }
         }
-    }
-
-    fn update(&mut self, listing: Listing, cache: &PodCache) {
-        let is_known = listing.is_complete || !listing.files.is_empty();
-        let problems = self.catalog.update(listing, !self.is_dry_run);
-        let mut shown = lock(&self.problems);
-        problems.iter().filter(|it| !shown.contains(it)).for_each(ManifestProblem::log);
-        *shown = problems;
-        drop(shown);
-        if !is_known && self.catalog.running().next().is_none() && !cache.has_synced(Source::File) {
-            return;
-        }
-        match &self.adoption {
-            Adoption::Awaited => return,
-            Adoption::Due(existing) => self.catalog.adopt(existing),
-            Adoption::Done => {}
-        }
-        self.adoption = Adoption::Done;
-        // First on disk, so that no pod runs that a restart could forget.
-        if let Some(store) = &mut self.store {
-            store.save(&self.catalog.saved());
-        }
-        let entry = |pod: Arc<Pod>| {
-            let mut entry = PodEntry::from(pod);
-            if self.transform.is_set() {
-                self.transform.apply(Arc::make_mut(&mut entry.pod));
-            }
-            entry
-        };
-        let pods: Vec<_> = self.catalog.running().map(entry).collect();
-        let present: HashSet<_> = pods.iter().map(PodEntry::uid).collect();
-        cache.edit(Source::File, |edit| {
-            edit.remove_where(Removal::Deleted, &|uid, _| !present.contains(uid));
-            pods.iter().for_each(|pod| edit.put(pod.clone()));
-        });
     }
 }

@@ -14,7 +14,7 @@ use podwright_core::file;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ConfigError, decode};
+use crate::{ConfigError, Source, decode};
 
 const VERSION: u64 = 1;
 
@@ -59,8 +59,9 @@ pub(super) struct Store {
 }
 
 impl Store {
-    pub(super) fn new(folder: &Path, node: &str, is_read_only: bool) -> Self {
-        let path = folder.join("manifests.json");
+    pub(super) fn new(folder: &Path, node: &str, source: Source, is_read_only: bool) -> Self {
+        let name = if source == Source::File { "manifests.json" } else { "manifest-url.json" };
+        let path = folder.join(name);
         Self { path, node: node.into(), is_read_only, written: None, is_failing: false }
     }
 

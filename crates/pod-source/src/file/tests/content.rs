@@ -5,9 +5,16 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::pod;
-use crate::file::{manifest::parse, yaml};
+use crate::{
+    Source,
+    file::{manifest, problem::FieldError, yaml},
+};
 
 const FULL: &str = include_str!("full.yaml");
+
+fn parse(bytes: &[u8], node: &str) -> Result<manifest::Manifest, FieldError> {
+    manifest::parse(bytes, node, Source::File)
+}
 
 fn uids(bytes: impl AsRef<[u8]>) -> Vec<String> {
     let pods = parse(bytes.as_ref(), "n").unwrap().pods;

@@ -10,12 +10,12 @@ use std::{fs, path::PathBuf, time::Duration};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-use crate::{Builder, Handle, Manifests, PodSource, PodUpdate, Source, Updates};
+use crate::{Builder, Handle, Manifests, PodSource, PodUpdate, Updates};
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
 /// A manifest for the pod `name`, which is told apart by its image.
-fn pod(name: &str, image: &str) -> String {
+pub(crate) fn pod(name: &str, image: &str) -> String {
     format!(
         "apiVersion: v1\nkind: Pod\nmetadata:\n  name: {name}\nspec:\n  containers:\n  \
          - name: app\n    image: {image}\n"
@@ -73,8 +73,8 @@ async fn watching_web() -> (Disk, Watcher) {
     (disk, watcher)
 }
 
-struct Watcher {
-    handle: Handle,
+pub(crate) struct Watcher {
+    pub(crate) handle: Handle,
     updates: Updates,
 }
 
@@ -83,21 +83,21 @@ impl Watcher {
         Self::of(PodSource::builder().files(manifests))
     }
 
-    fn of(builder: Builder) -> Self {
+    pub(crate) fn of(builder: Builder) -> Self {
         let source = builder.build().unwrap();
         let watcher = Self { handle: source.handle(), updates: source.subscribe() };
         tokio::spawn(source.run());
         watcher
     }
 
-    async fn next(&mut self) -> PodUpdate {
+    pub(crate) async fn next(&mut self) -> PodUpdate {
         let update = timeout(DEADLINE, self.updates.recv()).await.expect("a message").unwrap();
-        assert_eq!(update.source, Source::File);
+        assert_eq!([update.source], self.handle.sources());
         update
     }
 
     /// Each message is written as its operation and its pods' images.
-    async fn expect(&mut self, messages: &[&str]) {
+    pub(crate) async fn expect(&mut self, messages: &[&str]) {
         for expected in messages {
             let update = self.next().await;
             let images = update.pods.iter().flat_map(|pod| &pod.spec.as_ref().unwrap().containers);
@@ -114,7 +114,7 @@ impl Watcher {
         self.expect(&["ADD marker"]).await;
     }
 
-    async fn problem(&self, part: &str) -> String {
+    pub(crate) async fn problem(&self, part: &str) -> String {
         let search = async {
             loop {
                 let problems = self.handle.health().manifests;
