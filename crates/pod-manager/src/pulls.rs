@@ -1,11 +1,12 @@
-//! Image pulls: in parallel, and shared by the pods that want the same.
+//! Image pulls: bounded in number and rate, and shared by the pods that want the same.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use podwright_core::rate::{Bucket, Rate};
 use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout},
+    sync::{Mutex, Semaphore},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
@@ -22,7 +23,7 @@ type Key = (String, Vec<Credentials>);
 
 pub(crate) struct Pulls {
     runtime: Arc<dyn Runtime>,
-    slots: Arc<Semaphore>,
+    queue: Arc<Queue>,
     /// Also by the runtime handler, which may want another image by the same name.
     under_way: SingleFlight<(Key, String), Pulled, RuntimeError>,
     pub(crate) records: PullRecords,
@@ -33,13 +34,12 @@ pub(crate) struct Pulled {
     pub(crate) image: Image,
     /// The index of the login that worked, if there were any.
     pub(crate) login: usize,
-    /// Without the wait for a slot.
+    /// Without the wait for its turn.
     pub(crate) took: Duration,
 }
 
 impl Pulls {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, config: &Config) -> Self {
-        let slots = config.max_parallel_image_pulls.unwrap_or(usize::MAX);
         Self {
             records: PullRecords::new(
                 runtime.clone(),
@@ -47,7 +47,7 @@ impl Pulls {
                 &config.root_dir,
             ),
             runtime,
-            slots: Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS))),
+            queue: Arc::new(Queue::new(config)),
             under_way: SingleFlight::default(),
         }
     }
@@ -61,19 +61,44 @@ impl Pulls {
         let key = (name.to_owned(), logins);
         let start = |key| {
             let pull = pull(self.runtime.clone(), key, sandbox.clone());
-            in_turn(self.slots.clone(), pull).boxed()
+            self.queue.clone().in_turn(pull).boxed()
         };
         self.under_way.run((key.clone(), sandbox.handler.clone()), || start(key)).await
     }
 }
 
-async fn in_turn<T>(slots: Arc<Semaphore>, pull: impl Future<Output = T>) -> T {
-    let (slot, mut pull) = (slots.acquire().await, pin!(pull));
-    if let Ok(outcome) = timeout(LONGEST_TURN, &mut pull).await {
-        return outcome;
+/// Pulls begin in the order in which they came.
+struct Queue {
+    slots: Semaphore,
+    rate: Rate,
+    bucket: Mutex<Bucket>,
+}
+
+impl Queue {
+    fn new(config: &Config) -> Self {
+        let slots = config.max_parallel_image_pulls.unwrap_or(usize::MAX);
+        let interval = Duration::from_secs(1).checked_div(config.image_pulls_per_second);
+        Self {
+            slots: Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS)),
+            rate: Rate { interval: interval.unwrap_or_default(), burst: config.image_pull_burst },
+            bucket: Mutex::default(),
+        }
     }
-    drop(slot);
-    pull.await
+
+    async fn in_turn<T>(self: Arc<Self>, pull: impl Future<Output = T>) -> T {
+        let (slot, mut pull) = (self.slots.acquire().await, pin!(pull));
+        // The slot comes first, or the tokens of those who wait for one would be used all at once.
+        let mut bucket = self.bucket.lock().await;
+        while let Err(wait) = bucket.take(self.rate, Instant::now().into_std()) {
+            sleep(wait).await;
+        }
+        drop(bucket);
+        if let Ok(outcome) = timeout(LONGEST_TURN, &mut pull).await {
+            return outcome;
+        }
+        drop(slot);
+        pull.await
+    }
 }
 
 /// Tries each login in turn, or none if there is none.
