@@ -20,7 +20,7 @@ pub(crate) fn admit(
     allowed_unsafe_sysctls: &[String],
 ) -> Result<(Reservation, Amounts), Rejection> {
     let Request { pod, node, .. } = *request;
-    security::check_sysctls(pod, allowed_unsafe_sysctls)?;
+    security::check_sysctls(pod, allowed_unsafe_sysctls, security::kernel_release)?;
     placement::check_os(pod)?;
     // The kubelet tests affinity after the counted resources, but before the ports.
     let room = allocators.check(request);

@@ -6,42 +6,44 @@ use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{
     names::dotted_sysctl,
     pod::{PodExt, items},
+    sysctl::{Namespace, matches},
 };
 use podwright_resources::Rejection;
 
-/// The sysctls that cannot affect another pod.
-const SAFE_SYSCTLS: [&str; 12] = [
-    "kernel.shm_rmid_forced",
-    "net.ipv4.ip_local_port_range",
-    "net.ipv4.ip_local_reserved_ports",
-    "net.ipv4.ip_unprivileged_port_start",
-    "net.ipv4.ping_group_range",
-    "net.ipv4.tcp_fin_timeout",
-    "net.ipv4.tcp_keepalive_intvl",
-    "net.ipv4.tcp_keepalive_probes",
-    "net.ipv4.tcp_keepalive_time",
-    "net.ipv4.tcp_rmem",
-    "net.ipv4.tcp_syncookies",
-    "net.ipv4.tcp_wmem",
+/// The sysctls that cannot affect another pod, from this version of Linux on.
+const SAFE_SYSCTLS: [(&str, [u32; 2]); 14] = [
+    ("kernel.shm_rmid_forced", [0, 0]),
+    ("net.ipv4.ip_local_port_range", [0, 0]),
+    ("net.ipv4.ip_local_reserved_ports", [3, 16]),
+    ("net.ipv4.ip_unprivileged_port_start", [0, 0]),
+    ("net.ipv4.ping_group_range", [0, 0]),
+    ("net.ipv4.tcp_fin_timeout", [4, 6]),
+    ("net.ipv4.tcp_keepalive_intvl", [4, 5]),
+    ("net.ipv4.tcp_keepalive_probes", [4, 5]),
+    ("net.ipv4.tcp_keepalive_time", [4, 5]),
+    ("net.ipv4.tcp_notsent_lowat", [4, 6]),
+    ("net.ipv4.tcp_rmem", [4, 15]),
+    ("net.ipv4.tcp_slow_start_after_idle", [4, 15]),
+    ("net.ipv4.tcp_syncookies", [0, 0]),
+    ("net.ipv4.tcp_wmem", [4, 15]),
 ];
 
-const IPC_SYSCTLS: [&str; 4] = ["kernel.sem", "kernel.shm*", "kernel.msg*", "fs.mqueue.*"];
-
-pub(super) fn check_sysctls(pod: &Pod, allowed_unsafe: &[String]) -> Result<(), Rejection> {
+pub(super) fn check_sysctls(
+    pod: &Pod,
+    allowed_unsafe: &[String],
+    kernel_release: fn() -> String,
+) -> Result<(), Rejection> {
     let spec = pod.spec();
     for sysctl in spec.security_context.iter().flat_map(|context| items(&context.sysctls)) {
         let name = dotted_sysctl(&sysctl.name);
-        let matches = |pattern: &str| match pattern.strip_suffix('*') {
-            Some(prefix) => name.starts_with(prefix),
-            None => name == pattern,
-        };
-        let is_listed = SAFE_SYSCTLS.into_iter().any(matches)
-            || allowed_unsafe.iter().any(|pattern| matches(&dotted_sysctl(pattern)));
+        let is_safe = |(safe, since)| safe == name && version(&kernel_release()) >= since;
+        let is_listed = SAFE_SYSCTLS.into_iter().any(is_safe)
+            || allowed_unsafe.iter().any(|pattern| matches(&dotted_sysctl(pattern), &name));
         // One that belongs to no namespace would change the whole node, so no list can allow it.
-        let namespace = if matches("net.*") {
-            Some(("Net", spec.host_network))
-        } else {
-            IPC_SYSCTLS.into_iter().any(matches).then_some(("IPC", spec.host_ipc))
+        let namespace = match Namespace::of(&name) {
+            Some(Namespace::Net) => Some(("Net", spec.host_network)),
+            Some(Namespace::Ipc) => Some(("IPC", spec.host_ipc)),
+            Some(Namespace::Uts | Namespace::User) | None => None,
         };
         let problem = match namespace.filter(|_| is_listed) {
             None => "not allowlisted".to_owned(),
@@ -52,6 +54,17 @@ pub(super) fn check_sysctls(pod: &Pod, allowed_unsafe: &[String]) -> Result<(), 
         return Err(Rejection::new("SysctlForbidden", message));
     }
     Ok(())
+}
+
+/// The first two numbers of a release such as `6.1.0-18-amd64`.
+fn version(release: &str) -> [u32; 2] {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    [(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
+}
+
+/// Reads only procfs, which does not block.
+pub(super) fn kernel_release() -> String {
+    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default()
 }
 
 pub(super) fn check_app_armor(pod: &Pod, is_enabled: fn() -> bool) -> Result<(), Rejection> {

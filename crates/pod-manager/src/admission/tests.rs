@@ -180,6 +180,24 @@ fn forbids_sysctls_that_reach_outside_the_pod() {
 }
 
 #[test]
+fn a_sysctl_is_safe_from_the_kernel_that_gave_each_pod_its_own() {
+    let is_safe = |name: &str, release| {
+        let context = json!({"sysctls": [{"name": name, "value": "1"}]});
+        let pod = test_pod(json!({"containers": [], "securityContext": context}));
+        security::check_sysctls(&pod, &[], release).is_ok()
+    };
+    let releases: [fn() -> String; 4] =
+        [String::new, || "4.9.0-19-amd64".into(), || "4.15-rc1".into(), || "6.1.0\n".into()];
+    for (name, expected) in [
+        ("net.ipv4.tcp_syncookies", [true; 4]),
+        ("net.ipv4.tcp_notsent_lowat", [false, true, true, true]),
+        ("net.ipv4.tcp_slow_start_after_idle", [false, false, true, true]),
+    ] {
+        assert_eq!(releases.map(|release| is_safe(name, release)), expected, "{name}");
+    }
+}
+
+#[test]
 fn an_app_armor_profile_needs_app_armor() {
     let confined = |kind: &str| {
         let context = json!({"appArmorProfile": {"type": kind}});
