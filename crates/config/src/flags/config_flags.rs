@@ -3,14 +3,13 @@
 use clap::{Arg, ArgAction, ArgMatches, Command, error::Error};
 use serde_json::{Map, Value};
 
-use super::table::{Group, IGNORED, KEYED, Kind, REFUSED, SHOWN};
+use super::table::{Group, IGNORED, KEYED, Kind, SHOWN};
 
 /// Those flags of the table that were given.
 #[derive(Debug, Default)]
 pub(crate) struct ConfigFlags {
     pub(crate) overrides: Vec<Override>,
     /// Each flag, and what happens instead.
-    pub(crate) refused: Vec<Group>,
     pub(crate) ignored: Vec<Group>,
 }
 
@@ -25,7 +24,7 @@ pub(crate) struct Override {
 impl clap::Args for ConfigFlags {
     fn augment_args(command: Command) -> Command {
         let keyed = KEYED.iter().map(|&(flag, kind, _)| (flag, kind));
-        let others = each(REFUSED).chain(each(IGNORED)).map(|(flag, kind, _)| (flag, kind));
+        let others = each(IGNORED).map(|(flag, kind, _)| (flag, kind));
         // A unit's later variables, such as KUBELET_EXTRA_ARGS, repeat the flags of earlier ones.
         command.args_override_self(true).args(keyed.chain(others).map(argument))
     }
@@ -45,18 +44,12 @@ impl clap::FromArgMatches for ConfigFlags {
             // Empty text, like an empty list or map, is a value that replaces the file's.
             (value != "" || kind == Kind::Text).then_some(Override { flag, key, value })
         });
-        let given = |groups| {
-            let flags = each(groups).filter(|(flag, kind, _)| {
-                let value = texts(flag).map(|texts| value(*kind, &texts));
-                value.is_some_and(|value| value != "" && value != false)
-            });
-            flags.map(|(flag, _, instead)| (flag, instead)).collect()
-        };
-        Ok(Self {
-            overrides: overrides.collect(),
-            refused: given(REFUSED),
-            ignored: given(IGNORED),
-        })
+        let ignored = each(IGNORED).filter(|(flag, kind, _)| {
+            let value = texts(flag).map(|texts| value(*kind, &texts));
+            value.is_some_and(|value| value != "" && value != false)
+        });
+        let ignored = ignored.map(|(flag, _, instead)| (flag, instead)).collect();
+        Ok(Self { overrides: overrides.collect(), ignored })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
@@ -173,12 +166,8 @@ mod tests {
 
     #[test]
     fn a_flag_that_is_not_honoured_counts_only_if_it_asks_for_something() {
-        let ConfigFlags { refused, ignored, .. } = parse(
-            "--lock-file= --exit-on-lock-contention --enable-load-reader=false --vmodule=a=1",
-        )
-        .config_flags;
-        let flags = |groups: Vec<Group>| groups.iter().map(|it| it.0).collect::<Vec<_>>();
-        assert_eq!([refused, ignored].map(flags), [["--exit-on-lock-contention"], ["--vmodule"]]);
+        let flags = parse("--cloud-config= --enable-load-reader=false --vmodule=a=1").config_flags;
+        assert_eq!(Vec::from_iter(flags.ignored.iter().map(|it| it.0)), ["--vmodule"]);
     }
 
     #[test]
@@ -186,9 +175,10 @@ mod tests {
         let manual = include_str!("../../../../docs/reference/configuration.md");
         for (flag, _, key) in KEYED {
             let is_plain = flag.replace('-', "").eq_ignore_ascii_case(key);
-            assert!(is_plain || manual.contains(&format!("`{flag}` | `{key}`")), "{flag}");
+            let row = if flag == key { format!("`{flag}`") } else { format!("`{flag}` | `{key}`") };
+            assert!(is_plain || manual.contains(&row), "{flag}");
         }
-        for (flag, ..) in each(REFUSED).chain(each(IGNORED)) {
+        for (flag, ..) in each(IGNORED) {
             assert!(manual.contains(&format!("`{flag}`")), "{flag}");
         }
     }

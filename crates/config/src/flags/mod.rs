@@ -2,11 +2,13 @@
 
 mod config_flags;
 mod table;
+mod version;
 
 use clap::ArgAction::Set;
 
 use self::config_flags::ConfigFlags;
 pub(crate) use self::config_flags::Override;
+pub use self::version::VersionFlag;
 use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 /// The kubelet's flags. Most stand for a key of the config file, and win over it.
@@ -57,6 +59,10 @@ pub struct Flags {
     /// `external` leaves the Node's addresses to a cloud controller manager
     #[arg(long, value_name = "external")]
     pub(crate) cloud_provider: Option<String>,
+    /// Print the version of Kubernetes that the Node reports, and exit
+    #[arg(long, value_name = "raw", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = version::parse)]
+    pub version: Option<VersionFlag>,
 
     #[command(flatten)]
     pub(crate) config_flags: ConfigFlags,

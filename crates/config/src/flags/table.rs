@@ -19,7 +19,8 @@ pub(super) enum Kind {
     BoolMap,
 }
 
-/// The flag, its kind, and the key of the config file that it stands for.
+/// The flag, its kind, and the key of the config file that it stands for. A flag that stands for
+/// none is its own key.
 #[rustfmt::skip]
 pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--address", Typed, "address"),
@@ -57,6 +58,8 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--eviction-pressure-transition-period", Typed, "evictionPressureTransitionPeriod"),
     ("--eviction-soft", Map('<'), "evictionSoft"),
     ("--eviction-soft-grace-period", Map('='), "evictionSoftGracePeriod"),
+    ("--exit-on-lock-contention", Bool, "--exit-on-lock-contention"),
+    ("--experimental-allocatable-ignore-eviction", Bool, "--experimental-allocatable-ignore-eviction"),
     ("--fail-cgroupv1", Bool, "failCgroupV1"),
     ("--fail-swap-on", Bool, "failSwapOn"),
     ("--feature-gates", BoolMap, "featureGates"),
@@ -76,6 +79,7 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--kube-reserved-cgroup", Text, "kubeReservedCgroup"),
     ("--kubelet-cgroups", Text, "kubeletCgroups"),
     ("--local-storage-capacity-isolation", Bool, "localStorageCapacityIsolation"),
+    ("--lock-file", Text, "--lock-file"),
     ("--logging-format", Text, "logging.format"),
     ("--make-iptables-util-chains", Bool, "makeIPTablesUtilChains"),
     ("--manifest-url", Text, "staticPodURL"),
@@ -90,6 +94,7 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--pod-cidr", Text, "podCIDR"),
     ("--pod-manifest-path", Text, "staticPodPath"),
     ("--pod-max-pids", Number, "podPidsLimit"),
+    ("--pod-sysctls", Map('='), "--pod-sysctls"),
     ("--pods-per-core", Number, "podsPerCore"),
     ("--port", Number, "port"),
     ("--protect-kernel-defaults", Bool, "protectKernelDefaults"),
@@ -97,6 +102,7 @@ pub(super) const KEYED: &[(&str, Kind, &str)] = &[
     ("--qos-reserved", Map('='), "qosReserved"),
     ("--read-only-port", Number, "readOnlyPort"),
     ("--register-node", Bool, "registerNode"),
+    ("--register-schedulable", Bool, "--register-schedulable"),
     ("--registry-burst", Number, "registryBurst"),
     ("--registry-qps", Number, "registryPullQPS"),
     ("--reserved-cpus", Text, "reservedSystemCPUs"),
@@ -135,6 +141,7 @@ pub(super) const SHOWN: &[(&str, &str, &str)] = &[
     ("--cluster-domain", "DOMAIN", "The cluster's DNS suffix"),
     ("--container-runtime-endpoint", "SOCKET", "The runtime's CRI socket [default: unix:///run/containerd/containerd.sock]"),
     ("--fail-swap-on", "BOOL", "Refuse to start on a machine that swaps [default: true]"),
+    ("--manifest-url", "URL", "A URL that answers with a Pod or a PodList, to run as static pods"),
     ("--max-pods", "N", "How many pods the node may run [default: 110]"),
     ("--pod-manifest-path", "PATH", "A folder of pod manifests, or one file, to run as static pods"),
     ("--port", "N", "The port of the node's HTTPS API [default: 10250]"),
@@ -149,14 +156,11 @@ pub(super) const SHOWN: &[(&str, &str, &str)] = &[
 /// Flags that stand for no key and are not honoured, and what happens instead. A switch ends in `?`.
 pub(super) type Group = (&'static str, &'static str);
 
-pub(super) const REFUSED: &[Group] =
-    &[("--lock-file --exit-on-lock-contention?", "the only lock is on the root folder")];
-
 pub(super) const IGNORED: &[Group] = &[
     ("--pod-infra-container-image", "the runtime chooses that image"),
     ("--runtime-cgroups", "the runtime stays in the cgroup that it was started in"),
     ("--experimental-mounter-path", "no mounter is run"),
-    ("--experimental-allocatable-ignore-eviction?", "evictionHard is taken off allocatable"),
+    ("--cloud-config", "only a cloud controller manager reads that file"),
     (
         "--maximum-dead-containers --maximum-dead-containers-per-container \
          --minimum-container-ttl-duration",

@@ -73,6 +73,7 @@ fn hard_thresholds(keys: &mut Keys) -> Vec<Threshold> {
     let given = keys.map("evictionHard");
     let mut all = if given.is_none() || merges { default_thresholds() } else { Map::new() };
     all.extend(given.unwrap_or_default());
+    keys.taken.insert("evictionHard".into(), all.clone().into());
     thresholds(keys, "evictionHard", Some(all))
 }
 
@@ -145,7 +146,10 @@ pub(super) fn allocatable(
     reserved: &Reserved,
     eviction: &Eviction,
 ) -> Allocatable {
-    let least = |signal, total| hard(&eviction.thresholds, signal).map_or(0, |it| it.of(total));
+    let counts = keys.boolean("--experimental-allocatable-ignore-eviction") != Some(true);
+    let least = |signal, total| {
+        hard(&eviction.thresholds, signal).filter(|_| counts).map_or(0, |it| it.of(total))
+    };
     let mut left = reserved.taken_from(capacity);
     left.memory = left.memory.saturating_sub(least(Signal::Memory, capacity.memory));
     let disk = least(Signal::NodeFs, capacity.ephemeral_storage);

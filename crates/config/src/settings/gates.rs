@@ -32,6 +32,7 @@ const SELINUX_MOUNT: Gate = Gate("SELinuxMount", Beta, false);
 const SELINUX_MOUNT_EXCLUSIVE: Gate = Gate("SELinuxMountReadWriteOncePod", Beta, true);
 pub(super) const CPU_BETA_OPTIONS: Gate = Gate("CPUManagerPolicyBetaOptions", Beta, true);
 pub(super) const NO_QUOTA_IF_PINNED: Gate = Gate("DisableCPUQuotaWithExclusiveCPUs", Beta, true);
+const POD_SYSCTLS: Gate = Gate("DefaultPodSysctls", Alpha, false);
 const RESIZE: Gate = Gate("InPlacePodVerticalScaling", Beta, true);
 pub(super) const USER_NAMESPACES: Gate = Gate("UserNamespacesSupport", Beta, true);
 pub(super) const IMAGES_BY_HANDLER: Gate = Gate("RuntimeClassInImageCriApi", Alpha, false);
@@ -58,6 +59,7 @@ const GUARDS: &[(Gate, &str)] = &[
         Gate("GracefulNodeShutdownBasedOnPodPriority", Beta, true),
         "shutdownGracePeriodByPodPriority",
     ),
+    (POD_SYSCTLS, "defaultPodSysctls"),
     (Gate("ImageMaximumGCAge", Beta, true), "imageMaximumGCAge"),
     (Gate("RotateKubeletServerCertificate", Beta, true), "serverTLSBootstrap"),
 ];

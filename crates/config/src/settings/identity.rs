@@ -18,6 +18,7 @@ pub(super) struct Identity {
     pub(super) publishes_ips: bool,
     pub(super) labels: BTreeMap<String, String>,
     pub(super) taints: Vec<Taint>,
+    pub(super) is_schedulable: bool,
     pub(super) provider_id: Option<String>,
     pub(super) external_cloud: bool,
     pub(super) controller_attaches_volumes: bool,
@@ -44,6 +45,7 @@ impl Identity {
             publishes_ips: !external_cloud || given(&flags.node_ip).next().is_some(),
             labels: labels(keys, flags),
             taints: taints(keys, flags),
+            is_schedulable: keys.boolean("--register-schedulable") != Some(false),
             provider_id: keys.text("providerID"),
             external_cloud,
             controller_attaches_volumes: keys

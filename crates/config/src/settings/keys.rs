@@ -12,6 +12,8 @@ use crate::flags::Override;
 /// A getter gives `None` for a key that is unset or bad, so that reading goes on with its default.
 pub(super) struct Keys {
     pub(super) unread: Map<String, Value>,
+    /// The values that are honoured, by their whole keys.
+    pub(super) taken: Map<String, Value>,
     overrides: Vec<Override>,
     /// Relative paths in the file start from its folder.
     folder: PathBuf,
@@ -21,10 +23,16 @@ pub(super) struct Keys {
 
 impl Keys {
     pub(super) fn new(file: Map<String, Value>, folder: PathBuf, overrides: Vec<Override>) -> Self {
-        Self { unread: file, overrides, folder, problems: Vec::new(), warnings: Vec::new() }
+        let (taken, problems, warnings) = Default::default();
+        Self { unread: file, taken, overrides, folder, problems, warnings }
     }
 
     pub(super) fn take(&mut self, key: &str) -> Option<Value> {
+        self.discard(key).inspect(|value| drop(self.taken.insert(key.into(), value.clone())))
+    }
+
+    /// Takes a value that is not to be shown: one that is not honoured, or may be a secret.
+    pub(super) fn discard(&mut self, key: &str) -> Option<Value> {
         let in_file = remove(&mut self.unread, key);
         let flag = self.flag_for(key).map(|flag| flag.value.clone());
         flag.or(in_file).filter(|value| !value.is_null())
@@ -109,7 +117,9 @@ impl Keys {
 
     pub(super) fn path(&mut self, key: &str) -> Option<PathBuf> {
         let path = self.text(key)?;
-        Some(self.resolve(key, path))
+        let path = self.resolve(key, path);
+        self.taken.insert(key.into(), path.to_string_lossy().into());
+        Some(path)
     }
 
     pub(super) fn resolve(&self, key: &str, path: String) -> PathBuf {
@@ -153,6 +163,7 @@ impl Keys {
             }
         }
         merged.extend(self.map(key).unwrap_or_default());
+        self.taken.insert(key.into(), merged.clone().into());
         merged
     }
 

@@ -9,19 +9,24 @@ mod housekeeping;
 mod identity;
 mod kernel;
 mod keys;
+mod lock_file;
 mod node;
 mod pinning;
 mod pod_features;
 mod process;
 mod providers;
+mod pulls;
 mod qos;
 mod reserved;
 mod server;
 mod service;
 mod shutdown;
+mod static_pods;
 mod swap;
+mod sysctls;
 #[cfg(test)]
 mod tests;
+mod tls_groups;
 mod topology;
 mod unsupported;
 mod verification;
@@ -34,18 +39,18 @@ use std::{
 };
 
 use pod_manager::Allocatable;
-use pod_source::Manifests;
+use pod_source::{ManifestUrl, Manifests};
 use podwright_core::{error::chain, huge_pages::resource_name};
 use podwright_host::{MachineInfo, node_ip::NodeIp};
 use runtime_cri::CgroupDriver;
 
 use self::{gates::Gates, identity::Identity, keys::Keys, reserved::Reserved};
 pub use self::{
-    kernel::KernelSettings, node::KUBELET_VERSION, server::ServerSettings, service::ServiceSettings,
+    kernel::KernelSettings, lock_file::LockFile, server::ServerSettings, service::ServiceSettings,
 };
 use crate::{
-    flags::{Flags, RuntimeKind},
-    root_dir::{private_dir, resolve_root_dir},
+    flags::{Flags, RuntimeKind, VersionFlag},
+    root_dir::resolve_root_dir,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -62,8 +67,10 @@ pub struct Settings {
     pub publishes_ips: bool,
     /// What is changed in the kernel.
     pub kernel: KernelSettings,
-    /// Where static pods come from.
+    /// The files that static pods come from.
     pub manifests: Option<Manifests>,
+    /// The URL that static pods come from.
+    pub manifest_url: Option<ManifestUrl>,
     /// When images are removed and logs rotated.
     pub housekeeping: pod_manager::Housekeeping,
     /// How often volumes are measured.
@@ -76,12 +83,16 @@ pub struct Settings {
     pub sync: node_sync::Config,
     /// For the node's HTTPS API.
     pub server: ServerSettings,
+    /// The groups for key exchange that it offers, by their numbers in TLS. Empty for all.
+    pub tls_groups: Vec<u16>,
     /// Where the node's credentials are.
     pub credentials: node_sync::credentials::Config,
     /// The health port and the log.
     pub service: ServiceSettings,
     /// By the lowest priority of each group of pods.
     pub shutdown_periods: BTreeMap<i32, Duration>,
+    /// What must be locked before the agent starts.
+    pub lock_file: Option<LockFile>,
     /// The agent's own limit.
     pub max_open_files: u64,
     /// The agent's own score.
@@ -90,6 +101,8 @@ pub struct Settings {
     pub problems: Vec<String>,
     /// One line for each key that is not honoured.
     pub warnings: Vec<String>,
+    /// The values that were given and are honoured, by their whole keys.
+    taken: serde_json::Map<String, serde_json::Value>,
 }
 
 /// All that is wrong with the flags and files, one line for each.
@@ -107,23 +120,16 @@ impl Settings {
     /// Puts the default in place of a bad value, where there is one that makes sense.
     pub fn read(flags: &Flags) -> Result<Self, Problems> {
         let gather = || -> Result<_, Box<dyn Error>> {
-            let config = flags.config.as_deref().map(path::absolute).transpose()?;
-            let defaults = match flags.runtime {
-                RuntimeKind::Cri => eviction::add_default_thresholds,
-                RuntimeKind::Process => |_: &mut _| {},
-            };
-            let mut file =
-                file::read_all(config.as_deref(), defaults, flags.config_dir.as_deref())?;
-            let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
             let root_dir = resolve_root_dir(flags.root_dir.as_deref())?;
-            if flags.runtime == RuntimeKind::Process {
-                process::add_defaults(&mut file, &root_dir);
-            }
-            let keys = Keys::new(file, folder.into(), flags.overrides());
-            Ok((keys, MachineInfo::read(&root_dir)?, root_dir))
+            Ok((gather_keys(flags, &root_dir)?, MachineInfo::read(&root_dir)?, root_dir))
         };
         let (keys, machine, root_dir) = gather().map_err(|error| Problems(vec![chain(&*error)]))?;
         Self::new(keys, flags, &machine, root_dir).map_err(Problems)
+    }
+
+    /// Whether a folder or a URL gives the node pods, so that it can do without a cluster.
+    pub fn has_static_pods(&self) -> bool {
+        self.manifests.is_some() || self.manifest_url.is_some()
     }
 
     fn new(
@@ -154,7 +160,9 @@ impl Settings {
         pods.credential_providers = providers::read(keys, flags, &gates);
         pods.eviction = eviction;
         pod_features::read(keys, &gates, machine, &mut pods, runtime.as_mut());
-        let manifests = manifests(keys, &pods);
+        let manifests = static_pods::files(keys, &pods);
+        let manifest_url = static_pods::url(keys, &pods);
+        let (tls_groups, lock_file) = (tls_groups::read(keys), LockFile::read(keys));
         let housekeeping = housekeeping::read(keys);
         let volume_stats_period = housekeeping::volume_stats_period(keys);
         let port = server.listen.port();
@@ -173,12 +181,18 @@ impl Settings {
                 "swap is on, so Secrets could reach the disk; run `swapoff -a`, or set it to false";
             keys.problem("failSwapOn", what);
         }
+        if keys.boolean("failCgroupV1") == Some(true) && !machine.cgroup_v2 {
+            keys.problem(
+                "failCgroupV1",
+                "the machine has cgroup v1; boot with v2, or set it to false",
+            );
+        }
         let kernel = kernel::read(keys, flags, machine);
         if flags.offline_restore && flags.kubeconfig.is_none() {
             keys.problem("--offline-restore", "it needs --kubeconfig");
         }
-        for (flag, instead) in &flags.config_flags.refused {
-            keys.problem(flag, &format!("not supported, since {instead}; remove it"));
+        if flags.version == Some(VersionFlag::Report) {
+            keys.warn("--version", "is ignored: the Node reports podwright's own version");
         }
         for (flag, instead) in &flags.config_flags.ignored {
             keys.warn(flag, &format!("is ignored: {instead}"));
@@ -192,23 +206,41 @@ impl Settings {
                 publishes_ips,
                 kernel,
                 manifests,
+                manifest_url,
                 housekeeping,
                 volume_stats_period,
                 selinux_mount: gates.selinux_mount(),
                 runtime,
                 sync,
                 server,
+                tls_groups,
                 credentials,
                 service,
                 shutdown_periods,
+                lock_file,
                 max_open_files: max_open_files.unsigned_abs(),
                 oom_score_adj,
                 problems: std::mem::take(&mut keys.problems),
                 warnings: std::mem::take(&mut keys.warnings),
+                taken: std::mem::take(&mut keys.taken),
             }),
             None => Err(std::mem::take(&mut keys.problems)),
         }
     }
+}
+
+fn gather_keys(flags: &Flags, root_dir: &Path) -> Result<Keys, Box<dyn Error>> {
+    let config = flags.config.as_deref().map(path::absolute).transpose()?;
+    let defaults = match flags.runtime {
+        RuntimeKind::Cri if config.is_some() => eviction::add_default_thresholds,
+        _ => |_: &mut _| {},
+    };
+    let mut file = file::read_all(config.as_deref(), defaults, flags.config_dir.as_deref())?;
+    if flags.runtime == RuntimeKind::Process {
+        process::add_defaults(&mut file, root_dir);
+    }
+    let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
+    Ok(Keys::new(file, folder.into(), flags.overrides()))
 }
 
 fn capacity(keys: &mut Keys, machine: &MachineInfo) -> Allocatable {
@@ -280,24 +312,8 @@ fn pods(
     let delay = keys.duration("crashLoopBackOff.maxContainerRestartPeriod", SECOND..=300 * SECOND);
     config.max_restart_delay = delay.unwrap_or(config.max_restart_delay);
     config.first_restart_delay = config.first_restart_delay.min(config.max_restart_delay);
-
-    let parallel = keys.count("maxParallelImagePulls", 1).map(|pulls| pulls as usize);
-    let serial = keys.boolean("serializeImagePulls") == Some(true);
-    if serial && parallel.is_some_and(|pulls| pulls > 1) {
-        keys.problem(
-            "maxParallelImagePulls",
-            "it cannot be above 1 while serializeImagePulls is true",
-        );
-    }
-    config.max_parallel_image_pulls = if serial { Some(1) } else { parallel };
+    pulls::read(keys, &mut config);
     config
-}
-
-fn manifests(keys: &mut Keys, pods: &pod_manager::Config) -> Option<Manifests> {
-    let period = keys.duration("fileCheckFrequency", SECOND..=DAY);
-    let manifests = Manifests::new(keys.path("staticPodPath")?, &pods.node_name);
-    let manifests = manifests.state_dir(private_dir(&pods.root_dir));
-    Some(period.into_iter().fold(manifests, Manifests::rescan_period))
 }
 
 fn sync(keys: &mut Keys, node: k8s_openapi::api::core::v1::Node) -> node_sync::Config {

@@ -13,9 +13,7 @@ use pod_manager::Allocatable;
 use podwright_host::{MachineInfo, node_ip::NodeIp};
 
 use super::identity::Identity;
-
-/// What the Node reports. Tools parse it as a Kubernetes version, so ours is build metadata.
-pub const KUBELET_VERSION: &str = concat!("v1.34.0+podwright.", env!("CARGO_PKG_VERSION"));
+use crate::version::{KUBELET_VERSION, go_architecture};
 
 pub(super) fn new(
     identity: Identity,
@@ -63,6 +61,7 @@ pub(super) fn new(
         spec: Some(NodeSpec {
             provider_id: identity.provider_id,
             taints: Some(taints),
+            unschedulable: (!identity.is_schedulable).then_some(true),
             ..Default::default()
         }),
         status: Some(NodeStatus {
@@ -85,18 +84,5 @@ pub(super) fn new(
             }),
             ..Default::default()
         }),
-    }
-}
-
-/// Kubernetes names architectures as Go does.
-fn go_architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "x86" => "386",
-        "aarch64" => "arm64",
-        "loongarch64" => "loong64",
-        "powerpc64" if cfg!(target_endian = "little") => "ppc64le",
-        "powerpc64" => "ppc64",
-        same => same,
     }
 }

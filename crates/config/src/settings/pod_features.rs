@@ -5,7 +5,7 @@ use podwright_host::MachineInfo;
 use super::{
     gates::{self, Gates},
     keys::Keys,
-    qos,
+    qos, sysctls,
 };
 
 const IDS_PER_POD: &str = "userNamespaces.idsPerPod";
@@ -30,7 +30,9 @@ pub(super) fn read(
     let qos = qos::read(keys, gates, machine);
     pods.protects_memory =
         qos.reserved_memory_percent.is_some() || qos.memory_throttling_factor.is_some();
+    let default_sysctls = sysctls::defaults(keys);
     let Some(runtime) = runtime else { return };
+    runtime.default_sysctls = default_sysctls;
     runtime.qos = qos;
     runtime.user_namespaces = gates.is_on(gates::USER_NAMESPACES);
     runtime.images_by_handler = gates.is_on(gates::IMAGES_BY_HANDLER);

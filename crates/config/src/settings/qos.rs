@@ -13,6 +13,7 @@ use super::{
 };
 
 const FACTOR: &str = "memoryThrottlingFactor";
+const POLICY: &str = "memoryReservationPolicy";
 const RESERVED: &str = "qosReserved";
 
 pub(super) fn read(keys: &mut Keys, gates: &Gates, machine: &MachineInfo) -> Qos {
@@ -35,6 +36,9 @@ pub(super) fn read(keys: &mut Keys, gates: &Gates, machine: &MachineInfo) -> Qos
             let factor = value.as_f64().filter(|it| *it > 0.0 && *it <= 1.0);
             keys.expect(FACTOR, &value, "a number above 0 and at most 1", factor)
         });
+        if keys.peek(POLICY).is_some_and(|policy| policy == "None") {
+            keys.problem(POLICY, "not supported, since MemoryQoS always protects requests");
+        }
         if machine.cgroup_v2 {
             qos.memory_throttling_factor = factor.or(Some(0.9));
         } else {

@@ -9,12 +9,11 @@ use super::keys::{Keys, as_text, parse_duration};
 type Group = (&'static str, &'static str);
 
 pub(super) const REFUSED: &[Group] = &[
-    ("staticPodURL staticPodURLHeader", "pods are not fetched from a URL"),
     ("runOnce", "podwright runs until it is stopped"),
+    ("memoryReservationPolicy=None", "MemoryQoS protects the requests of all pods alike"),
 ];
 
 pub(super) const IGNORED: &[Group] = &[
-    ("httpCheckFrequency", "pods are not fetched from a URL"),
     ("readOnlyPort", "nothing but /healthz is served without authentication"),
     (
         "enableContentionProfiling enableDebugFlagsHandler enableProfilingHandler \
@@ -24,7 +23,7 @@ pub(super) const IGNORED: &[Group] = &[
     ("streamingConnectionIdleTimeout", "the runtime ends idle sessions"),
     ("kernelMemcgNotification", "memory is read more often when it is close to a threshold"),
     (
-        "cgroupsPerQOS=true kubeletCgroups systemCgroups failCgroupV1",
+        "cgroupsPerQOS=true kubeletCgroups systemCgroups",
         "cgroups have the kubelet's default layout and limits",
     ),
     ("cpuManagerReconcilePeriod", "containers are moved as soon as their CPUs change"),
@@ -40,7 +39,6 @@ pub(super) const IGNORED: &[Group] = &[
         "contentType=application/json kubeAPIBurst kubeAPIQPS",
         "requests are JSON, and bounded by how many run at once",
     ),
-    ("registryBurst registryPullQPS", "pulls are bounded by maxParallelImagePulls alone"),
     ("volumePluginDir", "FlexVolume plugins are not run"),
     ("logging", "each line is written to standard error at once"),
 ];
@@ -69,7 +67,7 @@ pub(super) fn account_for_the_rest(keys: &mut Keys) {
 pub(super) fn take_set(keys: &mut Keys, names: &'static str) -> Vec<&'static str> {
     let take = |name: &'static str| {
         let (is_set, key) = (asks_for(keys, name), name.split_once('=').map_or(name, |it| it.0));
-        keys.take(key).filter(|_| is_set).map(|_| key)
+        keys.discard(key).filter(|_| is_set).map(|_| key)
     };
     names.split_whitespace().filter_map(take).collect()
 }

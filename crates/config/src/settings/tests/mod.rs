@@ -1,5 +1,8 @@
+mod configz;
+mod distributions;
 mod gates;
 mod input;
+mod other_keys;
 mod pinning;
 mod pod_features;
 
@@ -42,13 +45,16 @@ syncFrequency: 0s
 ";
 
 fn flags(args: &str) -> Flags {
+    flags_of(["--node-ip=192.0.2.7"].into_iter().chain(args.split_whitespace()))
+}
+
+fn flags_of<'a>(args: impl Iterator<Item = &'a str>) -> Flags {
     #[derive(Parser)]
     struct Command {
         #[command(flatten)]
         flags: Flags,
     }
-    let line = format!("run --node-ip=192.0.2.7 {args}");
-    Command::try_parse_from(line.split_whitespace()).unwrap().flags
+    Command::try_parse_from(["run"].into_iter().chain(args)).unwrap().flags
 }
 
 fn machine() -> MachineInfo {
@@ -392,7 +398,7 @@ fn huge_pages_are_not_allocatable_as_memory() {
     }
 }
 
-/// Each count is what `/configz` of kubelet 1.34.3 shows, but that it has no defaults without a file.
+/// Each count is what `/configz` of kubelet 1.34.3 shows.
 #[test]
 fn a_drop_in_adds_to_the_thresholds_that_the_file_has_or_defaults_to() {
     let one = "evictionHard: {memory.available: 7Mi}";
@@ -400,7 +406,7 @@ fn a_drop_in_adds_to_the_thresholds_that_the_file_has_or_defaults_to() {
         (Some(""), one, 5),
         (Some(""), "evictionHard: {}", 5),
         (Some("evictionHard: {pid.available: 5}"), one, 2),
-        (None, one, 5),
+        (None, one, 1),
     ] {
         let folder = tempfile::tempdir().unwrap();
         let mut args = format!("--config-dir={}", folder.path().display());

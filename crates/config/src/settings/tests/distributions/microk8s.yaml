@@ -1,0 +1,15 @@
+flags:
+  - --kubeconfig=/var/snap/microk8s/current/credentials/kubelet.config
+  - --cert-dir=/var/snap/microk8s/current/certs
+  - --client-ca-file=/var/snap/microk8s/current/certs/ca.crt
+  - --anonymous-auth=false
+  - --root-dir=/var/snap/microk8s/common/var/lib/kubelet
+  - --fail-swap-on=false
+  - --eviction-hard=memory.available<100Mi,nodefs.available<1Gi,imagefs.available<1Gi
+  - --container-runtime-endpoint=/var/snap/microk8s/common/run/containerd.sock
+  - --containerd=/var/snap/microk8s/common/run/containerd.sock
+  - --node-labels=microk8s.io/cluster=true,node.kubernetes.io/microk8s-controlplane=microk8s-controlplane
+  - --authentication-token-webhook=true
+  - --read-only-port=0
+  - --tls-cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305,TLS_RSA_WITH_AES_256_GCM_SHA384
+  - --serialize-image-pulls=false
