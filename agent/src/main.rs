@@ -2,6 +2,7 @@
 
 mod heap;
 mod inspect;
+mod kubelet;
 mod logging;
 mod observe;
 mod plain_http;
@@ -17,7 +18,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
-use podwright_config::Flags;
+use podwright_config::{Flags, VersionFlag};
 use podwright_core::text::printable;
 
 /// A small, fast Kubernetes node agent.
@@ -26,6 +27,12 @@ use podwright_core::text::printable;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    log: LogFlags,
+}
+
+#[derive(clap::Args)]
+struct LogFlags {
     /// How much to log, on stderr
     #[arg(
         long,
@@ -75,8 +82,17 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    logging::init(cli.log_level, cli.log_format);
+    let cli = match kubelet::parse() {
+        Some(kubelet) => Cli { command: Command::Run(kubelet.flags), log: kubelet.log },
+        None => Cli::parse(),
+    };
+    if let Command::Run(flags) | Command::Check(flags) = &cli.command
+        && let Some(line) = flags.version.and_then(VersionFlag::line)
+    {
+        let printed = inspect::print(format!("{line}\n").as_bytes());
+        return printed.map_or_else(|error| fail(&error), |_| ExitCode::SUCCESS);
+    }
+    logging::init(cli.log.log_level, cli.log.log_format);
     heap::use_one_arena();
     let keeps_running =
         matches!(cli.command, Command::Run(_) | Command::Observe(_) | Command::Watch(_));

@@ -4,10 +4,12 @@ pub(crate) mod check;
 mod devices;
 mod dra;
 mod first_list;
+mod folders;
 mod healthz;
 mod housekeeping;
 mod kernel;
 mod local;
+mod lock_file;
 mod offline;
 pub(crate) mod process;
 mod serve;
@@ -21,7 +23,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Error, Result, anyhow, bail};
 use node_sync::{ApiCluster, NodeSync, credentials::Credentials, follow_host_ips};
 use pod_manager::{Cluster, LocalCluster, csi::Csi, runtime::Runtime};
-use pod_source::{PodFilter, PodSource};
+use pod_source::{PodFilter, PodSource, Source};
 use podwright_config::{Flags, Problems, RuntimeKind, Settings};
 use podwright_core::text::printable;
 use podwright_host::{limits, node_ip};
@@ -47,10 +49,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     logging::configure(&settings.service);
     // HTTPS probes need the provider even when there is no API to call or to serve.
     serve::crypto_provider();
+    let mut lock_file = lock_file::Held::acquire(settings.lock_file.take()).await?;
     let name = settings.pods.node_name.clone();
     let credentials = Credentials::load(&settings.credentials, &name, settings.server.enabled)?;
     let client = credentials.client();
-    if client.is_none() && settings.manifests.is_none() {
+    if client.is_none() && !settings.has_static_pods() {
         bail!(
             "--kubeconfig is missing; name the file with the node's credentials, such as \
              /etc/kubernetes/kubelet.conf, or run without a cluster with --pod-manifest-path"
@@ -78,7 +81,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let runtime: Arc<dyn Runtime> = match flags.runtime {
         RuntimeKind::Cri => {
             process::require_no_pods(&root_dir)?;
-            Arc::new(CriRuntime::new(settings.runtime.clone()))
+            let runtime = Arc::new(CriRuntime::new(settings.runtime.clone()));
+            folders::create(&settings.pods, runtime.clone());
+            runtime
         }
         RuntimeKind::Process => Arc::new(process::runtime(&mut settings)?),
     };
@@ -96,8 +101,14 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if let Some(manifests) = settings.manifests {
         source = source.files(manifests);
         if !runs_processes {
-            source = source.adopt(takeover::static_pods(runtime.clone()));
+            source = source.adopt(takeover::static_pods(runtime.clone(), Source::File));
         }
+    }
+    if let Some(mut url) = settings.manifest_url {
+        if !runs_processes {
+            url = url.adopt(takeover::static_pods(runtime.clone(), Source::Http));
+        }
+        source = source.url(url);
     }
     let source = source.build()?;
     let (updates, sources) = (source.subscribe().into_receiver(), source.sources().to_vec());
@@ -162,6 +173,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     tokio::select! {
         _ = interrupt.recv() => is_interrupted = true,
         _ = terminate.recv() => {}
+        () = lock_file.contended() => {}
         () = manager.run(updates, &sources, reports) => bail!("the pod manager has stopped"),
         Some(error) = async { Some(taint_check?.await) } => return Err(error),
         never = api => match never {},

@@ -31,7 +31,7 @@ pub(super) async fn check(
             let outcome = async { inspect(&mut section, settings, loaded?).await }.await;
             section.unless_ok(outcome);
         }
-        None if settings.manifests.is_some() => section.fine("the node is standalone"),
+        None if settings.has_static_pods() => section.fine("the node is standalone"),
         None => section.problem(
             "--kubeconfig is missing; name the file with the node's credentials, or run without \
              a cluster with --pod-manifest-path",

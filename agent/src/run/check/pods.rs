@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use kube::Client;
 use pod_manager::{runtime::Runtime, takeover::refusal};
-use pod_source::PodSource;
+use pod_source::{Builder, PodSource};
 use podwright_config::{Flags, RuntimeKind, Settings};
 use runtime_cri::CriRuntime;
 use runtime_process::ProcessRuntime;
@@ -66,30 +66,43 @@ async fn check_status(section: &mut Section, runtime: &CriRuntime) -> Result<()>
 
 async fn manifests(settings: &Settings, runtime: &dyn Runtime) -> Section {
     let mut section = Section::new("manifests");
-    let Some(manifests) = settings.manifests.clone() else { return section };
-    let outcome = async {
-        let source = PodSource::builder().files(manifests.dry_run()).build()?;
-        let (update, health) = first_list(source, TIME_LIMIT).await;
-        for problem in health.manifests.iter() {
-            if problem.is_rejection {
-                section.problem(&format!("{problem}; correct it, or take it away"));
-            } else {
-                section.warn(&problem.to_string());
-            }
-        }
-        let update = update.ok_or_else(|| anyhow!("they cannot be read; check staticPodPath"))?;
-        for pod in update.pods.iter() {
-            if let Some(why) = refusal(pod, update.source, runtime) {
-                let (namespace, name) = pod.full_name();
-                section.problem(&format!("{namespace}/{name} would not start: {why}"));
-            }
-        }
-        section.fine(&format!("static pods that can run: {}", update.pods.len()));
-        Ok(())
-    };
-    let outcome = outcome.await;
-    section.unless_ok(outcome);
+    let files = settings.manifests.clone().map(|it| PodSource::builder().files(it.dry_run()));
+    let url = settings.manifest_url.clone().map(|it| PodSource::builder().url(it.dry_run()));
+    let mut count = None;
+    for (source, key) in [(files, "staticPodPath"), (url, "staticPodURL")] {
+        let Some(source) = source else { continue };
+        let outcome = check_source(&mut section, source, key, runtime).await;
+        section.unless_ok(outcome.map(|pods| *count.get_or_insert(0) += pods));
+    }
+    if let Some(count) = count {
+        section.fine(&format!("static pods that can run: {count}"));
+    }
     section
+}
+
+/// Returns the number of its pods.
+async fn check_source(
+    section: &mut Section,
+    source: Builder,
+    key: &str,
+    runtime: &dyn Runtime,
+) -> Result<usize> {
+    let (update, health) = first_list(source.build()?, TIME_LIMIT).await;
+    for problem in health.manifests.iter() {
+        if problem.is_rejection {
+            section.problem(&format!("{problem}; correct it, or take it away"));
+        } else {
+            section.warn(&problem.to_string());
+        }
+    }
+    let update = update.ok_or_else(|| anyhow!("they cannot be read; check {key}"))?;
+    for pod in update.pods.iter() {
+        if let Some(why) = refusal(pod, update.source, runtime) {
+            let (namespace, name) = pod.full_name();
+            section.problem(&format!("{namespace}/{name} would not start: {why}"));
+        }
+    }
+    Ok(update.pods.len())
 }
 
 async fn check_running(

@@ -109,12 +109,12 @@ fn record_of_last_kubelet(root_dir: &Path) -> Option<String> {
     Some(json!({"version": 1, "kubelet": [folder.mtime(), folder.mtime_nsec()]}).to_string())
 }
 
-/// The static pods that the runtime has, once it answers. The manager logs the wait.
-pub(super) async fn static_pods(runtime: Arc<dyn Runtime>) -> Vec<ExistingPod> {
+/// The pods of `source` that the runtime has, once it answers. The manager logs the wait.
+pub(super) async fn static_pods(runtime: Arc<dyn Runtime>, source: Source) -> Vec<ExistingPod> {
     let mut has_warned = false;
     loop {
         if let Ok(found) = runtime.inventory().await {
-            match dated(&*runtime, &found).await {
+            match dated(&*runtime, &found, source).await {
                 Ok(pods) => return pods,
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}
                 Err(error) => warn!(
@@ -127,13 +127,14 @@ pub(super) async fn static_pods(runtime: Arc<dyn Runtime>) -> Vec<ExistingPod> {
     }
 }
 
-/// The static ones among `found`.
+/// Those among `found` that are from `source`.
 async fn dated(
     runtime: &dyn Runtime,
     found: &[FoundPod],
+    source: Source,
 ) -> Result<Vec<ExistingPod>, RuntimeError> {
     let mut pods = Vec::new();
-    for pod in found.iter().filter(|pod| is_from(pod, Source::File)) {
+    for pod in found.iter().filter(|pod| is_from(pod, source)) {
         let observed = runtime.observe(&pod.uid, &Observed::default()).await?;
         let newest = observed.sandboxes.iter().map(|sandbox| sandbox.created_at).max();
         let existing = |since| ExistingPod::new(&pod.namespace, &pod.name, &pod.uid, since);

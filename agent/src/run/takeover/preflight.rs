@@ -45,13 +45,14 @@ pub(in crate::run) async fn preflight(
         // It learns what the runtime can do, too.
         runtime.status().await?;
         let found = runtime.inventory().await?;
-        dated(&runtime, &found).await.map(|existing| (found, existing))
+        let of_files = dated(&runtime, &found, Source::File).await?;
+        dated(&runtime, &found, Source::Http).await.map(|of_url| (found, of_files, of_url))
     };
     // A call's own limit is longer than systemd waits for a start.
     let read = timeout(RUNTIME_WAIT, read).await.map_err(|_| {
         anyhow!("cannot tell which pods are running: the container runtime hangs; restart it")
     })?;
-    let (mut running, existing) = read.map_err(|error| {
+    let (mut running, of_files, of_url) = read.map_err(|error| {
         anyhow!("cannot tell which pods are running: {error}; start the container runtime")
     })?;
     running.retain(|pod| !pod.live.is_empty());
@@ -64,14 +65,22 @@ pub(in crate::run) async fn preflight(
     let filter = PodFilter::node(&settings.pods.node_name);
     let api = client.map(|client| PodSource::builder().api(client.clone(), filter));
     let files = settings.manifests.clone().map(|it| PodSource::builder().files(it.dry_run()));
-    let (api, files) = tokio::join!(list(api), list(files.map(|it| it.adopt(async { existing }))));
+    let files = files.map(|it| it.adopt(async { of_files }));
+    let url = settings.manifest_url.clone().map(|it| it.dry_run().adopt(async { of_url }));
+    let url = url.map(|it| PodSource::builder().url(it));
+    let (api, files, url) = tokio::join!(list(api), list(files), list(url));
+    if settings.manifest_url.is_some() && url.is_none() {
+        let blind = "staticPodURL gives no pods, so of those only the volumes on disk were checked";
+        preflight.warnings.push(blind.into());
+    }
     if client.is_some() && api.is_none() {
         let blind = "the API server does not list this node's pods, so of those only the volumes \
                      on disk were checked";
         preflight.warnings.push(blind.into());
     }
     for pod in &running {
-        let listed = if is_from(pod, Source::File) { &files } else { &api };
+        let statics = [(Source::File, &files), (Source::Http, &url)];
+        let listed = statics.iter().find(|it| is_from(pod, it.0)).map_or(&api, |it| it.1);
         preflight.judge(pod, listed.as_ref(), settings, &runtime);
     }
     for mirror in api.iter().flat_map(|api| &api.update.pods) {
@@ -120,7 +129,7 @@ impl Preflight {
         if listed.update.unreadable.iter().any(|it| it.uid == pod.uid) {
             self.obstacles
                 .push(format!("the pod {name} is running, and cannot be decoded; {CURE}"));
-        } else if !is_from(pod, Source::File) {
+        } else if listed.update.source == Source::Api {
             // It may just have been deleted, or the kubeconfig may be that of another cluster.
             self.warnings.push(format!(
                 "the pod {name} will be stopped, since the API server does not list it on this node"
