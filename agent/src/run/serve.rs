@@ -47,6 +47,7 @@ impl NodeApi {
         config.tls13_only = server.tls13_only;
         config.tls12_cipher_suites.clone_from(&server.cipher_suites);
         config.debugging_handlers = server.debugging_handlers;
+        config.tls_groups.clone_from(&settings.tls_groups);
         config.shown_settings = settings.configz();
 
         let address = server.listen;

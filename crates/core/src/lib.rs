@@ -19,6 +19,7 @@ pub mod names;
 pub mod pem;
 pub mod pod;
 pub mod quantity;
+pub mod rate;
 pub mod resources;
 pub mod restart;
 pub mod selector;
@@ -26,6 +27,7 @@ mod since;
 mod source;
 pub mod status;
 pub mod sync;
+pub mod sysctl;
 pub mod text;
 pub mod usage;
 

@@ -8,6 +8,8 @@ pub enum Source {
     Api,
     /// Manifest files.
     File,
+    /// Manifests at a URL.
+    Http,
 }
 
 impl Source {
@@ -16,6 +18,7 @@ impl Source {
         match self {
             Self::Api => "api",
             Self::File => "file",
+            Self::Http => "http",
         }
     }
 }

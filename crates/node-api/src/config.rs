@@ -27,6 +27,8 @@ pub struct Config {
     /// If set, only those of the provider's TLS 1.2 cipher suites that have one of these IANA names
     /// are offered.
     pub tls12_cipher_suites: Option<Vec<String>>,
+    /// The groups for key exchange to offer, by their numbers in TLS. If there is none, all are.
+    pub tls_groups: Vec<u16>,
     /// Whether `/configz`, logs and sessions are served.
     pub debugging_handlers: bool,
     /// What `/configz` shows as `kubeletconfig`. It must hold no secret.
@@ -46,6 +48,7 @@ impl Config {
             denied_ttl: Duration::from_secs(30),
             tls13_only: false,
             tls12_cipher_suites: None,
+            tls_groups: Vec::new(),
             debugging_handlers: true,
             shown_settings: serde_json::Map::new().into(),
         }

@@ -48,8 +48,12 @@ pub struct Config {
     pub first_restart_delay: Duration,
     /// The longest wait before a crashing container starts again.
     pub max_restart_delay: Duration,
-    /// How many different images may be pulled at once. `None` sets no bound.
+    /// How many different images may be pulled at once. `None` sets no bound. The default is 5.
     pub max_parallel_image_pulls: Option<usize>,
+    /// How many pulls may begin in a second, once the burst is used up. 0 sets no bound.
+    pub image_pulls_per_second: u32,
+    /// How many pulls may begin at once after a quiet time.
+    pub image_pull_burst: u32,
     /// When a pod must prove its right to an image that is already on the node.
     pub image_verification: ImageVerification,
     /// The plugins that are asked for logins to registries, in order.
@@ -85,7 +89,9 @@ impl Config {
             resizes_pods: true,
             first_restart_delay: Duration::from_secs(10),
             max_restart_delay: Duration::from_secs(300),
-            max_parallel_image_pulls: None,
+            max_parallel_image_pulls: Some(5),
+            image_pulls_per_second: 5,
+            image_pull_burst: 10,
             image_verification: ImageVerification::default(),
             credential_providers: Vec::new(),
             eviction: Eviction::default(),

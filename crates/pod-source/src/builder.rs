@@ -18,6 +18,8 @@ pub struct Builder {
     files: Option<crate::Manifests>,
     #[cfg(feature = "file")]
     existing: Option<std::sync::Mutex<crate::file::Existing>>,
+    #[cfg(feature = "url")]
+    url: Option<crate::ManifestUrl>,
     capacity: usize,
     retention: Option<Retention>,
     transform: Transform,
@@ -33,6 +35,8 @@ impl PodSource {
             files: None,
             #[cfg(feature = "file")]
             existing: None,
+            #[cfg(feature = "url")]
+            url: None,
             capacity: 128,
             retention: None,
             transform: Transform::default(),
@@ -52,6 +56,13 @@ impl Builder {
     #[cfg(feature = "file")]
     pub fn files(mut self, manifests: crate::Manifests) -> Self {
         self.files = Some(manifests);
+        self
+    }
+
+    /// Takes static pods from a URL. The tokio runtime must have I/O enabled.
+    #[cfg(feature = "url")]
+    pub fn url(mut self, url: crate::ManifestUrl) -> Self {
+        self.url = Some(url);
         self
     }
 
@@ -109,10 +120,15 @@ impl Builder {
         }
         #[cfg(feature = "file")]
         if let Some(manifests) = self.files {
-            let files = crate::file::FileInput::new(manifests, self.transform)?;
+            let files = crate::file::FileInput::new(manifests, self.transform.clone())?;
             monitors.manifests = files.problems.clone();
             let existing = self.existing.and_then(|it| it.into_inner().ok());
             starts.push((Source::File, Box::new(|cache| Box::pin(files.run(cache, existing)))));
+        }
+        #[cfg(feature = "url")]
+        if let Some(url) = self.url {
+            let url = crate::url::UrlInput::new(url, self.transform, monitors.manifests.clone())?;
+            starts.push((Source::Http, Box::new(|cache| Box::pin(url.run(cache)))));
         }
         if starts.is_empty() {
             return Err(ConfigError::NoSource);
@@ -132,6 +148,8 @@ impl Builder {
         assert!(self.api.is_none(), "by_hand cannot be combined with api");
         #[cfg(feature = "file")]
         assert!(self.files.is_none(), "by_hand cannot be combined with files");
+        #[cfg(feature = "url")]
+        assert!(self.url.is_none(), "by_hand cannot be combined with url");
         let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.retention));
         let handle = Handle::new(cache.clone(), Monitors::default());
         (PodSource::new(handle, Vec::new()), Feed { cache, source, transform: self.transform })

@@ -18,6 +18,8 @@ mod source;
 mod subscriber;
 mod transform;
 mod update;
+#[cfg(feature = "url")]
+mod url;
 
 #[cfg(feature = "api")]
 pub use api::PodFilter;
@@ -39,3 +41,5 @@ pub use resource_watch::{self, kube};
 pub use source::PodSource;
 pub use subscriber::Updates;
 pub use update::{Changes, Op, PodEntry, PodUpdate, Removal, UnreadablePod};
+#[cfg(feature = "url")]
+pub use url::{InvalidRequest, ManifestUrl};

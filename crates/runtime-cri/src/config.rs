@@ -29,6 +29,8 @@ pub struct Config {
     pub images_by_handler: bool,
     /// The folder that `localhostProfile` paths start from.
     pub seccomp_profile_dir: PathBuf,
+    /// Sysctls, by their dotted names, for each pod that has its own namespace for them.
+    pub default_sysctls: Vec<(String, String)>,
     /// Whether CPU limits are enforced.
     pub cpu_cfs_quota: bool,
     /// The node's memory in bytes, which a Burstable container's OOM score is relative to.
@@ -73,6 +75,7 @@ impl Config {
             user_namespaces: true,
             images_by_handler: false,
             seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
+            default_sysctls: Vec::new(),
             cpu_cfs_quota: true,
             memory_capacity: 0,
             swap_capacity: 0,

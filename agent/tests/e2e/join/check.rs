@@ -74,7 +74,7 @@ async fn every_problem_is_reported_at_once_and_nothing_is_changed() {
     fs::write(folder.path().join("a.json"), pod.to_string()).unwrap();
     fs::write(folder.path().join("b.yaml"), "kind: [").unwrap();
     let flags = format!(
-        "--max-pods=many --lock-file=/run/lock --root-dir={0}/root --cert-dir={0}/b.yaml/pki \
+        "--max-pods=many --runonce --root-dir={0}/root --cert-dir={0}/b.yaml/pki \
          --client-ca-file={0}/a.json --port={1} --healthz-port=0 --pod-manifest-path={0} \
          --container-runtime-endpoint={0}/dead.sock --enforce-node-allocatable=pods,kube-reserved \
          --kube-reserved-cgroup=/no-such-cgroup",
@@ -83,7 +83,7 @@ async fn every_problem_is_reported_at_once_and_nothing_is_changed() {
     );
     Report::of_node(&lab, &Vec::from_iter(flags.split(' '))).await.assert_problems(&[
         "--max-pods",
-        "--lock-file",
+        "--runonce",
         "change --cert-dir",
         "a.json holds no certificate",
         "Address already in use",

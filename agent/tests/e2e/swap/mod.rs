@@ -1,5 +1,6 @@
 //! The stock kubelet and podwright take turns on one node.
 
+mod as_kubelet;
 mod both_ways;
 mod claims;
 mod devices;

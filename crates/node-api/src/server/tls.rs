@@ -75,6 +75,8 @@ impl Tls {
                     || names.iter().any(|name| Some(&**name) == suite.suite().as_str())
             });
         }
+        let groups = &config.tls_groups;
+        provider.kx_groups.retain(|it| groups.is_empty() || groups.contains(&it.name().into()));
         let builder = ServerConfig::builder_with_provider(provider.into())
             .with_protocol_versions(versions)
             .map_err(SetupError::Protocol)?;

@@ -7,12 +7,10 @@ use std::{
 };
 
 use pod_manager::Severity;
+use podwright_core::rate::{Bucket, Rate};
 use tokio::time::Instant;
 
-use super::{
-    Occurrence, Series,
-    bucket::{Bucket, Rate},
-};
+use super::{Occurrence, Series};
 
 /// For each object and severity.
 const FLOOD_LIMIT: Rate = Rate { interval: Duration::from_secs(300), burst: 25 };
@@ -75,7 +73,7 @@ impl History {
             Severity::Normal => &mut object.normal,
             Severity::Warning => &mut object.warnings,
         };
-        bucket.take(FLOOD_LIMIT).ok().map(|()| *series)
+        bucket.take(FLOOD_LIMIT, Instant::now().into_std()).ok().map(|()| *series)
     }
 
     pub(super) fn forget(&mut self, uid: &str) {
@@ -91,8 +89,8 @@ impl History {
         }
         let object = self.objects.entry(uid.to_owned()).or_insert_with(|| ObjectHistory {
             last_seen: now,
-            normal: Bucket::full(),
-            warnings: Bucket::full(),
+            normal: Bucket::default(),
+            warnings: Bucket::default(),
             similar: Recent(Vec::new()),
             series: Recent(Vec::new()),
         });

@@ -1,6 +1,5 @@
 //! Records events as core `v1` Events, the only kind that a node may write.
 
-mod bucket;
 mod history;
 mod sender;
 #[cfg(test)]

@@ -4,6 +4,7 @@ use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, Node};
+use podwright_core::rate::{Bucket, Rate};
 use serde_json::json;
 use tokio::{
     sync::{Mutex, MutexGuard},
@@ -11,10 +12,7 @@ use tokio::{
 };
 use tracing::{debug, warn};
 
-use super::{
-    Events, Queued,
-    bucket::{Bucket, Rate},
-};
+use super::{Events, Queued};
 use crate::{
     Config,
     api::{self, Api, ApiError},
@@ -44,12 +42,12 @@ impl Sender<'_> {
         let interval = Duration::from_secs(1).checked_div(self.config.events_per_second);
         let rate = Rate { interval: interval.unwrap_or_default(), burst: self.config.event_burst };
         // Held from taking an event off the queue until it is sent, or has turned out to be slow.
-        let turn = &Mutex::new(Bucket::full());
+        let turn = &Mutex::new(Bucket::default());
         let this = &self;
         let queue = stream::unfold((), |()| async move {
             let mut bucket = turn.lock().await;
             let event = this.next().await?;
-            while let Err(wait) = bucket.take(rate) {
+            while let Err(wait) = bucket.take(rate, tokio::time::Instant::now().into_std()) {
                 sleep(wait).await;
             }
             Some(((event, bucket), ()))

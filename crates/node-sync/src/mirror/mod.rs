@@ -105,12 +105,16 @@ impl Mirrors {
     }
 
     fn assign_jobs(&mut self) {
-        if self.stream.as_ref().is_none_or(|stream| !stream.unsynced.is_empty()) {
+        let Some(PodStream { unsynced, .. }) = &self.stream else { return };
+        if unsynced.contains(&Source::Api) {
             return;
         }
         let names: BTreeSet<_> = self.static_pods.keys().chain(self.mirrors.keys()).collect();
         let mut previous = std::mem::take(&mut self.jobs);
-        for name in names {
+        // A source that is silent may have a mirror's pod, but does not hold up the others' mirrors.
+        for name in
+            names.into_iter().filter(|it| unsynced.is_empty() || self.static_pods.contains_key(it))
+        {
             let Some(job) = self.job_for(name) else { continue };
             let running = previous.remove(name).filter(|running| running.job == job);
             let running = running.unwrap_or_else(|| job.start(self.api.clone(), name.clone()));

@@ -60,6 +60,14 @@ async fn a_mirror_is_left_alone_until_the_files_have_been_read() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_url_that_is_silent_does_not_hold_up_the_mirror_of_a_file() {
+    let mut rig = Rig::new();
+    rig.mirrors.stream.as_mut().unwrap().unsynced.push(Source::Http);
+    rig.after(Op::Add, Source::File, &[static_pod("a")]).await;
+    assert_eq!(rig.after(Op::Add, Source::Api, &[]).await[0].0, CREATE);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outdated_mirror_is_deleted_by_uid_and_then_created_anew() {
     let mut rig = Rig::new();
     rig.after(Op::Add, Source::File, &[static_pod("new")]).await;

@@ -127,7 +127,11 @@ impl Workers {
         }
         let is_older = |handle: &&Handle| {
             let older = handle.assignment.borrow();
-            older.removed && older.entry.full_name() == pod.full_name()
+            let annotations = older.entry.metadata.annotations.as_ref();
+            let of = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
+            // A file and the URL may both have the name.
+            let is_rival = of.is_some_and(|of| of != source.as_str() && of != "api");
+            (older.removed || is_rival) && older.entry.full_name() == pod.full_name()
         };
         self.handles.values().filter(is_older).map(|handle| handle.retired.clone()).collect()
     }

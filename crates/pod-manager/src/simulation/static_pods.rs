@@ -56,6 +56,18 @@ async fn a_static_pod_is_admitted_by_the_nodes_own_labels() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_of_the_url_waits_while_a_file_has_its_name() {
+    let mut sim = Sim::new(0);
+    let sources = sim.restart_with_files(web("a")).await;
+    sources.try_send(PodUpdate::new(Op::Add, Source::Http, web("b"))).unwrap();
+    wait(30).await;
+    assert_eq!(sim.journal("start"), ["start web/a"]);
+    send(&sources, Op::Remove, web("a"));
+    wait(30).await;
+    assert_eq!(sim.journal("start"), ["start web/a", "start web/b"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_last_of_several_edits_starts_once_the_old_pod_has_stopped() {
     let mut sim = Sim::new(0);
     let files = sim.restart_with_files(web("a")).await;

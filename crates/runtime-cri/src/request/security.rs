@@ -5,7 +5,7 @@ use std::path::{Component, Path};
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, PodSecurityContext, SELinuxOptions, SeccompProfile,
 };
-use podwright_core::names::dotted_sysctl;
+use podwright_core::{names::dotted_sysctl, sysctl::Namespace};
 use podwright_runtime::{ContainerSpec, IdRange, RuntimeError};
 
 use super::Translator;
@@ -96,7 +96,10 @@ impl Translator<'_> {
 
     pub(super) fn sysctls(&self) -> Labels {
         let sysctls = self.pod_security().into_iter().flat_map(|it| it.sysctls.iter().flatten());
-        sysctls.map(|sysctl| (dotted_sysctl(&sysctl.name), sysctl.value.clone())).collect()
+        let own = sysctls.map(|sysctl| (dotted_sysctl(&sysctl.name), sysctl.value.clone()));
+        let is_private = |name: &str| Namespace::of(name).is_some_and(|it| !it.is_hosts(self.spec));
+        let defaults = self.config.default_sysctls.iter().filter(|(name, _)| is_private(name));
+        defaults.cloned().chain(own).collect()
     }
 
     fn pod_security(&self) -> Option<&PodSecurityContext> {

@@ -59,6 +59,28 @@ fn a_feature_that_cannot_be_announced_goes_by_the_runtimes_version() {
 }
 
 #[test]
+fn a_default_sysctl_is_set_only_in_a_namespace_of_the_pods_own() {
+    let mut config = config();
+    let names = ["kernel.domainname", "kernel.shmall", "net.a", "user.a"];
+    config.default_sysctls = names.map(|name| (name.into(), "1".into())).into();
+    let features = runtime("containerd", "2.0.0", &config);
+    let own = json!({"sysctls": [{"name": "net/a", "value": "2"}]});
+    for (spec, expected) in [
+        (json!({"hostNetwork": true}), json!({"kernel.shmall": "1"})),
+        (
+            json!({"hostIPC": true, "hostUsers": false, "securityContext": own}),
+            json!({"kernel.domainname": "1", "net.a": "2", "user.a": "1"}),
+        ),
+    ] {
+        let sandbox = sandbox(spec, "");
+        assert_eq!(
+            json!(Translator::new(&config, &features, &sandbox).unwrap().sysctls()),
+            expected
+        );
+    }
+}
+
+#[test]
 fn a_user_namespace_is_never_left_to_a_runtime_that_would_ignore_it() {
     let failure = |config: &Config, on_host: bool, handler| {
         let sandbox = sandbox(json!({"hostUsers": false, "hostNetwork": on_host}), handler);
