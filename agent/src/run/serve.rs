@@ -58,6 +58,7 @@ impl NodeApi {
         config.debugging_handlers = server.debugging_handlers;
         config.system_logs.take_if(|_| !server.system_log_handler);
         config.system_log_query = server.system_log_query;
+        config.tls_groups.clone_from(&settings.tls_groups);
         config.shown_settings = settings.configz();
 
         let address = server.listen;
