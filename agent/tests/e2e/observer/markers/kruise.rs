@@ -9,6 +9,8 @@ async fn a_probe_without_marks_shows_in_events_and_in_the_counts() {
     let crd = format!("{DEPLOY}/kruise/crd");
     lab.kubectl(&["apply", "-f", &crd]).await;
     lab.kubectl(&["wait", "--for=condition=Established", "-f", &crd]).await;
+    // An earlier test's second node may hold it, which would delay the counts by a minute.
+    lab.kubectl(&["delete", "lease", "podwright-marker-counts", "--ignore-not-found"]).await;
     let namespace = lab.namespace("kruise").await;
     let mut deaf = game("deaf");
     deaf["spec"]["containers"][0]["command"] = json!(["sleep", "3600"]);
