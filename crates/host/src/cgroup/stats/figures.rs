@@ -68,8 +68,9 @@ use Figure::*;
 
 const COUNT: usize = ThreadLimit as usize + 1;
 const MISSING: u64 = u64::MAX;
-/// Version 1 shows the lack of a memory limit as a number near 2^63.
-const UNLIMITED: u64 = 1 << 62;
+const UNLIMITED: u64 = u64::MAX - 1;
+/// Version 1 shows the lack of a memory limit as a number near 2^63. CPU time can get as far.
+const NO_MEMORY_LIMIT: u64 = 1 << 62;
 /// Nanoseconds in a tick of `USER_HZ`.
 const TICK: u64 = 10_000_000;
 const MICROSECOND: u64 = 1000;
@@ -204,7 +205,9 @@ impl Figures {
                     }
                     _ => continue,
                 };
-                self.set(figure, number);
+                let is_memory = matches!(figure, MemoryLimit | MemoryReservation | SwapLimit);
+                let is_unset = is_memory && number >= Some(NO_MEMORY_LIMIT);
+                self.set(figure, if is_unset { Some(UNLIMITED) } else { number });
             }
         }
     }

@@ -81,6 +81,15 @@ fn without_limits_there_is_no_throttling_and_nothing_available() {
 }
 
 #[test]
+fn centuries_of_cpu_time_are_not_taken_for_the_lack_of_a_limit() {
+    let v1 = "== cpuacct/pod/cpuacct.usage\n10000000000000000000\n";
+    let v2 = "== pod/cpu.stat\nusage_usec 10000000000000000\n";
+    for (cgroup, _mount) in [cgroup(false, v1), cgroup(true, v2)] {
+        assert_eq!(cgroup.cpu_time(), Some(Duration::from_secs(10_000_000_000)));
+    }
+}
+
+#[test]
 fn what_is_missing_is_not_read_as_zero() {
     let (gone, _mount) = cgroup(true, "");
     assert_eq!((gone.cpu_time(), gone.memory(), gone.swap()), (None, None, None));
