@@ -21,6 +21,9 @@ pub use self::{
 };
 use super::hierarchy::{Hierarchy, children, members};
 
+/// A container's cgroup, its children and theirs.
+const SEARCHED_LEVELS: usize = 3;
+
 /// A cgroup, with all below it. A reading is `None` if the cgroup or its controller is missing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup {
@@ -115,15 +118,18 @@ impl Cgroup {
         self.figure(Figure::Threads)
     }
 
-    /// The IDs of a container's processes: those in it or, if there are none, in its children.
-    /// crun puts them in a child named `container`.
+    /// The IDs of a container's processes, at the highest level that has any. crun puts them in a
+    /// child named `container`, and a systemd in the container moves them on to a child of that.
     pub fn nearest_members(&self) -> Vec<u32> {
-        let own = members(&self.folder());
-        if own.is_empty() {
-            children(&self.folder()).flat_map(|it| members(&it)).collect()
-        } else {
-            own
+        let mut level = vec![self.folder()];
+        for _ in 0..SEARCHED_LEVELS {
+            let found = Vec::from_iter(level.iter().flat_map(|it| members::<u32>(it)));
+            if !found.is_empty() {
+                return found;
+            }
+            level = Vec::from_iter(level.iter().flat_map(|it| children(it)));
         }
+        Vec::new()
     }
 
     /// The IDs of the processes in it and in its children, which for a pod are its sandbox and

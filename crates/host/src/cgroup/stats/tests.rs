@@ -137,3 +137,12 @@ fn containers_are_found_under_each_runtimes_names() {
     all.sort_unstable();
     assert_eq!(all, [1, 3, 5, 6]);
 }
+
+#[test]
+fn a_systemd_below_cruns_cgroup_is_found_without_what_it_has_nested() {
+    let files = "== pod/crio-a1.scope/container/init.scope/cgroup.procs\n1\n\
+                 == pod/crio-a1.scope/container/machine.slice/inner/cgroup.procs\n2\n";
+    let (pod, _mount) = cgroup(true, files);
+    assert_eq!(pod.children()[0].nearest_members(), [1]);
+    assert_eq!(pod.members(None), [1]);
+}
