@@ -81,6 +81,15 @@ fn without_limits_there_is_no_throttling_and_nothing_available() {
 }
 
 #[test]
+fn centuries_of_cpu_time_are_not_taken_for_the_lack_of_a_limit() {
+    let v1 = "== cpuacct/pod/cpuacct.usage\n10000000000000000000\n";
+    let v2 = "== pod/cpu.stat\nusage_usec 10000000000000000\n";
+    for (cgroup, _mount) in [cgroup(false, v1), cgroup(true, v2)] {
+        assert_eq!(cgroup.cpu_time(), Some(Duration::from_secs(10_000_000_000)));
+    }
+}
+
+#[test]
 fn what_is_missing_is_not_read_as_zero() {
     let (gone, _mount) = cgroup(true, "");
     assert_eq!((gone.cpu_time(), gone.memory(), gone.swap()), (None, None, None));
@@ -127,4 +136,13 @@ fn containers_are_found_under_each_runtimes_names() {
     let mut all = pod.members(Some("b2"));
     all.sort_unstable();
     assert_eq!(all, [1, 3, 5, 6]);
+}
+
+#[test]
+fn a_systemd_below_cruns_cgroup_is_found_without_what_it_has_nested() {
+    let files = "== pod/crio-a1.scope/container/init.scope/cgroup.procs\n1\n\
+                 == pod/crio-a1.scope/container/machine.slice/inner/cgroup.procs\n2\n";
+    let (pod, _mount) = cgroup(true, files);
+    assert_eq!(pod.children()[0].nearest_members(), [1]);
+    assert_eq!(pod.members(None), [1]);
 }
