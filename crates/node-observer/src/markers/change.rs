@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::{
+    kruise,
     managed::{self, Entry, Kind, Marks, Unreadable},
     pod_marks::PodMarks,
     spec::State,
@@ -57,8 +58,16 @@ pub(super) fn between(
     now: &Time,
 ) -> Result<Change, Unreadable> {
     let recorded = managed::read(&pod.uid, &pod.marks.annotations)?;
-    let intact = recorded.iter().flat_map(|entry| pod.intact(entry));
-    let mut owned: BTreeSet<_> = intact.map(|(kind, key, _)| (kind, key)).collect();
+    let mut owned = BTreeSet::new();
+    for entry in &recorded {
+        // The labels of one of Kruise's markers may have been the pod's own, so they outlast it.
+        let leaves_metadata = kruise::is_qualified(&entry.marker)
+            && !desired
+                .iter()
+                .any(|it| (&it.entry.marker, &it.entry.probe) == (&entry.marker, &entry.probe));
+        let intact = pod.intact(entry).map(|(kind, key, _)| (kind, key));
+        owned.extend(intact.filter(|(kind, _)| !leaves_metadata || *kind == Kind::Condition));
+    }
 
     let (mut patch, mut conflicts) = (Patch::new(pod), Vec::new());
     let (mut entries, mut granted) = (Vec::<Entry>::new(), BTreeSet::new());

@@ -18,7 +18,7 @@ fn refusals(metrics: &CustomMetrics, hook: &str, written: &str) -> Vec<String> {
 fn each_type_is_shown_under_the_name_that_the_hook_gave_it() {
     let metrics = CustomMetrics::default();
     let written = r#"{"name": "a_total", "action": "add", "value": 2, "labels": {"z": "\"\n", "e": ""}}
-        {"name": "b", "add": 1}{"name": "c", "set": -3, "labels": {"hook": "other"}}
+        {"name": "b", "add": 1, "group": null, "buckets": null}{"name": "c", "set": -3, "labels": {"hook": "other"}}
         {"name": "d", "action": "observe", "value": 5, "buckets": [1, 5]}"#;
     (0..2).for_each(|_| assert_eq!(refusals(&metrics, "h", written), [""; 0]));
     let expected = r#"# TYPE a counter

@@ -59,3 +59,13 @@ async fn a_probe_without_marks_shows_only_in_the_record() {
     world.cluster().exit_code = Ok(1);
     assert_eq!(world.settled_marks().await, "");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_label_that_it_took_over_outlasts_it() {
+    let (world, mut marker) = (World::new(), kruises());
+    world.edit(|pod| pod["metadata"]["labels"]["idle"] = "starting".into());
+    marker["spec"]["selector"]["matchLabels"]["idle"] = "starting".into();
+    let _agent = world.start(&[marker]).await;
+    settle().await;
+    assert_eq!(world.settled_marks().await, "cost=-1 idle=yes");
+}
