@@ -51,7 +51,7 @@ const FAMILIES: &[(&str, Source, &str)] = &[
     ("cpu_system_seconds_total", Seconds(SystemTime, ""), "CPU time in the kernel"),
     ("cpu_usage_seconds_total", Seconds(CpuTime, r#",cpu="total""#), "CPU time, on all cores together"),
     ("cpu_user_seconds_total", Seconds(UserTime, ""), "CPU time outside the kernel"),
-    ("file_descriptors", Other(|it| Some(it.processes.as_ref()?.open_files), ""), "Open files"),
+    ("file_descriptors", Other(|it| it.processes.as_ref()?.open_files, ""), "Open files"),
     ("fs_inodes_free", Space(|it| it.inodes.free.unsigned_abs()), "A file system's free inodes"),
     ("fs_inodes_total", Space(|it| it.inodes.total.unsigned_abs()), "A file system's inodes"),
     ("fs_io_current", Device(8, 1.0), "Operations under way"),

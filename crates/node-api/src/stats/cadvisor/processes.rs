@@ -10,10 +10,13 @@ use crate::stats::proc;
 /// Each open file takes a system call to tell whether it is a socket. A container with more must
 /// not make a scrape as slow as it likes.
 const MAX_INSPECTED_FILES: u64 = 10_000;
+/// Listing them is far cheaper, but not free.
+const MAX_LISTED_FILES: u64 = 250_000;
 
 pub(super) struct Processes {
     pub(super) count: u64,
-    pub(super) open_files: u64,
+    /// `None` past [`MAX_LISTED_FILES`].
+    pub(super) open_files: Option<u64>,
     /// `None` past [`MAX_INSPECTED_FILES`].
     pub(super) sockets: Option<u64>,
     /// The first process's soft limit.
@@ -28,7 +31,9 @@ impl Processes {
             let folder = open(format!("/proc/{pid}/fd"), OFlags::CLOEXEC, Mode::empty());
             let Ok(folder) = folder else { continue };
             let mut entries = RawDir::new(&folder, &mut buffer);
-            while let Some(Ok(entry)) = entries.next() {
+            while open_files <= MAX_LISTED_FILES
+                && let Some(Ok(entry)) = entries.next()
+            {
                 if entry.file_name().to_bytes().starts_with(b".") {
                     continue;
                 }
@@ -42,7 +47,7 @@ impl Processes {
         let limits = |pid| proc::numbers(&format!("/proc/{pid}/limits"), "Max open files");
         Self {
             count: members.len() as u64,
-            open_files,
+            open_files: (open_files <= MAX_LISTED_FILES).then_some(open_files),
             sockets: (open_files <= MAX_INSPECTED_FILES).then_some(sockets),
             max_open_files: members.first().and_then(|pid| limits(pid).first().copied()),
         }

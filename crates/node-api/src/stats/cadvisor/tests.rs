@@ -148,6 +148,6 @@ fn open_files_and_sockets_are_counted() {
     let mut cat = command.stderr(std::process::Stdio::null()).spawn().unwrap();
     let found = Processes::of(&[cat.id(), u32::MAX]);
     cat.kill().and_then(|()| cat.wait()).unwrap();
-    assert!(found.open_files >= 3 && found.max_open_files > Some(3));
-    assert!((1..=found.open_files - 2).contains(&found.sockets.unwrap()));
+    assert!(found.open_files >= Some(3) && found.max_open_files > Some(3));
+    assert!((1..=found.open_files.unwrap() - 2).contains(&found.sockets.unwrap()));
 }
