@@ -35,6 +35,7 @@ pub(super) struct Workers {
 }
 
 struct Handle {
+    source: Source,
     assignment: watch::Sender<Assignment>,
     snapshots: watch::Receiver<PodSnapshot>,
     retired: CancellationToken,
@@ -127,10 +128,8 @@ impl Workers {
         }
         let is_older = |handle: &&Handle| {
             let older = handle.assignment.borrow();
-            let annotations = older.entry.metadata.annotations.as_ref();
-            let of = annotations.and_then(|all| all.get("kubernetes.io/config.source"));
             // A file and the URL may both have the name.
-            let is_rival = of.is_some_and(|of| of != source.as_str() && of != "api");
+            let is_rival = handle.source != source && handle.source != Source::Api;
             (older.removed || is_rival) && older.entry.full_name() == pod.full_name()
         };
         self.handles.values().filter(is_older).map(|handle| handle.retired.clone()).collect()
@@ -165,8 +164,10 @@ impl Workers {
         }
         let arrival = if was_here { adopt(&context, &assignment) } else { Arrival::New };
         let (assignment, assignments) = watch::channel(assignment);
-        self.handles
-            .insert(uid.clone(), Handle { assignment, snapshots, retired, successor: None });
+        self.handles.insert(
+            uid.clone(),
+            Handle { source, assignment, snapshots, retired, successor: None },
+        );
         let span = debug_span!("pod", pod = context.pod().describe());
         self.tasks.spawn(supervise(context, assignments, arrival).map(|()| uid).instrument(span));
     }

@@ -68,6 +68,16 @@ async fn a_pod_of_the_url_waits_while_a_file_has_its_name() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pod_of_the_api_server_that_is_annotated_as_static_holds_up_no_static_pod() {
+    let mut sim = Sim::new(0);
+    let sources = sim.restart_with_files(Vec::new()).await;
+    sources.try_send(PodUpdate::new(Op::Add, Source::Api, web("a"))).unwrap();
+    sources.try_send(PodUpdate::new(Op::Add, Source::Http, web("b"))).unwrap();
+    wait(30).await;
+    assert_eq!(sim.times("start web/b").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_last_of_several_edits_starts_once_the_old_pod_has_stopped() {
     let mut sim = Sim::new(0);
     let files = sim.restart_with_files(web("a")).await;
