@@ -35,7 +35,8 @@ pub(crate) struct Mirrors {
     api: Api,
     stream: Option<PodStream>,
     node: Subscription<Node>,
-    static_pods: HashMap<Name, Arc<Pod>>,
+    /// A file and the URL may both have a name. The first runs, and the other waits for it.
+    static_pods: HashMap<Name, Vec<Arc<Pod>>>,
     mirrors: HashMap<Name, Arc<Pod>>,
     /// By the static pod's UID.
     statuses: HashMap<String, Arc<PodStatus>>,
@@ -80,19 +81,36 @@ impl Mirrors {
 
     fn record(&mut self, PodUpdate { op, pods, source, .. }: PodUpdate, writer: &mut Statuses) {
         for pod in pods.into_iter().map(|entry| entry.pod) {
-            let known = match source {
-                Source::Api if annotation(&pod, MIRROR).is_some() => &mut self.mirrors,
-                Source::Api => continue,
-                _ => &mut self.static_pods,
-            };
+            if source != Source::Api {
+                self.record_static(pod, op == Op::Remove);
+                continue;
+            }
+            if annotation(&pod, MIRROR).is_none() {
+                continue;
+            }
             let name = name(&pod);
             if op != Op::Remove {
-                known.insert(name.clone(), pod);
+                self.mirrors.insert(name.clone(), pod);
                 self.show_status(&name, writer);
-            } else if known.get(&name).is_some_and(|known| known.uid() == pod.uid()) {
-                known.remove(&name);
+            } else if self.mirrors.get(&name).is_some_and(|known| known.uid() == pod.uid()) {
+                self.mirrors.remove(&name);
                 writer.forget(pod.uid());
             }
+        }
+    }
+
+    fn record_static(&mut self, pod: Arc<Pod>, is_removed: bool) {
+        let name = name(&pod);
+        let known = self.static_pods.entry(name.clone()).or_default();
+        if is_removed {
+            known.retain(|it| it.uid() != pod.uid());
+        } else if let Some(index) = known.iter().position(|it| it.uid() == pod.uid()) {
+            known[index] = pod;
+        } else {
+            known.push(pod);
+        }
+        if known.is_empty() {
+            self.static_pods.remove(&name);
         }
     }
 
@@ -123,7 +141,7 @@ impl Mirrors {
     }
 
     fn job_for(&self, name: &Name) -> Option<Job> {
-        let pod = self.static_pods.get(name);
+        let pod = self.static_pods.get(name).and_then(|pods| pods.first());
         if let Some(mirror) = self.mirrors.get(name) {
             let is_current = mirror.metadata.deletion_timestamp.is_none()
                 && pod.is_some_and(|pod| annotation(mirror, MIRROR) == Some(pod.uid()));

@@ -68,6 +68,19 @@ async fn a_url_that_is_silent_does_not_hold_up_the_mirror_of_a_file() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_two_static_pods_of_one_name_the_one_that_runs_has_the_mirror() {
+    let mut rig = Rig::new();
+    rig.after(Op::Add, Source::File, &[static_pod("a")]).await;
+    rig.after(Op::Add, Source::Api, &[mirror("a")]).await;
+    for op in [Op::Add, Op::Remove, Op::Add] {
+        assert_eq!(rig.after(op, Source::Http, &[static_pod("b")]).await, []);
+    }
+    assert_eq!(rig.after(Op::Remove, Source::File, &[static_pod("a")]).await[0].0, DELETE);
+    let seen = rig.after(Op::Remove, Source::Api, &[mirror("a")]).await;
+    assert_eq!(seen[0].1["metadata"]["annotations"][MIRROR], "b");
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outdated_mirror_is_deleted_by_uid_and_then_created_anew() {
     let mut rig = Rig::new();
     rig.after(Op::Add, Source::File, &[static_pod("new")]).await;
