@@ -75,6 +75,24 @@ limit_pods_on_cgroup_v2() {
     vm "test -z \"\$(systemctl list-units --no-legend '*${uid//-/_}*'; find $pods -name '*${uid//-/_}*')\""
 }
 
+# The agent and runc then have only systemd's private socket.
+run_pods_without_dbus() {
+  local uid slice
+  vm 'systemctl mask --runtime --now dbus.socket dbus.service 2>/dev/null; ! busctl list >/dev/null 2>&1'
+  vm 'systemctl restart kubelet'
+  kubectl run busless --image lab.test/busybox:1 --overrides '{"spec": {"terminationGracePeriodSeconds": 1, "containers": [
+    {"name": "main", "image": "lab.test/busybox:1", "command": ["sleep", "1000"], "resources": {"limits": {"memory": "32Mi"}}}]}}' >/dev/null
+  kubectl wait --for=condition=Ready --timeout=10m pod/busless >/dev/null
+  uid=$(kubectl get pod busless -o 'jsonpath={.metadata.uid}')
+  slice=kubepods-burstable-pod${uid//-/_}.slice
+  expect "the slice's limit" "$(unit "$slice" MemoryMax)" 33554432
+  kubectl delete pod busless --timeout=10m >/dev/null
+  eventually "the slice is gone" prints inactive unit "$slice" ActiveState
+  # The later steps need logind, and the agent's lock on it.
+  vm 'systemctl -q unmask --runtime dbus.socket dbus.service; systemctl start dbus; systemctl restart systemd-logind kubelet'
+  settled podwright
+}
+
 # Before any kubelet has run since the boot.
 expect_the_kernel_settings() {
   eventually "the iptables chains are made" \

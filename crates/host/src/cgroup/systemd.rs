@@ -1,28 +1,35 @@
-//! Slices, by way of systemd's D-Bus API.
+//! Slices, by way of systemd's D-Bus API on its private socket, which needs no bus daemon.
 //!
 //! No job is waited for. systemd starts a slice and applies its limits before any scope in it.
 
-use std::{io, path::Path, time::Duration};
+mod peer;
 
-use zbus::{Connection, DynamicType, Variant};
+use std::{borrow::Cow, io, path::Path, time::Duration};
 
+use tokio::time::timeout;
+use zbus::{DynamicType, Message, Variant};
+
+use self::peer::Peer;
 use super::limits::Limits;
 
 /// systemd answers nothing while it reloads.
 const TIME_LIMIT: Duration = Duration::from_secs(30);
-const BUS_WAIT: Duration = Duration::from_secs(5);
+const CHECK_TIME: Duration = Duration::from_secs(5);
+/// Only root may use it. `systemctl` does.
+const SOCKET: &str = "/run/systemd/private";
 
 type Properties = Vec<(&'static str, Variant<'static>)>;
 
 /// Connects on first use.
 pub(super) struct Systemd {
-    bus: Option<Connection>,
+    socket: Cow<'static, str>,
+    peer: Option<Peer>,
     cgroup_v2: bool,
 }
 
 impl Systemd {
     pub(super) fn new(cgroup_v2: bool) -> Self {
-        Self { bus: None, cgroup_v2 }
+        Self { socket: SOCKET.into(), peer: None, cgroup_v2 }
     }
 
     /// Starts a transient slice, unless it exists. The properties are those that the kubelet gives.
@@ -62,28 +69,29 @@ impl Systemd {
         harmless_error: Option<&str>,
     ) -> io::Result<()> {
         let call = async {
-            let bus = match &self.bus {
-                Some(bus) => bus,
-                None => self.bus.insert(Connection::system().await.map_err(|error| {
-                    format!("the systemd cgroup driver needs D-Bus's system bus: {error}")
-                })?),
+            let call = Message::method_call("/org/freedesktop/systemd1", method)
+                .destination("org.freedesktop.systemd1")
+                .interface("org.freedesktop.systemd1.Manager");
+            let call = call.build(arguments).map_err(io::Error::other)?;
+            // Kept only once the call has its answer, which the next would take for its own.
+            let mut peer = match self.peer.take() {
+                Some(peer) => peer,
+                None => Peer::connect(&self.socket).await?,
             };
-            let (service, object) = ("org.freedesktop.systemd1", "/org/freedesktop/systemd1");
-            let manager = "org.freedesktop.systemd1.Manager";
-            match bus.call_method(Some(service), object, Some(manager), method, arguments).await {
-                Err(zbus::Error::MethodError(name, ..))
-                    if harmless_error.is_some_and(|it| name.ends_with(it)) =>
-                {
-                    Ok(())
-                }
-                reply => reply.map(drop).map_err(|error| error.to_string()),
-            }
+            let refusal = peer.call(&call).await?;
+            self.peer = Some(peer);
+            refusal
+                .filter(|it| harmless_error.is_none_or(|name| !it.name.ends_with(name)))
+                .map_or(Ok(()), |it| Err(io::Error::other(format!("{}: {}", it.name, it.message))))
         };
-        let outcome = tokio::time::timeout(TIME_LIMIT, call).await;
-        outcome
-            .unwrap_or_else(|_| Err(format!("no answer within {TIME_LIMIT:?}")))
-            .map_err(|why| io::Error::other(format!("systemd's {method} of {unit}: {why}")))
+        let outcome = within(TIME_LIMIT, call).await;
+        outcome.map_err(|why| io::Error::other(format!("systemd's {method} of {unit}: {why}")))
     }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer within {limit:?}"));
+    timeout(limit, work).await.map_err(late)?
 }
 
 fn unit_at(path: &str) -> &str {
@@ -101,16 +109,48 @@ pub async fn problem() -> Option<String> {
                    cgroupDriver and for the runtime";
         return Some(why.into());
     }
-    let why = match tokio::time::timeout(BUS_WAIT, zbus::Connection::system()).await {
-        Ok(connection) => connection.err()?.to_string(),
-        Err(_) => "timed out".into(),
-    };
-    Some(format!("the systemd driver needs D-Bus's system bus: {why}; install and start dbus"))
+    let why = within(CHECK_TIME, Peer::connect(SOCKET)).await.err()?;
+    Some(format!("the systemd driver cannot reach systemd: {why}; run as root, with its {SOCKET}"))
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::net::UnixListener;
+
     use super::*;
+
+    const SLICE: &str = "/kubepods.slice/kubepods-poda.slice";
+
+    fn at_socket(socket: &Path) -> Systemd {
+        Systemd { socket: socket.display().to_string().into(), ..Systemd::new(true) }
+    }
+
+    #[tokio::test]
+    async fn slices_are_managed_without_a_bus() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("private");
+        let errors = [None, Some("UnitExists"), None, Some("NoSuchUnit"), Some("NoSuchUnit")];
+        let server = peer::serve(UnixListener::bind(&socket).unwrap(), &errors);
+        let mut systemd = at_socket(&socket);
+        let client = async {
+            systemd.start(SLICE).await.unwrap();
+            systemd.start(SLICE).await.unwrap();
+            systemd.limit(SLICE, Limits::of_shares(2)).await.unwrap();
+            systemd.stop(SLICE).await.unwrap();
+            systemd.limit(SLICE, Limits::of_shares(2)).await.unwrap_err().to_string()
+        };
+        let (methods, error) = tokio::join!(server, client);
+        let (start, limit) = ("StartTransientUnit", "SetUnitProperties");
+        assert_eq!(methods, [start, start, limit, "StopUnit", limit]);
+        assert!(error.contains("kubepods-poda.slice") && error.contains("refused"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_missing_socket_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = at_socket(&folder.path().join("private")).stop(SLICE).await.unwrap_err();
+        assert!(error.to_string().contains("/private: No such file"), "{error}");
+    }
 
     #[test]
     fn a_slices_parent_is_the_one_above_it() {
