@@ -1,5 +1,7 @@
 //! `kubectl exec`, `cp`, `attach`, `port-forward` and `debug`, over WebSocket and over SPDY.
 
+mod front_door;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -8,17 +10,22 @@ use tokio::process::Command;
 use super::{Dialogue, create};
 use crate::support::{BUSYBOX, Lab, Namespace, output_of, stdout_of, wait_until};
 
-const PROTOCOLS: [Protocol; 2] = [Protocol::WebSocket, Protocol::Spdy];
+const PROTOCOLS: [Protocol; 3] = [Protocol::WebSocket, Protocol::Spdy, Protocol::Direct];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Protocol {
     WebSocket,
     Spdy,
+    /// A WebSocket all the way to the node.
+    Direct,
 }
 
 impl Protocol {
     fn choose(self, mut command: Command) -> Command {
-        let is_on = (self == Self::WebSocket).to_string();
+        if self == Self::Direct {
+            command.env("KUBECONFIG", &*front_door::KUBECONFIG);
+        }
+        let is_on = (self != Self::Spdy).to_string();
         command.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", &is_on);
         command.env("KUBECTL_PORT_FORWARD_WEBSOCKETS", &is_on);
         command

@@ -1,15 +1,22 @@
-//! exec, attach and port-forward. The runtime speaks their protocols; this only passes bytes on.
+//! exec, attach and port-forward.
+//!
+//! `websocket`, `remote_command` and `spdy` are the protocols, and know nothing of a runtime.
+//! `proxy` reaches the runtime's streaming server, and `bridge` carries a session to it.
 
+mod bridge;
 mod proxy;
+mod remote_command;
+mod spdy;
+mod websocket;
 
+#[cfg(test)]
+pub(crate) use bridge::relay;
 use pod_manager::{
     PodSnapshot,
     runtime::{RunState, StreamRequest, Streams},
 };
 use podwright_core::containers;
 pub(crate) use proxy::open;
-#[cfg(test)]
-pub(crate) use proxy::relay;
 
 use crate::{reply::Problem, route::Session};
 

@@ -4,24 +4,29 @@ use std::{error::Error, pin::pin, time::Duration};
 
 use futures_util::future::{Either, FutureExt, select};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{StatusCode, Uri, body::Bytes, client::conn::http1, header, upgrade};
+use hyper::{
+    HeaderMap, Method, StatusCode, Uri,
+    body::Bytes,
+    client::conn::http1,
+    header::{self, HeaderName, HeaderValue},
+    upgrade,
+};
 use hyper_util::rt::TokioIo;
 use pod_manager::runtime::{Runtime, StreamRequest};
-use tokio::{
-    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
+use tokio::{net::TcpStream, time::timeout};
 
+use super::{
+    bridge::{Bridge, relay},
+    spdy, websocket,
+};
 use crate::{
     connection::{Answer, Request},
     reply::{self, Problem, Response},
 };
 
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long one direction may go on after the other has ended.
-const LINGER: Duration = Duration::from_secs(30);
 const MAX_REFUSAL: usize = 16 << 10;
+const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -38,9 +43,16 @@ pub(crate) async fn open(
         let why = format!("the {name} runtime does not support exec, attach or port-forward");
         return Err(Problem::internal(why));
     };
+    // Any other protocol is between the client and the runtime.
+    let bridge = Bridge::of(wanted);
+    let (protocol, _) = bridge.protocols();
+    let bridged = match websocket::offers(request.headers(), protocol) {
+        true => Some((bridge, websocket::accept(request.headers(), protocol)?)),
+        false => None,
+    };
     let url = streaming.stream_url(wanted).await;
     let url = url.map_err(|error| Problem::internal(error.to_string()))?;
-    let answer = timeout(UPGRADE_TIMEOUT, forward(&url, request)).await;
+    let answer = timeout(UPGRADE_TIMEOUT, forward(&url, request, bridged)).await;
     // The URL opens the session to anyone who has it, so it stays out of the message.
     answer.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
         let message = format!("cannot reach the runtime's streaming server: {error}");
@@ -48,7 +60,12 @@ pub(crate) async fn open(
     })
 }
 
-async fn forward(url: &str, mut request: Request) -> Result<Answer, Failure> {
+/// A bridge comes with the response that the client gets if the runtime agrees.
+async fn forward(
+    url: &str,
+    mut request: Request,
+    bridged: Option<(Bridge, Response)>,
+) -> Result<Answer, Failure> {
     let url: Uri = url.parse()?;
     let server = url.authority().filter(|_| url.scheme_str() == Some("http"));
     let server = server.ok_or("it must use plain HTTP; turn the runtime's streaming TLS off")?;
@@ -59,6 +76,16 @@ async fn forward(url: &str, mut request: Request) -> Result<Answer, Failure> {
     let client = upgrade::on(&mut request);
     let (mut head, _) = request.into_parts();
     head.uri = url.path_and_query().ok_or("its URL has no path")?.clone().into();
+    let (bridge, acceptance) = bridged.unzip();
+    if let Some((_, protocol)) = bridge.map(Bridge::protocols) {
+        let headers = [
+            (header::CONNECTION, "Upgrade"),
+            (header::UPGRADE, spdy::PROTOCOL),
+            (STREAM_PROTOCOL, protocol),
+        ];
+        let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+        (head.method, head.headers) = (Method::POST, HeaderMap::from_iter(headers));
+    }
     head.headers.remove(header::AUTHORIZATION);
     head.headers.insert(header::HOST, server.as_str().try_into()?);
     let request = hyper::Request::from_parts(head, Empty::<Bytes>::new());
@@ -73,38 +100,20 @@ async fn forward(url: &str, mut request: Request) -> Result<Answer, Failure> {
             return Ok((Response::from_parts(head, reply::body(reason)), None));
         }
         let runtime = runtime.await?;
-        let tunnel = async {
-            if let Ok(client) = client.await {
-                relay(TokioIo::new(client), TokioIo::new(runtime)).await;
+        let tunnel = async move {
+            let Ok(client) = client.await else { return };
+            let (client, runtime) = (TokioIo::new(client), TokioIo::new(runtime));
+            match bridge {
+                Some(bridge) => Box::pin(bridge.run(client, runtime)).await,
+                None => relay(client, runtime).await,
             }
         };
-        Ok((Response::from_parts(head, reply::body("")), Some(tunnel.boxed())))
+        let response = acceptance.unwrap_or_else(|| Response::from_parts(head, reply::body("")));
+        Ok((response, Some(tunnel.boxed())))
     });
     let exchange = match select(exchange, connection.with_upgrades()).await {
         Either::Left((answer, _)) => return answer,
         Either::Right((_, exchange)) => exchange,
     };
     exchange.await
-}
-
-/// Copies both ways, however long both are quiet, until one side ends.
-pub(crate) async fn relay(
-    client: impl AsyncRead + AsyncWrite,
-    runtime: impl AsyncRead + AsyncWrite,
-) {
-    let (from_client, to_client) = io::split(client);
-    let (from_runtime, to_runtime) = io::split(runtime);
-    let (input, output) =
-        (pin!(pump(from_client, to_runtime)), pin!(pump(from_runtime, to_client)));
-    // Closing at once could reset the connection under the last bytes, which hold the exit code.
-    let _cut_off = match select(input, output).await {
-        Either::Left(((), output)) => timeout(LINGER, output).await,
-        Either::Right(((), input)) => timeout(LINGER, input).await,
-    };
-}
-
-/// Either side may break off, and the other then sees an ordinary end.
-async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    let _broken = io::copy(&mut from, &mut to).await;
-    let _closed = timeout(LINGER, to.shutdown()).await;
 }

@@ -1,0 +1,94 @@
+//! The server's end of a WebSocket.
+
+use hyper::{
+    HeaderMap, StatusCode,
+    header::{self, HeaderValue},
+};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_tungstenite::{
+    WebSocketStream,
+    tungstenite::{
+        handshake::derive_accept_key,
+        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+    },
+};
+
+pub(super) use tokio_tungstenite::tungstenite::Message;
+
+use crate::reply::{self, Problem, Response};
+
+/// As in the kubelet. kubectl sends at most 32 KiB, but some clients send a whole file as one.
+const MAX_MESSAGE: usize = 32 << 20;
+const READ_BUFFER: usize = 16 << 10;
+
+/// Go's client takes an end with any other code, or with none, for a failure.
+pub(super) const CLOSE: Message = Message::Close(Some(CloseFrame {
+    code: CloseCode::Normal,
+    reason: tokio_tungstenite::tungstenite::Utf8Bytes::from_static(""),
+}));
+
+/// Whether a request asks for a WebSocket, and would speak this subprotocol on it.
+pub(super) fn offers(request: &HeaderMap, protocol: &str) -> bool {
+    let words = |name| {
+        let lines = request.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
+        lines.flat_map(|line| line.split(',')).map(str::trim)
+    };
+    words(header::UPGRADE).any(|it| it.eq_ignore_ascii_case("websocket"))
+        && words(header::SEC_WEBSOCKET_PROTOCOL).any(|it| it == protocol)
+}
+
+/// The response that accepts a request's offer of this subprotocol.
+pub(super) fn accept(request: &HeaderMap, protocol: &'static str) -> Result<Response, Problem> {
+    let is_known = request.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|it| it == "13");
+    let key = request.get(header::SEC_WEBSOCKET_KEY).filter(|_| is_known);
+    let proof = key.and_then(|key| derive_accept_key(key.as_bytes()).try_into().ok());
+    let lacking = "a WebSocket needs Sec-WebSocket-Key, and Sec-WebSocket-Version: 13";
+    let mut response = Response::new(reply::body(""));
+    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    response.headers_mut().extend([
+        (header::CONNECTION, HeaderValue::from_static("Upgrade")),
+        (header::UPGRADE, HeaderValue::from_static("websocket")),
+        (header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(protocol)),
+        (header::SEC_WEBSOCKET_ACCEPT, proof.ok_or_else(|| Problem::bad_request(lacking))?),
+    ]);
+    Ok(response)
+}
+
+/// The messages on a connection that has been accepted. Pings are answered as they are read.
+pub(super) async fn open<S: AsyncRead + AsyncWrite + Unpin>(stream: S) -> WebSocketStream<S> {
+    let limits = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER)
+        .max_frame_size(Some(MAX_MESSAGE))
+        .max_message_size(Some(MAX_MESSAGE));
+    WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_handshake_is_that_of_rfc_6455() {
+        let headers = [
+            (header::UPGRADE, "WebSocket"),
+            (header::SEC_WEBSOCKET_PROTOCOL, "a, b"),
+            (header::SEC_WEBSOCKET_PROTOCOL, "c"),
+            (header::SEC_WEBSOCKET_VERSION, "13"),
+            (header::SEC_WEBSOCKET_KEY, "dGhlIHNhbXBsZSBub25jZQ=="),
+        ];
+        let all = HeaderMap::from_iter(headers.map(|(name, it)| (name, it.try_into().unwrap())));
+        assert_eq!(["a", "b", "c", "d"].map(|it| offers(&all, it)), [true, true, true, false]);
+        let response = accept(&all, "b").unwrap();
+        assert_eq!(response.headers()["sec-websocket-accept"], "s3pPLMBiTxaQ9kYGzzhZRbK+xOo=");
+
+        let without = |name: &str| {
+            let mut rest = all.clone();
+            rest.remove(name);
+            rest
+        };
+        assert!(!offers(&without("upgrade"), "a"));
+        for name in ["sec-websocket-key", "sec-websocket-version"] {
+            assert_eq!(accept(&without(name), "a").unwrap_err().0, StatusCode::BAD_REQUEST);
+        }
+    }
+}
