@@ -4,11 +4,10 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use podwright_runtime::{ExecOutput, RuntimeError};
 use tokio::time::{Instant, sleep_until};
-use tonic::Code;
 
 use crate::{
     client::{Client, whole_seconds},
-    cri,
+    cri, observe,
     stragglers::{Search, Stragglers},
 };
 
@@ -23,6 +22,8 @@ const STALL: Duration = Duration::from_millis(500);
 /// A runtime that has answered for this long after the limit has had its chance to report an exit.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+const TIMED_OUT: &str = "command timed out";
+
 #[derive(Default)]
 pub(crate) struct Execs {
     stragglers: Stragglers,
@@ -32,6 +33,7 @@ impl Execs {
     pub(crate) async fn run(
         &self,
         client: &Client,
+        has_shim: bool,
         id: &str,
         command: &[String],
         timeout: Option<Duration>,
@@ -44,6 +46,10 @@ impl Execs {
         };
         let call = async {
             let reply = client.exec_sync(request, timeout).await?;
+            // CRI-O's way to say it.
+            if (reply.exit_code, &reply.stderr[..]) == (-1, TIMED_OUT.as_bytes()) {
+                return Err(RuntimeError::TimedOut(TIMED_OUT.into()));
+            }
             let output = [reply.stdout, reply.stderr].concat();
             Ok(ExecOutput { exit_code: reply.exit_code, output })
         };
@@ -58,7 +64,7 @@ impl Execs {
             biased;
             result = call => result,
             never = async { started.await; pending::<Infallible>().await } => match never {},
-            never = heartbeat.follow(client, id, search.as_mut()) => match never {},
+            never = heartbeat.follow(client, has_shim, id, search.as_mut()) => match never {},
         };
         let Err(RuntimeError::TimedOut(message)) = &result else { return result };
         let is_the_commands_fault = heartbeat.was_steady();
@@ -98,16 +104,20 @@ impl Heartbeat {
     async fn follow(
         &mut self,
         client: &Client,
+        has_shim: bool,
         id: &str,
         mut search: Option<&mut Search>,
     ) -> Infallible {
         loop {
             sleep_until(self.due).await;
-            // Unlike a status, this has to pass through the container's shim too.
-            let answer = client.container_stats(cri::Id { id: id.into() }).await;
+            let error = match has_shim {
+                // Unlike a status, this has to pass through the container's shim too.
+                true => client.container_stats(cri::Id { id: id.into() }).await.err(),
+                // CRI-O would walk the container's files for it.
+                false => observe::container_status(client, id, false).await.err(),
+            };
             let now = Instant::now();
-            let code = answer.err().map(|error| error.code);
-            if self.is_late() || matches!(code, Some(Code::Unavailable | Code::DeadlineExceeded)) {
+            if self.is_late() || error.is_some_and(|error| error.is_outage()) {
                 self.has_stalled |= self.still_matters();
                 self.steady_since = now;
             }
@@ -149,7 +159,7 @@ mod tests {
         config.request_timeout = Duration::from_millis(100);
         let client = Client::new(&config);
         let (execs, command) = (Execs::default(), ["true".to_owned()]);
-        let run = execs.run(&client, "id", &command, Some(Duration::from_secs(1)));
+        let run = execs.run(&client, true, "id", &command, Some(Duration::from_secs(1)));
         let result = timeout(Duration::from_secs(60), run).await.unwrap();
         assert!(matches!(result, Err(RuntimeError::Unavailable(_))), "{result:?}");
     }

@@ -1,9 +1,9 @@
 //! Notices an exit at once and at no cost, through a pidfd on the first process.
 //!
-//! CRI's own event stream will not do: containerd 1.6 lacks it, and early versions that have it
-//! share its events out among subscribers.
+//! That works on every runtime. Only where the process cannot be seen, as in a virtual machine,
+//! does it take the runtime's events or lists.
 
-use std::{collections::HashSet, os::fd::OwnedFd, time::Duration};
+use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use podwright_host::process::is_in_container;
 use podwright_runtime::Part;
@@ -11,25 +11,31 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Deserialize;
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    sync::Mutex,
+    sync::broadcast,
     time::{Instant, sleep},
 };
 
 use crate::{
     client::{CallError, Client},
     cri::{ContainerState, PodSandboxState},
+    features::Features,
     observe,
+    relist::{POLL_PERIOD, Relist},
 };
-
-/// Where no pidfd can be had, all such waits share one list this often.
-const POLL_PERIOD: Duration = Duration::from_secs(1);
 
 /// The runtime reports an exit some tens of milliseconds after the kernel does.
 const FIRST_RECHECK: Duration = Duration::from_millis(15);
 
-#[derive(Default)]
 pub(crate) struct Exits {
-    last_list: Mutex<Option<(Instant, HashSet<String>)>>,
+    relist: Relist,
+    /// The sandboxes that the agent itself has stopped.
+    stops: broadcast::Sender<Arc<str>>,
+}
+
+impl Default for Exits {
+    fn default() -> Self {
+        Self { relist: Relist::default(), stops: broadcast::Sender::new(64) }
+    }
 }
 
 enum Sighting {
@@ -38,15 +44,20 @@ enum Sighting {
 }
 
 impl Exits {
-    pub(crate) async fn wait(&self, client: &Client, part: Part<'_>) {
+    pub(crate) async fn wait(&self, client: &Client, features: &Features, part: Part<'_>) {
         let (Part::Sandbox(id) | Part::Container(id)) = part;
-        let pid = loop {
-            match Box::pin(look(client, part, true)).await {
-                Ok(Sighting::Gone) => return,
-                Ok(Sighting::Live { pid }) => break pid,
-                Err(_) => sleep(POLL_PERIOD).await,
+        let may_lack_process = matches!(part, Part::Sandbox(_)) && features.is_cri_o();
+        let stops = may_lack_process.then(|| self.stops.subscribe());
+        let Sighting::Live { pid } = insist(client, part, true).await else { return };
+        // CRI-O keeps the namespaces in files, so nothing can die. If another tool stops such a
+        // sandbox, its containers' exits show it.
+        if let Some(mut stops) = stops.filter(|_| pid.is_none()) {
+            next_stop(&mut stops, id).await;
+            while !is_gone(client, part).await {
+                next_stop(&mut stops, id).await;
             }
-        };
+            return;
+        }
         let has_exited = match pid.and_then(|pid| open(pid, id)) {
             Some(pidfd) => pidfd.readable().await.is_ok(),
             None => false,
@@ -54,39 +65,45 @@ impl Exits {
         // Without a pidfd, the likeliest cause is a process that has just ended.
         let patience = if has_exited { Duration::MAX } else { POLL_PERIOD };
         if tokio::time::timeout(patience, Box::pin(confirm(client, part))).await.is_err() {
-            tracing::debug!(id, "the process is not visible from here; polling for its exit");
-            Box::pin(self.poll(client, part, id)).await;
-        }
-    }
-
-    async fn poll(&self, client: &Client, part: Part<'_>, id: &str) {
-        loop {
-            sleep(POLL_PERIOD).await;
-            if !self.may_be_live(client, id).await
-                && matches!(look(client, part, false).await, Ok(Sighting::Gone))
-            {
-                return;
+            tracing::debug!(id, "the process is not visible from here; asking the runtime instead");
+            let mut lists = self.relist.subscribe(client, features.may_have_events());
+            while !is_gone(client, part).await {
+                lists.next_without(id).await;
             }
         }
     }
 
-    async fn may_be_live(&self, client: &Client, id: &str) -> bool {
-        let mut last_list = self.last_list.lock().await;
-        if last_list.as_ref().is_none_or(|(time, _)| time.elapsed() >= POLL_PERIOD) {
-            let Ok(pods) = observe::inventory(client).await else { return true };
-            *last_list =
-                Some((Instant::now(), pods.into_iter().flat_map(|pod| pod.live).collect()));
-        }
-        last_list.as_ref().is_some_and(|(_, live)| live.contains(id))
+    /// The agent has asked the runtime to stop or remove a sandbox.
+    pub(crate) fn sandbox_may_have_ended(&self, id: &str) {
+        let _nobody_waits = self.stops.send(id.into());
     }
+}
+
+/// A wait that has missed some of the agent's stops may have missed its own.
+async fn next_stop(stops: &mut broadcast::Receiver<Arc<str>>, id: &str) {
+    while stops.recv().await.is_ok_and(|stopped| *stopped != *id) {}
 }
 
 /// Waits for the runtime to learn of an exit, and is late by no more than a tenth.
 async fn confirm(client: &Client, part: Part<'_>) {
     let began = Instant::now();
     sleep(FIRST_RECHECK).await;
-    while !matches!(look(client, part, false).await, Ok(Sighting::Gone)) {
+    while !is_gone(client, part).await {
         sleep((began.elapsed() / 10).min(POLL_PERIOD)).await;
+    }
+}
+
+async fn is_gone(client: &Client, part: Part<'_>) -> bool {
+    matches!(insist(client, part, false).await, Sighting::Gone)
+}
+
+/// Outlasts a runtime that is away.
+async fn insist(client: &Client, part: Part<'_>, verbose: bool) -> Sighting {
+    loop {
+        match Box::pin(look(client, part, verbose)).await {
+            Ok(sighting) => return sighting,
+            Err(_) => sleep(POLL_PERIOD).await,
+        }
     }
 }
 

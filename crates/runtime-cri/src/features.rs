@@ -62,6 +62,16 @@ impl Features {
         }
     }
 
+    pub(crate) fn is_cri_o(&self) -> bool {
+        matches!(self.release, Some(Release::CriO(_)))
+    }
+
+    /// Whether to ask for `GetContainerEvents`. containerd 1.7 may give each event to only one
+    /// subscriber, and CRI-O ends the stream at once unless `enable_pod_events` is set.
+    pub(crate) fn may_have_events(&self) -> bool {
+        self.is_cri_o() || matches!(self.release, Some(Release::Containerd(it)) if it >= [2, 0])
+    }
+
     /// Without it, a limit on swap keeps a container from starting. The answer is sure only once a
     /// pod's cgroup exists.
     pub(crate) fn has_swap_accounting(&self) -> bool {

@@ -15,9 +15,12 @@ mod images;
 mod labels;
 mod observe;
 mod qos;
+mod relist;
 mod request;
 mod runtime;
 mod stragglers;
+#[cfg(test)]
+mod tests;
 mod usage;
 
 #[allow(unreachable_pub, clippy::enum_variant_names, reason = "generated code")]

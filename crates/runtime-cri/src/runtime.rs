@@ -10,6 +10,7 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_host::cgroup::Cgroup;
 use podwright_runtime::{
     ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageCollection,
     ImageStore, LogRotation, Observed, Operation, Part, Refusal, Runtime, RuntimeError,
@@ -20,15 +21,16 @@ use tonic::Code;
 
 use crate::{
     CgroupDriver, Config,
-    cgroups::Cgroups,
+    cgroups::{Cgroups, cri_o_paths},
     client::{CallError, Client, ImageClient, found, whole_seconds},
     cri::{self, Empty},
     exec::Execs,
     exits::Exits,
     features::Features,
     images, observe,
+    relist::POLL_PERIOD,
     request::Translator,
-    usage,
+    usage::{self, Layers},
 };
 
 /// Old runtimes wait for ever on a registry that has gone silent.
@@ -41,6 +43,7 @@ pub struct CriRuntime {
     images: ImageClient,
     exits: Exits,
     execs: Execs,
+    layers: Layers,
     cgroups: Cgroups,
     /// Forgotten when the runtime goes away, since it may come back as another version.
     identity: Mutex<Option<Arc<Identity>>>,
@@ -59,6 +62,7 @@ impl CriRuntime {
             images: ImageClient::new(&config),
             exits: Exits::default(),
             execs: Execs::default(),
+            layers: Layers::default(),
             cgroups: Cgroups::default(),
             identity: Mutex::default(),
             config,
@@ -163,7 +167,13 @@ impl Runtime for CriRuntime {
     }
 
     async fn exited(&self, part: Part<'_>) {
-        self.exits.wait(&self.client, part).await;
+        let identity = loop {
+            match Box::pin(self.identity()).await {
+                Ok(identity) => break identity,
+                Err(_) => tokio::time::sleep(POLL_PERIOD).await,
+            }
+        };
+        self.exits.wait(&self.client, &identity.features, part).await;
     }
 
     async fn start_sandbox(&self, sandbox: &SandboxSpec) -> Result<(), RuntimeError> {
@@ -182,11 +192,15 @@ impl Runtime for CriRuntime {
     }
 
     async fn stop_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
-        disposed(self.client.stop_sandbox(cri::Id { id: id.into() }).await)
+        let reply = self.client.stop_sandbox(cri::Id { id: id.into() }).await;
+        self.exits.sandbox_may_have_ended(id);
+        disposed(reply)
     }
 
     async fn remove_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
-        disposed(self.client.remove_sandbox(cri::Id { id: id.into() }).await)
+        let reply = self.client.remove_sandbox(cri::Id { id: id.into() }).await;
+        self.exits.sandbox_may_have_ended(id);
+        disposed(reply)
     }
 
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
@@ -276,7 +290,8 @@ impl Runtime for CriRuntime {
         command: &[String],
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError> {
-        self.execs.run(&self.client, id, command, timeout).await
+        let has_shim = !self.identity().await?.features.is_cri_o();
+        self.execs.run(&self.client, has_shim, id, command, timeout).await
     }
 
     async fn environment(&self, id: &str) -> Result<Option<Variables>, RuntimeError> {
@@ -356,7 +371,15 @@ impl Stats for CriRuntime {
         &self,
         uid: Option<&str>,
     ) -> Result<Vec<ContainerUsage>, RuntimeError> {
-        Ok(usage::containers(&self.client, uid).await?)
+        let features = &self.identity().await?.features;
+        if !features.is_cri_o() {
+            return Ok(usage::containers(&self.client, uid).await?);
+        }
+        let cgroups = |uid: &str, id: &str| {
+            let paths = cri_o_paths(&self.config.cgroup_root, features.cgroup_driver, uid, id);
+            paths.map(Cgroup::new).into()
+        };
+        Ok(self.layers.with_counters(&self.client, uid, cgroups).await?)
     }
 
     async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {

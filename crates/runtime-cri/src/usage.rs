@@ -1,16 +1,76 @@
 //! Reads what containers and images use.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::usage::{FsUsage, Memory};
+use podwright_host::cgroup::Cgroup;
 use podwright_runtime::{ContainerUsage, ImageStore};
+use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 
 use crate::{
     client::{CallError, Client, ImageClient},
-    cri::{self, Empty},
-    labels,
+    cri::{self, ContainerState, Empty},
+    labels, observe,
 };
+
+/// As often as the kubelet walks a layer of CRI-O's.
+const LAYER_PERIOD: Duration = Duration::from_secs(60);
+
+/// The sizes of writable layers, by container. CRI-O walks each whenever it is asked for stats.
+#[derive(Default)]
+pub(crate) struct Layers(Mutex<HashMap<String, (Instant, Option<FsUsage>)>>);
+
+impl Layers {
+    /// Reads CPU and memory from whichever of a container's `cgroups` exists, and asks the runtime
+    /// only if none does or the layer is due. `cgroups` takes the pod's UID and the container's ID.
+    pub(crate) async fn with_counters(
+        &self,
+        client: &Client,
+        uid: Option<&str>,
+        cgroups: impl Fn(&str, &str) -> Vec<Cgroup>,
+    ) -> Result<Vec<ContainerUsage>, CallError> {
+        let (sandboxes, containers) = observe::list(client, uid).await?;
+        let place = |container: cri::Container| {
+            let sandbox = sandboxes.iter().find(|it| it.id == container.pod_sandbox_id)?;
+            let is_running = container.state() == ContainerState::ContainerRunning;
+            let uid = sandbox.labels.get(labels::POD_UID).filter(|_| is_running)?;
+            Some((cgroups(uid, &container.id), container.id))
+        };
+        let places = Vec::from_iter(containers.into_iter().filter_map(place));
+        let read = spawn_blocking(|| Vec::from_iter(places.into_iter().map(counters)));
+        let mut usages = read.await.unwrap_or_default();
+
+        let mut layers = self.0.lock().await;
+        layers.retain(|_, (walked, _)| walked.elapsed() < LAYER_PERIOD);
+        for usage in &mut usages {
+            if let Some((_, layer)) = layers.get(&usage.id).filter(|_| usage.memory.is_some()) {
+                usage.layer = *layer;
+                continue;
+            }
+            match client.container_stats(cri::Id { id: usage.id.clone() }).await {
+                Ok(cri::ContainerStatsResponse { stats: Some(stats) }) => {
+                    let told = container(stats);
+                    layers.insert(usage.id.clone(), (Instant::now(), told.layer));
+                    match usage.memory {
+                        Some(_) => usage.layer = told.layer,
+                        None => *usage = told,
+                    }
+                }
+                Err(error) if error.is_outage() => return Err(error),
+                // It has ended since it was listed.
+                _ => {}
+            }
+        }
+        Ok(usages)
+    }
+}
+
+fn counters((cgroups, id): (Vec<Cgroup>, String)) -> ContainerUsage {
+    let found = cgroups.iter().find_map(|it| Some((it.cpu_time()?, it.memory()?)));
+    let (cpu_time, memory) = found.unzip();
+    ContainerUsage { id, time: Timestamp::now(), cpu_time, memory, layer: None }
+}
 
 pub(crate) async fn containers(
     client: &Client,

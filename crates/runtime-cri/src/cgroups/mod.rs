@@ -16,10 +16,13 @@ use podwright_host::cgroup::{Hierarchy, Limits, Manager, Shares};
 use podwright_runtime::SandboxSpec;
 use tokio::sync::Mutex;
 
-pub(crate) use self::{check::problems, huge_pages::huge_page_limits, names::pod_path};
+use self::names::QOS_CLASSES;
+pub(crate) use self::{
+    check::problems,
+    huge_pages::huge_page_limits,
+    names::{cri_o_paths, pod_path},
+};
 use crate::{Budget, Config, features::Features};
-
-const QOS_CLASSES: [&str; 3] = ["Guaranteed", "Burstable", "BestEffort"];
 
 /// What is known of the node's cgroups.
 #[derive(Default)]

@@ -2,6 +2,8 @@
 
 use crate::CgroupDriver;
 
+pub(super) const QOS_CLASSES: [&str; 3] = ["Guaranteed", "Burstable", "BestEffort"];
+
 /// The parent of a class's pods. That of the Guaranteed ones is `kubepods` itself.
 pub(super) fn class_path(root: &str, driver: CgroupDriver, qos_class: &str) -> String {
     path(driver, &class_names(root, qos_class))
@@ -9,6 +11,12 @@ pub(super) fn class_path(root: &str, driver: CgroupDriver, qos_class: &str) -> S
 
 pub(crate) fn pod_path(root: &str, driver: CgroupDriver, qos_class: &str, uid: &str) -> String {
     path(driver, &format!("{}/pod{uid}", class_names(root, qos_class)))
+}
+
+/// Where CRI-O may have put a container: in its pod's cgroup, in any of the classes.
+pub(crate) fn cri_o_paths(root: &str, driver: CgroupDriver, uid: &str, id: &str) -> [String; 3] {
+    let suffix = if driver == CgroupDriver::Systemd { ".scope" } else { "" };
+    QOS_CLASSES.map(|class| format!("{}/crio-{id}{suffix}", pod_path(root, driver, class, uid)))
 }
 
 /// A cgroup that the configuration names. For systemd only the last name counts: it is a slice's.

@@ -81,6 +81,10 @@ impl From<CallError> for RuntimeError {
 }
 
 impl CallError {
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self.code, Code::Unavailable | Code::DeadlineExceeded)
+    }
+
     /// In the kubelet's words, which tools match on to tell a missing image from other failures.
     pub(crate) fn with_code(self) -> Self {
         match self.code {

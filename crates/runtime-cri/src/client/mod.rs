@@ -5,6 +5,7 @@ mod operations;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use futures_util::{Stream, TryFutureExt};
 use podwright_runtime::Operation;
 
 pub(crate) use self::connection::{CallError, found, whole_seconds};
@@ -12,6 +13,7 @@ use self::connection::{Connection, Method};
 use crate::{Config, cri::*};
 
 /// `RuntimeService`.
+#[derive(Clone)]
 pub(crate) struct Client(Arc<Connection>);
 
 /// `ImageService`.
@@ -59,7 +61,7 @@ calls! { Client, RuntimeService:
     container_status = ContainerStatus(StatusQuery) -> ContainerStatusResponse, "container_status";
     list_containers = ListContainers(ListContainersRequest) -> ListContainersResponse, "list_containers";
     list_container_images = ListContainers(Empty) -> ContainerImages, "list_containers";
-    container_stats = ContainerStats(Id) -> Empty;
+    container_stats = ContainerStats(Id) -> ContainerStatsResponse;
     list_container_stats = ListContainerStats(ListContainerStatsRequest) -> ListContainerStatsResponse, "list_container_stats";
     reopen_container_log = ReopenContainerLog(Id) -> Empty, "reopen_container_log";
     exec_sync = ExecSync(ExecSyncRequest, extra) -> ExecSyncResponse, "exec_sync";
@@ -90,6 +92,15 @@ impl Client {
         const PATH: &str = "/runtime.v1.RuntimeService/StartContainer";
         let method = &Method { path: PATH, operation: Some("start_container") };
         self.0.clone().call_to_the_end(method, request).await
+    }
+
+    /// Connects when it is first polled, and holds that connection for as long as it is kept.
+    pub(crate) fn container_events(
+        &self,
+    ) -> impl Stream<Item = Result<ContainerEventResponse, podwright_grpc::Error>> + use<> {
+        let method = podwright_grpc::Method::new("/runtime.v1.RuntimeService/GetContainerEvents");
+        let client = podwright_grpc::Client::new(self.socket().into());
+        async move { client.stream(method, &Empty {}).await }.try_flatten_stream()
     }
 
     /// The calls that have been made to both services.
