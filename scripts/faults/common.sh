@@ -60,7 +60,7 @@ processes() { { pgrep -af '^sh /script/container.sh ' || true; } | cut -d' ' -f1
 # All that pods hold on the node, one `KIND WHAT` a line.
 holdings() {
   api GET $PODS | jq -r '"object " + .items[].metadata.name' || return
-  ctr -n k8s.io containers list -q | sed 's/^/container /' || return
+  scripts/lab cri containers | sed 's/^/container /' || return
   processes | sed 's/^/process /'
   awk '$2 ~ "^/var/lib/kubelet/" { print "mount", $2 }' /proc/mounts
   # A cgroup may go while it is listed.

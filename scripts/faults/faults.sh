@@ -7,7 +7,7 @@ NAMES=6
 VOLUME_KINDS=(stateful stateful stateful sharing sharing inline)
 VOLUME_NAMES=(db-0 db-1 db-2 db-3)
 BURST=24
-OUTAGES=(containerd/KILL apiserver/STOP containerd/STOP apiserver/KILL containerd/TERM)
+OUTAGES=("$LAB_CRI/KILL" apiserver/STOP "$LAB_CRI/STOP" apiserver/KILL "$LAB_CRI/TERM")
 
 # note VERB [POD [NAME]]: in the containers' own ledger, so that all has one order.
 note() {
@@ -40,8 +40,8 @@ kill_agents() {
 
 is_back() {
   case $1 in
-    containerd) ctr version ;;
     apiserver) api GET /readyz ;;
+    *) scripts/lab cri ping ;;
   esac >/dev/null 2>&1
 }
 
@@ -132,7 +132,7 @@ change_volumes() {
   done
 }
 
-# containerd dies while pods start. Each of them must still run, once, and then go.
+# The runtime dies while pods start. Each of them must still run, once, and then go.
 break_bursts() {
   local index requests before
   while :; do
@@ -147,13 +147,13 @@ break_bursts() {
       requests+=($!)
     done
     await_starts $((before + RANDOM % (BURST / 2)))
-    kill -KILL "$(<"$LAB/run/containerd.pid")"
-    note outage containerd KILL
+    kill -KILL "$(<"$LAB/run/$LAB_CRI.pid")"
+    note outage "$LAB_CRI" KILL
     note burst
     wait "${requests[@]}" || violation "a pod of a burst was not created"
-    scripts/lab stop containerd KILL
+    scripts/lab stop "$LAB_CRI" KILL
     pause 0 3000
-    scripts/lab again containerd
+    scripts/lab again "$LAB_CRI"
     eventually unsettled
     api GET "$PODS?labelSelector=kind=once" | jq -r '.items[].metadata.labels.id' | while read -r id; do note delete "$id"; done
     api DELETE "$PODS?labelSelector=kind=once" >/dev/null

@@ -27,7 +27,7 @@ def lives: to_entries | map(.value + {index: .key} | select(.verb | IN("start", 
 # containerd's own end can catch a start half-way. It then kills the container, and reports that it could not start.
 def is_cut_short($ledger):
   . as $entry | (.pod | test("^(half|job|once|failing)-") | not) and any($ledger[];
-    .verb == "outage" and .pod == "containerd" and .name != "STOP" and (.time - $entry.time | . > -3 and . < 1));
+    .verb == "outage" and .pod == env.LAB_CRI and .name != "STOP" and (.time - $entry.time | . > -3 and . < 1));
 
 def run_violations:
   . as $ledger | lives | "\(.[0].pod)/\(.[0].name)" as $container | (
@@ -46,7 +46,7 @@ def run_violations:
   );
 
 def status_violations:
-  (.ledger | deleted) as $deleted | any(.ledger[]; .verb == "outage" and .pod == "containerd") as $had_outage | .pods | (
+  (.ledger | deleted) as $deleted | any(.ledger[]; .verb == "outage" and .pod == env.LAB_CRI) as $had_outage | .pods | (
     (map(select(.deleted) | .pod) - $deleted | unique[] | "\(.) was deleted, though nobody asked"),
     ([.[] | {pod, id: (.containers[].id | values)}] | unique | group_by(.id)[] | select(length > 1)
       | "one container shows in the status of \(map(.pod) | join(" and "))"),
@@ -118,7 +118,7 @@ def unsettled($ledger; $pods; $processes):
   | ($running | map(.pod) - ($pods | map(.metadata.labels.id)) | unique[] | "\(.) is gone, and its process is not"),
     ($pods[] | .metadata.labels.id as $pod | ($ledger | map(select(.pod == $pod))) as $own
       # A start that containerd's own end cuts short counts as a run, as on the kubelet.
-      | ($ledger | map(select(.time >= $own[0].time and .verb == "outage" and .pod == "containerd")) | length) as $slack
+      | ($ledger | map(select(.time >= $own[0].time and .verb == "outage" and .pod == env.LAB_CRI)) | length) as $slack
       # If it ends just as a container does, containerd loses the exit code, and nobody else has it.
       | (containers | any(.state.terminated | .reason == "Unknown" and .startedAt != null)) as $exit_is_lost
       | (containers | any(.state.waiting.reason == "CrashLoopBackOff")) as $backs_off

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # play.sh SECONDS SEED: the faults of scripts/chaos, in three acts. In the first, only the agent, containers and the
-# CSI driver fail, so the checks are at their strictest. In the second, containerd and the API server go away too. In
-# the third, containerd is killed in the middle of bursts of pods.
+# CSI driver fail, so the checks are at their strictest. In the second, the runtime and the API server go away too. In
+# the third, the runtime is killed in the middle of bursts of pods.
 set -euo pipefail
 # shellcheck source=common.sh
 source scripts/faults/common.sh
@@ -68,10 +68,10 @@ act $((seconds / 3)) kill_agents change_pods change_volumes break_driver
 violation "$(with_history 'violations, disturbances')"
 violation "$(with_history blind_spots)"
 
-say "$(count kill-agent) kills so far; breaking containerd and the API server too for $((seconds / 3)) s"
+say "$(count kill-agent) kills so far; breaking $LAB_CRI and the API server too for $((seconds / 3)) s"
 act $((seconds / 3)) kill_agents change_pods change_volumes break_driver break_services
 
-say "killing containerd in bursts of $BURST pods for $((seconds / 3)) s"
+say "killing $LAB_CRI in bursts of $BURST pods for $((seconds / 3)) s"
 RANDOM=$seed end=$((SECONDS + seconds / 3))
 break_bursts
 
@@ -84,5 +84,5 @@ violation "$(grep -a panicked "$LAB/log/node.log" || true)"
 
 conclude "seed $seed: $(count kill-agent) kills of the agent, $(count kill) of containers, \
 $(count kill-driver) of the CSI driver ($(grep -c 'told to fail' "$CSI/ledger" || true) of its calls failed), \
-$(count 'outage containerd') outages of containerd ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
+$(count "outage $LAB_CRI") outages of $LAB_CRI ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
 $(count create) pods, $(count force-delete) deleted by force, $(count start) container starts"

@@ -50,7 +50,7 @@ start_control_plane() {
     --kubelet-client-certificate "$pki/admin.crt" --kubelet-client-key "$pki/admin.key" \
     --kubelet-preferred-address-types InternalIP --service-account-issuer https://kubernetes.default.svc \
     --service-account-key-file "$pki/sa.key" --service-account-signing-key-file "$pki/sa.key" \
-    --feature-gates "$FEATURE_GATES" --runtime-config certificates.k8s.io/v1alpha1=true,certificates.k8s.io/v1beta1=true
+    --feature-gates "$FEATURE_GATES" --runtime-config "$RUNTIME_CONFIG"
   await_api apiserver /readyz
   start scheduler kube-scheduler --kubeconfig "$LAB/admin.kubeconfig" --leader-elect=false --secure-port 0
   start controller-manager kube-controller-manager --kubeconfig "$LAB/admin.kubeconfig" --leader-elect=false \

@@ -17,7 +17,7 @@ configure_node() {
   cat >"$LAB/kubelet.yaml" <<YAML
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+containerRuntimeEndpoint: unix:///run/$CRI/$CRI.sock
 staticPodPath: $LAB/manifests
 authentication: {x509: {clientCAFile: $LAB/pki/ca.crt}}
 cgroupDriver: cgroupfs

@@ -5,7 +5,8 @@ run() {
   local enter=()
   inside_lab || enter=(nsenter -t "$(<"$LAB/init.pid")" --net --mount --uts --ipc --pid)
   "${enter[@]}" env -C "$PWD" -u HTTP_PROXY -u HTTPS_PROXY -u ALL_PROXY -u http_proxy -u https_proxy -u all_proxy \
-    LAB="$LAB" LAB_CGROUP="$CGROUP" KUBECONFIG="$LAB/admin.kubeconfig" KUBECACHEDIR="$LAB/kubectl-cache" "$@"
+    LAB="$LAB" LAB_CGROUP="$CGROUP" LAB_CRI="$CRI" \
+    KUBECONFIG="$LAB/admin.kubeconfig" KUBECACHEDIR="$LAB/kubectl-cache" "$@"
 }
 
 is_running() { [ -s "$LAB/run/$1.pid" ] && run kill -0 "$(<"$LAB/run/$1.pid")" 2>/dev/null; }

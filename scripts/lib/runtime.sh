@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# containerd, its pod networks, and the registries that it pulls from.
+# The container runtime, its pod networks, and the registries that it pulls from.
 
 REGISTRY=127.0.0.1:5000
 PRIVATE_REGISTRY=127.0.0.1:5001
@@ -57,39 +57,28 @@ pod_network() {
     {type: "portmap", capabilities: {portMappings: true}}]}' --args "${@:3}" >"$1/10-lab.conflist"
 }
 
-start_containerd() {
-  pod_network "$LAB/cni" lab0 "$POD_CIDR"
-  pod_network "$LAB/cni-dual-stack" lab1 10.203.0.0/24 fd00:10:203::/64
-  cat >"$LAB/containerd.toml" <<TOML
-version = 2
-root = "$LAB/containerd"
-state = "/run/containerd"
-[plugins."io.containerd.internal.v1.opt"]
-  path = "$LAB/opt"
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "$REGISTRY/pause:1"
-  restrict_oom_score_adj = true  # without CAP_SYS_RESOURCE, runc fails on a negative oom_score_adj
-  disable_apparmor = true
-  cni = { bin_dir = "$(cni_folder)", conf_dir = "$LAB/cni" }
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-  runtime_type = "io.containerd.runc.v2"
-[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.dual-stack]
-  runtime_type = "io.containerd.runc.v2"
-  cni_conf_dir = "$LAB/cni-dual-stack"
-TOML
-  start containerd env PATH="${LAB_RUNTIME:+$LAB_RUNTIME:}$PATH" containerd --config "$LAB/containerd.toml"
+# Sets CRI to the name of the runtime's process, and loads the functions of lib/$CRI.sh. Only `up` has the choice.
+load_runtime() {
+  if [ "$1" = up ]; then
+    [ -z "${LAB_RUNTIME:-}" ] || [ -x "$LAB_RUNTIME/containerd" ] || [ -x "$LAB_RUNTIME/crio" ] ||
+      die "LAB_RUNTIME must be a folder with containerd or crio in it"
+    if [[ -n ${LAB_RUNTIME:-} && -x $LAB_RUNTIME/crio ]]; then CRI=crio; else CRI=containerd; fi
+  elif [ -e "$LAB/crio.toml" ]; then CRI=crio; else CRI=containerd; fi
+  # shellcheck source=containerd.sh
+  source "$SCRIPTS/lib/$CRI.sh"
 }
 
 start_runtime() {
   echo "$PRIVATE_REGISTRY_USERS" >"$LAB/htpasswd"
   start_registry registry $REGISTRY
   start_registry private-registry $PRIVATE_REGISTRY "auth: {htpasswd: {realm: lab, path: $LAB/htpasswd}}"
-  start_containerd
+  pod_network "$LAB/cni" lab0 "$POD_CIDR"
+  start_cri
   build_layer
   await registry curl -sf http://$REGISTRY/v2/
   image busybox:1
   image busybox:2 '{"Env": ["PATH=/bin", "VERSION=2"]}'
   image pause:1 '{"Cmd": ["sh", "-c", "trap exit TERM INT; while :; do sleep 86400 & wait; done"]}'
   await private-registry curl -s http://$PRIVATE_REGISTRY/v2/
-  await containerd ctr version
+  await "$CRI" "$SCRIPTS/lab" cri ping
 }

@@ -9,6 +9,10 @@ use super::Agent;
 use super::scenario::Scenario;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/differential");
+/// The runtimes that have recordings of their own where they differ from the lab's usual one, with
+/// how a Node's `containerRuntimeVersion` begins on each.
+pub(super) const RUNTIMES: [(&str, &str); 2] =
+    [("containerd2", "containerd://2."), ("cri-o", "cri-o://")];
 
 pub(super) struct Entry {
     /// `topic/scenario`, where the topic is the file's name.
@@ -31,6 +35,11 @@ impl Entry {
         let own = agent == Agent::Podwright && self.scenario.differs.is_some();
         let extension = if own { "podwright.txt" } else { "txt" };
         Path::new(FOLDER).join(format!("recorded/{}.{extension}", self.name))
+    }
+
+    /// The file that holds what it should show on one of [`RUNTIMES`], if that is something else.
+    pub(super) fn recording_on(&self, agent: Agent, runtime: &str) -> PathBuf {
+        self.recording(agent).with_extension(format!("{runtime}.txt"))
     }
 }
 
@@ -84,7 +93,10 @@ fn scenarios_and_recordings_pair_up() {
         assert!(path.exists(), "{path:?} is missing: run scripts/record");
     }
     for path in list(&Path::new(FOLDER).join("recorded")).iter().flat_map(|topic| list(topic)) {
-        assert!(wanted.contains(&path), "{path:?} belongs to no scenario");
+        let usual = RUNTIMES.iter().fold(path.display().to_string(), |path, (runtime, _)| {
+            path.replace(&format!(".{runtime}.txt"), ".txt")
+        });
+        assert!(wanted.contains(&usual.into()), "{path:?} belongs to no scenario");
     }
 }
 

@@ -80,9 +80,10 @@ async fn judge_all<'a>(lab: &Lab, entries: &'a [Entry], at_once: usize) -> Vec<(
         return Vec::new();
     }
     pull_the_common_image(lab).await;
+    let runtime = other_runtime(lab).await;
     let verdicts = stream::iter(entries).map(async |entry| {
         let started = Instant::now();
-        let verdict = judge(lab, entry).await;
+        let verdict = judge(lab, entry, runtime).await;
         let word = match verdict {
             Verdict::Same => "same",
             Verdict::Recorded => "recorded",
@@ -97,16 +98,23 @@ async fn judge_all<'a>(lab: &Lab, entries: &'a [Entry], at_once: usize) -> Vec<(
     verdicts
 }
 
-async fn judge(lab: &Lab, entry: &Entry) -> Verdict {
+async fn other_runtime(lab: &Lab) -> Option<&'static str> {
+    let ask = ["get", "node", NODE, "-o=jsonpath={.status.nodeInfo.containerRuntimeVersion}"];
+    let version = lab.kubectl(&ask).await.replace("//v", "//");
+    corpus::RUNTIMES.iter().find(|(_, start)| version.starts_with(start)).map(|(name, _)| *name)
+}
+
+async fn judge(lab: &Lab, entry: &Entry, runtime: Option<&str>) -> Verdict {
     let agent = Agent::running_in(lab);
-    let path = entry.recording(agent);
+    let (usual, own) = (entry.recording(agent), runtime.map(|it| entry.recording_on(agent, it)));
     let recording = std::env::var_os("RECORD").is_some();
     if recording && agent == Agent::Podwright && entry.scenario.differs.is_none() {
         return Verdict::Differs(
             "podwright is recorded only where a scenario says `differs`".into(),
         );
     }
-    let expected = (!recording).then(|| Transcript::read(&path));
+    let path = own.as_ref().filter(|own| own.exists()).unwrap_or(&usual);
+    let expected = (!recording).then(|| Transcript::read(path));
     let seen = match play::play(lab, entry, expected.as_ref()).await {
         Ok(seen) => seen,
         Err(requirement) => {
@@ -119,7 +127,10 @@ async fn judge(lab: &Lab, entry: &Entry) -> Verdict {
         Some(expected) => Verdict::Differs(expected.diff(&seen)),
         None if seen.is_broken() => Verdict::Differs(Transcript::default().diff(&seen)),
         None => {
-            seen.write(&path);
+            match own.filter(|_| usual.exists()) {
+                Some(own) if Transcript::read(&usual) == seen => drop(std::fs::remove_file(own)),
+                own => seen.write(&own.unwrap_or(usual)),
+            }
             Verdict::Recorded
         }
     }

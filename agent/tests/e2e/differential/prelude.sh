@@ -16,8 +16,8 @@ idle() {
 # Serves /tmp on port 8080.
 serve() { httpd -p 8080 -h /tmp; }
 
-# As the container got it: a shell drops the names that it does not like.
-environment() { tr '\0' '\n' </proc/1/environ | grep -v ^KUBERNETES_ | sort; }
+# As the container got it: a shell drops the names that it does not like. CRI-O gives every container a TERM.
+environment() { tr '\0' '\n' </proc/1/environ | grep -v -e ^KUBERNETES_ -e ^TERM=xterm | sort; }
 
 # status FIELD...: of this process.
 status() { for field; do grep "^$field:" /proc/self/status | xargs; done; }

@@ -25,7 +25,7 @@ working-directory:
 
 command-not-found:
   main: {command: [/no/such/program]}
-  steps: [see: "phase: Failed"]
+  steps: [see: "event Failed"]
 
 stdin-and-tty:
   main: {stdin: true, tty: true, run: "[ -t 0 ] && echo terminal; idle"}

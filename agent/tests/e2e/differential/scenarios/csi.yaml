@@ -183,7 +183,7 @@ sub-paths-and-mount-options:
   claim: {mountOptions: [noexec, commit=30]}
   pod: *with-disk
   main:
-    run: echo written >/new/file; files /part /file; grep ' /part ' /proc/mounts | grep -o noexec
+    run: echo written >/new/file; files /part /file; grep ' /part ' /proc/mounts | grep -o noexec || echo exec
     volumeMounts:
       - {name: v, mountPath: /part, subPath: part}
       - {name: v, mountPath: /file, subPath: part/file}

@@ -20,8 +20,7 @@ all-that-a-plugin-gives:
     - show: cat calls
     - show: |
         id=$(kubectl get pod subject -o jsonpath='{.status.containerStatuses[0].containerID}')
-        ctr -n k8s.io containers info "${id#*//}" |
-          jq -r '.Extensions["io.cri-containerd.container.metadata"].value | @base64d | fromjson | .Metadata.Config.annotations["lab.test/devices"]'
+        lab cri annotations "${id#*//}" | jq -r '.["lab.test/devices"]'
   finally: &stop lab stop $NAMESPACE
 
 init-containers-pass-them-on:

@@ -190,8 +190,8 @@ dead-sandbox-is-replaced:
   steps:
     - wait: "log main: up"
     - do: &kill-the-sandbox |
-        ctr -n k8s.io containers ls -q 'labels."io.kubernetes.pod.namespace"==$NAMESPACE,labels."io.cri-containerd.kind"==sandbox' |
-          xargs ctr -n k8s.io tasks kill -s KILL
+        id=$(kubectl get pod subject -o jsonpath='{.status.containerStatuses[0].containerID}')
+        lab cri end_sandbox "${id#*//}"
     - see: ["main restarts: 1", "Ready: True"]
 
 dead-sandbox-ends-a-never-pod:

@@ -137,7 +137,7 @@ user-namespace:
         sed "s/$first/FIRST/g" /var/lib/kubelet/pods/$(kubectl get pod subject -o jsonpath={.metadata.uid})/userns
 
 image-volume:
-  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])'
+  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])|^cri-o'
   ignore: [event Pull]
   images: {data: {}}
   pod: {volumes: [{name: data, image: {reference: "127.0.0.1:5000/$NAMESPACE/data:1"}}]}
