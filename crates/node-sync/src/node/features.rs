@@ -24,7 +24,10 @@ pub(super) struct Features {
 
 impl Features {
     pub(super) fn of(runtime: &dyn Runtime, status: &RuntimeStatus) -> Self {
-        Self::new(status, &|feature, handler| runtime.supports(feature, handler))
+        let mut features = Self::new(status, &|it, handler| runtime.supports(it, handler));
+        // The API server then leaves it to the node to translate a session's WebSocket.
+        features.declared.extend(runtime.streaming().map(|_| "ExtendWebSocketsToKubelet"));
+        features
     }
 
     pub(super) fn new(status: &RuntimeStatus, has: &dyn Fn(Feature, Option<&str>) -> bool) -> Self {

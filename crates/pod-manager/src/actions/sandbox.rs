@@ -65,7 +65,9 @@ async fn new_spec(context: &PodContext) -> Result<SandboxSpec, SpecError> {
         context.log_trouble(None, "SandboxChanged", &message);
         context.event(None, Severity::Normal, "SandboxChanged", message).await;
     }
-    let handler = match (earlier, &snapshot.pod.spec().runtime_class_name) {
+    // CRI-O does not tell a sandbox's handler.
+    let named = earlier.filter(|earlier| !earlier.handler.is_empty());
+    let handler = match (named, &snapshot.pod.spec().runtime_class_name) {
         (Some(earlier), _) => earlier.handler.clone(),
         (None, Some(class)) => context.node.cluster.runtime_class(class).await?.handler,
         (None, None) => String::new(),

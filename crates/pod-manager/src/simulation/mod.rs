@@ -22,6 +22,7 @@ mod random;
 mod resize;
 mod restart_rules;
 mod runtime;
+mod runtime_classes;
 mod shutdown;
 mod static_pods;
 mod static_restarts;

@@ -46,6 +46,8 @@ pub(super) struct State {
     pub(super) violations: Vec<String>,
     /// The handler `old` has none of them.
     pub(super) features: Vec<Feature>,
+    /// That of each sandbox that was started. Like CRI-O, this runtime does not tell them.
+    pub(super) handlers: Vec<String>,
     pub(super) is_away: bool,
     pub(super) lacks_network: bool,
     /// Calls wait for the thaw, or time out.
@@ -141,6 +143,7 @@ impl SimRuntime {
             hanging: BTreeSet::new(),
             violations: Vec::new(),
             features: Vec::new(),
+            handlers: Vec::new(),
             is_away: false,
             lacks_network: false,
             is_frozen: false,
@@ -292,6 +295,7 @@ impl Runtime for SimRuntime {
             ..FoundPod::default()
         };
         self.state().cgroups.insert(pod.uid.clone());
+        self.state().handlers.push(spec.handler.clone());
         let sandbox_time = self.state().sandbox_time;
         sleep(sandbox_time).await;
         self.call(|state| {
