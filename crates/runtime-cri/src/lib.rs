@@ -10,6 +10,7 @@ mod environment;
 mod exec;
 mod exits;
 mod features;
+mod forgotten;
 mod holder;
 mod images;
 mod labels;

@@ -159,7 +159,9 @@ async fn run(
     let status = container_status(client, &listed.id, false).await?.and_then(|reply| reply.status);
     let Some(status) = status else { return Ok(None) };
     let is_aborted = aborted::is_aborted(&status, client.socket()).await;
+    let created_at = status.created_at;
     let mut run = to_run(listed, status);
+    crate::forgotten::mark(client, &mut run, created_at).await?;
     if is_aborted {
         run.state = RunState::Aborted;
     }
