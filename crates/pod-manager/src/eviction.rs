@@ -114,6 +114,19 @@ impl Pressure {
 }
 
 impl Signal {
+    /// As in the kubelet's settings and metrics.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory.available",
+            Self::PodsMemory => "allocatableMemory.available",
+            Self::NodeFs => "nodefs.available",
+            Self::NodeFsInodes => "nodefs.inodesFree",
+            Self::ImageFs => "imagefs.available",
+            Self::ImageFsInodes => "imagefs.inodesFree",
+            Self::Pids => "pid.available",
+        }
+    }
+
     /// Also the order in which shortages are dealt with.
     pub(crate) fn condition(self) -> usize {
         match self {

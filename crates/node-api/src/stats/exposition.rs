@@ -1,10 +1,13 @@
 //! Prometheus's text format. metrics-server needs a time on each sample, which the client crates
 //! do not write.
 
-use std::fmt::Write;
+use std::{borrow::Cow, fmt::Write};
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::histogram::Histogram;
+use podwright_core::{
+    histogram::Histogram,
+    metric::{Metric, Type},
+};
 
 pub(super) const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -44,11 +47,44 @@ impl Exposition {
         self
     }
 
+    /// Adds a whole metric.
+    pub fn metric(&mut self, metric: &Metric) {
+        self.begin_metric(metric);
+        self.series(metric, &[]);
+    }
+
+    pub(super) fn begin_metric(&mut self, metric: &Metric) {
+        let kind = match metric.kind {
+            Type::Counter => "counter",
+            Type::Gauge => "gauge",
+            Type::Histogram(_) => "histogram",
+        };
+        self.begin(metric.name, kind, metric.help);
+    }
+
+    /// Adds the series of a metric that has been begun, each with these further labels.
+    pub(super) fn series(&mut self, metric: &Metric, more: &[(&str, &str)]) {
+        metric.for_each(|series| {
+            let own = metric.labels.iter().zip(&series.labels).map(|(name, it)| (*name, &**it));
+            let labels = Vec::from_iter(own.chain(more.iter().copied()));
+            match metric.kind {
+                Type::Histogram(_) => self.histogram(&labels, &series.durations),
+                _ => _ = self.line("", &labels, series.value, None),
+            }
+        });
+    }
+
     pub(super) fn histogram(&mut self, labels: &[(&str, &str)], histogram: &Histogram) {
-        let buckets = histogram.buckets.iter().map(|(bound, count)| (bound.to_string(), *count));
-        for (bound, count) in buckets.chain([("+Inf".into(), histogram.count)]) {
-            self.line("_bucket", &[labels, &[("le", &bound)]].concat(), count as f64, None);
+        // Buckets are most of a page, so what they share is written once.
+        let mut head = format!("{}_bucket{{", self.family);
+        for (name, value) in labels {
+            head.extend([name, "=\"", &*escaped(value), "\","]);
         }
+        self.text += &std::mem::take(&mut self.header);
+        for (bound, count) in &histogram.buckets {
+            let _never_fails = writeln!(self.text, "{head}le=\"{bound}\"}} {count}");
+        }
+        let _never_fails = writeln!(self.text, "{head}le=\"+Inf\"}} {}", histogram.count);
         self.line("_sum", labels, histogram.sum.as_secs_f64(), None);
         self.line("_count", labels, histogram.count as f64, None);
     }
@@ -63,7 +99,7 @@ impl Exposition {
         let text = &mut self.text;
         text.extend([&std::mem::take(&mut self.header), self.family, suffix]);
         for (index, (name, value)) in labels.iter().enumerate() {
-            let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+            let value = escaped(value);
             text.extend([if index == 0 { "{" } else { "," }, name, "=\"", &value, "\""]);
         }
         let close = if labels.is_empty() { "" } else { "}" };
@@ -72,6 +108,13 @@ impl Exposition {
             None => writeln!(text, "{close} {value}"),
         };
         self
+    }
+}
+
+fn escaped(value: &str) -> Cow<'_, str> {
+    match memchr::memchr3(b'\\', b'"', b'\n', value.as_bytes()) {
+        None => value.into(),
+        Some(_) => value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n").into(),
     }
 }
 
@@ -88,6 +131,24 @@ mod tests {
         page.line("", &[("a", "x\"} 9\n\\"), ("b", "")], 0.25, time);
         let expected = "# HELP calls_total Calls\n# TYPE calls_total counter\ncalls_total 1\n\
                         calls_total{a=\"x\\\"} 9\\n\\\\\",b=\"\"} 0.25 1500\n";
+        assert_eq!(page.text, expected);
+    }
+
+    #[test]
+    fn a_histogram_has_its_labels_on_each_line() {
+        let metric = Metric::new("took", Type::Histogram(&[0.5, 2.0]), &["a"], "Calls");
+        metric.observe(&["\""], std::time::Duration::from_secs(1));
+        let mut page = Exposition::default();
+        page.begin_metric(&metric);
+        page.series(&metric, &[("b", "x")]);
+        let expected = r#"# HELP took Calls
+# TYPE took histogram
+took_bucket{a="\"",b="x",le="0.5"} 0
+took_bucket{a="\"",b="x",le="2"} 1
+took_bucket{a="\"",b="x",le="+Inf"} 1
+took_sum{a="\"",b="x"} 1
+took_count{a="\"",b="x"} 1
+"#;
         assert_eq!(page.text, expected);
     }
 }

@@ -1,14 +1,18 @@
-//! `/metrics`: those of the kubelet's metrics that mean the same here.
+//! `/metrics`, `/metrics/probes` and `/metrics/slis`: those of the kubelet's metrics that mean the
+//! same here.
 
 use std::fs;
 
 use pod_manager::{
     ManagedPod, PodSnapshot,
     csi::Csi,
-    runtime::{Operation, RunState},
-    usage::{PodUsage, VolumeUsage},
+    runtime::{Operation, Refusal, RunState},
+    usage::{PodUsage, VolumeUsage, volume_counts},
 };
-use podwright_core::status::is_finished;
+use podwright_core::{
+    pod::PodExt,
+    status::{self, is_finished},
+};
 use podwright_host::Cgroup;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -20,18 +24,70 @@ use super::{
 
 impl Stats {
     pub(super) fn metrics(&self, usages: &[PodUsage]) -> Exposition {
-        let mut page = Exposition::default();
+        let (all, mut page) = (self.all_pods(), Exposition::default());
         page.family("kubelet_node_name", Gauge, "The node's name, as a label")
             .sample(&[("node", &self.config.node_name)], 1.0);
         page.family("kubelet_cgroup_version", Gauge, "The version of cgroups on the machine")
             .sample(&[], if Cgroup::new("/").is_v2() { 2.0 } else { 1.0 });
-        pods(&mut page, &Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot)));
-        operations(&mut page, &self.runtime.stats().map(|it| it.operations()).unwrap_or_default());
+        pods(&mut page, &all);
+        self.config.metrics.all().into_iter().for_each(|metric| page.metric(metric));
+        if let Some(runtime) = self.runtime.stats() {
+            operations(&mut page, &runtime.operations());
+            runtime.metrics().into_iter().for_each(|metric| page.metric(metric));
+        }
+
         storage(&mut page, usages);
-        self.config.csi.iter().for_each(|csi| storage_operations(&mut page, csi));
+        page.family("volume_manager_total_volumes", Gauge, "Pods' volumes, wanted and set up");
+        for (plugin, count) in volume_counts(&self.config, &all) {
+            for (state, count) in
+                [("actual_state_of_world", count.actual), ("desired_state_of_world", count.desired)]
+            {
+                page.sample(&[("plugin_name", &plugin), ("state", state)], count.into());
+            }
+        }
+        page.metric(&self.config.metrics.storage_operations);
+        self.config.csi.iter().for_each(|csi| add_csi_operations(&mut page, csi));
+
         self.more_metrics.iter().for_each(|add| add(&mut page));
-        process(&mut page, unix_seconds(self.started_at));
+        process(&mut page);
+        self.start_time(&mut page);
         page
+    }
+
+    /// `/metrics/probes`
+    pub(super) fn probes(&self) -> Exposition {
+        let mut pods = self.all_pods();
+        pods.retain(|pod| !is_finished(&pod.status));
+        let mut page = Exposition::default();
+        pods.first().inspect(|any| page.begin_metric(&any.probes.durations));
+        for PodSnapshot { pod, probes, .. } in &pods {
+            page.series(&probes.durations, &[("namespace", pod.namespace()), ("pod", pod.name())]);
+        }
+        pods.first().inspect(|any| page.begin_metric(&any.probes.results));
+        for PodSnapshot { pod, probes, .. } in &pods {
+            let labels =
+                [("namespace", pod.namespace()), ("pod", pod.name()), ("pod_uid", pod.uid())];
+            page.series(&probes.results, &labels);
+        }
+        self.start_time(&mut page);
+        page
+    }
+
+    /// `/metrics/slis`
+    pub(super) fn slis(&self) -> Exposition {
+        let mut page = Exposition::default();
+        self.health.write(&mut page);
+        self.start_time(&mut page);
+        page
+    }
+
+    fn all_pods(&self) -> Vec<PodSnapshot> {
+        self.pods.list().iter().map(ManagedPod::snapshot).collect()
+    }
+
+    fn start_time(&self, page: &mut Exposition) {
+        page.family("process_start_time_seconds", Gauge, "When the agent started, in Unix time")
+            .sample(&[], unix_seconds(self.started_at));
     }
 }
 
@@ -57,6 +113,14 @@ fn pods(page: &mut Exposition, pods: &[PodSnapshot]) {
     }
     page.family("kubelet_running_pods", Gauge, "Pods that have a running sandbox")
         .sample(&[], count(&|pod| pod.observed.ready_sandbox().is_some()));
+    let is_refused = |pod: &PodSnapshot| {
+        let waits =
+            status::containers(&pod.status).filter_map(|it| it.state.as_ref()?.waiting.as_ref());
+        !is_finished(&pod.status)
+            && waits.filter_map(|it| it.reason.as_ref()).any(|it| it == Refusal::REASON)
+    };
+    page.family("podwright_pods_refused", Gauge, "Pods that wait for what this node cannot give")
+        .sample(&[], count(&is_refused));
 
     page.family("kubelet_running_containers", Gauge, "Containers, by their state");
     let states = pods.iter().flat_map(|pod| &pod.observed.runs).map(|run| match run.state {
@@ -142,8 +206,8 @@ fn storage(page: &mut Exposition, pods: &[PodUsage]) {
     }
 }
 
-fn storage_operations(page: &mut Exposition, csi: &Csi) {
-    page.begin("storage_operation_duration_seconds", "histogram", "How long work on volumes took");
+/// They belong to the metric of the other volumes' operations.
+fn add_csi_operations(page: &mut Exposition, csi: &Csi) {
     for (operation, durations) in csi.operations() {
         let labels = [
             ("migrated", if operation.is_migrated { "true" } else { "false" }),
@@ -155,7 +219,7 @@ fn storage_operations(page: &mut Exposition, csi: &Csi) {
     }
 }
 
-fn process(page: &mut Exposition, started_at: f64) {
+fn process(page: &mut Exposition) {
     let first = |file, key| proc::numbers(file, key).first().map(|number| *number as f64);
     let bytes = |key| Some(first("/proc/self/status", key)? * 1024.0);
     let cpu = clock_gettime(ClockId::ProcessCPUTime);
@@ -170,7 +234,6 @@ fn process(page: &mut Exposition, started_at: f64) {
         ),
         ("process_open_fds", "Its open files", open_files),
         ("process_resident_memory_bytes", "Its resident memory", bytes("VmRSS:")),
-        ("process_start_time_seconds", "When it started, in Unix time", Some(started_at)),
         ("process_virtual_memory_bytes", "Its virtual memory", bytes("VmSize:")),
     ] {
         if let Some(value) = value {

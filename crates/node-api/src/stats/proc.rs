@@ -7,7 +7,7 @@ use podwright_host::Cgroup;
 use serde_json::{Value, json};
 
 /// Those that the kubelet leaves out, by how their names begin.
-const IGNORED_INTERFACES: [&str; 4] = ["lo", "veth", "docker", "nerdctl"];
+pub(super) const IGNORED_INTERFACES: [&str; 4] = ["lo", "veth", "docker", "nerdctl"];
 
 /// The numbers on the line of a file that begins with `key`.
 pub(super) fn numbers(file: &str, key: &str) -> Vec<u64> {

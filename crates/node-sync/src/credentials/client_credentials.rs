@@ -64,6 +64,12 @@ impl ClientCredentials {
         self.pair == other.pair && facts(self) == facts(other)
     }
 
+    /// The API server's host and port.
+    pub(super) fn host(&self) -> &str {
+        let authority = self.config.cluster_url.authority().map_or("", |it| it.as_str());
+        authority.rsplit('@').next().unwrap_or_default()
+    }
+
     pub(super) fn has_plugin(&self) -> bool {
         self.pair.is_none() && self.config.auth_info.exec.is_some()
     }

@@ -1,6 +1,6 @@
 //! Gets the node's client certificate, and renews it.
 
-use std::{convert::Infallible, future, path::PathBuf, time::Duration};
+use std::{convert::Infallible, future, path::PathBuf, sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
@@ -15,6 +15,7 @@ use super::{
     config::Config,
     error::{Error, Result},
     kubeconfig,
+    metrics::Metrics,
     pair::{CertKeyPair, Hosts, node_user},
     rotating_client::{Failure, RotatingClient},
     store::FileStore,
@@ -30,6 +31,7 @@ pub(super) struct ClientCertificateManager {
     node_name: String,
     loaded: ClientCredentials,
     rotating: RotatingClient,
+    pub(super) metrics: Arc<Metrics>,
     /// Why the files could not be used when they were last read.
     last_problem: Option<String>,
 }
@@ -37,8 +39,10 @@ pub(super) struct ClientCertificateManager {
 impl ClientCertificateManager {
     pub(super) fn load(kubeconfig: PathBuf, settings: Config, node_name: String) -> Result<Self> {
         let loaded = ClientCredentials::read(&kubeconfig, &settings)?;
-        let rotating = RotatingClient::new(loaded.connect()?);
-        Ok(Self { kubeconfig, settings, node_name, loaded, rotating, last_problem: None })
+        let metrics = Arc::new(Metrics::new());
+        let rotating = RotatingClient::new(metrics.clone());
+        rotating.connect(&loaded)?;
+        Ok(Self { kubeconfig, settings, node_name, loaded, rotating, metrics, last_problem: None })
     }
 
     pub(super) fn client(&self) -> Client {
@@ -48,6 +52,7 @@ impl ClientCertificateManager {
     pub(super) async fn run(mut self) -> Infallible {
         self.store_first_pair();
         let mut backoff = RequestBackoff::new("get a client certificate");
+        self.metrics.client.errors.add(&[], 0.0);
         loop {
             let renew_at = self.renew_at();
             let due = async {
@@ -69,6 +74,7 @@ impl ClientCertificateManager {
             }
             let outcome = self.renew().await;
             let has_failed = outcome.is_err();
+            self.metrics.client.errors.add(&[], has_failed.into());
             backoff.after(outcome).await;
             if has_failed {
                 self.reread(None);
@@ -117,6 +123,7 @@ impl ClientCertificateManager {
             if self.loaded.pair.as_ref() != Some(&pair) {
                 self.present(pair.clone())?;
             }
+            self.metrics.client.errors.add(&[], 1.0);
             backoff.after(Err(error)).await;
         }
         info!("has a new client certificate, which expires at {}", pair.not_after);
@@ -164,8 +171,7 @@ impl ClientCertificateManager {
 
     fn present(&mut self, pair: CertKeyPair) -> Result<()> {
         self.loaded.pair = Some(pair);
-        self.loaded.connect()?.into_iter().for_each(|client| self.rotating.set(client));
-        Ok(())
+        self.rotating.connect(&self.loaded)
     }
 
     /// Takes up what an operator, or another program, has put in the files.
@@ -176,7 +182,7 @@ impl ClientCertificateManager {
                 // would start its plugin over, which the present one has already been told to run.
                 let is_worth_a_try = failure == Some(Failure::Rejected) && !loaded.has_plugin();
                 if is_worth_a_try || !loaded.is_like(&self.loaded) {
-                    loaded.connect()?.into_iter().for_each(|client| self.rotating.set(client));
+                    self.rotating.connect(&loaded)?;
                     self.loaded = loaded;
                 }
                 Ok(())

@@ -8,12 +8,13 @@ mod client_manager;
 mod config;
 mod error;
 pub mod kubeconfig;
+mod metrics;
 mod pair;
 mod rotating_client;
 mod serving_manager;
 mod store;
 
-use std::{convert::Infallible, future};
+use std::{convert::Infallible, future, sync::Arc};
 
 use k8s_openapi::api::core::v1::Node;
 use pod_manager::Subscription;
@@ -24,6 +25,7 @@ pub use self::{
     config::Config,
     error::HOW_TO_REJOIN,
     error::{Error, PairError},
+    metrics::Metrics,
     pair::{CertKeyPair, node_user},
     store::FileStore,
 };
@@ -54,14 +56,19 @@ impl Credentials {
         self.0.as_ref().map(|joined| joined.manager.client())
     }
 
+    /// The metrics of the certificates, and of the requests that [`Self::client`] makes.
+    pub fn metrics(&self) -> Option<Arc<Metrics>> {
+        self.0.as_ref().map(|joined| joined.manager.metrics.clone())
+    }
+
     /// Asks for the certificates that are missing, and renews each in time.
     pub async fn rotate(self, node: Subscription<Node>) -> Infallible {
         let Some(Joined { manager, serving }) = self.0 else { return future::pending().await };
-        let client = manager.client();
+        let (client, metrics) = (manager.client(), manager.metrics.clone());
         let Some((store, name)) = serving else { return manager.run().await };
         tokio::select! {
             never = manager.run() => never,
-            never = serving_manager::rotate(client, store, name, node) => never,
+            never = serving_manager::rotate(client, store, name, node, &metrics.serving) => never,
         }
     }
 }

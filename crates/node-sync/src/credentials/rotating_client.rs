@@ -1,11 +1,13 @@
 //! One API client whose credentials can be changed under those who hold it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Request, StatusCode};
 use kube::{Client, client::Body};
 use tokio::{sync::watch, time::timeout};
 use tower::{BoxError, service_fn};
+
+use super::{client_credentials::ClientCredentials, error::Result, metrics::Metrics};
 
 /// How long a request waits for the first credentials. Some callers give up after 10 s.
 const FIRST_WAIT: Duration = Duration::from_secs(8);
@@ -21,23 +23,26 @@ pub(super) enum Failure {
 
 /// New requests go through the newest client. Open watches end in their own time, on the old one.
 pub(super) struct RotatingClient {
-    inner: watch::Sender<Option<Client>>,
+    /// With the host that it speaks to.
+    inner: watch::Sender<Option<(Client, Arc<str>)>>,
+    metrics: Arc<Metrics>,
     failures: watch::Receiver<Failure>,
     pub(super) client: Client,
 }
 
 impl RotatingClient {
-    pub(super) fn new(first: Option<Client>) -> Self {
-        let (inner, newest) = watch::channel(first);
+    pub(super) fn new(metrics: Arc<Metrics>) -> Self {
+        let (inner, newest) = watch::channel(None::<(Client, Arc<str>)>);
+        let counts = metrics.clone();
         let (report, failures) = watch::channel(Failure::Unanswered);
         let send = service_fn(move |request: Request<Body>| {
-            let (mut newest, report) = (newest.clone(), report.clone());
+            let (mut newest, report, counts) = (newest.clone(), report.clone(), counts.clone());
             async move {
                 let _still_none =
                     timeout(FIRST_WAIT, newest.wait_for(Option::is_some)).await.is_err();
                 let client = newest.borrow().clone();
-                let client = client.ok_or("the node has no client certificate yet")?;
-                let response = client.send(request).await;
+                let (client, host) = client.ok_or("the node has no client certificate yet")?;
+                let response = counts.send(&client, &host, request).await;
                 let failure = response.as_ref().map_or(Some(Failure::Unanswered), |response| {
                     (response.status() == StatusCode::UNAUTHORIZED).then_some(Failure::Rejected)
                 });
@@ -48,11 +53,16 @@ impl RotatingClient {
                 Ok::<_, BoxError>(response?)
             }
         });
-        Self { inner, failures, client: Client::new(send, "default") }
+        Self { inner, metrics, failures, client: Client::new(send, "default") }
     }
 
-    pub(super) fn set(&self, client: Client) {
-        self.inner.send_replace(Some(client));
+    /// Goes on with these credentials, if there are any.
+    pub(super) fn connect(&self, credentials: &ClientCredentials) -> Result<()> {
+        if let Some(client) = credentials.connect()? {
+            self.inner.send_replace(Some((client, credentials.host().into())));
+            self.metrics.client.present(credentials.pair.as_ref());
+        }
+        Ok(())
     }
 
     /// The last since the previous call.

@@ -11,6 +11,7 @@ use tracing::info;
 use super::{
     backoff::RequestBackoff,
     error::Result,
+    metrics::CertificateMetrics,
     pair::{CertKeyPair, Hosts},
     store::FileStore,
 };
@@ -22,12 +23,17 @@ pub(super) async fn rotate(
     store: FileStore,
     node_name: String,
     mut node: Subscription<Node>,
+    metrics: &CertificateMetrics,
 ) -> Infallible {
     let mut backoff = RequestBackoff::new("get a serving certificate");
+    metrics.errors.add(&[], 0.0);
     loop {
         let wanted = hosts(&node.borrow_and_update());
         tokio::select! {
-            outcome = renew_in_time(&client, &store, &node_name, &wanted) => backoff.after(outcome).await,
+            outcome = renew_in_time(&client, &store, &node_name, &wanted, metrics) => {
+                metrics.errors.add(&[], outcome.is_err().into());
+                backoff.after(outcome).await
+            }
             // A request for the old addresses is of no use any more.
             () = addresses_change(&mut node, &wanted) => {}
         }
@@ -39,18 +45,23 @@ async fn renew_in_time(
     store: &FileStore,
     name: &str,
     wanted: &Hosts,
+    metrics: &CertificateMetrics,
 ) -> Result<()> {
+    let current = store.current();
+    metrics.present(current.as_ref());
     // With an external cloud provider, or a late network, the Node has only its name at first.
     if wanted.iter().all(|host| host.parse::<IpAddr>().is_err()) {
         return future::pending().await;
     }
-    let current = store.current().filter(|pair| pair.hosts.is_superset(wanted));
+    let current = current.filter(|pair| pair.hosts.is_superset(wanted));
     wall_clock::until(current.map_or(Timestamp::MIN, |pair| pair.renew_at)).await;
     let pair = CertKeyPair::request(client.clone(), CertificateUse::Serving, name, wanted).await?;
     let mut backoff = RequestBackoff::new("keep the new serving certificate");
     while let Err(error) = store.save(&pair) {
+        metrics.errors.add(&[], 1.0);
         backoff.after(Err(error)).await;
     }
+    metrics.present(Some(&pair));
     info!("has a new serving certificate, which expires at {}", pair.not_after);
     Ok(())
 }

@@ -56,6 +56,11 @@ struct Victim {
 }
 
 pub(crate) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) -> Infallible {
+    // Without a zero before it, `rate()` would miss the first eviction.
+    let signals = node.config.eviction.thresholds.iter().map(|it| it.signal.name());
+    for signal in signals.chain(storage::SIGNALS) {
+        node.config.metrics.evictions.add(&[signal], 0.0);
+    }
     let mut evictor = Evictor {
         node,
         housekeeper,
@@ -203,6 +208,7 @@ impl Evictor<'_> {
         let disruption = Disruption::pressure(message.clone(), grace);
         active_pod.context.warn(None, Disruption::EVICTED, message).await;
         active_pod.disrupt(disruption.clone());
+        config.metrics.evictions.add(&[signal.name()], 1.0);
         let overwritten = grace.filter(|_| config.eviction.overwrites_grace).unwrap_or_default();
         let given_up_at =
             Instant::now() + plan::grace(pod, grace).max(overwritten) + VICTIM_PATIENCE;

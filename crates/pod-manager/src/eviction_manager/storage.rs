@@ -18,16 +18,22 @@ use crate::{
 const RESOURCE: &str = "ephemeral-storage";
 const PERIOD: Duration = Duration::from_secs(10);
 
+const EMPTY_DIR: &str = "emptydirfs.limit";
+const POD: &str = "ephemeralpodfs.limit";
+const CONTAINER: &str = "ephemeralcontainerfs.limit";
+/// What `kubelet_evictions` calls the limits.
+pub(super) const SIGNALS: [&str; 3] = [EMPTY_DIR, POD, CONTAINER];
+
 pub(crate) fn has_storage_limits(pod: &Pod) -> bool {
     podwright_volumes::has_size_limits(pod) || pod_limit(pod).is_some()
 }
 
 /// Waits until the pod has outgrown a limit.
 pub(crate) async fn outgrown(context: &PodContext) -> Disruption {
-    let message = loop {
+    let (signal, message) = loop {
         tokio::time::sleep(PERIOD).await;
-        if let Some(message) = measure(context).await {
-            break message;
+        if let Some(excess) = measure(context).await {
+            break excess;
         }
     };
     if context.is_critical() {
@@ -36,27 +42,30 @@ pub(crate) async fn outgrown(context: &PodContext) -> Disruption {
         std::future::pending::<()>().await;
     }
     context.warn(None, Disruption::EVICTED, message.clone()).await;
+    context.node.config.metrics.evictions.add(&[signal], 1.0);
     Disruption::over_limit(message)
 }
 
-async fn measure(context: &PodContext) -> Option<String> {
+/// The limit that the pod is over, and a message that says so.
+async fn measure(context: &PodContext) -> Option<(&'static str, String)> {
     let (pod, node) = (context.pod(), &context.node);
     if podwright_volumes::has_size_limits(&pod)
         && let Some(message) =
             podwright_volumes::over_limit(&pod, node.config.pod_dir(pod.uid())).await
     {
-        return Some(message);
+        return Some((EMPTY_DIR, message));
     }
     let limit = pod_limit(&pod)?;
     let meter = Meter::new(node.config.clone(), node.runtime.clone());
     let usage = meter.measure(vec![context.snapshot()], Scope::All).await.ok()?.pop()?;
     if i128::from(usage.ephemeral_storage().bytes) > limit {
-        return Some(format!(
+        let message = format!(
             "Pod ephemeral local storage usage exceeds the total limit of containers {}. ",
             pod_limit_as_written(&pod, limit)
-        ));
+        );
+        return Some((POD, message));
     }
-    container_over_limit(&pod, &usage)
+    Some((CONTAINER, container_over_limit(&pod, &usage)?))
 }
 
 fn container_over_limit(pod: &Pod, usage: &PodUsage) -> Option<String> {

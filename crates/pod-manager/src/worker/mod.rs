@@ -7,6 +7,7 @@ mod refusal;
 mod reporter;
 mod start_permit;
 pub(crate) mod status_file;
+mod timing;
 
 use std::{panic, path::PathBuf, sync::Arc};
 
@@ -24,6 +25,7 @@ pub(crate) use refusal::{refusal, without_ephemeral_containers};
 use reporter::{Progress, Reporter};
 use start_permit::StartPermit;
 use status_file::StatusFile;
+use timing::Timing;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, debug_span};
@@ -112,6 +114,7 @@ pub(crate) struct Worker {
     is_disruption_saved: bool,
     starts_again: bool,
     start_permit: StartPermit,
+    timing: Timing,
     tasks: JoinSet<Finished>,
     under_way: Vec<UnderWay>,
 }
@@ -152,6 +155,7 @@ impl Worker {
             is_disruption_saved: false,
             starts_again: false,
             start_permit: StartPermit::default(),
+            timing: Timing::new(look_at.is_none()),
             context,
             assignments,
             allocated: assignment.entry.pod.clone(),
@@ -201,6 +205,7 @@ impl Worker {
                 Some(()) = PendingResize::changed(self.pending_resize.as_deref_mut()) => {}
                 () = until(wake_at) => {}
             }
+            self.timing.woke();
             while let Some(joined) = self.tasks.try_join_next() {
                 self.finish(joined);
             }
@@ -337,6 +342,9 @@ impl Worker {
 
         let actions = self.permitted(plan.actions);
         self.carry_out(actions);
+        let is_busy = self.start_permit.is_queued()
+            || self.under_way.iter().any(|it| it.action.should_end_soon().is_some());
+        self.timing.planned(&self.context.node.config.metrics, &self.history.status, is_busy);
         for Notice { container, severity, reason, message, is_trouble } in notices {
             if is_trouble {
                 self.context.log_trouble(container.as_deref(), reason, &message);
@@ -426,6 +434,11 @@ impl Worker {
             self.cancel_shutdown().await;
         }
         let (before, after) = (&old.entry.metadata, &new.entry.metadata);
+        if (before.generation, &before.labels, &before.annotations)
+            != (after.generation, &after.labels, &after.annotations)
+        {
+            self.timing.updated();
+        }
         if old.node_changes != new.node_changes
             || before.labels != after.labels
             || before.annotations != after.annotations
