@@ -57,7 +57,7 @@ install_debian() {
 unpack_debian() {
   local packages archive
   mapfile -t packages < <(
-    missing containerd:containerd ctr:containerd docker-registry:docker-registry
+    missing containerd:containerd ctr:containerd docker-registry:docker-registry prometheus:prometheus promtool:prometheus
     cni_folder >/dev/null || echo containernetworking-plugins
     static_busybox >/dev/null || echo busybox-static
   )
