@@ -77,7 +77,8 @@ async fn prometheus_sees_the_same_as_from_the_kubelet_and_its_alerts_fire() {
     }
     let (ours, our_labels) = (tolerances::read(&prometheus, name).await, labels(&prometheus).await);
 
-    lab.script(&[&["kubelet"][..], &flags].concat()).await;
+    // By default it would measure the claim only after one to two minutes.
+    lab.script(&[&["kubelet", "--volume-stats-agg-period=2s"][..], &flags].concat()).await;
     turns.await_version(|version| !version.contains("podwright")).await;
     prometheus.wait_for_scrapes().await;
     check_health(&lab).await;
