@@ -8,6 +8,7 @@ mod healthz;
 mod housekeeping;
 mod kernel;
 mod local;
+mod metrics;
 mod offline;
 pub(crate) mod process;
 mod serve;
@@ -129,6 +130,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             (cluster, tokio::spawn(standalone::log_events(reported)))
         }
     };
+    let client_metrics = credentials.metrics();
     let renewals = tokio::spawn(credentials.rotate(cluster.node()));
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
@@ -143,9 +145,10 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         &runtime,
         manager.pods(),
     );
+    let stats = metrics::add(stats, client_metrics, source.handle());
     let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
-    let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
+    let api = api.serve(client, manager.pods(), runtime.clone(), stats, manager.heartbeat())?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
     let watchdog = Watchdog {
         node: name,

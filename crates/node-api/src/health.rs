@@ -18,11 +18,12 @@ pub(crate) async fn check(
     heartbeat: Option<&Heartbeat>,
     only: Option<&str>,
     query: &str,
+    record: impl Fn(&str, bool),
 ) -> Result<String, Problem> {
     let turns = async |it: &Heartbeat| timeout(LOOP_PATIENCE, it.check()).await == Ok(true);
     match heartbeat {
-        Some(heartbeat) => report(&CHECKS, turns(heartbeat), only, query).await,
-        None => report(&CHECKS[..2], async { true }, only, query).await,
+        Some(heartbeat) => report(&CHECKS, turns(heartbeat), only, query, record).await,
+        None => report(&CHECKS[..2], async { true }, only, query, record).await,
     }
 }
 
@@ -31,6 +32,7 @@ async fn report(
     loop_turns: impl Future<Output = bool>,
     only: Option<&str>,
     query: &str,
+    record: impl Fn(&str, bool),
 ) -> Result<String, Problem> {
     if only.is_some_and(|name| !checks.contains(&name)) {
         return Err(Problem::no_page());
@@ -41,6 +43,8 @@ async fn report(
         None => { pairs }.any(|(key, value)| key == "exclude" && value == name),
     };
     let has_failed = !is_excluded(SYNC_LOOP) && !loop_turns.await;
+    let made = checks.iter().filter(|name| !is_excluded(name));
+    made.for_each(|&name| record(name, name != SYNC_LOOP || !has_failed));
     let lines = String::from_iter(checks.iter().map(|&name| match name {
         _ if is_excluded(name) => format!("[+]{name} excluded: ok\n"),
         SYNC_LOOP if has_failed => format!("[-]{name} failed: the pod manager does not answer\n"),
@@ -70,7 +74,7 @@ mod tests {
             (false, None, "exclude=syncloop", Ok("ok")),
             (false, Some("ping"), "", Ok("ok")),
         ] {
-            let answer = report(&CHECKS, async { turns }, only, query).await;
+            let answer = report(&CHECKS, async { turns }, only, query, |_, _| ()).await;
             let answer = answer.as_deref().map_err(|Problem(status, _)| status.as_u16());
             assert_eq!(answer, expected, "{turns} {only:?} {query}");
         }

@@ -59,6 +59,8 @@ impl<'a> Route<'a> {
             ["", "stats", "summary"] => return Self::Stats(Page::Summary),
             ["", "metrics", "resource"] => return Self::Stats(Page::Resource),
             ["", "metrics", "cadvisor"] => return Self::Stats(Page::Cadvisor),
+            ["", "metrics", "probes"] => return Self::Stats(Page::Probes),
+            ["", "metrics", "slis"] => return Self::Stats(Page::Slis),
             ["", "metrics"] => return Self::Stats(Page::Metrics),
             ["", "metrics", ..] => return Self::UnknownMetrics,
             ["", kind, namespace, name, ref rest @ ..] => {

@@ -60,6 +60,8 @@ pub struct Config {
     pub csi: Option<Csi>,
     /// The CPU, memory and topology managers, if any is in use.
     pub pinning: Option<podwright_resources::PinningConfig>,
+    /// Where the manager records its metrics. Clones share them.
+    pub metrics: std::sync::Arc<crate::Metrics>,
     /// As the runtime says.
     pub(crate) can_mount: bool,
 }
@@ -91,6 +93,7 @@ impl Config {
             eviction: Eviction::default(),
             csi: None,
             pinning: None,
+            metrics: Default::default(),
             can_mount: true,
         }
     }

@@ -69,6 +69,8 @@ pub struct PodSnapshot {
     pub observed: Arc<Observed>,
     /// Its latest event, as `Reason: message`. Some waits, as for a volume, show nowhere else.
     pub last_event: Option<Arc<str>>,
+    /// How its probes have gone, up to the present.
+    pub probes: Arc<crate::ProbeMetrics>,
     /// Where each volume that has been set up is.
     pub(crate) volumes: Arc<[Location]>,
 }

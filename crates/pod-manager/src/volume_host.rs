@@ -96,4 +96,8 @@ impl VolumeHost for Host {
     fn wake(&self) {
         self.references.wake();
     }
+
+    fn operations(&self) -> Option<&podwright_core::metric::Metric> {
+        Some(&self.config.metrics.storage_operations)
+    }
 }

@@ -370,6 +370,10 @@ impl Stats for CriRuntime {
     fn operations(&self) -> Vec<Operation> {
         self.client.operations(&self.images)
     }
+
+    fn metrics(&self) -> Vec<&podwright_core::metric::Metric> {
+        vec![&self.cgroups.durations.0]
+    }
 }
 
 #[async_trait]

@@ -229,6 +229,11 @@ pub trait Stats: Sync {
     fn operations(&self) -> Vec<Operation> {
         Vec::new()
     }
+
+    /// Its other metrics, such as how long its work on cgroups takes.
+    fn metrics(&self) -> Vec<&podwright_core::metric::Metric> {
+        Vec::new()
+    }
 }
 
 /// A runtime that leaves the rotation of logs to the manager.

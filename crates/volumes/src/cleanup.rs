@@ -7,7 +7,9 @@ use podwright_core::names::is_file_name;
 use crate::{
     disk::{children, in_turn},
     error::Error,
+    host::VolumeHost,
     mount::remove_mount_point,
+    operations,
     paths::{DEVICES, SUB_PATHS, VOLUMES, markers_dir, receipts_dir},
     plugin::VolumePlugin,
     plugins,
@@ -17,12 +19,12 @@ use crate::{
 /// Unmounts and deletes a stopped pod's volumes and subPaths, save those of kinds that we do not
 /// manage.
 pub async fn release(pods_dir: &Path, uid: &str) -> Result<(), Error> {
-    in_turn(pod_dir(pods_dir, uid)?, |dir| release_volumes(dir).map(drop)).await?
+    in_turn(pod_dir(pods_dir, uid)?, |dir| release_volumes(dir, None).map(drop)).await?
 }
 
 /// Releases the volumes, then deletes the pod's folder unless it holds a volume that is not ours.
 pub async fn remove_pod_dir(pods_dir: &Path, uid: &str) -> Result<(), Error> {
-    in_turn(pod_dir(pods_dir, uid)?, |dir| match release_volumes(dir)?.first() {
+    in_turn(pod_dir(pods_dir, uid)?, |dir| match release_volumes(dir, None)?.first() {
         Some(foreign) => Err(Error::Foreign(foreign.clone())),
         None => tree::remove(dir, OnMount::Fail),
     })
@@ -31,9 +33,13 @@ pub async fn remove_pod_dir(pods_dir: &Path, uid: &str) -> Result<(), Error> {
 
 /// Releases what can be before other programs unmount the volumes of these names. It fails if a
 /// subPath of theirs is left, which would keep a file system mounted that they take to be free.
-pub(crate) async fn release_before(pod_dir: PathBuf, names: Vec<String>) -> Result<(), Error> {
+pub(crate) async fn release_before(
+    pod_dir: PathBuf,
+    names: Vec<String>,
+    host: std::sync::Arc<dyn VolumeHost>,
+) -> Result<(), Error> {
     in_turn(pod_dir, move |dir| {
-        let _tried_again_afterwards = release_volumes(dir);
+        let _tried_again_afterwards = release_volumes(dir, Some(&*host));
         names.iter().try_for_each(|name| release_sub_paths(&dir.join(SUB_PATHS).join(name)))
     })
     .await?
@@ -84,7 +90,10 @@ fn find_volumes(pod_dir: &Path) -> Result<Found, Error> {
 }
 
 /// Returns the volumes that are left alone. A failure does not hold up the other volumes.
-fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, Error> {
+pub(crate) fn release_volumes(
+    pod_dir: &Path,
+    host: Option<&dyn VolumeHost>,
+) -> Result<Vec<PathBuf>, Error> {
     let Found { ours, foreign } = find_volumes(pod_dir)?;
     // Markers go first, so that a half-deleted volume is never taken for a ready one.
     let markers = [markers_dir(pod_dir), receipts_dir(pod_dir)];
@@ -94,7 +103,7 @@ fn release_volumes(pod_dir: &Path) -> Result<Vec<PathBuf>, Error> {
             results.push(release_sub_paths(&sub_paths));
         }
     }
-    results.extend(ours.iter().map(|(plugin, volume)| plugin.tear_down(volume)));
+    results.extend(ours.iter().map(|(plugin, volume)| operations::unmount(host, *plugin, volume)));
     let errors: Vec<_> = results.into_iter().filter_map(Result::err).collect();
     if errors.is_empty() { Ok(foreign) } else { Err(Error::TearDown(errors)) }
 }

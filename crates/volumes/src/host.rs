@@ -66,6 +66,11 @@ pub trait VolumeHost: Send + Sync {
 
     /// Has the pod's volumes synced soon, since one that it waited for can now be used.
     fn wake(&self);
+
+    /// Where mounts and unmounts are timed: an [`operations_metric`](crate::operations_metric).
+    fn operations(&self) -> Option<&podwright_core::metric::Metric> {
+        None
+    }
 }
 
 /// A service account token.

@@ -15,6 +15,9 @@ pub(crate) trait Live: Send + Sync {
     /// `None` until the volume can be used.
     fn mounted(&self) -> watch::Receiver<Option<Mounted>>;
 
+    /// The name of that program.
+    fn driver(&self) -> Option<String>;
+
     /// Tells it of the pod's latest version.
     fn follow(&self, pod: &Arc<Pod>);
 

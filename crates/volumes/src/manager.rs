@@ -209,11 +209,13 @@ impl Volumes {
             let targets = csi.targets(&pod_dir).await;
             if !targets.is_empty() {
                 let names = targets.iter().map(|it| it.name.clone()).collect();
-                cleanup::release_before(pod_dir, names).await?;
+                cleanup::release_before(pod_dir, names, self.host.clone()).await?;
                 csi.release(targets, &self.host).await;
             }
         }
-        cleanup::release(&self.pods_dir, uid).await
+        let (pod_dir, host) = (cleanup::pod_dir(&self.pods_dir, uid)?, self.host.clone());
+        disk::in_turn(pod_dir, move |dir| cleanup::release_volumes(dir, Some(&*host)).map(drop))
+            .await?
     }
 
     /// Volumes of files are refreshed, others are set up once, and unused ones never. By index.
@@ -276,7 +278,8 @@ impl Volumes {
         let memo = self.ready().get_mut(&volume.name).and_then(|ready| ready.memo.take());
         let context = Context { memo, bound, ..self.context(pod, source, fields) };
         let spec = Spec { plugin, pod, pod_dir, volume, name };
-        let work = plugin.prepare(&spec, context).await.map_err(failed)?;
+        let work = crate::operations::mount(&self.host, plugin, plugin.prepare(&spec, context));
+        let work = work.await.map_err(failed)?;
         Ok(Plan { plugin, name: name.into(), work })
     }
 }

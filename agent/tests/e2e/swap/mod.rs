@@ -4,6 +4,7 @@ mod both_ways;
 mod claims;
 mod devices;
 mod foreign;
+mod monitoring;
 mod pinning;
 mod resized;
 

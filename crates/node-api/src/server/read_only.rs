@@ -58,6 +58,7 @@ impl ReadOnlyServer {
             return Err(Problem(StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body".into()));
         }
         let query = request.uri().query().unwrap_or_default();
+        let record = |check: &str, ok| self.stats.iter().for_each(|it| it.health.record(check, ok));
         Ok(Some(match route {
             Route::Unknown | Route::UnknownMetrics => return Err(Problem::no_page()),
             _ if !route.accepts(request.method()) => {
@@ -65,7 +66,7 @@ impl ReadOnlyServer {
             }
             Route::Health(only) => reply::whole(
                 reply::TEXT,
-                health::check(self.heartbeat.as_ref(), only, query).await?,
+                health::check(self.heartbeat.as_ref(), only, query, record).await?,
             ),
             Route::Pods => reply::pod_list(&self.pods),
             Route::Stats(page) => {

@@ -6,6 +6,7 @@ mod metrics;
 mod proc;
 mod rates;
 mod resource;
+mod slis;
 mod summary;
 
 use std::{sync::Arc, time::Duration};
@@ -31,6 +32,8 @@ pub(crate) enum Page {
     Resource,
     Cadvisor,
     Metrics,
+    Probes,
+    Slis,
 }
 
 type MoreMetrics = Box<dyn Fn(&mut Exposition) + Send + Sync>;
@@ -45,6 +48,7 @@ pub struct Stats {
     /// Its lock also keeps summaries from being made side by side.
     cpu_history: Mutex<rates::History>,
     cadvisor: Arc<cadvisor::Shared>,
+    pub(crate) health: slis::HealthMetrics,
     more_metrics: Vec<MoreMetrics>,
 }
 
@@ -65,6 +69,7 @@ impl Stats {
             started_at: Timestamp::now(),
             cpu_history: Mutex::default(),
             cadvisor: Arc::default(),
+            health: Default::default(),
             more_metrics: Vec::new(),
         }
     }
@@ -101,6 +106,8 @@ impl Stats {
                 page.map_err(|error| Problem::internal(error.to_string()))?
             }
             Page::Metrics => self.metrics(&scrape(Scope::LogsAndClaims).await.unwrap_or_default()),
+            Page::Probes => self.probes(),
+            Page::Slis => self.slis(),
         };
         Ok(reply::whole(exposition::CONTENT_TYPE, page.text))
     }

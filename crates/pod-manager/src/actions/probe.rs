@@ -118,6 +118,9 @@ async fn try_once(
     let pod_ip = pod_ips(&snapshot).first().copied();
     let target = Target::new(&context.node.runtime, &watch.id, &container, pod_ip);
     let probe = watch.kind.of(&container)?;
+    let began = Instant::now();
+    let count =
+        |passing| snapshot.probes.record(&container.name, watch.kind.name(), passing, began);
     let attempt = async {
         if let Some(action) = probe.exec.as_ref().filter(|_| variables.is_none()) {
             let read =
@@ -132,7 +135,10 @@ async fn try_once(
         .await
         .unwrap_or_else(|why: VariablesError| podwright_probe::Outcome::Error(why.to_string()))
     {
-        podwright_probe::Outcome::Success => return Some(true),
+        podwright_probe::Outcome::Success => {
+            count(Some(true));
+            return Some(true);
+        }
         podwright_probe::Outcome::Warning(output) => {
             (Some(true), "ProbeWarning", "warning", output)
         }
@@ -142,6 +148,7 @@ async fn try_once(
         }
     };
     if counts || passing == Some(true) {
+        count(passing);
         context
             .warn(
                 Some(&container.name),

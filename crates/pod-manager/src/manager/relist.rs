@@ -49,7 +49,7 @@ async fn inventory(node: &NodeContext) -> Vec<FoundPod> {
             refresh_status(node).await?;
             node.runtime.inventory().await
         };
-        match read.await {
+        match node.config.metrics.relist(read).await {
             Ok(inventory) => return inventory,
             Err(error) if failures == 0 => {
                 tracing::warn!("waiting for the container runtime: {error}")

@@ -140,6 +140,7 @@ impl Workers {
             status: Arc::new(plan::owned_part(&pod)),
             observed: Arc::default(),
             last_event: None,
+            probes: Arc::default(),
             volumes: Arc::default(),
             pod,
         };
@@ -191,6 +192,7 @@ async fn supervise(
             Err(_) => {
                 let pod = context.pod().describe();
                 tracing::error!(?pod, "a pod's worker panicked; a new one will adopt the pod");
+                context.node.config.metrics.worker_panics.add(&[], 1.0);
                 tokio::time::sleep(PAUSE_AFTER_PANIC).await;
             }
         }

@@ -14,6 +14,7 @@ mod invariants;
 mod lifecycle;
 mod log;
 mod memory_requests;
+mod metrics;
 mod outages;
 mod pinning;
 mod probes;

@@ -3,6 +3,8 @@
 mod files;
 mod meter;
 mod pods;
+mod volumes;
 
 pub use meter::{Meter, Scope};
 pub use pods::{PodUsage, RunUsage, VolumeUsage};
+pub use volumes::volume_counts;

@@ -2,6 +2,7 @@
 //! lower QoS classes, and one for each pod.
 
 mod check;
+mod durations;
 mod huge_pages;
 mod names;
 mod protection;
@@ -27,6 +28,7 @@ pub(crate) struct Cgroups {
     /// The shares of each Burstable pod, whose class weighs as much as they do. `None` until the
     /// classes' cgroups have been set up.
     burstable: Mutex<Option<Shares>>,
+    pub(crate) durations: durations::Durations,
 }
 
 /// One piece of work on the cgroups. No connection outlasts it, so an idle node holds none.
@@ -46,6 +48,7 @@ impl Cgroups {
 impl Session<'_> {
     /// Sets the limits of all pods together, and of the cgroups that resources are reserved for.
     pub(crate) async fn prepare_node(&mut self) -> io::Result<()> {
+        let _timer = self.known.durations.0.timer(&["update"]);
         self.prepare_classes().await?;
         let config = self.config;
         let mut outcome = self.enforce(&self.class_path("Guaranteed"), config.pods_budget).await;
@@ -66,6 +69,7 @@ impl Session<'_> {
 
     /// Before the sandbox, so that nothing of the pod runs without its limits.
     pub(crate) async fn create_pod(&mut self, sandbox: &SandboxSpec) -> io::Result<()> {
+        let _timer = self.known.durations.0.timer(&["create"]);
         let pod = &*sandbox.pod;
         let mut limits = Limits { pids: self.config.pod_pids_limit, ..self.pod_limits(pod) };
         limits.cpu_quota = limits.cpu_quota.filter(|_| sandbox.unthrottled.is_empty());
@@ -80,11 +84,13 @@ impl Session<'_> {
 
     /// Makes room for containers of the pod's new size, and leaves it for those of the old.
     pub(crate) async fn grow_pod(&mut self, pod: &Pod) -> io::Result<()> {
+        let _timer = self.known.durations.0.timer(&["update"]);
         self.manager.raise(&self.path_of(pod), self.pod_limits(pod)).await
     }
 
     /// Once all its containers have the pod's new size.
     pub(crate) async fn fit_pod(&mut self, pod: &Pod) -> io::Result<()> {
+        let _timer = self.known.durations.0.timer(&["update"]);
         let (path, limits) = (self.path_of(pod), self.pod_limits(pod));
         self.manager.limit_without_killing(&path, limits).await?;
         if qos_class(pod) == "Burstable" {
@@ -116,6 +122,7 @@ impl Session<'_> {
     }
 
     pub(crate) async fn remove_pod(&mut self, uid: &str) -> io::Result<()> {
+        let _timer = self.known.durations.0.timer(&["destroy"]);
         let (root, driver) = (&self.config.cgroup_root, self.manager.driver());
         let paths = QOS_CLASSES.map(|class| pod_path(root, driver, class, uid));
         self.manager.remove(&paths).await?;

@@ -10,7 +10,7 @@ mod keeper;
 pub(crate) mod layout;
 mod mounting;
 mod node;
-mod operations;
+pub(crate) mod operations;
 pub(crate) mod publication;
 mod recovery;
 mod selinux;

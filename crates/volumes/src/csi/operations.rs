@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, sync::Mutex};
 use podwright_core::{histogram::Histogram, sync::lock};
 use tokio::time::Instant;
 
-const BOUNDS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 15., 25., 50., 120., 300., 600.];
+pub(crate) const BOUNDS: [f64; 13] =
+    [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 15., 25., 50., 120., 300., 600.];
 
 /// One series of `storage_operation_duration_seconds`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -109,6 +109,10 @@ impl Live for Publication {
         self.mounted.clone()
     }
 
+    fn driver(&self) -> Option<String> {
+        Some(self.node.table.volume_of(&self.target)?.0.driver)
+    }
+
     /// As under the kubelet, annotating a pod has its claims looked at and its volumes republished.
     fn follow(&self, pod: &Arc<Pod>) {
         self.pod.send_if_modified(|last| {

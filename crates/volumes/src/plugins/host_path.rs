@@ -17,7 +17,7 @@ use crate::{
     plugin::{Context, Ready, SetUp, Source, Spec, VolumePlugin},
 };
 
-pub(super) struct HostPath;
+pub(crate) struct HostPath;
 
 #[async_trait]
 impl VolumePlugin for HostPath {

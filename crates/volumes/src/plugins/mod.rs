@@ -7,7 +7,7 @@ mod csi;
 mod downward_api;
 pub(crate) mod empty_dir;
 mod files;
-mod host_path;
+pub(crate) mod host_path;
 mod huge_pages;
 pub(crate) mod image;
 mod local;

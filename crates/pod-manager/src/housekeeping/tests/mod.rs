@@ -73,6 +73,7 @@ pub(crate) fn snapshot(uid: &str, image: &str) -> PodSnapshot {
         status: Arc::default(),
         observed: Arc::default(),
         last_event: None,
+        probes: Default::default(),
         volumes: Arc::default(),
     }
 }
