@@ -10,6 +10,7 @@ mod housekeeping;
 mod kernel;
 mod local;
 mod lock_file;
+mod metrics;
 mod offline;
 pub(crate) mod process;
 mod serve;
@@ -140,6 +141,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             (cluster, tokio::spawn(standalone::log_events(reported)))
         }
     };
+    let client_metrics = credentials.metrics();
     let renewals = tokio::spawn(credentials.rotate(cluster.node()));
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
@@ -154,6 +156,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         &runtime,
         manager.pods(),
     );
+    let stats = metrics::add(stats, client_metrics, source.handle());
     let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
     let api = api.serve(client, manager.pods(), runtime.clone(), stats, manager.heartbeat())?;
