@@ -5,15 +5,29 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::{Op, PodEntry, PodUpdate, Source};
+use crate::{Op, Source, UnreadablePod, record::Cached};
 
 /// The most pods that are taken into one message. What is in the channel can no longer merge.
 const BATCH: usize = 64;
 
+/// A [`PodUpdate`](crate::PodUpdate) whose pods are still as the cache holds them.
+pub(crate) struct Message {
+    pub(crate) op: Op,
+    pub(crate) source: Source,
+    pub(crate) pods: Vec<Cached>,
+    pub(crate) unreadable: Vec<UnreadablePod>,
+}
+
+impl Message {
+    pub(crate) fn of(op: Op, pod: Cached) -> Self {
+        Self { op, source: pod.source, pods: vec![pod], unreadable: Vec::new() }
+    }
+}
+
 enum Item {
-    Pod(Op, Source, PodEntry),
+    Pod(Op, Cached),
     /// Delivered as it is. Its pods count as given.
-    Whole(PodUpdate),
+    Whole(Message),
 }
 
 #[derive(Default)]
@@ -34,17 +48,17 @@ impl Backlog {
         self.queue.is_empty()
     }
 
-    pub(crate) fn push_whole(&mut self, update: PodUpdate) {
+    pub(crate) fn push_whole(&mut self, update: Message) {
         self.append(Item::Whole(update));
     }
 
-    pub(crate) fn push(&mut self, op: Op, source: Source, mut pod: PodEntry) {
+    pub(crate) fn push(&mut self, op: Op, mut pod: Cached) {
         if op == Op::Remove {
             let pending = self.mergeable.remove(pod.uid()).and_then(|at| self.queue.remove(&at));
             if !matches!(pending, Some(Item::Pod(Op::Add, ..))) {
-                self.append(Item::Pod(op, source, pod));
+                self.append(Item::Pod(op, pod));
             }
-        } else if let Some(Item::Pod(pending_op, _, pending)) =
+        } else if let Some(Item::Pod(pending_op, pending)) =
             self.mergeable.get(pod.uid()).and_then(|at| self.queue.get_mut(at))
         {
             match pending_op {
@@ -54,7 +68,7 @@ impl Backlog {
             *pending = pod;
         } else {
             self.mergeable.insert(pod.uid().to_owned(), self.arrivals);
-            self.append(Item::Pod(op, source, pod));
+            self.append(Item::Pod(op, pod));
         }
     }
 
@@ -64,14 +78,14 @@ impl Backlog {
     }
 
     /// The oldest items that have the same operation and source, as one message.
-    pub(crate) fn pop(&mut self) -> Option<PodUpdate> {
+    pub(crate) fn pop(&mut self) -> Option<Message> {
         let mut update = match self.queue.pop_first()?.1 {
             Item::Whole(update) => return Some(update),
-            Item::Pod(op, source, pod) => PodUpdate::new(op, source, [pod]),
+            Item::Pod(op, pod) => Message::of(op, pod),
         };
         while update.pods.len() < BATCH
             && let Some(next) = self.queue.first_entry()
-            && matches!(next.get(), Item::Pod(op, source, _) if (*op, *source) == (update.op, update.source))
+            && matches!(next.get(), Item::Pod(op, pod) if (*op, pod.source) == (update.op, update.source))
             && let Item::Pod(.., pod) = next.remove()
         {
             update.pods.push(pod);

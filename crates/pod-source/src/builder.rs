@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    ConfigError, Feed, Handle, PodSource, Source, cache::PodCache, handle::Monitors,
-    index::Retention, source::Input, transform::Transform,
+    ConfigError, Feed, Handle, PodSource, PodView, Shape, Source, cache::PodCache,
+    handle::Monitors, index::Retention, record::Form, source::Input, transform::Transform,
 };
 
 /// Describes a [`PodSource`]. Start with [`PodSource::builder`].
@@ -19,6 +19,7 @@ pub struct Builder {
     #[cfg(feature = "file")]
     existing: Option<std::sync::Mutex<crate::file::Existing>>,
     capacity: usize,
+    form: Form,
     retention: Option<Retention>,
     transform: Transform,
 }
@@ -34,6 +35,7 @@ impl PodSource {
             #[cfg(feature = "file")]
             existing: None,
             capacity: 128,
+            form: Form::Packed,
             retention: None,
             transform: Transform::default(),
         }
@@ -94,16 +96,39 @@ impl Builder {
         self
     }
 
+    /// Caches whole pods decoded, and not as their JSON. Choose this if your program holds on to
+    /// the pods anyway, or reads most of them through a [`Reader`](crate::Reader): the cache then
+    /// shares them with you, and keeps no text beside them.
+    pub fn keep_decoded(mut self) -> Self {
+        self.form = Form::Decoded;
+        self
+    }
+
     /// Builds the source. Nothing but a state folder is read until it is [run](PodSource::run).
     ///
     /// # Errors
     /// If no source is configured, a name is empty or invalid, or the state is from a later release.
-    #[allow(unused_mut, reason = "each source is a feature")]
     pub fn build(self) -> Result<PodSource, ConfigError> {
+        self.build_as()
+    }
+
+    /// Builds a source that decodes and caches only each pod's [`PodView`], and sends an UPDATE
+    /// only when that changes. With a [`transform`](Self::transform), each pod is first decoded whole.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn build_compact(mut self) -> Result<PodSource<PodView>, ConfigError> {
+        self.form = Form::Compact;
+        self.build_as()
+    }
+
+    #[allow(unused_mut, reason = "each source is a feature")]
+    fn build_as<P: Shape>(self) -> Result<PodSource<P>, ConfigError> {
         let (mut starts, mut monitors) = (Vec::<(Source, Start)>::new(), Monitors::default());
         #[cfg(feature = "api")]
         if let Some((client, filter)) = self.api {
-            let api = crate::api::ApiInput::new(client, &filter, self.transform.clone())?;
+            let decoder = crate::api::Decoder::new(self.form, self.transform.clone());
+            let api = crate::api::ApiInput::new(client, &filter, decoder)?;
             monitors = api.monitors();
             starts.push((Source::Api, Box::new(|cache| Box::pin(api.run(cache)))));
         }
@@ -118,7 +143,7 @@ impl Builder {
             return Err(ConfigError::NoSource);
         }
         let sources = starts.iter().map(|(source, _)| *source).collect();
-        let cache = Arc::new(PodCache::new(sources, self.capacity, self.retention));
+        let cache = Arc::new(PodCache::new(sources, self.capacity, self.form, self.retention));
         let inputs = starts.into_iter().map(|(_, start)| start(cache.clone())).collect();
         Ok(PodSource::new(Handle::new(cache, monitors), inputs))
     }
@@ -132,7 +157,7 @@ impl Builder {
         assert!(self.api.is_none(), "by_hand cannot be combined with api");
         #[cfg(feature = "file")]
         assert!(self.files.is_none(), "by_hand cannot be combined with files");
-        let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.retention));
+        let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.form, self.retention));
         let handle = Handle::new(cache.clone(), Monitors::default());
         (PodSource::new(handle, Vec::new()), Feed { cache, source, transform: self.transform })
     }

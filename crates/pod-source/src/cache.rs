@@ -1,6 +1,7 @@
 //! The present pods of every source. Sources write to it; subscribers and readers hear of it.
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, HashMap},
     fmt, mem,
     sync::{Arc, Mutex, MutexGuard},
@@ -10,15 +11,18 @@ use tokio::sync::{Notify, watch};
 use tokio_stream::{StreamExt, wrappers::WatchStream};
 
 use crate::{
-    Changes, Op, PodEntry, PodUpdate, Removal, Source, Unavailable, UnreadablePod, Updates,
+    Changes, Op, PodEntry, Removal, Shape, Source, Unavailable, UnreadablePod, Updates,
+    backlog::Message,
     index::{Index, Retention},
     lock,
+    record::{Cached, Form, Record},
     subscriber::Subscriber,
 };
 
 pub(crate) struct PodCache {
     pub(crate) sources: Vec<Source>,
     capacity: usize,
+    form: Form,
     state: Mutex<State>,
     /// Fires on every change. Whoever holds a receiver keeps the source running.
     pub(crate) changed: watch::Sender<()>,
@@ -41,23 +45,35 @@ pub(crate) struct State {
 /// One source's pods, by UID.
 #[derive(Default)]
 struct Pods {
-    readable: HashMap<String, PodEntry>,
+    readable: HashMap<String, Cached>,
     unreadable: HashMap<String, UnreadablePod>,
 }
 
 impl Pods {
-    fn first_message(&self, source: Source) -> PodUpdate {
+    fn first_message(&self, source: Source) -> Message {
         let by_name: BTreeMap<_, _> =
             self.readable.values().map(|pod| ((pod.full_name(), pod.uid()), pod)).collect();
         let unreadable = self.unreadable.values().cloned().collect();
-        PodUpdate { unreadable, ..PodUpdate::new(Op::Add, source, by_name.into_values().cloned()) }
+        Message { op: Op::Add, source, pods: by_name.into_values().cloned().collect(), unreadable }
     }
 }
 
 impl PodCache {
-    pub(crate) fn new(sources: Vec<Source>, capacity: usize, retention: Option<Retention>) -> Self {
+    pub(crate) fn new(
+        sources: Vec<Source>,
+        capacity: usize,
+        form: Form,
+        retention: Option<Retention>,
+    ) -> Self {
         let state = Mutex::new(State { index: retention.map(Index::new), ..State::default() });
-        Self { sources, capacity, state, changed: watch::Sender::new(()), attention: Notify::new() }
+        Self {
+            sources,
+            capacity,
+            form,
+            state,
+            changed: watch::Sender::new(()),
+            attention: Notify::new(),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -80,7 +96,7 @@ impl PodCache {
         self.state().synced.contains_key(&source)
     }
 
-    pub(crate) fn subscribe(&self) -> Updates {
+    pub(crate) fn subscribe<P: Shape>(&self) -> Updates<P> {
         let (subscriber, updates) = Subscriber::new(self.capacity, self.changed.subscribe());
         let mut state = self.state();
         if !state.stopped {
@@ -116,7 +132,8 @@ impl PodCache {
         let State { synced, subscribers, index, .. } = &mut *state;
         let first = !synced.contains_key(&source);
         let pods = synced.entry(source).or_default();
-        change(&mut Edit { source, pods, index, audience: if first { &[] } else { subscribers } });
+        let audience = if first { &[] } else { subscribers.as_slice() };
+        change(&mut Edit { source, form: self.form, pods, index, audience });
         if first {
             subscribers
                 .iter()
@@ -134,7 +151,7 @@ impl fmt::Debug for PodCache {
 }
 
 impl State {
-    pub(crate) fn pods(&self) -> impl Iterator<Item = &PodEntry> {
+    pub(crate) fn pods(&self) -> impl Iterator<Item = &Cached> {
         self.synced.values().flat_map(|pods| pods.readable.values())
     }
 
@@ -156,14 +173,20 @@ impl State {
 /// each change is a message.
 pub(crate) struct Edit<'a> {
     source: Source,
+    form: Form,
     pods: &'a mut Pods,
     index: &'a mut Option<Index>,
     audience: &'a [Arc<Subscriber>],
 }
 
 impl Edit<'_> {
-    pub(crate) fn put(&mut self, mut pod: PodEntry) {
-        (pod.changes, pod.removal) = (Changes::default(), None);
+    pub(crate) fn put(&mut self, pod: PodEntry) {
+        self.put_record(Arc::new(Record::new(pod, self.form)));
+    }
+
+    pub(crate) fn put_record(&mut self, record: Arc<Record>) {
+        let pod =
+            Cached { record, source: self.source, changes: Changes::default(), removal: None };
         self.pods.unreadable.remove(pod.uid());
         let old = self.pods.readable.insert(pod.uid().to_owned(), pod.clone());
         if let Some(index) = self.index {
@@ -171,9 +194,13 @@ impl Edit<'_> {
             index.insert(&pod);
         }
         let Some(old) = old else { return self.send(Op::Add, &pod) };
-        pod.changes = Changes::between(&old, &pod);
-        if pod.changes != Changes::default() {
-            self.send(Op::Update, &pod);
+        let in_pod = LazyCell::new(|| pod.changes_since(&old));
+        let in_view = LazyCell::new(|| pod.view().changes_since(old.view()));
+        for subscriber in self.audience {
+            let changes = if subscriber.is_whole { *in_pod } else { *in_view };
+            if changes != Changes::default() {
+                subscriber.send(Op::Update, Cached { changes, ..pod.clone() });
+            }
         }
     }
 
@@ -185,14 +212,15 @@ impl Edit<'_> {
     }
 
     /// `last` is the pod's final state, if that is newer than the one we hold.
-    pub(crate) fn remove(&mut self, uid: &str, why: Removal, last: Option<PodEntry>) {
+    pub(crate) fn remove(&mut self, uid: &str, why: Removal, last: Option<Arc<Record>>) {
         if let Some(pod) = self.pods.unreadable.remove(uid) {
             self.audience
                 .iter()
                 .for_each(|subscriber| subscriber.send_unreadable_gone(self.source, &pod));
         }
         let Some(held) = self.pods.readable.remove(uid) else { return };
-        let last = PodEntry { removal: Some(why), ..last.unwrap_or_else(|| held.clone()) };
+        let record = last.unwrap_or_else(|| held.record.clone());
+        let last = Cached { record, removal: Some(why), ..held };
         if let Some(index) = self.index {
             index.forget(&held);
             index.retain(&last);
@@ -217,7 +245,7 @@ impl Edit<'_> {
         uids.iter().for_each(|uid| self.remove(uid, why, None));
     }
 
-    fn send(&self, op: Op, pod: &PodEntry) {
-        self.audience.iter().for_each(|subscriber| subscriber.send(op, self.source, pod.clone()));
+    fn send(&self, op: Op, pod: &Cached) {
+        self.audience.iter().for_each(|subscriber| subscriber.send(op, pod.clone()));
     }
 }

@@ -1,24 +1,10 @@
 //! The one decoder of pods. Each use of a generic one would add its own copy to the binary.
 
 use k8s_openapi::api::core::v1::Pod;
-use serde_ignored::Path;
 
 /// `unknown` gets the path of each field that `k8s_openapi` does not have.
 pub(crate) fn pod(json: &str, unknown: &mut dyn FnMut(String)) -> serde_json::Result<Pod> {
-    let mut json = serde_json::Deserializer::from_str(json);
-    serde_ignored::deserialize(&mut json, |path| unknown(dotted(&path)))
-}
-
-fn dotted(path: &Path<'_>) -> String {
-    match path {
-        Path::Root => String::new(),
-        Path::Map { parent: Path::Root, key } => key.clone(),
-        Path::Map { parent, key } => format!("{}.{key}", dotted(parent)),
-        Path::Seq { parent, index } => format!("{}[{index}]", dotted(parent)),
-        Path::Some { parent }
-        | Path::NewtypeStruct { parent }
-        | Path::NewtypeVariant { parent } => dotted(parent),
-    }
+    podwright_json::from_str_noting_ignored(json, unknown)
 }
 
 /// serde leaves room for four in every list, and one `Container` or `Volume` takes kilobytes.

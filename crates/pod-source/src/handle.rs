@@ -1,17 +1,19 @@
 //! Reaching a source while it runs.
 
-use std::sync::Arc;
+use std::{marker::PhantomData, sync::Arc};
 
+use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 
-use crate::{Reader, Source, Unavailable, Updates, cache::PodCache};
+use crate::{PodJson, PodView, Reader, Shape, Source, Unavailable, Updates, cache::PodCache};
 
 /// A handle on a [`PodSource`](crate::PodSource). Cheap to clone, and keeps the source running.
 #[derive(Clone, Debug)]
-pub struct Handle {
+pub struct Handle<P = Pod> {
     pub(crate) cache: Arc<PodCache>,
     _interest: watch::Receiver<()>,
     monitors: Monitors,
+    shape: PhantomData<fn() -> P>,
 }
 
 /// The watches behind a source.
@@ -49,8 +51,21 @@ pub struct Health {
 }
 
 impl Handle {
+    /// The same source, with each pod as a line of JSON. That is the API server's own text, at no
+    /// cost, unless the source [keeps its pods decoded](crate::Builder::keep_decoded) or trims them.
+    pub fn json(&self) -> Handle<PodJson> {
+        Handle::new(self.cache.clone(), self.monitors.clone())
+    }
+}
+
+impl<P: Shape> Handle<P> {
     pub(crate) fn new(cache: Arc<PodCache>, monitors: Monitors) -> Self {
-        Self { _interest: cache.changed.subscribe(), cache, monitors }
+        Self { _interest: cache.changed.subscribe(), cache, monitors, shape: PhantomData }
+    }
+
+    /// The same source, with each pod as a [`PodView`], and an UPDATE only when that changes.
+    pub fn views(&self) -> Handle<PodView> {
+        Handle::new(self.cache.clone(), self.monitors.clone())
     }
 
     /// The configured sources. Each sends one first ADD.
@@ -59,13 +74,17 @@ impl Handle {
     }
 
     /// One more subscription. It starts with an ADD of each source's present pods.
-    pub fn subscribe(&self) -> Updates {
+    pub fn subscribe(&self) -> Updates<P> {
         self.cache.subscribe()
     }
 
     /// Lookups by UID, name, IP, container ID and labels.
-    pub fn reader(&self) -> Reader {
-        Reader { cache: self.cache.clone(), _interest: self.cache.changed.subscribe() }
+    pub fn reader(&self) -> Reader<P> {
+        Reader {
+            cache: self.cache.clone(),
+            _interest: self.cache.changed.subscribe(),
+            shape: PhantomData,
+        }
     }
 
     /// Waits until every source has listed its pods. Drop the future to stop waiting.

@@ -7,11 +7,10 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{pod::PodExt, status};
+use podwright_core::status;
 use tokio::time::Instant;
 
-use crate::{PodEntry, UnreadablePod};
+use crate::{UnreadablePod, record::Cached};
 
 /// Something to look a pod up by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -48,11 +47,11 @@ impl PodKey {
     }
 
     /// Whether `pod` has let go of this key, so that another pod may be about to take it.
-    pub(crate) fn is_released_by(&self, pod: &PodEntry) -> bool {
+    pub(crate) fn is_released_by(&self, pod: &Cached) -> bool {
         match self.0 {
             Key::Uid(_) | Key::Container(_) => false,
             Key::Name(..) => pod.removal.is_some(),
-            Key::Ip(_) => pod.removal.is_some() || is_finished(pod),
+            Key::Ip(_) => pod.removal.is_some() || pod.view().is_finished(),
         }
     }
 
@@ -65,29 +64,17 @@ impl PodKey {
         }
     }
 
-    fn all_of(pod: &PodEntry) -> Vec<Self> {
+    fn all_of(pod: &Cached) -> Vec<Self> {
         let (namespace, name) = pod.full_name();
         let mut keys = vec![Self::uid(pod.uid()), Self::name(namespace, name)];
-        let Some(status) = &pod.status else { return keys };
+        let pod = pod.view();
         if !pod.uses_host_network() {
-            let ips = status.pod_ips.iter().flatten().map(|entry| &entry.ip).chain(&status.pod_ip);
-            keys.extend(ips.filter_map(|ip| ip.parse().ok()).map(Self::ip));
+            keys.extend(pod.ips().iter().copied().map(Self::ip));
         }
-        for container in status::containers(status) {
-            let previous =
-                container.last_state.as_ref().and_then(|state| state.terminated.as_ref());
-            let ids = container
-                .container_id
-                .iter()
-                .chain(previous.and_then(|run| run.container_id.as_ref()));
-            keys.extend(ids.filter(|id| !id.is_empty()).map(|id| Self::container(id)));
-        }
+        let ids = pod.containers().flat_map(|container| [container.id, container.previous_id]);
+        keys.extend(ids.flatten().map(Self::container));
         keys
     }
-}
-
-fn is_finished(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(status::is_finished)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -98,10 +85,10 @@ pub(crate) struct Retention {
 
 pub(crate) struct Index {
     /// Each key's pods, the latest to arrive last.
-    holders: HashMap<PodKey, Vec<Arc<PodEntry>>>,
+    holders: HashMap<PodKey, Vec<Arc<Cached>>>,
     retention: Retention,
     /// Oldest first. They expire when the index is next used, so no timer runs for them.
-    removed: VecDeque<(Instant, Arc<PodEntry>)>,
+    removed: VecDeque<(Instant, Arc<Cached>)>,
 }
 
 impl Index {
@@ -110,31 +97,31 @@ impl Index {
     }
 
     /// Of several pods with one key, the one that is most alive, and then the newest.
-    pub(crate) fn get(&mut self, key: &PodKey) -> Option<PodEntry> {
+    pub(crate) fn get(&mut self, key: &PodKey) -> Option<Cached> {
         self.expire();
         let best = self.holders.get(key)?.iter().max_by_key(|pod| {
-            let created = pod.metadata.creation_timestamp.as_ref().map(|time| time.0);
+            let created = pod.view().creation_timestamp();
             (
                 pod.removal.is_none(),
-                !is_finished(pod),
-                pod.metadata.deletion_timestamp.is_none(),
+                !pod.view().is_finished(),
+                pod.view().deletion_timestamp().is_none(),
                 created,
             )
         });
-        best.map(|pod| PodEntry::clone(pod))
+        best.map(|pod| Cached::clone(pod))
     }
 
-    pub(crate) fn insert(&mut self, pod: &PodEntry) {
+    pub(crate) fn insert(&mut self, pod: &Cached) {
         self.link(&Arc::new(pod.clone()));
     }
 
     /// Drops a present pod.
-    pub(crate) fn forget(&mut self, pod: &PodEntry) {
+    pub(crate) fn forget(&mut self, pod: &Cached) {
         self.unlink(pod, &|held| held.removal.is_none() && held.uid() == pod.uid());
     }
 
     /// Keeps a removed pod for a while.
-    pub(crate) fn retain(&mut self, pod: &PodEntry) {
+    pub(crate) fn retain(&mut self, pod: &Cached) {
         let pod = Arc::new(pod.clone());
         self.link(&pod);
         self.removed.push_back((Instant::now(), pod));
@@ -150,13 +137,13 @@ impl Index {
         }
     }
 
-    fn link(&mut self, pod: &Arc<PodEntry>) {
+    fn link(&mut self, pod: &Arc<Cached>) {
         for key in PodKey::all_of(pod) {
             self.holders.entry(key).or_default().push(pod.clone());
         }
     }
 
-    fn unlink(&mut self, pod: &PodEntry, is_it: &dyn Fn(&Arc<PodEntry>) -> bool) {
+    fn unlink(&mut self, pod: &Cached, is_it: &dyn Fn(&Arc<Cached>) -> bool) {
         for key in PodKey::all_of(pod) {
             if let Some(holders) = self.holders.get_mut(&key) {
                 holders.retain(|held| !is_it(held));

@@ -1,10 +1,11 @@
 //! Lookups.
 
-use std::{sync::Arc, time::Duration};
+use std::{marker::PhantomData, sync::Arc, time::Duration};
 
+use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 
-use crate::{PodEntry, PodKey, Unavailable, cache::PodCache};
+use crate::{PodEntry, PodKey, Shape, Unavailable, cache::PodCache, record::Cached};
 
 /// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
 ///
@@ -21,12 +22,13 @@ use crate::{PodEntry, PodKey, Unavailable, cache::PodCache};
 /// # Ok::<(), Unavailable>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Reader {
+pub struct Reader<P = Pod> {
     pub(crate) cache: Arc<PodCache>,
     pub(crate) _interest: watch::Receiver<()>,
+    pub(crate) shape: PhantomData<fn() -> P>,
 }
 
-impl Reader {
+impl<P: Shape> Reader<P> {
     /// The pod that has `key`. Where several do, as with a reused IP, it is the live one.
     ///
     /// With [`Builder::retain_removed`](crate::Builder::retain_removed) it may be a removed pod,
@@ -35,7 +37,11 @@ impl Reader {
     /// # Errors
     /// Instead of "not found", until every source has synced; and once the source has stopped.
     /// Also for the UID or name of a pod that cannot be decoded.
-    pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry>, Unavailable> {
+    pub fn get(&self, key: &PodKey) -> Result<Option<PodEntry<P>>, Unavailable> {
+        Ok(self.find(key)?.map(|pod| pod.entry()))
+    }
+
+    fn find(&self, key: &PodKey) -> Result<Option<Cached>, Unavailable> {
         let mut state = self.cache.state();
         match state.index().get(key) {
             Some(pod) if pod.removal.is_none() => Ok(Some(pod)),
@@ -55,20 +61,21 @@ impl Reader {
         &self,
         key: &PodKey,
         timeout: Duration,
-    ) -> Result<Option<PodEntry>, Unavailable> {
-        let settled = self.cache.until(|| match self.get(key) {
+    ) -> Result<Option<PodEntry<P>>, Unavailable> {
+        let settled = self.cache.until(|| match self.find(key) {
             Ok(Some(pod)) if key.is_released_by(&pod) => None,
             Ok(None) | Err(Unavailable::NotSynced | Unavailable::Unreadable) => None,
             answer => Some(answer),
         });
-        tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.get(key))
+        let found = tokio::time::timeout(timeout, settled).await.unwrap_or_else(|_| self.find(key));
+        Ok(found?.map(|pod| pod.entry()))
     }
 
     /// All present pods, in no order.
     ///
     /// # Errors
     /// Until every source has synced, and once the source has stopped.
-    pub fn list(&self) -> Result<Vec<PodEntry>, Unavailable> {
+    pub fn list(&self) -> Result<Vec<PodEntry<P>>, Unavailable> {
         self.list_where(|_| true)
     }
 
@@ -80,14 +87,23 @@ impl Reader {
     pub fn select(
         &self,
         selector: &crate::kube::core::Selector,
-    ) -> Result<Vec<PodEntry>, Unavailable> {
-        use crate::kube::{ResourceExt, core::SelectorExt};
-        self.list_where(|pod| selector.matches(pod.labels()))
+    ) -> Result<Vec<PodEntry<P>>, Unavailable> {
+        use crate::kube::core::SelectorExt;
+        self.list_where(|pod| {
+            selector.matches(
+                &pod.view().labels().map(|(key, value)| (key.into(), value.into())).collect(),
+            )
+        })
     }
 
-    fn list_where(&self, wanted: impl Fn(&PodEntry) -> bool) -> Result<Vec<PodEntry>, Unavailable> {
+    fn list_where(
+        &self,
+        wanted: impl Fn(&Cached) -> bool,
+    ) -> Result<Vec<PodEntry<P>>, Unavailable> {
         let state = self.cache.state();
         self.cache.availability(&state)?;
-        Ok(state.pods().filter(|pod| wanted(pod)).cloned().collect())
+        let pods: Vec<_> = state.pods().filter(|pod| wanted(pod)).cloned().collect();
+        drop(state);
+        Ok(pods.iter().map(Cached::entry).collect())
     }
 }

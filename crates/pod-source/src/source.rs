@@ -3,8 +3,9 @@
 use std::{fmt, mem, sync::Arc};
 
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use k8s_openapi::api::core::v1::Pod;
 
-use crate::{Handle, Source, Updates, cache::PodCache, subscriber::Subscriber};
+use crate::{Handle, Shape, Source, Updates, cache::PodCache, subscriber::Subscriber};
 
 /// Keeps one [`Source`]'s pods in the cache up to date.
 pub(crate) type Input = BoxFuture<'static, ()>;
@@ -13,8 +14,8 @@ pub(crate) type Input = BoxFuture<'static, ()>;
 ///
 /// Take the [`Updates`] and the [`Handle`] that you need, then spawn or await [`run`](Self::run).
 #[must_use = "a source does nothing until it is run"]
-pub struct PodSource {
-    handle: Handle,
+pub struct PodSource<P = Pod> {
+    handle: Handle<P>,
     inputs: Vec<Input>,
     stop: StopOnDrop,
 }
@@ -27,8 +28,8 @@ impl Drop for StopOnDrop {
     }
 }
 
-impl PodSource {
-    pub(crate) fn new(handle: Handle, inputs: Vec<Input>) -> Self {
+impl<P: Shape> PodSource<P> {
+    pub(crate) fn new(handle: Handle<P>, inputs: Vec<Input>) -> Self {
         Self { stop: StopOnDrop(handle.cache.clone()), handle, inputs }
     }
 
@@ -38,12 +39,12 @@ impl PodSource {
     }
 
     /// A subscription. There may be any number, and none can hold up another.
-    pub fn subscribe(&self) -> Updates {
+    pub fn subscribe(&self) -> Updates<P> {
         self.handle.subscribe()
     }
 
     /// A handle for use while the source runs: to subscribe, look up, check health or stop.
-    pub fn handle(&self) -> Handle {
+    pub fn handle(&self) -> Handle<P> {
         self.handle.clone()
     }
 
@@ -53,7 +54,13 @@ impl PodSource {
     pub async fn run(self) {
         let Self { handle, inputs, stop } = self;
         drop(handle);
-        let cache = &stop.0;
+        stop.run(inputs).await;
+    }
+}
+
+impl StopOnDrop {
+    async fn run(self, inputs: Vec<Input>) {
+        let cache = &self.0;
         let mut inputs: FuturesUnordered<_> = inputs.into_iter().collect();
         let mut deliveries = FuturesUnordered::new();
         loop {
@@ -76,7 +83,7 @@ impl PodSource {
     }
 }
 
-impl fmt::Debug for PodSource {
+impl<P: Shape> fmt::Debug for PodSource<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("PodSource").field("sources", &self.sources()).finish_non_exhaustive()
     }

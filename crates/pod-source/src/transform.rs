@@ -15,7 +15,7 @@ impl Transform {
         Self(Some(trim))
     }
 
-    #[cfg(feature = "file")]
+    #[cfg(any(feature = "api", feature = "file"))]
     pub(crate) fn is_set(&self) -> bool {
         self.0.is_some()
     }

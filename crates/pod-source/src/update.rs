@@ -5,17 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{Source, pod::PodExt};
+use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use podwright_core::Source;
+
+use crate::Shape;
 
 /// One message: the same operation on any number of pods from one source.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct PodUpdate {
+pub struct PodUpdate<P = Pod> {
     /// What happened to the pods.
     pub op: Op,
     /// The pods. Only a source's first ADD, and a REMOVE of `unreadable` pods, can have none.
-    pub pods: Vec<PodEntry>,
+    pub pods: Vec<PodEntry<P>>,
     /// Where the pods come from.
     pub source: Source,
     /// In a source's first ADD, the pods that exist but could not be read. Leave them alone.
@@ -65,37 +67,39 @@ impl Op {
     }
 }
 
-/// A pod in a [`PodUpdate`], with what is known about its change. Dereferences to the [`Pod`].
+/// A pod in a [`PodUpdate`], with what is known about its change. Dereferences to the [`Pod`],
+/// or to its other [`Shape`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct PodEntry {
+pub struct PodEntry<P = Pod> {
     /// The pod, without `managedFields`. In a REMOVE, its last known state.
-    pub pod: Arc<Pod>,
+    pub pod: Arc<P>,
     /// In an UPDATE, what has changed since the state that the consumer was last given.
     pub changes: Changes,
     /// In a REMOVE, why the pod is gone.
     pub removal: Option<Removal>,
     /// Paths under `spec` that are newer than `k8s_openapi` and so are missing from `pod`,
-    /// such as `spec.containers[0].newField`.
+    /// such as `spec.containers[0].newField`. A view has none.
     pub unknown_fields: Vec<String>,
 }
 
-impl PodEntry {
+impl<P: Shape> PodEntry<P> {
     /// The pod's UID, which is its identity.
     pub fn uid(&self) -> &str {
-        self.pod.uid()
+        self.pod.identity()[0]
     }
 
     /// The pod's namespace and name.
     pub fn full_name(&self) -> (&str, &str) {
-        (self.pod.namespace(), self.pod.name())
+        let [_, namespace, name] = self.pod.identity();
+        (namespace, name)
     }
 }
 
-impl Deref for PodEntry {
-    type Target = Pod;
+impl<P> Deref for PodEntry<P> {
+    type Target = P;
 
-    fn deref(&self) -> &Pod {
+    fn deref(&self) -> &P {
         &self.pod
     }
 }
@@ -127,18 +131,24 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub(crate) fn between(old: &PodEntry, new: &PodEntry) -> Self {
-        let (a, b) = (&old.metadata, &new.metadata);
+    pub(crate) fn between(old: &Pod, new: &Pod) -> Self {
         Self {
-            spec: old.spec != new.spec || old.unknown_fields != new.unknown_fields,
+            spec: old.spec != new.spec,
+            status: old.status != new.status,
+            ..Self::in_metadata(&old.metadata, &new.metadata)
+        }
+    }
+
+    pub(crate) fn in_metadata(a: &ObjectMeta, b: &ObjectMeta) -> Self {
+        Self {
             metadata: a.labels != b.labels
                 || a.annotations != b.annotations
                 || a.owner_references != b.owner_references
                 || a.finalizers != b.finalizers
                 || a.generate_name != b.generate_name,
-            status: old.status != new.status,
             deletion: a.deletion_timestamp != b.deletion_timestamp
                 || a.deletion_grace_period_seconds != b.deletion_grace_period_seconds,
+            ..Self::default()
         }
     }
 
@@ -184,7 +194,7 @@ impl Removal {
 }
 
 /// A pod that exists but could not be decoded.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct UnreadablePod {
     /// Its UID.

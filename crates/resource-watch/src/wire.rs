@@ -3,8 +3,9 @@
 
 use std::collections::VecDeque;
 
+use podwright_json::Raw;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use crate::{
     ObjectId,
@@ -38,16 +39,13 @@ impl RawObject {
             uid: Option<String>,
             resource_version: String,
             #[serde(borrow)]
-            managed_fields: Option<&'a RawValue>,
+            managed_fields: Option<Raw<'a>>,
         }
 
         let Object { api_version, kind, metadata } =
-            parse(json.as_bytes(), "an object has no name or version")?;
-        let mut json = match metadata.managed_fields.map(RawValue::get) {
-            Some(managed) => {
-                let start = managed.as_ptr().addr() - json.as_ptr().addr();
-                [&json[..start], "null", &json[start + managed.len()..]].concat()
-            }
+            parse(json, "an object has no name or version")?;
+        let mut json = match metadata.managed_fields {
+            Some(Raw(managed)) => without_managed_fields(json, managed),
             None => json.to_owned(),
         };
         if api_version.or(kind).is_none() {
@@ -59,6 +57,17 @@ impl RawObject {
             uid: metadata.uid.unwrap_or_default(),
         };
         Ok(Self { id, version: metadata.resource_version, json })
+    }
+}
+
+/// `value` is a part of `json`.
+fn without_managed_fields(json: &str, value: &str) -> String {
+    let start = value.as_ptr().addr() - json.as_ptr().addr();
+    let (before, after) = (&json[..start], &json[start + value.len()..]);
+    match before.strip_suffix(r#","managedFields":"#) {
+        Some(before) => [before, after].concat(),
+        // The API server would not write it so, but a proxy may.
+        None => [before, "null", after].concat(),
     }
 }
 
@@ -79,7 +88,7 @@ impl Page {
             metadata: Metadata,
             // It may be null but not missing: whatever lacks it must not pass for an empty list.
             #[serde(borrow, deserialize_with = "Option::deserialize")]
-            items: Option<Vec<&'a RawValue>>,
+            items: Option<Vec<Raw<'a>>>,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -89,7 +98,7 @@ impl Page {
         }
 
         let List { api_version, kind, metadata, items } =
-            parse(body, "the answer is not a complete list")?;
+            parse(text(body)?, "the answer is not a complete list")?;
         // The items of a built-in resource lack the type that they have in a watch.
         let kind = kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
         let type_fields = match (api_version, kind) {
@@ -99,7 +108,7 @@ impl Page {
             _ => String::new(),
         };
         let objects =
-            items.into_iter().flatten().map(|item| RawObject::parse(item.get(), &type_fields));
+            items.into_iter().flatten().map(|item| RawObject::parse(item.0, &type_fields));
         Ok(Self {
             objects: objects.collect::<Result<_, _>>()?,
             version: metadata.resource_version,
@@ -122,7 +131,7 @@ impl Line {
         struct Envelope<'a> {
             r#type: &'a str,
             #[serde(borrow)]
-            object: &'a RawValue,
+            object: Raw<'a>,
         }
         #[derive(Deserialize)]
         struct Bookmark {
@@ -141,24 +150,28 @@ impl Line {
         }
 
         const GARBLED: &str = "the answer is not a watch event";
-        let Envelope { r#type, object } = parse(line, GARBLED)?;
+        let Envelope { r#type, object } = parse(text(line)?, GARBLED)?;
         match r#type {
-            "ADDED" | "MODIFIED" => RawObject::parse(object.get(), "").map(Self::Present),
-            "DELETED" => RawObject::parse(object.get(), "").map(Self::Deleted),
+            "ADDED" | "MODIFIED" => RawObject::parse(object.0, "").map(Self::Present),
+            "DELETED" => RawObject::parse(object.0, "").map(Self::Deleted),
             "BOOKMARK" => {
-                let Bookmark { metadata } = parse(object.get().as_bytes(), GARBLED)?;
+                let Bookmark { metadata } = parse(object.0, GARBLED)?;
                 let ends_list = metadata.annotations.is_some_and(|found| found.end.is_some());
                 Ok(Self::Bookmark { version: metadata.resource_version, ends_list })
             }
-            "ERROR" => parse(object.get().as_bytes(), GARBLED).map(Self::Error),
+            "ERROR" => parse(object.0, GARBLED).map(Self::Error),
             _ => Err(RequestError::protocol(GARBLED)),
         }
     }
 }
 
+fn text(bytes: &[u8]) -> Result<&str, RequestError> {
+    str::from_utf8(bytes).map_err(|_| RequestError::protocol("the answer is not UTF-8"))
+}
+
 /// serde's own message quotes the input, which may be secret, so `complaint` stands for it.
-fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], complaint: &str) -> Result<T, RequestError> {
-    serde_json::from_slice(json).map_err(|_| RequestError::protocol(complaint))
+fn parse<'a, T: Deserialize<'a>>(json: &'a str, complaint: &str) -> Result<T, RequestError> {
+    podwright_json::from_str(json).map_err(|_| RequestError::protocol(complaint))
 }
 
 /// What can be said of a decoding error without quoting the object.
@@ -182,6 +195,9 @@ mod tests {
             RawObject::parse(json, "").unwrap().json,
             json.replace(r#"[{"f:x":{}}]"#, "null")
         );
+        let member = r#","managedFields":[{"k:{\"a\":\"]\"}":{}}]"#;
+        let json = format!(r#"{{"metadata":{{"name":"n","resourceVersion":"1"{member}}}}}"#);
+        assert_eq!(RawObject::parse(&json, "").unwrap().json, json.replace(member, ""));
     }
 
     #[test]

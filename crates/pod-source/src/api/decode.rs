@@ -1,10 +1,12 @@
 //! From a pod's JSON to what is cached of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::core::v1::Pod;
-
-use crate::{PodEntry, decode, transform::Transform};
+use crate::{
+    PodEntry, PodView, decode, lock,
+    record::{Form, Record, Unpacked},
+    transform::Transform,
+};
 
 /// One is enough to refuse a pod; a few make a useful message.
 const MAX_UNKNOWN_FIELDS: usize = 32;
@@ -15,30 +17,48 @@ impl PodEntry {
     /// # Errors
     /// If it is no pod. The message may quote a value.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
-        Decoded::new(json, &Transform::default()).map(|pod| pod.entry())
+        whole(json, &Transform::default())
     }
 }
 
-#[derive(PartialEq)]
-pub(super) struct Decoded {
-    pod: Arc<Pod>,
-    unknown_fields: Vec<String>,
+fn whole(json: &str, transform: &Transform) -> serde_json::Result<PodEntry> {
+    let mut unknown_fields = Vec::new();
+    let mut pod = decode::pod(json, &mut |path| {
+        if path.starts_with("spec.") && unknown_fields.len() < MAX_UNKNOWN_FIELDS {
+            unknown_fields.push(path);
+        }
+    })?;
+    transform.apply(&mut pod);
+    decode::shrink(&mut pod);
+    Ok(PodEntry { unknown_fields, ..pod.into() })
 }
 
-impl Decoded {
-    pub(super) fn new(json: &str, transform: &Transform) -> serde_json::Result<Self> {
-        let mut unknown_fields = Vec::new();
-        let mut pod = decode::pod(json, &mut |path| {
-            if path.starts_with("spec.") && unknown_fields.len() < MAX_UNKNOWN_FIELDS {
-                unknown_fields.push(path);
+pub(crate) struct Decoder {
+    form: Form,
+    transform: Transform,
+    /// The last pod keeps its structs until the next comes, so that an event is decoded once for
+    /// all subscribers, and a list does not pile them up.
+    last: Mutex<Arc<Unpacked>>,
+}
+
+impl Decoder {
+    pub(crate) fn new(form: Form, transform: Transform) -> Self {
+        Self { form, transform, last: Mutex::default() }
+    }
+
+    pub(super) fn decode(&self, json: &str) -> serde_json::Result<Record> {
+        let is_as_sent = !self.transform.is_set();
+        match self.form {
+            Form::Compact if is_as_sent => PodView::from_json(json).map(Record::compact),
+            // The text is handed out as one line, and a list may come pretty-printed.
+            Form::Packed if is_as_sent && !json.contains('\n') => {
+                let mut last = lock(&self.last);
+                *lock(&last) = None;
+                let record;
+                (record, *last) = Record::packed(json, whole(json, &self.transform)?);
+                Ok(record)
             }
-        })?;
-        transform.apply(&mut pod);
-        decode::shrink(&mut pod);
-        Ok(Self { pod: Arc::new(pod), unknown_fields })
-    }
-
-    pub(super) fn entry(&self) -> PodEntry {
-        PodEntry { unknown_fields: self.unknown_fields.clone(), ..self.pod.clone().into() }
+            form => Ok(Record::new(whole(json, &self.transform)?, form)),
+        }
     }
 }

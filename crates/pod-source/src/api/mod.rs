@@ -11,13 +11,13 @@ use resource_watch::{
     kube::{Client, core::ApiResource},
 };
 
-use self::decode::Decoded;
+pub(crate) use self::decode::Decoder;
 pub use self::filter::PodFilter;
 use crate::{
     ConfigError, Removal, Source, UnreadablePod,
     cache::{Edit, PodCache},
     handle::Monitors,
-    transform::Transform,
+    record::Record,
 };
 
 /// In a burst, subscribers on the same thread get a turn this often. Without one they would
@@ -26,7 +26,7 @@ const EVENTS_PER_TURN: usize = 16;
 
 pub(crate) struct ApiInput {
     /// Holds the pods of every namespace, so that one that enters the set needs no new list.
-    pods: Watch<Decoded>,
+    pods: Watch<Record>,
     namespaces: Option<NamespaceSet>,
     by_label: bool,
 }
@@ -35,12 +35,12 @@ impl ApiInput {
     pub(crate) fn new(
         client: Client,
         filter: &PodFilter,
-        transform: Transform,
+        decoder: Decoder,
     ) -> Result<Self, ConfigError> {
         let query = filter.query()?;
         let selector = Some(&filter.namespace_labels).filter(|selector| !selector.is_empty());
         let namespaces = selector.map(|selector| NamespaceSet::new(client.clone(), selector));
-        let decode = move |json: &str| Decoded::new(json, &transform);
+        let decode = move |json: &str| decoder.decode(json);
         let pods = Watch::with_decoder(client, &ApiResource::erase::<Pod>(&()), query, decode);
         Ok(Self { pods, namespaces, by_label: !filter.labels.is_empty() })
     }
@@ -82,20 +82,18 @@ impl ApiInput {
         self.namespaces.as_ref().is_none_or(|set| set.contains(namespace) == Some(true))
     }
 
-    fn on_pod(&self, event: Event<Decoded>, edit: &mut Edit<'_>) {
+    fn on_pod(&self, event: Event<Record>, edit: &mut Edit<'_>) {
         match event {
             Event::Synced { .. } => self.put_all(edit, &|namespace| self.admits(namespace)),
-            Event::Added(pod) | Event::Updated { new: pod, .. } => {
-                let pod = pod.entry();
-                if self.admits(pod.full_name().0) {
-                    edit.put(pod);
-                }
+            Event::Added(pod) | Event::Updated { new: pod, .. }
+                if self.admits(pod.full_name().0) =>
+            {
+                edit.put_record(pod)
             }
             Event::Removed { last, missed, .. } => {
-                let last = last.entry();
                 // The server reports a pod that stops matching as deleted too. But it marks
                 // every pod that it really deletes, even by force, with a deletion time.
-                let relabelled = self.by_label && last.metadata.deletion_timestamp.is_none();
+                let relabelled = self.by_label && last.view().deletion_timestamp().is_none();
                 let why = match (missed, relabelled) {
                     (true, _) => Removal::Missed,
                     (false, true) => Removal::Filtered,
@@ -125,8 +123,8 @@ impl ApiInput {
     }
 
     fn put_all(&self, edit: &mut Edit<'_>, wanted: &dyn Fn(&str) -> bool) {
-        let pods = self.pods.objects().map(|pod| pod.entry());
-        pods.filter(|pod| wanted(pod.full_name().0)).for_each(|pod| edit.put(pod));
+        let pods = self.pods.objects();
+        pods.filter(|pod| wanted(pod.full_name().0)).for_each(|pod| edit.put_record(pod));
         let ids = self.pods.unreadable().filter(|id| wanted(&id.namespace));
         ids.for_each(|id| edit.put_unreadable(unreadable(id)));
     }

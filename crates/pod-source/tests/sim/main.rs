@@ -8,4 +8,5 @@ mod lookups;
 mod model;
 mod namespaces;
 mod server;
+mod shapes;
 mod subscribers;

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use fastrand::Rng;
-use pod_source::{PodEntry, PodFilter, PodSource, k8s_openapi::api::core::v1::Pod};
+use pod_source::{PodEntry, PodFilter, PodSource, PodView, k8s_openapi::api::core::v1::Pod};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -14,6 +14,7 @@ use crate::{
     cluster::{NODE, Selection, Snapshot, corrupt},
     consumer::{Consumer, SETTLE},
     server::{Fault, Server},
+    shapes::Viewer,
 };
 
 const SEEDS: Range<u64> = 0..100;
@@ -40,6 +41,8 @@ struct History {
     by_label: bool,
     by_namespace: bool,
     consumers: Vec<Consumer>,
+    /// Of the consumers' source, or of a compact one.
+    viewer: Viewer,
     backup: Snapshot,
 }
 
@@ -53,10 +56,15 @@ impl History {
         let filter = PodFilter::node(NODE)
             .labels(if by_label { "app=web" } else { "" })
             .namespace_labels(if by_namespace { "team=red" } else { "" });
-        let consumers =
-            vec![Consumer::with(&server, filter, PodSource::builder().capacity(rng.usize(1..4)))];
+        let builder = PodSource::builder().capacity(rng.usize(1..4));
+        let builder = if rng.bool() { builder.keep_decoded() } else { builder };
+        let consumers = vec![Consumer::with(&server, filter.clone(), builder)];
+        let viewer = match rng.u8(..3) {
+            0 => Viewer::compact(&server, filter, PodSource::builder().capacity(1)),
+            _ => Viewer::join(&consumers[0].handle),
+        };
         let backup = server.state().store.now.clone();
-        Self { rng, server, by_label, by_namespace, consumers, backup }
+        Self { rng, server, by_label, by_namespace, consumers, viewer, backup }
     }
 
     async fn play(mut self) {
@@ -79,6 +87,11 @@ impl History {
             compare(consumer.pods.values(), &expected);
         }
         compare(handle.reader().list().expect("synced").iter(), &expected);
+        self.viewer.settle(Duration::from_secs(1)).await;
+        assert!(self.viewer.pods.keys().all(|uid| expected.contains_key(uid)));
+        for (uid, pod) in expected.iter().filter_map(|(uid, pod)| Some((uid, pod.as_ref()?))) {
+            assert_eq!(*self.viewer.pods[uid], PodView::from(pod));
+        }
     }
 
     fn change(&mut self, step: usize) {
@@ -92,7 +105,8 @@ impl History {
                 server.delete(&path);
                 server.create(&path, &mark);
             }
-            5 | 6 => server.edit(&path, |pod| pod["status"]["message"] = json!(mark)),
+            5 => server.edit(&path, |pod| pod["status"]["message"] = json!(mark)),
+            6 => server.edit(&path, |pod| pod["status"]["phase"] = json!(mark)),
             7 | 8 => server.edit(&path, |pod| pod["spec"]["priority"] = json!(step)),
             9 => server.edit(&path, |pod| {
                 pod["metadata"]["labels"]["app"] = json!(["web", "db"][rng.usize(..2)])
@@ -135,6 +149,7 @@ impl History {
         match self.rng.u8(..10) {
             0 => self.consumers.push(Consumer::join(&self.consumers[0].handle)),
             1 if which > 0 => drop(self.consumers.remove(which)),
+            2 => drop(self.viewer.settle(Duration::from_millis(1)).await),
             messages => {
                 for _ in 0..messages {
                     self.consumers[which].take(Duration::from_millis(1)).await;

@@ -1,0 +1,188 @@
+//! Views and JSON in place of pods, and what the cache holds for whole pods.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use pod_source::{
+    Builder, Handle, Op, PodFilter, PodKey, PodSource, PodUpdate, PodView, Shape, Source, Updates,
+    k8s_openapi::api::core::v1::Pod,
+};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    cluster::{NODE, corrupt, pod},
+    consumer::{Consumer, NOTHING, SETTLE},
+    server::Server,
+};
+
+/// A consumer of views, which checks each message against the contract.
+pub(crate) struct Viewer {
+    updates: Updates<PodView>,
+    /// By UID.
+    pub(crate) pods: BTreeMap<String, Arc<PodView>>,
+}
+
+impl Viewer {
+    pub(crate) fn compact(server: &Server, filter: PodFilter, builder: Builder) -> Self {
+        let source = builder.api(server.client(), filter).build_compact().expect("a valid filter");
+        let viewer = Self::join(&source.handle());
+        tokio::spawn(source.run());
+        viewer
+    }
+
+    pub(crate) fn join(handle: &Handle<impl Shape>) -> Self {
+        Self { updates: handle.views().subscribe(), pods: BTreeMap::new() }
+    }
+
+    /// All that comes until the stream is quiet for `patience`, as `OP uid detail`.
+    pub(crate) async fn settle(&mut self, patience: Duration) -> Vec<String> {
+        let mut lines = Vec::new();
+        while let Ok(update) = timeout(patience, self.updates.recv()).await {
+            let PodUpdate { op, pods, unreadable, .. } = update.expect("the source runs");
+            let name = op.as_str();
+            lines.extend(unreadable.iter().map(|pod| format!("{name} {} unreadable", pod.uid)));
+            for pod in pods {
+                let (uid, old) = (pod.uid(), self.pods.remove(pod.uid()));
+                assert_eq!(old.is_none(), op == Op::Add, "{name} of {uid} is out of order");
+                assert_eq!(pod.changes.names().count() > 0, op == Op::Update);
+                let detail = pod.changes.names().chain(pod.removal.map(|why| why.as_str()));
+                lines.push(
+                    format!("{name} {uid} {}", Vec::from_iter(detail).join(",")).trim_end().into(),
+                );
+                if op != Op::Remove {
+                    self.pods.insert(uid.into(), pod.pod.clone());
+                }
+            }
+        }
+        lines
+    }
+}
+
+fn whole(server: &Server, builder: Builder) -> Handle {
+    let source = builder.api(server.client(), PodFilter::node(NODE)).build().expect("a valid node");
+    let handle = source.handle();
+    tokio::spawn(source.run());
+    handle
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_kind_of_source_sends_an_update_only_when_the_view_changes() {
+    let server = Server::new(true);
+    server.create("a", "1");
+    let trimming = PodSource::builder().transform(|pod| pod.metadata.finalizers = None);
+    let mut viewers = [
+        Viewer::compact(&server, PodFilter::node(NODE), PodSource::builder()),
+        Viewer::compact(&server, PodFilter::node(NODE), trimming),
+        Viewer::join(&whole(&server, PodSource::builder())),
+        Viewer::join(&whole(&server, PodSource::builder().keep_decoded())),
+    ];
+    let mut expect = async |lines: &[&str]| {
+        for viewer in &mut viewers {
+            assert_eq!(viewer.settle(SETTLE).await, lines);
+        }
+    };
+    expect(&["ADD 1"]).await;
+    server.edit("a", |pod| pod["status"]["conditions"] = json!([{"type": "Ready"}]));
+    server.edit("a", |pod| pod["spec"]["priority"] = json!(1));
+    server.gap(|| server.edit("a", |pod| pod["metadata"]["finalizers"] = json!(["a"])));
+    expect(&NOTHING).await;
+    server.edit("a", |pod| {
+        pod["status"]["containerStatuses"] = json!([{"name": "app", "containerID": "cri-o://1"}]);
+    });
+    server.edit("a", |pod| pod["spec"]["containers"][0]["image"] = json!("app:2"));
+    server.edit("a", |pod| pod["metadata"]["labels"]["app"] = json!("db"));
+    server.edit("a", |pod| pod["metadata"]["deletionTimestamp"] = json!("2025-01-01T00:00:00Z"));
+    expect(&["UPDATE 1 status", "UPDATE 1 spec", "UPDATE 1 metadata", "UPDATE 1 deletion"]).await;
+    server.gap(|| {
+        server.delete("a");
+        server.create("a", "2");
+    });
+    expect(&["REMOVE 1 missed", "ADD 2"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compact_source_cannot_read_a_pod_only_if_its_view_is_spoilt() {
+    let server = Server::new(true);
+    ["a", "b"].iter().for_each(|name| server.create(name, name));
+    server.edit("a", corrupt);
+    server.edit("b", |pod| pod["spec"]["containers"] = json!(7));
+    let mut viewer = Viewer::compact(&server, PodFilter::node(NODE), PodSource::builder());
+    assert_eq!(viewer.settle(SETTLE).await, ["ADD b unreadable", "ADD a"]);
+    server.edit("b", |pod| pod["spec"]["containers"] = json!([]));
+    assert_eq!(viewer.settle(SETTLE).await, ["ADD b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_stays_equal_sends_nothing_however_its_text_changes() {
+    let server = Server::new(true);
+    let mut consumer = Consumer::synced(&server, &["a"]).await;
+    server.edit("a", |pod| pod["status"]["mood"] = json!("fine"));
+    server.edit("a", |pod| pod["spec"]["priority"] = json!(null));
+    server.edit("a", |pod| pod["metadata"]["creationTimestamp"] = json!(null));
+    assert_eq!(consumer.settle().await, NOTHING);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cache_holds_pods_decoded_only_if_asked_or_looked_up() {
+    let server = Server::new(true);
+    ["a", "b"].iter().for_each(|name| server.create(name, name));
+    for (builder, holders) in [(PodSource::builder(), 1), (PodSource::builder().keep_decoded(), 2)]
+    {
+        let handle = whole(&server, builder);
+        let first = handle.subscribe().recv().await.unwrap().pods.remove(0).pod;
+        assert_eq!(Arc::strong_count(&first), holders);
+        let get = || handle.reader().get(&PodKey::uid("a")).unwrap().unwrap().pod;
+        assert!(get() == first && Arc::ptr_eq(&get(), &get()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_is_decoded_once_for_all_subscribers() {
+    let server = Server::new(true);
+    let mut first = Consumer::synced(&server, &[]).await;
+    let mut second = Consumer::join(&first.handle);
+    ["a", "b"].iter().for_each(|name| server.create(name, name));
+    first.settle().await;
+    second.settle().await;
+    assert!(Arc::ptr_eq(&first.pods["a"].pod, &second.pods["a"].pod));
+}
+
+#[tokio::test(start_paused = true)]
+async fn json_is_the_servers_own_text_unless_the_pod_was_trimmed() {
+    let server = Server::new(true);
+    server.create("a", "1");
+    server.edit("a", |pod| pod["spec"]["warp"] = json!(9));
+    let trimming = PodSource::builder().transform(|pod| pod.metadata.labels = None);
+    let (plain, trimmed) = (whole(&server, PodSource::builder()), whole(&server, trimming));
+    let (mut plain, mut trimmed) = (plain.json().subscribe(), trimmed.json().subscribe());
+    sleep(SETTLE).await;
+    server.edit("a", |pod| pod["status"]["phase"] = json!("Running"));
+    server.delete("a");
+    for (op, key, detail) in [
+        ("ADD", "changes", Value::Null),
+        ("UPDATE", "changes", json!({"1": ["status"]})),
+        ("REMOVE", "reasons", json!({"1": "deleted"})),
+    ] {
+        for (updates, warp, labels) in [
+            (&mut plain, json!(9), json!({"app": "web"})),
+            (&mut trimmed, Value::Null, Value::Null),
+        ] {
+            let mut line = String::new();
+            updates.recv().await.unwrap().write_json(&mut line);
+            let message: Value = line.parse().unwrap();
+            assert_eq!((&message["op"], &message[key]), (&json!(op), &detail));
+            let pod = &message["pods"][0];
+            assert_eq!([&pod["spec"]["warp"], &pod["metadata"]["labels"]], [&warp, &labels]);
+            assert!(!line.contains("manager"), "{line}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_feed_gives_views_too() {
+    let (source, feed) = PodSource::builder().by_hand(Source::Api);
+    let mut viewer = Viewer::join(&source.handle());
+    feed.apply(serde_json::from_value::<Pod>(pod("a", "1")).unwrap());
+    assert_eq!(viewer.settle(SETTLE).await, ["ADD 1"]);
+    assert_eq!(viewer.pods["1"].label("app"), Some("web"));
+}
