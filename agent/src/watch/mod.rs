@@ -2,23 +2,20 @@
 
 mod json;
 mod owners;
+mod print;
 mod table;
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{io, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use node_sync::credentials::kubeconfig;
-use pod_source::{Handle, Manifests, PodFilter, PodSource};
+use pod_source::{Handle, Manifests, PodFilter, PodJson, PodSource, PodView};
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use resource_watch::{ErrorKind, OwnerChains};
 use tokio::{
     io::{Interest, unix::AsyncFd},
     signal::unix::{SignalKind, signal},
-    sync::mpsc,
+    spawn,
 };
 
 #[derive(clap::Args)]
@@ -58,6 +55,8 @@ enum Format {
     Table,
     /// A line of JSON for each message
     Json,
+    /// The same, with each pod's identity, labels, annotations, owners, addresses, phase and containers
+    Compact,
 }
 
 pub(crate) async fn run(args: Args) -> Result<()> {
@@ -79,18 +78,38 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if let Some(path) = args.pod_manifest_path {
         source = source.files(Manifests::new(path, &args.node));
     }
-    let source = source.build()?;
-    let (handle, updates) = (source.handle(), source.subscribe());
+    let (handle, running, printing) = match args.output {
+        Format::Table => {
+            let (source, mut table) = (source.build()?, table::Table::default());
+            let printing = print::messages(
+                source.subscribe(),
+                chains,
+                |pod| pod.metadata.clone(),
+                move |update, owners, out| *out += &table.rows(update, owners),
+            );
+            (source.handle().views(), spawn(source.run()), spawn(printing))
+        }
+        Format::Json => {
+            let source = source.build()?;
+            let metadata =
+                |pod: &PodJson| PodView::from_json(pod.as_str()).unwrap_or_default().metadata();
+            let printing =
+                print::messages(source.handle().json().subscribe(), chains, metadata, json::line);
+            (source.handle().views(), spawn(source.run()), spawn(printing))
+        }
+        Format::Compact => {
+            let source = source.build_compact()?;
+            let printing =
+                print::messages(source.subscribe(), chains, PodView::metadata, json::line);
+            (source.handle(), spawn(source.run()), spawn(printing))
+        }
+    };
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
 
-    let (sender, messages) = mpsc::channel(1);
-    tokio::spawn(owners::attach(updates, chains, sender));
-    // On a thread of its own, so that a full pipe does not stop the watch.
-    let printer = tokio::task::spawn_blocking(move || print(messages, args.output));
     tokio::select! {
-        () = source.run() => Ok(()),
-        printed = printer => match printed? {
+        ended = running => Ok(ended?),
+        printed = printing => match printed? {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             printed => printed.context("cannot write to stdout"),
         },
@@ -101,22 +120,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     }
 }
 
-fn print(mut messages: mpsc::Receiver<owners::Message>, format: Format) -> io::Result<()> {
-    let mut table = table::Table::default();
-    while let Some(owners::Message { update, owners }) = messages.blocking_recv() {
-        let text = match format {
-            Format::Table => table.rows(&update, owners.as_deref()),
-            Format::Json => json::line(&update, owners.as_deref())?,
-        };
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(text.as_bytes())?;
-        stdout.flush()?;
-    }
-    Ok(())
-}
-
 /// Waits for the sync. The source would retry a selector that the server rejects for ever.
-async fn first_list(source: &Handle, node: &str) -> Result<()> {
+async fn first_list(source: &Handle<PodView>, node: &str) -> Result<()> {
     while tokio::time::timeout(Duration::from_millis(100), source.synced()).await.is_err() {
         let health = source.health();
         let mut errors =

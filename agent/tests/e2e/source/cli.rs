@@ -91,6 +91,31 @@ async fn json_is_a_line_a_message_and_a_closed_pipe_ends_it_quietly() {
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
+async fn json_has_the_servers_pod_and_compact_has_its_view() {
+    let lab = Lab::shared().await;
+    let namespace = lab.namespace("watch").await;
+    let pods = Pods::new(lab.client(), namespace.name(), namespace.name());
+    pods.create("a").await;
+    let [mut whole, mut compact] =
+        ["json", "compact"].map(|format| start(&["--node", namespace.name(), "-o", format]));
+    let (mut whole, mut compact) = (lines(&mut whole.stdout), lines(&mut compact.stdout));
+    let pod = async |lines: &mut _| next(lines).await.parse::<Value>().unwrap()["pods"][0].take();
+
+    let expected: Value = namespace.kubectl(&["get", "pod/a", "-o", "json"]).await.parse().unwrap();
+    assert_eq!(pod(&mut whole).await, expected);
+    let view = pod(&mut compact).await;
+    assert_eq!(view["uid"], expected["metadata"]["uid"]);
+    assert_eq!(view["containers"][0]["image"], expected["spec"]["containers"][0]["image"]);
+
+    // The first change is outside the view.
+    namespace.kubectl(&["patch", "pod/a", "-p", r#"{"spec":{"activeDeadlineSeconds":600}}"#]).await;
+    pods.label("a", "db").await;
+    assert_eq!(pod(&mut whole).await["metadata"]["labels"]["app"], "web");
+    assert_eq!(pod(&mut compact).await["labels"]["app"], "db");
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn the_table_shows_only_what_the_flags_select() {
     let lab = Lab::shared().await;
     let (ours, other) = (lab.namespace("watch").await, lab.namespace("watch").await);
