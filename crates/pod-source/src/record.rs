@@ -41,6 +41,8 @@ impl std::ops::Deref for Cached {
 pub(crate) struct Record {
     body: Body,
     pub(crate) unknown_fields: Box<[String]>,
+    /// Its text has fields under `status` that its structs lack.
+    has_unknown_status: bool,
     /// Of a whole pod, it is made when it is first needed.
     view: OnceLock<Arc<PodView>>,
 }
@@ -69,14 +71,24 @@ impl Record {
 
     /// `entry` was decoded from `json`. The record has its structs until the caller takes them out.
     #[cfg(feature = "api")]
-    pub(crate) fn packed(json: &str, entry: PodEntry) -> (Self, Arc<Unpacked>) {
+    pub(crate) fn packed(
+        json: &str,
+        entry: PodEntry,
+        has_unknown_status: bool,
+    ) -> (Self, Arc<Unpacked>) {
         let json = Arc::new(PodJson::new(json, &entry));
         let unpacked = Arc::new(Mutex::new(Some(entry.pod)));
-        (Self::with(Body::Packed(json, unpacked.clone()), entry.unknown_fields), unpacked)
+        let record = Self::with(Body::Packed(json, unpacked.clone()), entry.unknown_fields);
+        (Self { has_unknown_status, ..record }, unpacked)
     }
 
     fn with(body: Body, unknown_fields: Vec<String>) -> Self {
-        Self { body, unknown_fields: unknown_fields.into(), view: OnceLock::new() }
+        Self {
+            body,
+            unknown_fields: unknown_fields.into(),
+            has_unknown_status: false,
+            view: OnceLock::new(),
+        }
     }
 
     pub(crate) fn uid(&self) -> &str {
@@ -137,8 +149,11 @@ impl Record {
     /// What differs in the whole pod.
     pub(crate) fn changes_since(&self, old: &Self) -> Changes {
         let new = self.pod();
+        let is_status_known = !(old.has_unknown_status || self.has_unknown_status);
         let of_text = match (&old.body, &self.body) {
-            (Body::Packed(old, _), Body::Packed(json, _)) => changes_in_text(old, json, &new),
+            (Body::Packed(old, _), Body::Packed(json, _)) => {
+                changes_in_text(old, json, &new, is_status_known)
+            }
             _ => None,
         };
         let mut changes = of_text.unwrap_or_else(|| Changes::between(&old.pod(), &new));
@@ -147,8 +162,14 @@ impl Record {
     }
 }
 
-/// Decodes only those parts of the old pod whose text differs.
-fn changes_in_text(old: &PodJson, new: &PodJson, pod: &Pod) -> Option<Changes> {
+/// Decodes only those parts of the old pod whose text differs. Most events are of the status, and
+/// if all its fields are known, its text decides: a server writes an equal status the same way.
+fn changes_in_text(
+    old: &PodJson,
+    new: &PodJson,
+    pod: &Pod,
+    is_status_known: bool,
+) -> Option<Changes> {
     #[derive(Deserialize)]
     #[serde(bound = "'de: 'a")]
     struct Parts<'a> {
@@ -163,7 +184,8 @@ fn changes_in_text(old: &PodJson, new: &PodJson, pod: &Pod) -> Option<Changes> {
     let (old, new): (Parts, Parts) = (part(Raw(old.as_str()))?, part(Raw(new.as_str()))?);
     Some(Changes {
         spec: old.spec != new.spec && Some(part::<PodSpec>(old.spec)?) != pod.spec,
-        status: old.status != new.status && Some(part::<PodStatus>(old.status)?) != pod.status,
+        status: old.status != new.status
+            && (is_status_known || Some(part::<PodStatus>(old.status)?) != pod.status),
         ..Changes::in_metadata(&part::<ObjectMeta>(old.metadata)?, &pod.metadata)
     })
 }

@@ -17,13 +17,18 @@ impl PodEntry {
     /// # Errors
     /// If it is no pod. The message may quote a value.
     pub fn from_json(json: &str) -> serde_json::Result<Self> {
-        whole(json, &Transform::default())
+        whole(json, &Transform::default(), &mut false)
     }
 }
 
-fn whole(json: &str, transform: &Transform) -> serde_json::Result<PodEntry> {
+fn whole(
+    json: &str,
+    transform: &Transform,
+    has_unknown_status: &mut bool,
+) -> serde_json::Result<PodEntry> {
     let mut unknown_fields = Vec::new();
     let mut pod = decode::pod(json, &mut |path| {
+        *has_unknown_status |= path.starts_with("status.");
         if path.starts_with("spec.") && unknown_fields.len() < MAX_UNKNOWN_FIELDS {
             unknown_fields.push(path);
         }
@@ -54,11 +59,13 @@ impl Decoder {
             Form::Packed if is_as_sent && !json.contains('\n') => {
                 let mut last = lock(&self.last);
                 *lock(&last) = None;
+                let mut has_unknown_status = false;
+                let entry = whole(json, &self.transform, &mut has_unknown_status)?;
                 let record;
-                (record, *last) = Record::packed(json, whole(json, &self.transform)?);
+                (record, *last) = Record::packed(json, entry, has_unknown_status);
                 Ok(record)
             }
-            form => Ok(Record::new(whole(json, &self.transform)?, form)),
+            form => Ok(Record::new(whole(json, &self.transform, &mut false)?, form)),
         }
     }
 }
