@@ -62,7 +62,11 @@ async fn measure(options: &Options) -> Result<Results> {
         cluster::measure(options, &scale, &mut results).await?;
     }
     if options.wants(Row::Source) {
-        source::measure(&scale, &mut results);
+        source::measure(
+            options.podwright.as_ref().context("no --podwright")?,
+            &scale,
+            &mut results,
+        );
     }
     if options.wants(Row::Manager) {
         manager::measure(&scale, &mut results).await;

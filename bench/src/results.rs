@@ -11,6 +11,9 @@ pub(crate) const KUBELET: &str = "kubelet";
 pub(crate) const PODWRIGHT: &str = "podwright";
 pub(crate) const FLOOR: &str = "floor";
 pub(crate) const POD_SOURCE: &str = "pod-source";
+pub(crate) const COMPACT: &str = "compact view";
+pub(crate) const WATCH_JSON: &str = "watch -o json";
+pub(crate) const WATCH_COMPACT: &str = "watch -o compact";
 pub(crate) const WATCHER: &str = "kube watcher";
 pub(crate) const POD_MANAGER: &str = "pod-manager";
 
@@ -82,6 +85,7 @@ pub(crate) enum Measure {
     SourceRate,
     SourceLatency,
     SourceMemory,
+    SourcePeak,
     SourceList,
     ManagerAdd,
     ManagerExit,

@@ -89,7 +89,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     limits::set_oom_score_adj(settings.oom_score_adj);
     tokio::spawn(kernel::set_up(settings.kernel, runtime.clone()));
 
-    let mut source = PodSource::builder();
+    let mut source = PodSource::builder().keep_decoded();
     if let Some(client) = &client {
         source = source.api(client.clone(), PodFilter::node(&name));
     }

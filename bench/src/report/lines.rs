@@ -5,9 +5,9 @@ use super::format::{
     number,
 };
 use crate::results::{
-    FLOOR, KUBELET,
+    COMPACT, FLOOR, KUBELET,
     Measure::{self, *},
-    POD_MANAGER, POD_SOURCE, PODWRIGHT, WATCHER,
+    POD_MANAGER, POD_SOURCE, PODWRIGHT, WATCH_COMPACT, WATCH_JSON, WATCHER,
 };
 
 pub(super) struct Section {
@@ -30,7 +30,7 @@ pub(super) enum Target {
     /// At most this multiple of a column.
     AtMost(f64, &'static str),
     Below(&'static str),
-    AtLeast(&'static str),
+    AtLeast(f64, &'static str),
     Zero,
     /// So many seconds.
     Under(f64),
@@ -121,15 +121,26 @@ pub(super) const SECTIONS: &[Section] = &[
         line(PodRequests, "More requests a second, replacing 150,000 pods in an hour", Count, &[]).times(CHURN),
         line(PodTraffic, "More traffic a second for that", Bytes, &[]).times(CHURN),
     ] },
-    Section { title: "The source alone", subject: POD_SOURCE, lines: &[
-        line(SourceRate, "Events a second, {n} pods", Count, &[AtLeast(WATCHER)]),
-        line(SourceLatency, "Added latency, {n} pods", Seconds, &[AtMost(1.0, WATCHER), Flat]),
-        line(SourceMemory, "Memory per pod, {n} pods", Bytes, &[AtMost(0.5, WATCHER), Flat]),
-        line(SourceList, "First list, per pod, {n} pods", Seconds, &[Flat]),
-    ] },
+    Section { title: "The source alone: whole pods", subject: POD_SOURCE, lines: WHOLE_PODS },
+    Section { title: "The source alone: the compact view", subject: COMPACT, lines: VIEWS },
+    Section { title: "podwright watch -o json", subject: WATCH_JSON, lines: WHOLE_PODS },
+    Section { title: "podwright watch -o compact", subject: WATCH_COMPACT, lines: VIEWS },
     Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
         line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),
         line(ManagerExit, "CPU to restart a container, among {n} pods", Seconds, &[Flat]),
         line(Pinning, "CPU to choose CPUs, memory and devices, on {n} NUMA nodes with 512 CPUs", Seconds, &[Under(0.01)]),
     ] },
 ];
+
+const WHOLE_PODS: &[Line] = &source(&[AtLeast(2.0, WATCHER)], &[AtMost(0.25, WATCHER), Flat]);
+const VIEWS: &[Line] = &source(&[AtLeast(4.0, WATCHER)], &[AtMost(0.05, WATCHER)]);
+
+const fn source(rate: &'static [Target], memory: &'static [Target]) -> [Line; 5] {
+    [
+        line(SourceRate, "Events a second, {n} pods", Count, rate),
+        line(SourceLatency, "Added latency, {n} pods", Seconds, &[AtMost(1.0, WATCHER), Flat]),
+        line(SourceMemory, "Memory per pod, {n} pods", Bytes, memory),
+        line(SourcePeak, "Peak memory per pod, {n} pods", Bytes, &[]),
+        line(SourceList, "First list, per pod, {n} pods", Seconds, &[Flat]),
+    ]
+}

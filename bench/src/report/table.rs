@@ -25,7 +25,8 @@ pub(crate) fn markdown(results: &Results) -> String {
 }
 
 fn table(results: &Results, section: &Section) -> Option<String> {
-    let columns = Some(columns(results, section.lines)).filter(|it| !it.is_empty())?;
+    let mut columns = Some(columns(results, section.lines)).filter(|it| !it.is_empty())?;
+    columns.retain(|&it| it == section.subject || SECTIONS.iter().all(|other| other.subject != it));
     let has_targets = section.lines.iter().any(|line| !line.targets.is_empty());
     let mut head = [&["Measure"], columns.as_slice()].concat();
     if has_targets {
@@ -74,7 +75,7 @@ fn judge(results: &Results, own: &Series, target: &Target) -> Option<[String; 3]
         }
         Target::AtMost(most, name) => (column(name), format!("≤ {}", ratio(most))),
         Target::Below(name) => (column(name), "<".into()),
-        Target::AtLeast(name) => (column(name), "≥".into()),
+        Target::AtLeast(least, name) => (column(name), format!("≥ {}", ratio(least))),
         Target::Flat => {
             let fewest = *results.sizes(own.measure).first().filter(|&&pods| pods < own.pods)?;
             let name = format!("itself at {}", number(fewest as f64));
@@ -92,7 +93,7 @@ fn judge(results: &Results, own: &Series, target: &Target) -> Option<[String; 3]
         Target::AtMost(most, _) => found <= most,
         // Equal counts in windows of nearly equal length are a tie.
         Target::Below(_) => found < 0.99,
-        Target::AtLeast(_) => found >= 1.0,
+        Target::AtLeast(least, _) => found >= least,
         Target::Flat | Target::Zero | Target::Under(_) => found <= NOISE,
     };
     Some([format!("{} {name}", ratio(found)), wording, result(is_met)])

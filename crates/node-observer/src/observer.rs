@@ -98,7 +98,8 @@ impl Builder {
                 settings::check_probe_concurrency(probes.try_into().unwrap_or(i64::MAX))
                     .map_err(|cause| Error::new("the probe concurrency", cause))?;
         }
-        let source = PodSource::builder().api(client.clone(), PodFilter::node(&*node)).build();
+        let source = PodSource::builder().keep_decoded();
+        let source = source.api(client.clone(), PodFilter::node(&*node)).build();
         let source = source.map_err(|cause| Error::new("cannot watch pods", cause))?;
         let (pods, (reports, queued)) = (source.handle(), invalid::Reports::new());
         let (change, settings) = watch::channel(flags);
