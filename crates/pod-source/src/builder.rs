@@ -5,8 +5,8 @@ use std::{fmt, sync::Arc, time::Duration};
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::{
-    ConfigError, Feed, Handle, PodSource, Source, cache::PodCache, handle::Monitors,
-    index::Retention, source::Input, transform::Transform,
+    ConfigError, Feed, Handle, PodSource, PodView, Shape, Source, cache::PodCache,
+    handle::Monitors, index::Retention, record::Form, source::Input, transform::Transform,
 };
 
 /// Describes a [`PodSource`]. Start with [`PodSource::builder`].
@@ -21,6 +21,7 @@ pub struct Builder {
     #[cfg(feature = "url")]
     url: Option<crate::ManifestUrl>,
     capacity: usize,
+    form: Form,
     retention: Option<Retention>,
     transform: Transform,
 }
@@ -38,6 +39,7 @@ impl PodSource {
             #[cfg(feature = "url")]
             url: None,
             capacity: 128,
+            form: Form::Packed,
             retention: None,
             transform: Transform::default(),
         }
@@ -105,16 +107,39 @@ impl Builder {
         self
     }
 
+    /// Caches whole pods decoded, and not as their JSON. Choose this if your program holds on to
+    /// the pods anyway, or reads most of them through a [`Reader`](crate::Reader): the cache then
+    /// shares them with you, and keeps no text beside them.
+    pub fn keep_decoded(mut self) -> Self {
+        self.form = Form::Decoded;
+        self
+    }
+
     /// Builds the source. Nothing but a state folder is read until it is [run](PodSource::run).
     ///
     /// # Errors
     /// If no source is configured, a name is empty or invalid, or the state is from a later release.
-    #[allow(unused_mut, reason = "each source is a feature")]
     pub fn build(self) -> Result<PodSource, ConfigError> {
+        self.build_as()
+    }
+
+    /// Builds a source that decodes and caches only each pod's [`PodView`], and sends an UPDATE
+    /// only when that changes. With a [`transform`](Self::transform), each pod is first decoded whole.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build).
+    pub fn build_compact(mut self) -> Result<PodSource<PodView>, ConfigError> {
+        self.form = Form::Compact;
+        self.build_as()
+    }
+
+    #[allow(unused_mut, reason = "each source is a feature")]
+    fn build_as<P: Shape>(self) -> Result<PodSource<P>, ConfigError> {
         let (mut starts, mut monitors) = (Vec::<(Source, Start)>::new(), Monitors::default());
         #[cfg(feature = "api")]
         if let Some((client, filter)) = self.api {
-            let api = crate::api::ApiInput::new(client, &filter, self.transform.clone())?;
+            let decoder = crate::api::Decoder::new(self.form, self.transform.clone());
+            let api = crate::api::ApiInput::new(client, &filter, decoder)?;
             monitors = api.monitors();
             starts.push((Source::Api, Box::new(|cache| Box::pin(api.run(cache)))));
         }
@@ -134,7 +159,7 @@ impl Builder {
             return Err(ConfigError::NoSource);
         }
         let sources = starts.iter().map(|(source, _)| *source).collect();
-        let cache = Arc::new(PodCache::new(sources, self.capacity, self.retention));
+        let cache = Arc::new(PodCache::new(sources, self.capacity, self.form, self.retention));
         let inputs = starts.into_iter().map(|(_, start)| start(cache.clone())).collect();
         Ok(PodSource::new(Handle::new(cache, monitors), inputs))
     }
@@ -150,7 +175,7 @@ impl Builder {
         assert!(self.files.is_none(), "by_hand cannot be combined with files");
         #[cfg(feature = "url")]
         assert!(self.url.is_none(), "by_hand cannot be combined with url");
-        let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.retention));
+        let cache = Arc::new(PodCache::new(vec![source], self.capacity, self.form, self.retention));
         let handle = Handle::new(cache.clone(), Monitors::default());
         (PodSource::new(handle, Vec::new()), Feed { cache, source, transform: self.transform })
     }
