@@ -1,13 +1,23 @@
 //! Lookups.
 
-use std::{marker::PhantomData, sync::Arc, time::Duration};
+use std::{
+    marker::PhantomData,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use tokio::sync::watch;
 
-use crate::{PodEntry, PodKey, Shape, Unavailable, cache::PodCache, record::Cached};
+use crate::{
+    Found, HostPaths, Lookup, LookupError, PodEntry, PodKey, Shape, Unavailable,
+    cache::PodCache,
+    index::Key,
+    lookup::{Host, Search, Step},
+    record::Cached,
+};
 
-/// Answers "whose is this?" from memory. Cheap to clone, and keeps the source running.
+/// Answers "whose is this?" Cheap to clone, and keeps the source running.
 ///
 /// A read sees at least every update that a subscriber has been given.
 ///
@@ -23,13 +33,104 @@ use crate::{PodEntry, PodKey, Shape, Unavailable, cache::PodCache, record::Cache
 /// ```
 #[derive(Clone, Debug)]
 pub struct Reader<P = Pod> {
-    pub(crate) cache: Arc<PodCache>,
-    pub(crate) _interest: watch::Receiver<()>,
-    pub(crate) shape: PhantomData<fn() -> P>,
+    cache: Arc<PodCache>,
+    /// Unless its files are at the usual paths.
+    host: Option<Arc<Host>>,
+    _interest: watch::Receiver<()>,
+    shape: PhantomData<fn() -> P>,
 }
 
 impl<P: Shape> Reader<P> {
-    /// The pod that has `key`. Where several do, as with a reused IP, it is the live one.
+    pub(crate) fn new(cache: Arc<PodCache>) -> Self {
+        Self { _interest: cache.changed.subscribe(), cache, host: None, shape: PhantomData }
+    }
+
+    /// The pod and container that `what` belongs to, or `None` if it is no pod's of this source.
+    ///
+    /// It answers from memory if it can. Otherwise it reads the node's files on tokio's blocking
+    /// pool, so that a container is found before its pod's status has it.
+    ///
+    /// ```
+    /// use pod_source::{Lookup, PodSource, Source};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let (source, feed) = PodSource::builder().by_hand(Source::Api);
+    /// # let mut pod = pod_source::k8s_openapi::api::core::v1::Pod::default();
+    /// # (pod.metadata.name, pod.metadata.uid) = (Some("web".into()), Some("7d3c".into()));
+    /// # feed.apply(pod);
+    /// let pods = source.handle().reader();
+    /// let log = "/var/log/pods/shop_web_7d3c/nginx/0.log";
+    /// let found = pods.lookup(Lookup::Log(log.as_ref())).await?.ok_or("no such pod")?;
+    /// assert_eq!((found.name(), found.container()), ("web", Some("nginx")));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// Whenever `None`, or any one pod, would be a guess.
+    pub async fn lookup(&self, what: Lookup<'_>) -> Result<Option<Found>, LookupError> {
+        Ok(self.finish(self.search().begin(what)?).await?.found())
+    }
+
+    /// As [`lookup`](Self::lookup), but reads files on this thread. It needs no tokio runtime.
+    ///
+    /// # Errors
+    /// As for [`lookup`](Self::lookup).
+    pub fn blocking_lookup(&self, what: Lookup<'_>) -> Result<Option<Found>, LookupError> {
+        let search = self.search();
+        Ok(search.finish(search.begin(what)?)?.found())
+    }
+
+    /// As [`lookup`](Self::lookup), but waits up to `timeout` for the source to sync and to hear of
+    /// the pod. It does not wait for a process, cgroup or file that can be no pod's.
+    ///
+    /// # Errors
+    /// As for [`lookup`](Self::lookup), at the time-out if they may pass.
+    pub async fn lookup_within(
+        &self,
+        what: Lookup<'_>,
+        timeout: Duration,
+    ) -> Result<Option<Found>, LookupError> {
+        // The process is read once: while we wait, it may exit and another may take its PID.
+        let cgroup = match what.process() {
+            Some((pid, seen)) => self.off_thread(move |it| it.host.cgroup_of(pid, seen)).await?,
+            None => None,
+        };
+        let what = match &cgroup {
+            Some(path) => Lookup::Cgroup(path),
+            None if what.process().is_some() => return Ok(None),
+            None => what,
+        };
+        let (mut changed, time_is_up) =
+            (self.cache.changed.subscribe(), tokio::time::sleep(timeout));
+        tokio::pin!(time_is_up);
+        loop {
+            let step = async { self.finish(self.search().begin(what)?).await }.await;
+            let may_change = match &step {
+                Ok(Step::Found(it)) => it.removal.is_some() && matches!(what, Lookup::Name { .. }),
+                Ok(step) => matches!(step, Step::Unknown),
+                Err(LookupError::Unavailable(why)) => *why != Unavailable::Stopped,
+                Err(LookupError::Ambiguous) => matches!(what, Lookup::Ip(_)),
+                Err(_) => false,
+            };
+            tokio::select! {
+                biased;
+                () = &mut time_is_up, if may_change => {}
+                Ok(()) = changed.changed(), if may_change => continue,
+                else => {}
+            }
+            return step.map(Step::found);
+        }
+    }
+
+    /// Reads the node's files at other paths than the usual ones. Clones of the result share what
+    /// it remembers of them.
+    #[must_use]
+    pub fn with_host(mut self, paths: HostPaths) -> Self {
+        self.host = Some(Arc::new(Host::new(paths)));
+        self
+    }
+
+    /// The pod that has `key`, from memory alone. Where several do, it is the live one.
     ///
     /// With [`Builder::retain_removed`](crate::Builder::retain_removed) it may be a removed pod,
     /// which has its [`removal`](PodEntry::removal) set.
@@ -41,18 +142,8 @@ impl<P: Shape> Reader<P> {
         Ok(self.find(key)?.map(|pod| pod.entry()))
     }
 
-    fn find(&self, key: &PodKey) -> Result<Option<Cached>, Unavailable> {
-        let mut state = self.cache.state();
-        match state.index().get(key) {
-            Some(pod) if pod.removal.is_none() => Ok(Some(pod)),
-            _ if state.unreadable().any(|pod| key.names(pod)) => Err(Unavailable::Unreadable),
-            Some(pod) => Ok(Some(pod)),
-            None => self.cache.availability(&state).map(|()| None),
-        }
-    }
-
     /// As [`get`](Self::get), but waits up to `timeout` for the pod: a container often runs before
-    /// the API server hears of it. A pod that has given up the name or IP does not end the wait,
+    /// the API server hears of it. A pod that has given up the name does not end the wait,
     /// and is the answer only if no other comes.
     ///
     /// # Errors
@@ -63,7 +154,7 @@ impl<P: Shape> Reader<P> {
         timeout: Duration,
     ) -> Result<Option<PodEntry<P>>, Unavailable> {
         let settled = self.cache.until(|| match self.find(key) {
-            Ok(Some(pod)) if key.is_released_by(&pod) => None,
+            Ok(Some(pod)) if pod.removal.is_some() && matches!(key.borrow(), Key::Name(..)) => None,
             Ok(None) | Err(Unavailable::NotSynced | Unavailable::Unreadable) => None,
             answer => Some(answer),
         });
@@ -105,5 +196,37 @@ impl<P: Shape> Reader<P> {
         let pods: Vec<_> = state.pods().filter(|pod| wanted(pod)).cloned().collect();
         drop(state);
         Ok(pods.iter().map(Cached::entry).collect())
+    }
+
+    fn find(&self, key: &PodKey) -> Result<Option<Cached>, Unavailable> {
+        let mut state = self.cache.state();
+        state.index().expire();
+        let pod = state.index().get(key.borrow()).map(|it| it.pod.clone());
+        self.search().vouch(&state, key.borrow(), pod.as_ref().map(|it| it.removal))?;
+        Ok(pod)
+    }
+
+    fn search(&self) -> Search<'_> {
+        static USUAL: LazyLock<Host> = LazyLock::new(Host::default);
+        Search { cache: &self.cache, host: self.host.as_deref().unwrap_or_else(|| &USUAL) }
+    }
+
+    async fn finish(&self, step: Step) -> Result<Step, LookupError> {
+        match step {
+            Step::Read(_) => self.off_thread(|search| search.finish(step)).await,
+            step => Ok(step),
+        }
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Search<'_>) -> Result<T, LookupError> + Send + 'static,
+    ) -> Result<T, LookupError> {
+        let reader = self.clone();
+        match tokio::task::spawn_blocking(move || read(reader.search())).await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Unavailable::Stopped.into()),
+        }
     }
 }

@@ -15,15 +15,16 @@ use crate::ConfigError;
 pub struct PodFilter {
     node: String,
     namespace: String,
-    pub(super) labels: String,
+    fields: String,
+    labels: String,
     pub(super) namespace_labels: String,
 }
 
 impl PodFilter {
     /// The pods whose `spec.nodeName` is `name`, in all namespaces.
     pub fn node(name: impl Into<String>) -> Self {
-        let (namespace, labels, namespace_labels) = Default::default();
-        Self { node: name.into(), namespace, labels, namespace_labels }
+        let (namespace, fields, labels, namespace_labels) = Default::default();
+        Self { node: name.into(), namespace, fields, labels, namespace_labels }
     }
 
     /// Only in this namespace. The empty name means all of them.
@@ -38,6 +39,13 @@ impl PodFilter {
         self
     }
 
+    /// Only pods that also match a field selector, written as for `kubectl --field-selector`, such
+    /// as `status.phase!=Succeeded`. A pod that stops matching gives a REMOVE.
+    pub fn fields(mut self, selector: impl Into<String>) -> Self {
+        and(&mut self.fields, &selector.into());
+        self
+    }
+
     /// Only in namespaces that also match a label selector. A namespace that begins to match
     /// gives ADDs for its pods, and one that stops gives REMOVEs.
     ///
@@ -45,6 +53,11 @@ impl PodFilter {
     pub fn namespace_labels(mut self, selector: impl Into<String>) -> Self {
         and(&mut self.namespace_labels, &selector.into());
         self
+    }
+
+    /// Whether a pod can stop matching and still exist.
+    pub(super) fn has_selector(&self) -> bool {
+        !(self.labels.is_empty() && self.fields.is_empty())
     }
 
     pub(super) fn query(&self) -> Result<Query, ConfigError> {
@@ -55,6 +68,7 @@ impl PodFilter {
         Ok(Query::all()
             .namespace(&self.namespace)
             .field("spec.nodeName", &self.node)
+            .fields(&self.fields)
             .labels(&self.labels))
     }
 }

@@ -1,17 +1,25 @@
 //! Whose is this?
 
+mod mirrors;
+mod node;
+mod plain_watcher;
+
 use std::time::Duration;
 
 use pod_source::{
-    Builder, Feed, PodFilter, PodKey, PodSource, Reader, Removal, Source, Unavailable,
-    UnreadablePod,
+    Builder, Feed, Found, Lookup, LookupError, PodFilter, PodKey, PodSource, Reader, Removal,
+    Source, Unavailable, UnreadablePod,
     k8s_openapi::api::core::v1::Pod,
     kube::core::{Expression, Selector},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{cluster::pod, server::Server};
+use crate::{
+    cluster::{NODE, pod},
+    consumer::Consumer,
+    server::Server,
+};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -43,6 +51,20 @@ fn owner(reader: &Reader, key: &PodKey) -> Option<String> {
     reader.get(key).expect("synced").map(|pod| pod.uid().into())
 }
 
+/// `UID`, `UID/CONTAINER`, `UID sandbox`, `none`, or the error.
+fn told(answer: Result<Option<Found>, LookupError>) -> String {
+    match answer {
+        Ok(Some(it)) if it.sandbox_id().is_some() => format!("{} sandbox", it.uid()),
+        Ok(Some(it)) => {
+            [Some(it.uid()), it.container()].into_iter().flatten().collect::<Vec<_>>().join("/")
+        }
+        Ok(None) => "none".into(),
+        Err(LookupError::Io { .. }) => "Io".into(),
+        Err(LookupError::Invalid(_)) => "Invalid".into(),
+        Err(error) => format!("{error:?}"),
+    }
+}
+
 #[tokio::test]
 async fn a_pod_is_found_by_each_of_its_keys_while_it_has_them() {
     let (reader, feed) = start(PodSource::builder());
@@ -60,9 +82,11 @@ async fn a_pod_is_found_by_each_of_its_keys_while_it_has_them() {
     );
 
     feed.apply(running("a", |pod| pod["status"] = json!({})));
-    assert!(by_status.iter().all(|key| owner(&reader, key).is_none()));
+    let (ids, ips) = by_status.split_at(4);
+    assert!(ids.iter().all(|key| owner(&reader, key).as_deref() == Some("a")));
+    assert!(ips.iter().all(|key| owner(&reader, key).is_none()));
     feed.delete("a");
-    assert!(by_identity.iter().all(|key| owner(&reader, key).is_none()));
+    assert!(by_status.iter().chain(&by_identity).all(|key| owner(&reader, key).is_none()));
 }
 
 #[tokio::test]
@@ -161,4 +185,94 @@ async fn a_transform_cannot_give_a_pod_the_nodes_ip() {
 #[should_panic = "cannot be combined"]
 async fn a_source_fed_by_hand_refuses_a_client() {
     start(PodSource::builder().api(Server::new(true).client(), PodFilter::node("a")));
+}
+
+#[tokio::test]
+async fn an_address_is_nobodys_between_two_pods_and_ambiguous_while_two_claim_it() {
+    let (reader, feed) = start(PodSource::builder().retain_removed(9, MINUTE));
+    let whose = || told(reader.blocking_lookup(Lookup::Ip([10, 0, 0, 1].into())));
+    feed.apply(running("done", |pod| pod["status"]["phase"] = json!("Succeeded")));
+    feed.apply(running("gone", |_| {}));
+    assert_eq!(whose(), "gone");
+    feed.delete("gone");
+    assert_eq!((whose(), owner(&reader, &ip("10.0.0.1"))), ("none".into(), None));
+    ["stale", "new"].iter().for_each(|uid| feed.apply(running(uid, |_| {})));
+    assert_eq!(whose(), "Ambiguous");
+    feed.apply(running("stale", |pod| {
+        pod["metadata"]["deletionTimestamp"] = json!("2030-01-01T00:00:00Z")
+    }));
+    assert_eq!(whose(), "new");
+}
+
+#[tokio::test]
+async fn a_pod_keeps_the_last_32_ids_of_each_container_each_with_its_image() {
+    let (reader, feed) = start(PodSource::builder().retain_removed(1, MINUTE));
+    for run in 0..40 {
+        feed.apply(running("a", |pod| {
+            pod["spec"]["containers"][0]["image"] = json!(format!("app:{run}"));
+            pod["status"]["containerStatuses"] = json!([
+                {"name": "app", "containerID": format!("cri-o://{run}-app"), "restartCount": run},
+                {"name": "steady", "containerID": format!("cri-o://{}-steady", run.min(1))},
+            ]);
+        }));
+    }
+    feed.delete("a");
+    let whose = |id| told(reader.blocking_lookup(Lookup::Container(id)));
+    assert_eq!(
+        ["7-app", "8-app", "39-app", "0-steady"].map(whose),
+        ["none", "a/app", "a/app", "a/steady"]
+    );
+    let found = reader.lookup(Lookup::Log("shop_a_a/app/9.log".as_ref())).await.unwrap();
+    let expected = json!({
+        "namespace": "shop", "name": "a", "uid": "a", "labels": {"app": "web"},
+        "container": "app", "containerID": "9-app", "image": "app:9", "removed": "deleted",
+    });
+    assert_eq!(json!(found), expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lookup_tells_why_it_has_no_answer_and_waits_only_if_that_can_help() {
+    let (reader, feed) = start(PodSource::builder());
+    let (cgroup, began) = (Lookup::Cgroup("/kubepods/poda"), Instant::now());
+    assert_eq!(told(reader.lookup(cgroup).await), "Unavailable(NotSynced)");
+    let long = "a".repeat(4097);
+    for (what, expected) in [
+        (Lookup::Cgroup("/system.slice/sshd.service"), "none"),
+        (Lookup::Log("/var/log/syslog".as_ref()), "none"),
+        (Lookup::Container("containerd://"), "Invalid"),
+        (Lookup::Cgroup(&long), "Invalid"),
+        (Lookup::CgroupV1Id { controller: "../..", id: 1 }, "Invalid"),
+    ] {
+        assert_eq!(told(reader.lookup_within(what, MINUTE).await), expected);
+    }
+    let arrive = async {
+        feed.replace_with_unreadable(Vec::<Pod>::new(), [UnreadablePod::new("a", "shop", "a")]);
+        assert_eq!(told(reader.lookup(cgroup).await), "Unavailable(Unreadable)");
+        sleep(Duration::from_secs(3)).await;
+        feed.apply(running("a", |_| {}));
+    };
+    let (found, ()) = tokio::join!(reader.lookup_within(cgroup, MINUTE), arrive);
+    assert_eq!((&*told(found), began.elapsed().as_secs()), ("a", 3));
+    let found = reader.lookup_within(Lookup::Uid("b"), MINUTE).await;
+    assert_eq!((&*told(found), began.elapsed().as_secs()), ("none", 63));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compact_source_answers_as_a_whole_one_does() {
+    let server = Server::new(true);
+    server.write("pods", "shop/a", |slot| {
+        *slot = Some(json!(running("a", |pod| {
+            pod["status"]["containerStatuses"][0]["name"] = json!("app")
+        })))
+    });
+    let builder = || PodSource::builder().api(server.client(), PodFilter::node(NODE));
+    let whole = Consumer::run(builder().build().unwrap()).handle.reader();
+    let source = builder().build_compact().unwrap();
+    let compact = source.handle().reader();
+    tokio::spawn(source.run());
+    for what in [Lookup::Container("c-a"), Lookup::Log("shop_a_a/app/0.log".as_ref())] {
+        let found = compact.lookup_within(what, MINUTE).await.unwrap();
+        assert_eq!(json!(found)["image"], "app:1");
+        assert_eq!(json!(found), json!(whole.lookup_within(what, MINUTE).await.unwrap()));
+    }
 }

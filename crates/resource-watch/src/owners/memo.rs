@@ -10,13 +10,14 @@ use tokio::time::Instant;
 
 use crate::lock;
 
-/// How long an answer is believed.
+/// How long an answer is believed by default.
 pub(super) const FRESH: Duration = Duration::from_secs(300);
 /// How long a question that got no answer rests.
 pub(super) const REST: Duration = Duration::from_secs(30);
 
 pub(super) struct Memo<K, V> {
     capacity: usize,
+    fresh: Duration,
     slots: Mutex<Slots<K, V>>,
 }
 
@@ -34,7 +35,12 @@ struct Slot<V> {
 
 impl<K: Ord + Clone, V: Clone> Memo<K, V> {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, slots: Mutex::new(Slots { by_key: BTreeMap::new(), clock: 0 }) }
+        let slots = Mutex::new(Slots { by_key: BTreeMap::new(), clock: 0 });
+        Self { capacity, fresh: FRESH, slots }
+    }
+
+    pub(super) fn fresh_for(self, fresh: Duration) -> Self {
+        Self { fresh, ..self }
     }
 
     /// The last answer, however old.
@@ -48,7 +54,7 @@ impl<K: Ord + Clone, V: Clone> Memo<K, V> {
         let mut expires = slot.expires.lock().await;
         if *expires <= Instant::now() {
             let answer = ask.await;
-            *expires = Instant::now() + if answer.is_some() { FRESH } else { REST };
+            *expires = Instant::now() + if answer.is_some() { self.fresh } else { REST };
             if answer.is_some() {
                 *lock(&slot.answer) = answer;
             }

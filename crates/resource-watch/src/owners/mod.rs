@@ -1,5 +1,6 @@
-//! The chain of an object's controlling owners, read on demand.
+//! The chain of an object's controlling owners, and the labels around it, read on demand.
 
+mod labels;
 mod memo;
 mod read;
 #[cfg(test)]
@@ -10,6 +11,7 @@ use std::{fmt, sync::Arc};
 use kube::{Client, core::ObjectMeta};
 use serde::Serialize;
 
+pub use self::labels::LabelCache;
 use self::{memo::Memo, read::Reader};
 use crate::accessor::controller;
 

@@ -1,6 +1,7 @@
-//! Finding the resource of a kind, and reading one owner's metadata from it.
+//! Finding the resource of a kind, and reading one object's metadata from it.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -44,6 +45,11 @@ struct Resource {
     warned: AtomicBool,
 }
 
+#[derive(Deserialize)]
+struct Object {
+    metadata: ObjectMeta,
+}
+
 impl Reader {
     pub(super) fn new(client: Client) -> Self {
         Self { client, resources: Memo::new(KINDS), requests: Semaphore::new(AT_ONCE) }
@@ -51,11 +57,6 @@ impl Reader {
 
     /// The metadata of `owner`, whose child is in `namespace`. A failure is logged.
     pub(super) async fn metadata(&self, namespace: &str, owner: &Owner) -> Option<ObjectMeta> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: ObjectMeta,
-        }
-
         let (root, name) = (root(&owner.api_version)?, segment(&owner.name)?);
         let kind = (owner.api_version.clone(), owner.kind.clone());
         let resource = self.resources.get(kind, self.discover(&root, owner)).await?;
@@ -81,6 +82,26 @@ impl Reader {
             }
             Err(failure) => failed(owner, &failure),
         }
+    }
+
+    /// The labels of a core object that is in no namespace. A missing right is logged once.
+    pub(super) async fn labels(
+        &self,
+        resource: &str,
+        name: &str,
+        warned: &AtomicBool,
+    ) -> Option<BTreeMap<String, String>> {
+        let url = format!("/api/v1/{resource}/{}", segment(name)?);
+        let RequestError { kind, cause, .. } = match self.get::<Object>(url, METADATA).await {
+            Ok(Object { metadata }) => return Some(metadata.labels.unwrap_or_default()),
+            Err(failure) => failure,
+        };
+        match kind {
+            ErrorKind::NotFound => {}
+            ErrorKind::Forbidden if warned.swap(true, Relaxed) => {}
+            _ => tracing::warn!("cannot get the labels of {resource}/{name:?}: {cause}"),
+        }
+        None
     }
 
     async fn discover(&self, root: &str, owner: &Owner) -> Option<Arc<Resource>> {

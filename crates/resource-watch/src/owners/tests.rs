@@ -30,6 +30,7 @@ fn child_of(owner: &str) -> ObjectMeta {
 
 struct Test {
     chains: OwnerChains,
+    labels: LabelCache,
     server: Arc<Mutex<Server>>,
 }
 
@@ -47,7 +48,12 @@ impl Test {
                 Ok::<_, Infallible>(response)
             }
         });
-        let test = Self { chains: OwnerChains::new(Client::new(service, "")), server };
+        let client = Client::new(service, "");
+        let test = Self {
+            chains: OwnerChains::new(client.clone()),
+            labels: LabelCache::new(client),
+            server,
+        };
         links.iter().for_each(|(thing, owner)| test.link(thing, owner));
         test
     }
@@ -166,4 +172,24 @@ async fn a_reference_cannot_leave_its_place_in_the_path() {
     }
     test.chain("a?watch=1").await;
     assert_eq!(test.asked(), [DISCOVERY, "a%3Fwatch%3D1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn labels_are_read_once_in_30_seconds_and_outlast_a_failure() {
+    let (test, path) = (Test::new(&[]), "/api/v1/namespaces/shop");
+    let team = async || Some(test.labels.of_namespace("shop").await?["team"].clone());
+    for (answer, expected) in [
+        (json!(403), None),
+        (json!({"labels": {"team": "a"}}), Some("a")),
+        (json!(500), Some("a")),
+        (json!({"labels": {"team": "b"}}), Some("b")),
+    ] {
+        test.set(path, answer);
+        assert_eq!([team().await.as_deref(), team().await.as_deref()], [expected; 2]);
+        assert_eq!(test.asked(), [path]);
+        sleep(Duration::from_secs(30)).await;
+    }
+    assert_eq!(test.labels.of_node("bare").await, Some(Arc::default()));
+    assert_eq!(test.labels.of_node("../secrets").await, None);
+    assert_eq!(test.asked(), ["/api/v1/nodes/bare"]);
 }
