@@ -1,4 +1,4 @@
-//! Names the pod of each container ID, as a log shipper would:
+//! Names the pod and container of each ID, or start of one:
 //! `cargo run --example whose_container -- NODE ID...`.
 //!
 //! As a crate of its own it needs these, which choose the API version and the TLS provider:
@@ -11,7 +11,7 @@
 
 use std::time::Duration;
 
-use pod_source::{PodFilter, PodKey, PodSource, kube};
+use pod_source::{Lookup, PodFilter, PodSource, kube};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -19,15 +19,16 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let node = args.next().ok_or("usage: whose_container NODE ID...")?;
     let source = PodSource::builder()
         .api(kube::Client::try_default().await?, PodFilter::node(node))
-        .transform(|pod| pod.spec = None)
-        .retain_removed(200, Duration::from_secs(60))
-        .build()?;
+        .build_compact()?;
     let pods = source.handle().reader();
     tokio::spawn(source.run());
 
     for id in args {
-        match pods.wait_for(&PodKey::container(&id), Duration::from_secs(5)).await? {
-            Some(pod) => println!("{id}: {}/{}", pod.full_name().0, pod.full_name().1),
+        match pods.lookup_within(Lookup::Container(&id), Duration::from_secs(5)).await? {
+            Some(found) => {
+                let container = found.container().unwrap_or("its sandbox");
+                println!("{id}: {}/{}, {container}", found.namespace(), found.name());
+            }
             None => println!("{id}: no pod of this node"),
         }
     }
