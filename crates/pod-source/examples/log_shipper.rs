@@ -66,8 +66,8 @@ pub(crate) async fn run(
             shipper.visit(all.clone()).await?;
         } else if event.mask.contains(EventMask::IGNORED) {
             shipper.folders.remove(&event.wd);
-        } else if let Some(folder) = shipper.folders.get(&event.wd) {
-            shipper.visit(folder.clone()).await?;
+        } else if let Some((folder, name)) = shipper.folders.get(&event.wd).zip(event.name) {
+            shipper.visit(folder.join(name)).await?;
         } else {
             shipper.ship(&event.wd).await?;
         }
@@ -98,10 +98,14 @@ struct Log {
 }
 
 impl<W: Write> Shipper<W> {
-    /// Watches a folder and all that is in it, and ships what is new.
-    async fn visit(&mut self, folder: PathBuf) -> Result<(), Box<dyn Error>> {
-        let mut paths = vec![folder];
+    /// Watches a file, or a folder and all that is in it, and ships what is new.
+    async fn visit(&mut self, top: PathBuf) -> Result<(), Box<dyn Error>> {
+        let mut paths = vec![top];
         while let Some(path) = paths.pop() {
+            // The kubelet compresses a file long after it has rotated it.
+            if path.extension().is_some_and(|it| it == "gz" || it == "tmp") && path.is_file() {
+                continue;
+            }
             match self.watch(path, &mut paths) {
                 Ok(watch) => self.ship(&watch).await?,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
@@ -115,7 +119,6 @@ impl<W: Write> Shipper<W> {
         if path.is_dir() {
             let watch = self.watches.add(&path, WatchMask::CREATE | WatchMask::MOVED_TO)?;
             let mut inside: Vec<_> = fs::read_dir(&path)?.flatten().map(|it| it.path()).collect();
-            inside.retain(|it| it.extension().is_none_or(|it| it != "gz" && it != "tmp"));
             // The oldest is taken first.
             inside.sort_by_cached_key(|it| fs::metadata(it).and_then(|it| it.modified()).ok());
             more.extend(inside.into_iter().rev());
