@@ -91,7 +91,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
     let mut source = PodSource::builder();
     if let Some(client) = &client {
-        source = source.api(client.clone(), PodFilter::node(&name));
+        source = source.api(client.clone(), PodFilter::node(&name)).keep_mirrors();
     }
     if let Some(manifests) = settings.manifests {
         source = source.files(manifests);

@@ -32,6 +32,9 @@ pub(crate) struct Args {
     /// Only pods with these labels, as in -l 'app=web,tier in (a,b)'
     #[arg(short = 'l', long)]
     selector: Option<String>,
+    /// Only pods with these fields, as in status.phase!=Succeeded
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "pod_manifest_path")]
+    field_selector: Option<String>,
     /// Only namespaces with these labels
     #[arg(long, value_name = "SELECTOR")]
     namespace_selector: Option<String>,
@@ -67,6 +70,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let filter = PodFilter::node(&args.node)
             .namespace(args.namespace.unwrap_or_default())
             .labels(args.selector.unwrap_or_default())
+            .fields(args.field_selector.unwrap_or_default())
             .namespace_labels(args.namespace_selector.unwrap_or_default());
         let client = kubeconfig::connect(config)?;
         chains = args.owners.then(|| OwnerChains::new(client.clone()));

@@ -7,6 +7,7 @@ mod differential;
 mod dra;
 mod join;
 mod lab;
+mod lookups;
 mod node;
 mod node_api;
 mod observer;

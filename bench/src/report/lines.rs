@@ -127,6 +127,13 @@ pub(super) const SECTIONS: &[Section] = &[
         line(SourceMemory, "Memory per pod, {n} pods", Bytes, &[AtMost(0.5, WATCHER), Flat]),
         line(SourceList, "First list, per pod, {n} pods", Seconds, &[Flat]),
     ] },
+    Section { title: "Lookups in memory", subject: POD_SOURCE, lines: &[
+        line(LookupId, "By container ID, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+        line(LookupPrefix, "By ID prefix, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+        line(LookupCgroup, "By cgroup path, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+        line(LookupLog, "By log path, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+        line(LookupIp, "By address, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+    ] },
     Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
         line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),
         line(ManagerExit, "CPU to restart a container, among {n} pods", Seconds, &[Flat]),

@@ -1,6 +1,7 @@
 //! Pod sources on one replayed stream. Each consumer is a process that prints a line for each event.
 
 mod consumers;
+mod lookups;
 mod pod;
 mod server;
 
@@ -36,6 +37,7 @@ pub(crate) fn measure(scale: &Scale, results: &mut Results) {
         let outcome = measure_consumer(column, &template, scale, &mut out);
         out.check("the source alone", outcome);
     }
+    lookups::measure(scale, results);
 }
 
 fn measure_consumer(

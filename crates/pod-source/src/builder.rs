@@ -20,6 +20,7 @@ pub struct Builder {
     existing: Option<std::sync::Mutex<crate::file::Existing>>,
     capacity: usize,
     form: Form,
+    keeps_mirrors: bool,
     retention: Option<Retention>,
     transform: Transform,
 }
@@ -36,6 +37,7 @@ impl PodSource {
             existing: None,
             capacity: 128,
             form: Form::Packed,
+            keeps_mirrors: false,
             retention: None,
             transform: Transform::default(),
         }
@@ -77,6 +79,13 @@ impl Builder {
         self
     }
 
+    /// Delivers mirror pods too. Otherwise a source that takes static pods itself leaves them out,
+    /// so that each static pod comes once.
+    pub fn keep_mirrors(mut self) -> Self {
+        self.keeps_mirrors = true;
+        self
+    }
+
     /// Lets lookups find up to `pods` removed pods, each for `time`: a container's last log
     /// lines are often read after its pod has gone.
     pub fn retain_removed(mut self, pods: usize, time: Duration) -> Self {
@@ -85,8 +94,8 @@ impl Builder {
     }
 
     /// Trims each pod before it is cached. A change to what was trimmed sends no UPDATE, and
-    /// lookups cannot use it. The UID, name, namespace, deletion time and `hostNetwork: true` are
-    /// always kept.
+    /// lookups cannot use it. The UID, name, namespace, deletion time, `hostNetwork: true` and
+    /// a mirror pod's mark are always kept.
     ///
     /// ```
     /// let builder = pod_source::PodSource::builder().transform(|pod| pod.metadata.annotations = None);
@@ -143,7 +152,9 @@ impl Builder {
             return Err(ConfigError::NoSource);
         }
         let sources = starts.iter().map(|(source, _)| *source).collect();
-        let cache = Arc::new(PodCache::new(sources, self.capacity, self.form, self.retention));
+        let mut cache = PodCache::new(sources, self.capacity, self.form, self.retention);
+        cache.hides_mirrors = !self.keeps_mirrors && cache.sources.len() > 1;
+        let cache = Arc::new(cache);
         let inputs = starts.into_iter().map(|(_, start)| start(cache.clone())).collect();
         Ok(PodSource::new(Handle::new(cache, monitors), inputs))
     }

@@ -23,6 +23,8 @@ pub(crate) struct PodCache {
     pub(crate) sources: Vec<Source>,
     capacity: usize,
     form: Form,
+    /// Mirror pods are then only in the index.
+    pub(crate) hides_mirrors: bool,
     state: Mutex<State>,
     /// Fires on every change. Whoever holds a receiver keeps the source running.
     pub(crate) changed: watch::Sender<()>,
@@ -50,9 +52,13 @@ struct Pods {
 }
 
 impl Pods {
+    fn shown(&self) -> impl Iterator<Item = &Cached> {
+        self.readable.values().filter(|pod| !pod.is_hidden)
+    }
+
     fn first_message(&self, source: Source) -> Message {
         let by_name: BTreeMap<_, _> =
-            self.readable.values().map(|pod| ((pod.full_name(), pod.uid()), pod)).collect();
+            self.shown().map(|pod| ((pod.full_name(), pod.uid()), pod)).collect();
         let unreadable = self.unreadable.values().cloned().collect();
         Message { op: Op::Add, source, pods: by_name.into_values().cloned().collect(), unreadable }
     }
@@ -70,6 +76,7 @@ impl PodCache {
             sources,
             capacity,
             form,
+            hides_mirrors: false,
             state,
             changed: watch::Sender::new(()),
             attention: Notify::new(),
@@ -132,8 +139,9 @@ impl PodCache {
         let State { synced, subscribers, index, .. } = &mut *state;
         let first = !synced.contains_key(&source);
         let pods = synced.entry(source).or_default();
+        let hides_mirrors = self.hides_mirrors && source == Source::Api;
         let audience = if first { &[] } else { subscribers.as_slice() };
-        change(&mut Edit { source, form: self.form, pods, index, audience });
+        change(&mut Edit { source, form: self.form, hides_mirrors, pods, index, audience });
         if first {
             subscribers
                 .iter()
@@ -152,7 +160,7 @@ impl fmt::Debug for PodCache {
 
 impl State {
     pub(crate) fn pods(&self) -> impl Iterator<Item = &Cached> {
-        self.synced.values().flat_map(|pods| pods.readable.values())
+        self.synced.values().flat_map(Pods::shown)
     }
 
     pub(crate) fn unreadable(&self) -> impl Iterator<Item = &UnreadablePod> {
@@ -162,7 +170,8 @@ impl State {
     pub(crate) fn index(&mut self) -> &mut Index {
         if self.index.is_none() {
             let mut index = Index::new(Retention::default());
-            self.pods().for_each(|pod| index.insert(pod));
+            let all = self.synced.values().flat_map(|pods| pods.readable.values());
+            all.for_each(|pod| index.insert(pod));
             self.index = Some(index);
         }
         self.index.as_mut().expect("it has just been built")
@@ -174,6 +183,7 @@ impl State {
 pub(crate) struct Edit<'a> {
     source: Source,
     form: Form,
+    hides_mirrors: bool,
     pods: &'a mut Pods,
     index: &'a mut Option<Index>,
     audience: &'a [Arc<Subscriber>],
@@ -185,18 +195,23 @@ impl Edit<'_> {
     }
 
     pub(crate) fn put_record(&mut self, record: Arc<Record>) {
-        let pod =
-            Cached { record, source: self.source, changes: Changes::default(), removal: None };
+        let is_hidden = self.hides_mirrors && record.view().mirror_of().is_some();
+        let pod = Cached {
+            record,
+            source: self.source,
+            changes: Changes::default(),
+            removal: None,
+            is_hidden,
+        };
         self.pods.unreadable.remove(pod.uid());
         let old = self.pods.readable.insert(pod.uid().to_owned(), pod.clone());
         if let Some(index) = self.index {
-            old.iter().for_each(|old| index.forget(old));
             index.insert(&pod);
         }
         let Some(old) = old else { return self.send(Op::Add, &pod) };
         let in_pod = LazyCell::new(|| pod.changes_since(&old));
         let in_view = LazyCell::new(|| pod.view().changes_since(old.view()));
-        for subscriber in self.audience {
+        for subscriber in self.audience.iter().filter(|_| !is_hidden) {
             let changes = if subscriber.is_whole { *in_pod } else { *in_view };
             if changes != Changes::default() {
                 subscriber.send(Op::Update, Cached { changes, ..pod.clone() });
@@ -222,8 +237,7 @@ impl Edit<'_> {
         let record = last.unwrap_or_else(|| held.record.clone());
         let last = Cached { record, removal: Some(why), ..held };
         if let Some(index) = self.index {
-            index.forget(&held);
-            index.retain(&last);
+            index.insert(&last);
         }
         self.send(Op::Remove, &last);
     }
@@ -246,6 +260,8 @@ impl Edit<'_> {
     }
 
     fn send(&self, op: Op, pod: &Cached) {
-        self.audience.iter().for_each(|subscriber| subscriber.send(op, pod.clone()));
+        if !pod.is_hidden {
+            self.audience.iter().for_each(|subscriber| subscriber.send(op, pod.clone()));
+        }
     }
 }

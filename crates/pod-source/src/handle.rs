@@ -78,13 +78,9 @@ impl<P: Shape> Handle<P> {
         self.cache.subscribe()
     }
 
-    /// Lookups by UID, name, IP, container ID and labels.
+    /// Lookups by PID, cgroup, log file, container ID, IP, UID, name and labels.
     pub fn reader(&self) -> Reader<P> {
-        Reader {
-            cache: self.cache.clone(),
-            _interest: self.cache.changed.subscribe(),
-            shape: PhantomData,
-        }
+        Reader::new(self.cache.clone())
     }
 
     /// Waits until every source has listed its pods. Drop the future to stop waiting.

@@ -12,6 +12,8 @@ mod feed;
 mod file;
 mod handle;
 mod index;
+mod key;
+mod lookup;
 mod pod_json;
 mod print;
 mod reader;
@@ -31,8 +33,11 @@ pub use feed::Feed;
 #[cfg(feature = "file")]
 pub use file::{ExistingPod, ManifestProblem, Manifests};
 pub use handle::{Handle, Health};
-pub use index::PodKey;
 pub use k8s_openapi;
+pub use key::PodKey;
+#[cfg(feature = "api")]
+pub use lookup::{Enriched, Enricher, Wanted};
+pub use lookup::{Found, HostPaths, Lookup, LookupError};
 pub use pod_json::PodJson;
 pub use podwright_core::Source;
 use podwright_core::sync::lock;

@@ -28,6 +28,8 @@ pub(crate) struct Cached {
     pub(crate) source: Source,
     pub(crate) changes: Changes,
     pub(crate) removal: Option<Removal>,
+    /// Only lookups see it.
+    pub(crate) is_hidden: bool,
 }
 
 impl std::ops::Deref for Cached {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::pod::PodExt;
 
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
 type Trim = dyn Fn(&mut Pod) + Send + Sync;
 
 #[derive(Clone, Default)]
@@ -30,7 +32,11 @@ impl Transform {
             meta.deletion_timestamp.clone(),
         );
         let on_host_network = pod.uses_host_network();
+        let mirror_of = meta.annotations.as_ref().and_then(|all| all.get(MIRROR)).cloned();
         trim(pod);
+        if let Some(uid) = mirror_of {
+            pod.metadata.annotations.get_or_insert_default().insert(MIRROR.into(), uid);
+        }
         // Without it, the node's IP would pass for the pod's own.
         if on_host_network {
             pod.spec.get_or_insert_default().host_network = Some(true);

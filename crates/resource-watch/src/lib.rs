@@ -28,7 +28,7 @@ pub use k8s_openapi;
 pub use key::{Key, ObjectId};
 pub use kube;
 pub use namespaces::{NamespaceControl, NamespaceEvent, NamespaceSet};
-pub use owners::{Owner, OwnerChains};
+pub use owners::{LabelCache, Owner, OwnerChains};
 use podwright_core::sync::lock;
 pub use query::Query;
 pub use queue::{QueueStats, Retry, Work, WorkQueue};

@@ -42,7 +42,7 @@ impl ApiInput {
         let namespaces = selector.map(|selector| NamespaceSet::new(client.clone(), selector));
         let decode = move |json: &str| decoder.decode(json);
         let pods = Watch::with_decoder(client, &ApiResource::erase::<Pod>(&()), query, decode);
-        Ok(Self { pods, namespaces, by_label: !filter.labels.is_empty() })
+        Ok(Self { pods, namespaces, by_label: filter.has_selector() })
     }
 
     pub(crate) fn monitors(&self) -> Monitors {
