@@ -1,91 +1,175 @@
 //! `podwright logs`.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    time::Duration,
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use http_body_util::BodyExt;
+use k8s_openapi::jiff::Timestamp;
 use podwright_core::text::is_printable;
 use serde_json::Value;
+use tokio::task::JoinSet;
 
-use super::{Agent, full_name, items, print, remark, text};
+use super::{Agent, full_name, items, print, remark, selection::Selection, text};
+
+/// Each takes one of the agent's connections.
+const MAX_FOLLOWED: usize = 128;
+/// Among several logs, a line that is longer is printed in parts.
+const MAX_LINE: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The pod. A static pod's name may be given without the node's.
-    pod: String,
-    /// Its namespace, if several have such a pod
-    #[arg(short, long, value_name = "NAME")]
-    namespace: Option<String>,
+    /// The pod, as NAME or pod/NAME. A static pod's name may be given without the node's.
+    #[arg(required_unless_present = "selector", conflicts_with = "selector")]
+    pod: Option<String>,
+    /// The same as --container
+    #[arg(value_name = "CONTAINER", conflicts_with_all = ["container", "all_containers"])]
+    its_container: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// The container [default: as for kubectl]
     #[arg(short, long, value_name = "NAME")]
     container: Option<String>,
+    /// Every container of the pod
+    #[arg(long, conflicts_with = "container")]
+    all_containers: bool,
     /// Go on printing until the container ends
     #[arg(short, long)]
     follow: bool,
     /// The log of the container's previous run
     #[arg(short, long)]
     previous: bool,
-    /// Only the last lines
-    #[arg(long, value_name = "N")]
-    tail: Option<u64>,
+    /// Only the last lines, or all of them with -1 [default: -1, or 10 with --selector]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
+    tail: Option<i64>,
+    /// Only the lines of this last stretch of time, such as 5m
+    #[arg(long, value_name = "DURATION", value_parser = crate::observe::duration)]
+    since: Option<Duration>,
+    /// Only the lines from this time on, such as 2026-01-02T15:04:05Z
+    #[arg(long, value_name = "TIME", conflicts_with = "since")]
+    since_time: Option<Timestamp>,
     /// Begin each line with its time
     #[arg(long)]
     timestamps: bool,
+    /// Begin each line with its pod and container
+    #[arg(long)]
+    prefix: bool,
     #[command(flatten)]
     agent: Agent,
 }
 
+impl Args {
+    fn query(&self) -> String {
+        let Self { follow, previous, timestamps, .. } = self;
+        let mut query = format!("follow={follow}&previous={previous}&timestamps={timestamps}");
+        if let lines @ 0.. = self.tail.unwrap_or(if self.pod.is_some() { -1 } else { 10 }) {
+            query += &format!("&tailLines={lines}");
+        }
+        if let Some(since) = self.since.filter(|since| !since.is_zero()) {
+            query += &format!("&sinceSeconds={}", since.as_secs_f64().ceil() as u64);
+        }
+        if let Some(time) = self.since_time {
+            query += &format!("&sinceTime={time}");
+        }
+        query
+    }
+
+    fn containers<'a>(&'a self, pod: &'a Value) -> Result<Vec<&'a str>> {
+        if self.all_containers {
+            return Ok(container_names(pod));
+        }
+        Ok(vec![find_container(pod, self.container.as_deref().or(self.its_container.as_deref()))?])
+    }
+}
+
 pub(crate) async fn run(args: Args) -> Result<()> {
-    let Args { follow, previous, timestamps, .. } = args;
     let list = args.agent.json("/pods").await?;
-    let pod = find_pod(items(&list["items"]), args.namespace.as_deref(), &args.pod)?;
-    let container = find_container(pod, args.container.as_deref())?;
-    let (namespace, name) = full_name(pod);
-    let tail = args.tail.map_or("all".into(), |lines| lines.to_string());
-    let path = format!(
-        "/containerLogs/{namespace}/{name}/{container}\
-         ?follow={follow}&previous={previous}&timestamps={timestamps}&tail={tail}"
-    );
-    let mut body = args.agent.get(&path).await?;
-    let mut guard = io::stdout().is_terminal().then(TerminalGuard::default);
-    while let Some(frame) = body.frame().await {
-        let frame = frame.context("the agent stopped before the end of the log")?;
-        let chunk = frame.into_data().unwrap_or_default();
-        let defused = guard.as_mut().map(|guard| guard.defuse(&chunk));
-        if !print(defused.as_ref().map_or(&chunk, String::as_bytes))? {
-            break;
+    let pods = args.selection.choose(items(&list["items"]), args.pod.as_slice())?;
+    if let (Some(name), [_, _, ..]) = (&args.pod, &pods[..]) {
+        let namespaces = Vec::from_iter(pods.iter().map(|pod| full_name(pod).0)).join(", ");
+        bail!("several pods are named {name:?}; pass -n with one of: {namespaces}");
+    }
+    let mut logs = Vec::new();
+    for pod in pods {
+        logs.extend(args.containers(pod)?.into_iter().map(|container| (full_name(pod), container)));
+    }
+    let (count, query) = (logs.len(), args.query());
+    let copies = logs.into_iter().map(|((namespace, name), container)| {
+        let prefix = if args.prefix { format!("[pod/{name}/{container}] ") } else { String::new() };
+        let lines = (args.prefix || count > 1).then(|| Lines { prefix, unfinished: Vec::new() });
+        let path = format!("/containerLogs/{namespace}/{name}/{container}?{query}");
+        copy(args.agent.clone(), path, lines)
+    });
+    if count == 0 {
+        remark("No pods.");
+    } else if args.follow {
+        ensure!(count <= MAX_FOLLOWED, "cannot follow {count} logs; the most is {MAX_FOLLOWED}");
+        let mut copies = JoinSet::from_iter(copies);
+        while copies.join_next().await.transpose()?.transpose()? == Some(true) {}
+    } else {
+        for copy in copies {
+            if !copy.await? {
+                break;
+            }
         }
     }
     Ok(())
 }
 
-fn find_pod<'a>(pods: &'a [Value], namespace: Option<&str>, name: &str) -> Result<&'a Value> {
-    let named = |suffix: &dyn Fn(&Value) -> String| -> Vec<_> {
-        let is_meant = |pod: &&Value| {
-            let (its_namespace, its_name) = full_name(pod);
-            namespace.is_none_or(|it| it == its_namespace)
-                && its_name == name.to_owned() + &suffix(pod)
-        };
-        pods.iter().filter(is_meant).collect()
+/// Returns whether anyone is still reading.
+async fn copy(agent: Agent, path: String, mut lines: Option<Lines>) -> Result<bool> {
+    let mut body = agent.get(&path).await?;
+    let mut guard = io::stdout().is_terminal().then(TerminalGuard::default);
+    let mut show = |chunk: &[u8]| {
+        let defused = guard.as_mut().map(|guard| guard.defuse(chunk));
+        print(defused.as_ref().map_or(chunk, String::as_bytes))
     };
-    let mut found = named(&|_| String::new());
-    if found.is_empty() {
-        found = named(&|pod| format!("-{}", text(&pod["spec"]["nodeName"])));
+    while let Some(frame) = body.frame().await {
+        let frame = frame.context("the agent stopped before the end of the log")?;
+        let chunk = frame.into_data().unwrap_or_default();
+        if !show(lines.as_mut().map(|lines| lines.take(&chunk)).as_deref().unwrap_or(&chunk))? {
+            return Ok(false);
+        }
     }
-    match found[..] {
-        [pod] => Ok(pod),
-        [] => bail!("there is no pod {name:?}; `podwright pods` lists them"),
-        _ => {
-            let namespaces: Vec<_> = found.iter().map(|pod| full_name(pod).0).collect();
-            bail!("several pods are named {name:?}; pass -n with one of: {}", namespaces.join(", "))
+    show(&lines.map(|mut lines| lines.end_line()).unwrap_or_default())
+}
+
+/// Lets only whole lines through, so that those of several logs do not mix.
+struct Lines {
+    prefix: String,
+    unfinished: Vec<u8>,
+}
+
+impl Lines {
+    fn take(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let mut whole = Vec::new();
+        for part in chunk.split_inclusive(|byte| *byte == b'\n') {
+            self.unfinished.extend(part);
+            if part.ends_with(b"\n") || self.unfinished.len() > MAX_LINE {
+                whole.extend(self.end_line());
+            }
+        }
+        whole
+    }
+
+    fn end_line(&mut self) -> Vec<u8> {
+        match &std::mem::take(&mut self.unfinished)[..] {
+            [] => Vec::new(),
+            [line @ .., b'\n'] | line => [self.prefix.as_bytes(), line, b"\n"].concat(),
         }
     }
 }
 
-fn find_container<'a>(pod: &'a Value, wanted: Option<&'a str>) -> Result<&'a str> {
+fn container_names(pod: &Value) -> Vec<&str> {
     let lists = ["containers", "initContainers", "ephemeralContainers"].iter();
-    let names: Vec<_> =
-        lists.flat_map(|list| items(&pod["spec"][list])).map(|it| text(&it["name"])).collect();
+    lists.flat_map(|list| items(&pod["spec"][list])).map(|it| text(&it["name"])).collect()
+}
+
+fn find_container<'a>(pod: &'a Value, wanted: Option<&'a str>) -> Result<&'a str> {
+    let names = container_names(pod);
     let default = text(&pod["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"]);
     match (wanted, &names[..]) {
         (Some(name), _) if names.contains(&name) => Ok(name),
@@ -127,24 +211,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pod_is_found_by_its_whole_name_before_its_name_in_a_manifest() {
-        let pods = [("a", "web-n"), ("b", "web-n"), ("a", "db-n"), ("b", "db")].map(|(namespace, name)| {
-            json!({"metadata": {"namespace": namespace, "name": name}, "spec": {"nodeName": "n"}})
-        });
-        let find = |namespace, name| find_pod(&pods, namespace, name).map(full_name);
-        assert_eq!(find(None, "db").unwrap(), ("b", "db"));
-        assert_eq!(find(Some("b"), "web").unwrap(), ("b", "web-n"));
-        assert!(find(None, "web").unwrap_err().to_string().ends_with("one of: a, b"));
-        assert!(find(None, "we").is_err());
-    }
-
-    #[test]
     fn the_container_is_chosen_as_by_kubectl() {
         let mut pod = json!({"spec": {"containers": [{"name": "a"}, {"name": "b"}]}});
         assert_eq!(find_container(&pod, None).unwrap(), "a");
         pod["metadata"] = json!({"annotations": {"kubectl.kubernetes.io/default-container": "b"}});
         assert_eq!(find_container(&pod, None).unwrap(), "b");
         assert!(find_container(&pod, Some("../a")).unwrap_err().to_string().ends_with("of: a, b"));
+    }
+
+    #[test]
+    fn only_whole_lines_pass_wherever_the_chunks_end() {
+        let log = b"one\n\ntwo\nthr";
+        for size in 1..=log.len() {
+            let mut lines = Lines { prefix: "> ".into(), unfinished: Vec::new() };
+            let whole = Vec::from_iter(log.chunks(size).flat_map(|chunk| lines.take(chunk)));
+            assert_eq!(
+                (&whole[..], &lines.end_line()[..]),
+                (&b"> one\n> \n> two\n"[..], &b"> thr\n"[..])
+            );
+        }
     }
 
     #[test]

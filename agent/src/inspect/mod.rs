@@ -1,9 +1,15 @@
-//! `podwright pods` and `podwright logs`: a running agent's pods, without kubectl.
+//! `podwright pods`, `describe`, `logs` and `lookup`: a running agent's pods, without kubectl.
 
 mod cause;
+mod changes;
+pub(crate) mod describe;
 pub(crate) mod logs;
 pub(crate) mod pods;
+mod selection;
+mod selector;
 mod summary;
+mod table;
+mod yaml;
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -12,19 +18,19 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::BodyExt;
-use hyper::{Request, body::Incoming, client::conn::http1};
+use hyper::{Request, Response, body::Incoming, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use podwright_core::text::printable;
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::{net::UnixStream, time::timeout};
 
 pub(crate) use self::summary::Summary;
 use crate::{logging, socket};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 struct Agent {
     /// The agent's root folder [default: as for `podwright run`]
     #[arg(long, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
@@ -34,7 +40,7 @@ struct Agent {
 impl Agent {
     async fn get(&self, path: &str) -> Result<Incoming> {
         let root_dir = podwright_config::resolve_root_dir(self.root_dir.as_deref())?;
-        let stream = socket::connect(&root_dir).await.map_err(|error| {
+        let stream = socket::connect(&socket::agents(&root_dir)).await.map_err(|error| {
             let folder = root_dir.display();
             match error.kind() {
                 ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
@@ -46,11 +52,7 @@ impl Agent {
                 _ => anyhow!("cannot reach the agent in {folder}: {error}"),
             }
         })?;
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let request = Request::get(path).header("host", "localhost").body(String::new())?;
-        let response = timeout(TIMEOUT, sender.send_request(request)).await;
-        let response = response.context("the agent does not answer")??;
+        let response = request(stream, path, TIMEOUT).await?;
         if !response.status().is_success() {
             bail!("{}", String::from_utf8_lossy(&response.collect().await?.to_bytes()));
         }
@@ -61,6 +63,14 @@ impl Agent {
         let body = self.get(path).await?.collect().await?.to_bytes();
         serde_json::from_slice(&body).context("the agent's answer cannot be decoded")
     }
+}
+
+async fn request(stream: UnixStream, path: &str, patience: Duration) -> Result<Response<Incoming>> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = Request::get(path).header("host", "localhost").body(String::new())?;
+    let response = timeout(patience, sender.send_request(request)).await;
+    Ok(response.context("the agent does not answer")??)
 }
 
 /// Returns whether anyone is still reading.

@@ -7,6 +7,6 @@ mod raw;
 mod server;
 
 pub use client::{Client, Error, Method, channel, exchange};
-pub use listener::listen;
+pub use listener::{accept, listen};
 pub use server::{Call, Replies, serve, streaming, unary};
 pub use tonic::{Code, Status};

@@ -1,6 +1,6 @@
 //! Serves unary calls and streams of replies.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use futures_util::{
     FutureExt, Stream, StreamExt,
@@ -13,20 +13,15 @@ use prost::{Message, bytes::Bytes};
 use tokio::{
     io,
     net::{UnixListener, UnixStream},
-    task::JoinSet,
-    time::sleep,
 };
 use tonic::{
     Request, Response, Status,
     server::{Grpc, ServerStreamingService},
 };
 
-use crate::{authority, raw::Raw};
+use crate::{accept, authority, raw::Raw};
 
-const MAX_CONNECTIONS: usize = 256;
 const RELAY_BYTES: usize = 16 << 10;
-/// After a failed `accept`, as when file descriptors have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// One request, of at most 4 MiB.
 pub struct Call {
@@ -72,27 +67,13 @@ pub fn streaming<Q: Message + Default, R: Message, S: Stream<Item = R> + Send + 
     Ok(answer(call.decode()?).map(|reply| Ok(reply.encode_to_vec())).boxed())
 }
 
-/// Serves up to 256 connections at once. Dropping the future closes them all.
+/// Serves the connections that [`accept`] takes. Dropping the future closes them all.
 pub async fn serve<F: Future<Output = Result<Replies, Status>> + Send + 'static>(
     listener: UnixListener,
     handler: impl Fn(Call) -> F + Send + Sync + 'static,
 ) -> Infallible {
-    accept(listener, Arc::new(move |call| handler(call).boxed())).await
-}
-
-async fn accept(listener: UnixListener, handler: Handler) -> Infallible {
-    let mut connections = JoinSet::new();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
-            Some(_) = connections.join_next() => continue,
-        };
-        let Ok((stream, _)) = accepted else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        connections.spawn(converse(stream, handler.clone()));
-    }
+    let handler: Handler = Arc::new(move |call| handler(call).boxed());
+    accept(listener, &move |stream| converse(stream, handler.clone()).boxed()).await
 }
 
 async fn converse(stream: UnixStream, handler: Handler) {

@@ -1,13 +1,13 @@
 //! Pods and logs for whoever can open a Unix socket, with no TLS and no reviews.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, io, sync::Arc, time::Duration};
 
-use pod_manager::{Pods, runtime::Runtime};
+use futures_util::{FutureExt, StreamExt, stream};
+use pod_manager::{PodChanges, PodSnapshot, Pods, runtime::Runtime};
 use serde_json::{Value, json};
 use tokio::{
     net::{UnixListener, UnixStream},
-    task::JoinSet,
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use crate::{
@@ -15,14 +15,14 @@ use crate::{
     logs::Logs,
     reply::{self, Problem, Response},
     route::Route,
-    server::ACCEPT_PAUSE,
 };
 
-const MAX_CONNECTIONS: usize = 256;
 /// A runtime that hangs is one of the things that people come here to find out.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Serves `/pods` and `/containerLogs` as a [`Server`](crate::Server) does, and `/diagnosis`.
+/// Serves `/pods` and `/containerLogs` as a [`Server`](crate::Server) does, `/diagnosis`, and
+/// `/changes`. That has a line of JSON for each pod that comes, changes or goes, with its `pod`,
+/// `lastEvent` and whether it is `removed`. An empty line follows the pods that are there at first.
 ///
 /// It checks nobody: the permissions of the socket and its folder must.
 pub struct LocalServer {
@@ -53,19 +53,7 @@ impl LocalServer {
     /// Serves for ever, with a task for each connection. Dropping the future closes them all.
     pub async fn serve(self, listener: UnixListener) -> Infallible {
         let server = Arc::new(self);
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(server.clone().converse(stream))),
-                    Err(error) => {
-                        tracing::warn!("the local socket cannot accept a connection: {error}");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
-                },
-                Some(_) = connections.join_next() => {}
-            }
-        }
+        podwright_grpc::accept(listener, &|stream| server.clone().converse(stream).boxed()).await
     }
 
     async fn converse(self: Arc<Self>, stream: UnixStream) {
@@ -86,6 +74,7 @@ impl LocalServer {
             _ if uri.path() == "/diagnosis" => {
                 Ok(reply::whole(reply::JSON, self.diagnosis().await))
             }
+            _ if uri.path() == "/changes" => Ok(changes(&self.pods)),
             _ => Err(Problem::not_found("404 page not found")),
         }
     }
@@ -105,4 +94,21 @@ impl LocalServer {
         });
         diagnosis.to_string()
     }
+}
+
+fn changes(pods: &Pods) -> Response {
+    let batches = stream::unfold(pods.watch(), async |mut watch| Some((watch.next().await, watch)));
+    let lines = batches.enumerate().flat_map(|(index, PodChanges { removed, changed, .. })| {
+        let removed = removed.into_iter().map(|pod| line(&pod, true));
+        let changed = changed.into_iter().map(|pod| line(&pod, false));
+        stream::iter(removed.chain(changed).chain((index == 0).then(|| Ok(b"\n".to_vec()))))
+    });
+    reply::streamed(reply::JSON, lines)
+}
+
+fn line(snapshot: &PodSnapshot, is_removed: bool) -> io::Result<Vec<u8>> {
+    // Through text, since a second encoder of pods would add much to the binary.
+    let pod = serde_json::to_string(&snapshot.pod_with_status())?;
+    let event = json!(snapshot.last_event.as_deref().unwrap_or_default());
+    Ok(format!("{{\"removed\":{is_removed},\"lastEvent\":{event},\"pod\":{pod}}}\n").into())
 }
