@@ -5,14 +5,14 @@ mod markers;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use node_observer::Observer;
 use node_sync::credentials::kubeconfig;
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::{heap, logging, systemd};
+use crate::{heap, logging, pods_service, systemd};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,6 +40,9 @@ pub(crate) struct Args {
     /// How many of the markers' probes may run at once [default: 16]
     #[arg(long, value_name = "N")]
     probe_concurrency: Option<usize>,
+    /// Serve the kubelet's local pods API on a Unix socket at this path, unless a kubelet does
+    #[arg(long, value_name = "PATH", value_parser = empty_flag::path(), or_empty())]
+    pods_api_socket: OptionalPath,
     #[command(flatten)]
     markers: markers::Args,
 }
@@ -70,6 +73,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
     info!("podwright {} observes the node {node}", env!("CARGO_PKG_VERSION"));
     let status = observer.status();
+    let pods = observer.pods();
+    let pods_api = pods_service::api(args.pods_api_socket, move || pods.clone()).await;
+    let pods_api = pods_api.context("--pods-api-socket")?;
     let announce = async {
         status.ready().await;
         info!("ready");
@@ -85,6 +91,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
         error = observer.run() => Err(error.into()),
+        never = pods_api => match never {},
         never = announce => never,
         never = systemd::report(async || health::describe(&node, &status)) => match never {},
     };
@@ -102,6 +109,6 @@ fn set_log_level(level: Option<Level>) {
     });
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     podwright_core::duration::parse(text).ok_or("write a duration, such as 90s or 5m")
 }

@@ -10,6 +10,7 @@ mod labels;
 mod markers;
 mod node_config;
 mod observer;
+mod pods_service;
 mod settings;
 mod status;
 
@@ -17,6 +18,7 @@ pub use kube;
 pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};
 pub use pod_source;
+pub use pods_service::serve_pods_api;
 use podwright_core::sync::lock;
 pub use podwright_runtime as runtime;
 pub use status::Status;

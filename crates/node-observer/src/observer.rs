@@ -133,7 +133,7 @@ impl Builder {
             };
             running.push((name, Box::pin(configured)));
         }
-        Ok(Observer { alive: Alive(status), running })
+        Ok(Observer { alive: Alive(status), pods: context.pods, running })
     }
 }
 
@@ -147,6 +147,7 @@ impl fmt::Debug for Builder {
 #[must_use = "an observer does nothing unless it is run"]
 pub struct Observer {
     alive: Alive,
+    pods: pod_source::Handle,
     running: Vec<(&'static str, Running)>,
 }
 
@@ -167,6 +168,11 @@ impl Observer {
     /// Its readiness and metrics.
     pub fn status(&self) -> Status {
         self.alive.0.clone()
+    }
+
+    /// Its watch on the node's pods, which others may share.
+    pub fn pods(&self) -> pod_source::Handle {
+        self.pods.clone()
     }
 
     /// Works until it is dropped. Failures of the API server are retried for ever.
