@@ -46,7 +46,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 #[derive(Default)]
-struct Page(String);
+pub(super) struct Page(pub(super) String);
 
 impl Page {
     fn title(&mut self, label: &str) {
@@ -61,7 +61,7 @@ impl Page {
         }
     }
 
-    fn values(&mut self, fields: &[(&str, &Value)]) {
+    pub(super) fn values(&mut self, fields: &[(&str, &Value)]) {
         fields.iter().for_each(|(label, value)| self.field(label, lines(value)));
     }
 }

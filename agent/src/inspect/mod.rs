@@ -4,6 +4,7 @@ mod cause;
 mod changes;
 pub(crate) mod describe;
 pub(crate) mod logs;
+pub(crate) mod lookup;
 pub(crate) mod pods;
 mod selection;
 mod selector;

@@ -6,13 +6,21 @@ mod markers;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use node_observer::Observer;
+use node_observer::{Observer, PodsSocket};
 use node_sync::credentials::kubeconfig;
-use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
+use pod_source::{Enricher, HostPaths};
+use podwright_config::{
+    PodsSocketFlags,
+    empty_flag::{self, OptionalPath, OrEmpty},
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{Level, info, level_filters::LevelFilter};
 
-use crate::{heap, logging, pods_service, systemd};
+use crate::{
+    heap, logging,
+    pods_service::{self, RETAINED_PODS, RETENTION},
+    systemd,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,6 +48,11 @@ pub(crate) struct Args {
     /// How many of the markers' probes may run at once [default: 16]
     #[arg(long, value_name = "N")]
     probe_concurrency: Option<usize>,
+    #[command(flatten)]
+    pods_socket: PodsSocketFlags,
+    /// Where lookups find the node's /proc, /sys/fs/cgroup, /var/log and /run
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    host_root: PathBuf,
     /// Serve the kubelet's local pods API on a Unix socket at this path, unless a kubelet does
     #[arg(long, value_name = "PATH", value_parser = empty_flag::path(), or_empty())]
     pods_api_socket: OptionalPath,
@@ -54,7 +67,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let config = kubeconfig::find_config(args.kubeconfig.as_deref(), args.context.as_deref())?;
     // As the kubelet does with a host name.
     let node = args.node.to_ascii_lowercase();
-    let mut observer = Observer::builder(kubeconfig::connect(config)?, &node);
+    let client = kubeconfig::connect(config)?;
+    let mut observer = Observer::builder(client.clone(), &node);
+    if args.pods_socket.path.is_some() {
+        observer = observer.retain_removed(RETAINED_PODS, RETENTION);
+    }
     if let Some(folder) = args.hooks_dir {
         observer = observer.hooks(folder);
     }
@@ -74,6 +91,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     info!("podwright {} observes the node {node}", env!("CARGO_PKG_VERSION"));
     let status = observer.status();
     let pods = observer.pods();
+    let host = HostPaths::under(&args.host_root);
+    let server = || PodsSocket::new(pods.clone(), host, Some(Enricher::new(client, &node)));
+    let pods_socket = pods_service::socket(&args.pods_socket, server).await?;
     let pods_api = pods_service::api(args.pods_api_socket, move || pods.clone()).await;
     let pods_api = pods_api.context("--pods-api-socket")?;
     let announce = async {
@@ -91,6 +111,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
         error = observer.run() => Err(error.into()),
+        never = pods_socket => match never {},
         never = pods_api => match never {},
         never = announce => never,
         never = systemd::report(async || health::describe(&node, &status)) => match never {},

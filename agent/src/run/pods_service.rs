@@ -1,18 +1,16 @@
 //! Serves the node's pods with its own statuses, which are ahead of the API server's.
 
-use std::{
-    convert::Infallible,
-    path::Path,
-    sync::{Arc, LazyLock},
-};
+use std::{convert::Infallible, future::pending, path::Path, sync::LazyLock};
 
 use anyhow::Result;
+use node_observer::PodsSocket;
 use pod_manager::{PodChanges, PodSnapshot, Pods};
-use pod_source::{Feed, Handle, PodSource, Source};
+use pod_source::{Enricher, Feed, Handle, HostPaths, PodSource, Source};
+use podwright_config::PodsSocketFlags;
 use podwright_core::pod::PodExt;
 use tracing::warn;
 
-use crate::pods_service::{self, or_never};
+use crate::pods_service::{self, RETAINED_PODS, RETENTION};
 
 /// Where a kubelet has it, in its root folder.
 const API_SOCKET: &str = "pods-api/pods-api.sock";
@@ -20,17 +18,31 @@ const API_SOCKET: &str = "pods-api/pods-api.sock";
 /// Opens the sockets, and returns the future that serves. The pods API needs `root_dir`.
 pub(super) async fn serve(
     pods: Pods,
+    flags: &PodsSocketFlags,
     root_dir: Option<&Path>,
+    enricher: Option<Enricher>,
 ) -> Result<impl Future<Output = Infallible> + use<>> {
-    // It holds a copy of every pod, so it waits for someone to ask.
-    let source = Arc::new(LazyLock::new(move || mirror(pods)));
-    let api = pods_service::api(root_dir.map(|it| it.join(API_SOCKET)), move || (**source).clone());
-    let api = api.await.inspect_err(|error| warn!("the pods API is not served: {error:#}"));
-    Ok(or_never(api.ok()))
+    let retained = if flags.path.is_some() { RETAINED_PODS } else { 0 };
+    // It holds a copy of every pod, so it waits until someone needs it.
+    let source = LazyLock::new(move || mirror(pods, retained));
+    let server = || PodsSocket::new(source.clone(), HostPaths::default(), enricher);
+    let socket = pods_service::socket(flags, server).await?;
+    let api = pods_service::api(root_dir.map(|it| it.join(API_SOCKET)), move || source.clone());
+    let api = api.await.unwrap_or_else(|error| {
+        warn!("the pods API is not served: {error:#}");
+        Box::pin(pending())
+    });
+    Ok(async {
+        tokio::select! {
+            never = socket => never,
+            never = api => never,
+        }
+    })
 }
 
-fn mirror(pods: Pods) -> Handle {
-    let (source, feed) = PodSource::builder().by_hand(Source::Api);
+fn mirror(pods: Pods, retained: usize) -> Handle {
+    let source = PodSource::builder().retain_removed(retained, RETENTION);
+    let (source, feed) = source.by_hand(Source::Api);
     let handle = source.handle();
     tokio::spawn(source.run());
     tokio::spawn(follow(pods, feed));

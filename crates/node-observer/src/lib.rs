@@ -18,7 +18,7 @@ pub use kube;
 pub use markers::ProbeMarkers;
 pub use observer::{Builder, Error, Observer};
 pub use pod_source;
-pub use pods_service::serve_pods_api;
+pub use pods_service::{PodsSocket, serve_pods_api};
 use podwright_core::sync::lock;
 pub use podwright_runtime as runtime;
 pub use status::Status;

@@ -40,6 +40,7 @@ pub struct Builder {
     settings: Settings,
     probe_concurrency: Option<usize>,
     has_node_config: bool,
+    source: pod_source::Builder,
     set_log_level: SetLogLevel,
     parts: Vec<(&'static str, Start)>,
 }
@@ -74,6 +75,12 @@ impl Builder {
         self
     }
 
+    /// Lets lookups through [`Observer::pods`] find up to `pods` removed pods, each for `time`.
+    pub fn retain_removed(mut self, pods: usize, time: Duration) -> Self {
+        self.source = self.source.retain_removed(pods, time);
+        self
+    }
+
     /// Turns a part on, in place of any of that name. It drops the blocker once it is ready.
     pub(crate) fn part(
         mut self,
@@ -98,7 +105,7 @@ impl Builder {
                 settings::check_probe_concurrency(probes.try_into().unwrap_or(i64::MAX))
                     .map_err(|cause| Error::new("the probe concurrency", cause))?;
         }
-        let source = PodSource::builder().api(client.clone(), PodFilter::node(&*node)).build();
+        let source = self.source.api(client.clone(), PodFilter::node(&*node)).build();
         let source = source.map_err(|cause| Error::new("cannot watch pods", cause))?;
         let (pods, (reports, queued)) = (source.handle(), invalid::Reports::new());
         let (change, settings) = watch::channel(flags);
@@ -160,6 +167,7 @@ impl Observer {
             settings: Settings::default(),
             probe_concurrency: None,
             has_node_config: false,
+            source: PodSource::builder().keep_decoded(),
             set_log_level: Box::new(drop),
             parts: Vec::new(),
         }

@@ -2,8 +2,12 @@
 
 mod api;
 mod protobuf;
+mod query;
+mod reply;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod watches;
 
 pub use api::serve_pods_api;
+pub use socket::PodsSocket;
