@@ -111,7 +111,8 @@ fn describe(pod: &Value, last_event: &str) -> Result<String> {
     for volume in items(&spec["volumes"]) {
         let mut source = volume.clone();
         source.as_object_mut().and_then(|it| it.remove("name"));
-        page.field(&format!("  {}", text(&volume["name"])), yaml::lines(&source));
+        page.title(&format!("  {}", text(&volume["name"])));
+        page.0.extend(yaml::lines(&source).iter().map(|line| format!("    {line}\n")));
     }
     page.values(&[("QoS Class", &status["qosClass"]), ("Node-Selectors", &spec["nodeSelector"])]);
     let toleration =
@@ -227,8 +228,9 @@ Containers:
     Mounts:           /d from data (ro)
 Conditions:           Ready: False, PodFailed
 Volumes:
-  data:               hostPath:
-                        path: /srv
+  data:
+    hostPath:
+      path: /srv
 Last Event:           Started
 "#;
         assert_eq!(describe(&pod, "Started").unwrap(), expected);

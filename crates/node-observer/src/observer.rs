@@ -105,7 +105,9 @@ impl Builder {
                 settings::check_probe_concurrency(probes.try_into().unwrap_or(i64::MAX))
                     .map_err(|cause| Error::new("the probe concurrency", cause))?;
         }
-        let source = self.source.api(client.clone(), PodFilter::node(&*node)).build();
+        // Hooks and markers read whole pods. The pods socket passes their text on.
+        let source = if parts.is_empty() { self.source } else { self.source.keep_decoded() };
+        let source = source.api(client.clone(), PodFilter::node(&*node)).build();
         let source = source.map_err(|cause| Error::new("cannot watch pods", cause))?;
         let (pods, (reports, queued)) = (source.handle(), invalid::Reports::new());
         let (change, settings) = watch::channel(flags);
@@ -167,7 +169,7 @@ impl Observer {
             settings: Settings::default(),
             probe_concurrency: None,
             has_node_config: false,
-            source: PodSource::builder().keep_decoded(),
+            source: PodSource::builder(),
             set_log_level: Box::new(drop),
             parts: Vec::new(),
         }

@@ -1,7 +1,8 @@
 //! The pods API and the pods socket, beside whichever node the lab has.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio};
+use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use podwright_grpc::{Client, Method};
 use serde_json::{Value, json};
@@ -13,7 +14,7 @@ use tokio::{
 
 use super::Observer;
 use crate::support::{
-    BUSYBOX, DEADLINE, Lab, Namespace, PODWRIGHT, output_of, stdout_of, wait_for, wait_within,
+    DEADLINE, Lab, Namespace, PAUSE, PODWRIGHT, output_of, stdout_of, wait_within,
 };
 
 /// Each message has one field, as prost's wrappers of these types do.
@@ -90,22 +91,12 @@ async fn the_command_curl_and_python_find_a_real_container() {
         timeout(DEADLINE, read).await.unwrap_or_else(|_| panic!("Python has not printed {end}"));
     };
 
-    let (name, marker) = (format!("{}/web", namespace.name()), namespace.name());
-    let script = format!("trap exit TERM; sleep 600 & wait; echo {marker}");
-    namespace.kubectl(&["run", "web", "--image", BUSYBOX, "--", "sh", "-c", &script]).await;
+    let name = format!("{}/web", namespace.name());
+    namespace.kubectl(&["run", "web", "--image", PAUSE]).await;
     prints(&format!(" {name} Running")).await;
     let pod = namespace.wait_for_ready("web").await;
     let (uid, status) = (pod.uid().unwrap(), json!(pod.status));
-    let id =
-        &status["containerStatuses"][0]["containerID"].as_str().unwrap()["containerd://".len()..];
-    let pattern = format!("^sh -c trap.* {marker}$");
-    let pid = wait_for("the container's process", async || {
-        let found = output_of(Command::new("pgrep").args(["-of", &pattern]), b"").await;
-        String::from_utf8(found.stdout).unwrap().lines().next().map(String::from)
-    })
-    .await;
-    let cgroups = fs::read_to_string(Path::new("/proc").join(&pid).join("cgroup")).unwrap();
-    let cgroup = cgroups.lines().find(|line| line.contains(id)).unwrap().splitn(3, ':').last();
+    let (id, pid, cgroup) = first_container(&pod);
     let log = format!("/var/log/pods/{}_web_{uid}/web/0.log", namespace.name());
     let lookup = async |args: &[&str]| {
         output_of(Command::new(PODWRIGHT).args(["lookup", "--socket", &socket]).args(args), b"")
@@ -113,7 +104,7 @@ async fn the_command_curl_and_python_find_a_real_container() {
     };
     for (flag, value, container) in [
         ("--pid", &*pid, json!("web")),
-        ("--cgroup", cgroup.unwrap(), json!("web")),
+        ("--cgroup", &cgroup, json!("web")),
         ("--container", &id[..12], json!("web")),
         ("--log", &log, json!("web")),
         ("--ip", status["podIP"].as_str().unwrap(), Value::Null),
@@ -142,13 +133,25 @@ async fn the_command_curl_and_python_find_a_real_container() {
     assert_eq!((&late["uid"], &late["removed"]), (&json!(uid), &json!("deleted")));
 }
 
-/// For a namespace in which the pod `web` runs httpd, on a node with `deploy/pods-socket`.
+/// For a namespace in which the pod `web` runs, on a node with `deploy/pods-socket`.
 pub(super) async fn the_daemon_set_finds_a_process(namespace: &Namespace) {
-    let pid =
-        stdout_of(Command::new("pgrep").args(["-of", "^httpd -f -p 8080 -h /tmp$"]), b"").await;
+    let (_, pid, _) = first_container(&namespace.wait_for_ready("web").await);
     let mut lookup = Command::new(PODWRIGHT);
     lookup.args(["lookup", "--socket=/run/podwright/pods.sock", "--with=namespaceLabels"]);
-    let page = stdout_of(lookup.args(["--pid", pid.trim()]), b"").await;
+    let page = stdout_of(lookup.args(["--pid", &pid]), b"").await;
     let label = format!("kubernetes.io/metadata.name={}\n", namespace.name());
     assert!(page.contains("Container:            main\n") && page.contains(&label), "{page}");
+}
+
+/// Its ID, a PID and its cgroup.
+fn first_container(pod: &Pod) -> (String, String, String) {
+    let status = json!(pod.status);
+    let id = status["containerStatuses"][0]["containerID"].as_str().expect("it has run");
+    let id = id.trim_start_matches("containerd://");
+    let found = fs::read_dir("/proc").expect("/proc").flatten().find_map(|process| {
+        let cgroups = fs::read_to_string(process.path().join("cgroup")).ok()?;
+        let cgroup = cgroups.lines().find(|line| line.contains(id))?.splitn(3, ':').last()?;
+        Some((id.into(), process.file_name().into_string().ok()?, cgroup.into()))
+    });
+    found.expect("the container has a process")
 }
