@@ -5,6 +5,7 @@ mod inspect;
 mod logging;
 mod observe;
 mod plain_http;
+mod pods_service;
 mod root_dir;
 mod run;
 mod socket;
@@ -62,8 +63,12 @@ enum Command {
     Watch(watch::Args),
     /// List the pods of the agent on this machine, why any of them waits, and rejected files
     Pods(inspect::pods::Args),
+    /// Show a pod of the agent on this machine in detail
+    Describe(inspect::describe::Args),
     /// Print the log of a container of the agent on this machine
     Logs(inspect::logs::Args),
+    /// Say which pod and container a process, cgroup, container ID, address or log belongs to
+    Lookup(inspect::lookup::Args),
     /// Print a script that teaches a shell to complete podwright's commands
     Completions {
         /// The shell
@@ -115,7 +120,9 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Observe(args) => observe::run(*args).await,
             Command::Watch(args) => watch::run(args).await,
             Command::Pods(args) => inspect::pods::run(args).await,
+            Command::Describe(args) => inspect::describe::run(args).await,
             Command::Logs(args) => inspect::logs::run(args).await,
+            Command::Lookup(args) => inspect::lookup::run(args).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "podwright", &mut script);

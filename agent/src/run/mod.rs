@@ -9,6 +9,7 @@ mod housekeeping;
 mod kernel;
 mod local;
 mod offline;
+mod pods_service;
 pub(crate) mod process;
 mod serve;
 mod shutdown;
@@ -91,7 +92,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
     let mut source = PodSource::builder();
     if let Some(client) = &client {
-        source = source.api(client.clone(), PodFilter::node(&name));
+        source = source.api(client.clone(), PodFilter::node(&name)).keep_mirrors();
     }
     if let Some(manifests) = settings.manifests {
         source = source.files(manifests);
@@ -145,8 +146,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     );
     let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
+    let enricher = client.clone().map(|client| pod_source::Enricher::new(client, &name));
     let api = api.serve(client, manager.pods(), runtime.clone(), stats)?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
+    let pods_api = settings.serves_pods_api.then_some(&*root_dir);
+    let pods_service =
+        pods_service::serve(manager.pods(), &flags.pods_socket, pods_api, enricher).await?;
     let watchdog = Watchdog {
         node: name,
         manager: manager.heartbeat(),
@@ -171,6 +176,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
+        never = pods_service => match never {},
         never = shutdown => match never {},
         never = systemd::report(async || watchdog.check().await) => match never {},
         _ = renewals => bail!("the renewal of certificates has stopped"),

@@ -5,7 +5,7 @@ mod flags;
 mod root_dir;
 mod settings;
 
-pub use flags::{Flags, RuntimeKind};
+pub use flags::{Flags, PodsSocketFlags, RuntimeKind};
 pub use root_dir::{RootDirError, private_dir, resolve_root_dir};
 pub use settings::{
     KUBELET_VERSION, KernelSettings, Problems, ServerSettings, ServiceSettings, Settings,

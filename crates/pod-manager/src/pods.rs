@@ -14,7 +14,7 @@ use crate::runtime::Observed;
 
 /// The pods that a manager runs. Cheap to clone.
 #[derive(Clone, Debug, Default)]
-pub struct Pods(Arc<RwLock<BTreeMap<String, ManagedPod>>>);
+pub struct Pods(Arc<RwLock<BTreeMap<String, ManagedPod>>>, pub(crate) crate::pod_watch::Signals);
 
 impl Pods {
     /// All pods, in the order of their UIDs.
@@ -34,10 +34,12 @@ impl Pods {
 
     pub(crate) fn insert(&self, uid: String, snapshots: watch::Receiver<PodSnapshot>) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).insert(uid, ManagedPod(snapshots));
+        self.1.membership.send_replace(());
     }
 
     pub(crate) fn remove(&self, uid: &str) {
         self.0.write().unwrap_or_else(PoisonError::into_inner).remove(uid);
+        self.1.membership.send_replace(());
     }
 }
 

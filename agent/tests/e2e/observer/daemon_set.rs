@@ -48,7 +48,9 @@ impl<'a> Installation<'a> {
     async fn apply(&self, folder: &str) -> String {
         let example =
             fs::read_to_string(format!("{DEPLOY}/../examples/observer/kustomization.yaml"));
-        let edited = (example.expect("the example"))
+        let components =
+            if folder == "exec" { "components: [../../deploy/pods-socket]" } else { "" };
+        let edited = (example.expect("the example") + components)
             .replace("../deploy/base", &format!("../deploy/{folder}"))
             .replace("registry.example.com", REGISTRY)
             .replace("newTag: 0.1.0", &format!("newTag: {}", self.tag));
@@ -121,6 +123,7 @@ async fn hooks_markers_and_node_configs_work_under_its_own_service_account() {
     assert!(quick.contains(http));
     let exec = quick.replace(http, "exec: {command: [test, -e, /tmp/idle]}");
     a_marker_flips_and_is_cleaned_up(&namespace, &exec).await;
+    super::pods_service::the_daemon_set_finds_a_process(&namespace).await;
 
     // The node's own probes pass too, and no right was missing.
     installation.kubectl(&["rollout", "status", "daemonset/podwright-observe"]).await;

@@ -4,6 +4,7 @@ mod daemon_set;
 mod hooks;
 mod markers;
 mod node_config;
+mod pods_service;
 mod serving;
 
 use std::{

@@ -1,12 +1,14 @@
 //! The command line of `podwright run`.
 
 mod config_flags;
+mod pods_socket;
 mod table;
 
 use clap::ArgAction::Set;
 
 use self::config_flags::ConfigFlags;
 pub(crate) use self::config_flags::Override;
+pub use self::pods_socket::PodsSocketFlags;
 use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 /// The kubelet's flags. Most stand for a key of the config file, and win over it.
@@ -58,6 +60,9 @@ pub struct Flags {
     #[arg(long, value_name = "external")]
     pub(crate) cloud_provider: Option<String>,
 
+    /// The pods socket
+    #[command(flatten)]
+    pub pods_socket: PodsSocketFlags,
     #[command(flatten)]
     pub(crate) config_flags: ConfigFlags,
 }

@@ -42,6 +42,8 @@ const POD_FIELDS: &str = "AtomicWriteVolumeUserFields ClusterTrustBundle \
     ClusterTrustBundleProjection ContainerRestartRules ContainerStopSignals EmptyDirVolumeMode \
     EnvFiles ImageVolume NodeDeclaredFeatures PodCertificateRequest \
     RestartAllContainersOnContainerExits UserNamespacesHostNetworkSupport VolumeBindMountOptions";
+/// As in 1.37.
+pub(super) const PODS_API: Gate = Gate("PodsAPI", Beta, true);
 pub(super) const MEMORY_QOS: Gate = Gate("MemoryQoS", Alpha, false);
 pub(super) const QOS_RESERVED: Gate = Gate("QOSReserved", Alpha, false);
 pub(super) const CPU_PERIOD: Gate = Gate("CustomCPUCFSQuotaPeriod", Alpha, false);
@@ -146,5 +148,6 @@ pub(super) fn known() -> impl Iterator<Item = &'static str> {
     let gates =
         [EXEC_PROBE_TIMEOUT, SHORT_BACKOFF, PROVIDER_TOKENS, RESIZE].into_iter().chain(listed);
     let gates = gates.chain([USER_NAMESPACES, IMAGES_BY_HANDLER, OVERWRITE_GRACE]);
+    let gates = gates.chain([PODS_API]);
     gates.map(|gate| gate.0).chain(ACCEPTED.split_whitespace()).chain(POD_FIELDS.split_whitespace())
 }

@@ -70,6 +70,8 @@ pub struct Settings {
     pub volume_stats_period: Duration,
     /// Which CSI volumes get their SELinux label by a mount option.
     pub selinux_mount: pod_manager::csi::SeLinuxMount,
+    /// Whether the local pods API is served.
+    pub serves_pods_api: bool,
     /// For the CRI runtime.
     pub runtime: runtime_cri::Config,
     /// The Node, and how it is kept up to date.
@@ -195,6 +197,7 @@ impl Settings {
                 housekeeping,
                 volume_stats_period,
                 selinux_mount: gates.selinux_mount(),
+                serves_pods_api: gates.is_on(gates::PODS_API),
                 runtime,
                 sync,
                 server,

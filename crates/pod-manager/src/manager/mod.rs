@@ -124,6 +124,7 @@ impl PodManager {
                 Some(()) = asked.recv() => {}
             }
         };
+        let synced = self.pods.1.synced.clone();
         let mut workers = Workers::new(node.clone(), self.pods);
         let mut relist = pin!(relist::next(&node));
         let mut node_tasks = pin!(node_tasks::run(&node, self.housekeeper));
@@ -142,7 +143,10 @@ impl PodManager {
                 }
                 never = &mut node_tasks => match never {},
                 update = updates.recv() => match update {
-                    Some(update) => apply(update, &mut workers, &mut orphans),
+                    Some(update) => {
+                        apply(update, &mut workers, &mut orphans);
+                        synced.send_replace(orphans.all_synced());
+                    }
                     None => return,
                 },
                 () = workers.reap() => {}

@@ -60,10 +60,14 @@ impl Orphans {
             .for_each(|(_, synced)| *synced = true);
     }
 
+    pub(super) fn all_synced(&self) -> bool {
+        self.sources.iter().all(|(_, synced)| *synced)
+    }
+
     /// Removes the pods whose source has synced without them. A pod of a source that is not
     /// configured is left alone, and one of no recorded source waits for all of them.
     pub(super) fn collect(&mut self, workers: &mut Workers) {
-        let all_synced = self.sources.iter().all(|(_, synced)| *synced);
+        let all_synced = self.all_synced();
         self.unclaimed.retain(|uid, pod| {
             if let Some(source) = &pod.source
                 && self.sources.iter().all(|(known, _)| known.as_str() != source)
