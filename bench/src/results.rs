@@ -14,6 +14,7 @@ pub(crate) const POD_SOURCE: &str = "pod-source";
 pub(crate) const COMPACT: &str = "compact view";
 pub(crate) const WATCH_JSON: &str = "watch -o json";
 pub(crate) const WATCH_COMPACT: &str = "watch -o compact";
+pub(crate) const SOCKET: &str = "pods socket";
 pub(crate) const WATCHER: &str = "kube watcher";
 pub(crate) const POD_MANAGER: &str = "pod-manager";
 
@@ -95,6 +96,9 @@ pub(crate) enum Measure {
     LookupCgroup,
     LookupLog,
     LookupIp,
+    SocketLookup,
+    SocketRate,
+    SocketViewRate,
     ManagerAdd,
     ManagerExit,
     ManagerScrape,

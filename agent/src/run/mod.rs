@@ -12,6 +12,7 @@ mod local;
 mod lock_file;
 mod metrics;
 mod offline;
+mod pods_service;
 pub(crate) mod process;
 mod serve;
 mod shutdown;
@@ -159,8 +160,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let stats = metrics::add(stats, client_metrics, source.handle());
     let manager = manager.with_housekeeper(housekeeper.clone());
     let housekeeping = housekeeping::run(housekeeper, source.handle(), reports.clone());
+    let enricher = client.clone().map(|client| pod_source::Enricher::new(client, &name));
     let api = api.serve(client, manager.pods(), runtime.clone(), stats, manager.heartbeat())?;
     let local = local::serve(&root_dir, manager.pods(), runtime.clone(), source.handle())?;
+    let pods_api = settings.serves_pods_api.then_some(&*root_dir);
+    let pods_service =
+        pods_service::serve(manager.pods(), &flags.pods_socket, pods_api, enricher).await?;
     let watchdog = Watchdog {
         node: name,
         manager: manager.heartbeat(),
@@ -186,6 +191,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         never = housekeeping => match never {},
         never = healthz::serve(settings.service.healthz) => match never {},
         never = local => match never {},
+        never = pods_service => match never {},
         never = shutdown => match never {},
         never = systemd::report(async || watchdog.check().await) => match never {},
         _ = renewals => bail!("the renewal of certificates has stopped"),

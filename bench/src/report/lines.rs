@@ -7,7 +7,7 @@ use super::format::{
 use crate::results::{
     COMPACT, FLOOR, KUBELET,
     Measure::{self, *},
-    POD_MANAGER, POD_SOURCE, PODWRIGHT, WATCH_COMPACT, WATCH_JSON, WATCHER,
+    POD_MANAGER, POD_SOURCE, PODWRIGHT, SOCKET, WATCH_COMPACT, WATCH_JSON, WATCHER,
 };
 
 pub(super) struct Section {
@@ -134,6 +134,11 @@ pub(super) const SECTIONS: &[Section] = &[
         line(LookupCgroup, "By cgroup path, among {n} pods", Seconds, &[Under(1e-6), Flat]),
         line(LookupLog, "By log path, among {n} pods", Seconds, &[Under(1e-6), Flat]),
         line(LookupIp, "By address, among {n} pods", Seconds, &[Under(1e-6), Flat]),
+    ] },
+    Section { title: "The pods socket", subject: SOCKET, lines: &[
+        line(SocketLookup, "A lookup, among {n} pods", Seconds, &[Under(1e-4), Flat]),
+        line(SocketRate, "Events a second, whole pods, {n} pods", Count, &[]),
+        line(SocketViewRate, "Events a second, compact views, {n} pods", Count, &[]),
     ] },
     Section { title: "The manager alone", subject: POD_MANAGER, lines: &[
         line(ManagerAdd, "CPU to start one more pod, beside {n}", Seconds, &[Flat]),

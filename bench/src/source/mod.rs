@@ -4,6 +4,7 @@ mod consumers;
 mod lookups;
 mod pod;
 mod server;
+mod socket;
 
 use std::{
     env,
@@ -49,6 +50,7 @@ pub(crate) fn measure(podwright: &Path, scale: &Scale, results: &mut Results) {
         let outcome = measure_consumer(&start, templates.shapes(), scale, &mut out);
         out.check("the source alone", outcome);
     }
+    socket::measure(podwright, templates, scale, results);
     lookups::measure(scale, results);
 }
 

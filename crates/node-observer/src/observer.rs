@@ -40,6 +40,7 @@ pub struct Builder {
     settings: Settings,
     probe_concurrency: Option<usize>,
     has_node_config: bool,
+    source: pod_source::Builder,
     set_log_level: SetLogLevel,
     parts: Vec<(&'static str, Start)>,
 }
@@ -74,6 +75,12 @@ impl Builder {
         self
     }
 
+    /// Lets lookups through [`Observer::pods`] find up to `pods` removed pods, each for `time`.
+    pub fn retain_removed(mut self, pods: usize, time: Duration) -> Self {
+        self.source = self.source.retain_removed(pods, time);
+        self
+    }
+
     /// Turns a part on, in place of any of that name. It drops the blocker once it is ready.
     pub(crate) fn part(
         mut self,
@@ -98,7 +105,8 @@ impl Builder {
                 settings::check_probe_concurrency(probes.try_into().unwrap_or(i64::MAX))
                     .map_err(|cause| Error::new("the probe concurrency", cause))?;
         }
-        let source = PodSource::builder().keep_decoded();
+        // Hooks and markers read whole pods. The pods socket passes their text on.
+        let source = if parts.is_empty() { self.source } else { self.source.keep_decoded() };
         let source = source.api(client.clone(), PodFilter::node(&*node)).build();
         let source = source.map_err(|cause| Error::new("cannot watch pods", cause))?;
         let (pods, (reports, queued)) = (source.handle(), invalid::Reports::new());
@@ -134,7 +142,7 @@ impl Builder {
             };
             running.push((name, Box::pin(configured)));
         }
-        Ok(Observer { alive: Alive(status), running })
+        Ok(Observer { alive: Alive(status), pods: context.pods, running })
     }
 }
 
@@ -148,6 +156,7 @@ impl fmt::Debug for Builder {
 #[must_use = "an observer does nothing unless it is run"]
 pub struct Observer {
     alive: Alive,
+    pods: pod_source::Handle,
     running: Vec<(&'static str, Running)>,
 }
 
@@ -160,6 +169,7 @@ impl Observer {
             settings: Settings::default(),
             probe_concurrency: None,
             has_node_config: false,
+            source: PodSource::builder(),
             set_log_level: Box::new(drop),
             parts: Vec::new(),
         }
@@ -168,6 +178,11 @@ impl Observer {
     /// Its readiness and metrics.
     pub fn status(&self) -> Status {
         self.alive.0.clone()
+    }
+
+    /// Its watch on the node's pods, which others may share.
+    pub fn pods(&self) -> pod_source::Handle {
+        self.pods.clone()
     }
 
     /// Works until it is dropped. Failures of the API server are retried for ever.

@@ -1,6 +1,7 @@
 //! The command line of `podwright run`.
 
 mod config_flags;
+mod pods_socket;
 mod table;
 mod version;
 
@@ -8,6 +9,7 @@ use clap::ArgAction::Set;
 
 use self::config_flags::ConfigFlags;
 pub(crate) use self::config_flags::Override;
+pub use self::pods_socket::PodsSocketFlags;
 pub use self::version::VersionFlag;
 use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
@@ -64,6 +66,9 @@ pub struct Flags {
     #[arg(default_missing_value = "true", value_parser = version::parse)]
     pub version: Option<VersionFlag>,
 
+    /// The pods socket
+    #[command(flatten)]
+    pub pods_socket: PodsSocketFlags,
     #[command(flatten)]
     pub(crate) config_flags: ConfigFlags,
 }
