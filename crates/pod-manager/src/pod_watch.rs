@@ -125,6 +125,7 @@ mod tests {
             status: serde_json::from_value(own).unwrap(),
             observed: Arc::default(),
             last_event: None,
+            probes: Arc::default(),
             volumes: Arc::default(),
         }
     }
