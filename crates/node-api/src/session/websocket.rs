@@ -58,6 +58,8 @@ pub(super) fn accept(request: &HeaderMap, protocol: &'static str) -> Result<Resp
 pub(super) async fn open<S: AsyncRead + AsyncWrite + Unpin>(stream: S) -> WebSocketStream<S> {
     let limits = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER)
+        // Or else the answers to pings pile up without end for a client that does not read.
+        .max_write_buffer_size(MAX_MESSAGE)
         .max_frame_size(Some(MAX_MESSAGE))
         .max_message_size(Some(MAX_MESSAGE));
     WebSocketStream::from_raw_socket(stream, Role::Server, Some(limits)).await
@@ -65,7 +67,29 @@ pub(super) async fn open<S: AsyncRead + AsyncWrite + Unpin>(stream: S) -> WebSoc
 
 #[cfg(test)]
 mod tests {
+    use futures_util::{SinkExt, StreamExt};
+    use tokio::io;
+
     use super::*;
+
+    #[tokio::test]
+    async fn unread_answers_to_pings_are_bounded() {
+        // A mask and 125 bytes, whose answer has 127.
+        let ping = [&[0x89_u8, 0xfd][..], &[0; 4 + 125]].concat();
+        let count = (MAX_MESSAGE + (3 << 20)) / 127;
+        let (pings, (mut client, server)) = (ping.repeat(count), io::duplex(1 << 20));
+        let mut socket = open(io::join(&pings[..], server)).await;
+        for _ in 0..count {
+            assert!(socket.next().await.unwrap().unwrap().is_ping());
+        }
+        let finish = async move {
+            socket.flush().await.unwrap();
+            drop(socket);
+        };
+        let mut nowhere = io::sink();
+        let ((), answered) = tokio::join!(finish, io::copy(&mut client, &mut nowhere));
+        assert!((answered.unwrap() as usize) < MAX_MESSAGE + (2 << 20));
+    }
 
     #[test]
     fn the_handshake_is_that_of_rfc_6455() {
