@@ -69,7 +69,7 @@ const GUARDS: &[(Gate, &str)] = &[
 const ACCEPTED: &str = "AllAlpha AllBeta CPUManagerPolicyAlphaOptions CPUManagerPolicyBetaOptions \
     CPUManagerPolicyOptions CSIMigrationPortworx CSIVolumeHealth \
     DisableCPUQuotaWithExclusiveCPUs DisableNodeKubeProxyVersion=true DynamicResourceAllocation=true \
-    EventedPLEG GitRepoVolumeDriver HostnameOverride=true \
+    EventedPLEG ExtendWebSocketsToKubelet=true GitRepoVolumeDriver HostnameOverride=true \
     KubeletFineGrainedAuthz=true KubeletInUserNamespace \
     LocalStorageCapacityIsolationFSQuotaMonitoring MemoryManager NodeSwap \
     PodLevelResources PodLifecycleSleepActionAllowZero PodObservedGenerationTracking=true \

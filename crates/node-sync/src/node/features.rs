@@ -24,10 +24,14 @@ pub(super) struct Features {
 
 impl Features {
     pub(super) fn of(runtime: &dyn Runtime, status: &RuntimeStatus) -> Self {
-        let mut features = Self::new(status, &|it, handler| runtime.supports(it, handler));
-        // The API server then leaves it to the node to translate a session's WebSocket.
-        features.declared.extend(runtime.streaming().map(|_| "ExtendWebSocketsToKubelet"));
-        features
+        Self::new(status, &|it, handler| runtime.supports(it, handler))
+            .with_sessions(runtime.streaming().is_some())
+    }
+
+    /// The API server then leaves it to the node to translate a session's WebSocket.
+    pub(super) fn with_sessions(mut self, has_sessions: bool) -> Self {
+        self.declared.extend(has_sessions.then_some("ExtendWebSocketsToKubelet"));
+        self
     }
 
     pub(super) fn new(status: &RuntimeStatus, has: &dyn Fn(Feature, Option<&str>) -> bool) -> Self {

@@ -249,6 +249,20 @@ fn the_runtimes_features_are_told_once_it_has_answered() {
 }
 
 #[test]
+fn websockets_are_declared_only_for_a_runtime_with_sessions() {
+    let declared = |has_sessions: bool| {
+        let runtime = pod_manager::runtime::RuntimeStatus::default();
+        let mut known = health(Readiness::Ready).unwrap();
+        known.features =
+            super::features::Features::new(&runtime, &|_, _| true).with_sessions(has_sessions);
+        patch::status(&template(), &known, &Value::Null, &json!(0))["declaredFeatures"][0].clone()
+    };
+    // The list is sorted.
+    assert_eq!(declared(true), "ExtendWebSocketsToKubelet");
+    assert_eq!(declared(false), "RestartAllContainersOnContainerExits");
+}
+
+#[test]
 fn features_that_the_server_drops_are_no_reason_to_write_again() {
     let status = json!({"features": {"supplementalGroupsPolicy": true}, "runtimeHandlers": [{"name": "runc"}]});
     assert!(!patch::changes(&status, &json!({})));

@@ -64,6 +64,14 @@ fn image_verification_is_on_unless_its_gate_or_policy_says_otherwise() {
 }
 
 #[test]
+fn websocket_sessions_cannot_be_turned_off() {
+    let warnings = |is_on: bool| {
+        good("", &format!("--feature-gates=ExtendWebSocketsToKubelet={is_on}")).warnings.len()
+    };
+    assert_eq!([true, false].map(warnings), [0, 1]);
+}
+
+#[test]
 fn the_manual_lists_every_gate() {
     let manual = include_str!("../../../../../docs/reference/configuration.md");
     for name in known().filter_map(|gate| gate.split('=').next()) {
