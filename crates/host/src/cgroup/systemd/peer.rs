@@ -115,3 +115,18 @@ pub(super) async fn serve(
     }
     methods
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// systemd's errors have these two fields too.
+    #[test]
+    fn an_error_with_a_reply_serial_and_a_signature_is_read() {
+        let name = "org.freedesktop.systemd1.UnitExists";
+        let call = Message::method_call("/", "StartTransientUnit").build(&("a.slice",)).unwrap();
+        let error = Message::error(&call.header(), name).build(&("It exists.",)).unwrap();
+        let read = refusal(error.data().to_vec()).unwrap();
+        assert_eq!([read.name, read.message], [name, "It exists."]);
+    }
+}
