@@ -2,10 +2,13 @@
 
 mod server;
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
 
 use podwright_host::cgroup::{Cgroup, Hierarchy};
-use podwright_runtime::{Part, Runtime, RuntimeError, Stats};
+use podwright_runtime::{Part, Run, RunState, Runtime, RuntimeError, Stats};
 use tokio::{
     sync::broadcast,
     task::JoinHandle,
@@ -116,5 +119,23 @@ async fn cri_o_is_asked_only_for_what_no_cgroup_tells() {
         fs::write(folder.join("memory.current"), bytes.to_string()).unwrap();
         let usages = layers.with_counters(&client, None, cgroups).await.unwrap();
         assert_eq!((figures(usages), server.count("ContainerStats")), ((bytes, 9), 2));
+    }
+}
+
+#[tokio::test]
+async fn only_containerd_1_7_and_later_may_have_forgotten_a_start() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    log.as_file().set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(2)).unwrap();
+    for (name, version, is_lost) in [
+        ("containerd", "v2.3.4", true),
+        ("containerd", "1.7.0", true),
+        ("containerd", "1.6.20", false),
+        ("cri-o", "1.36.3", false),
+    ] {
+        let server = Server::start(name, version);
+        let mut run =
+            Run { state: RunState::Created, log_path: log.path().into(), ..Run::default() };
+        assert!(crate::forgotten::mark(&server.client(), &mut run, 1).await.is_ok());
+        assert_eq!(matches!(run.state, RunState::Exited(_)), is_lost, "{name} {version}");
     }
 }
