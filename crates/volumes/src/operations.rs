@@ -8,13 +8,10 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{
-    metric::{Metric, Type},
-    pod::{PodExt, items},
-};
+use podwright_core::pod::{PodExt, items};
 
 use crate::{
-    csi,
+    csi, durations,
     error::Error,
     host::VolumeHost,
     metrics::Location,
@@ -22,16 +19,6 @@ use crate::{
     plugins::{self, host_path::HostPath},
     pod::{by_container, devices},
 };
-
-/// The metric for [`VolumeHost::operations`]. [`Csi`](csi::Csi) keeps its own part of it.
-pub fn operations_metric() -> Metric {
-    Metric::new(
-        "storage_operation_duration_seconds",
-        Type::Histogram(&csi::operations::BOUNDS),
-        &["migrated", "operation_name", "status", "volume_plugin"],
-        "How long work on volumes took",
-    )
-}
 
 /// Times both halves of a set-up, without the wait for the pod's other volumes between them.
 pub(crate) async fn mount(
@@ -65,8 +52,7 @@ pub(crate) fn unmount(
 
 fn record(host: &dyn VolumeHost, name: &str, plugin: &dyn VolumePlugin, took: Duration, ok: bool) {
     if let Some(metric) = host.operations().filter(|_| plugin.folder() != csi::layout::FOLDER) {
-        let status = if ok { "success" } else { "fail-unknown" };
-        metric.observe(&["false", name, status, &name_of(plugin)], took);
+        durations::observe(metric, name, (&name_of(plugin), false), took, ok);
     }
 }
 

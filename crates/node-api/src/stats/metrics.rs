@@ -5,7 +5,6 @@ use std::fs;
 
 use pod_manager::{
     ManagedPod, PodSnapshot,
-    csi::Csi,
     runtime::{Operation, Refusal, RunState},
     usage::{PodUsage, VolumeUsage, volume_counts},
 };
@@ -46,7 +45,7 @@ impl Stats {
             }
         }
         page.metric(&self.config.metrics.storage_operations);
-        self.config.csi.iter().for_each(|csi| add_csi_operations(&mut page, csi));
+        self.config.csi.iter().for_each(|csi| page.series(csi.operations(), &[]));
 
         self.more_metrics.iter().for_each(|add| add(&mut page));
         process(&mut page);
@@ -203,19 +202,6 @@ fn storage(page: &mut Exposition, pods: &[PodUsage]) {
                 page.sample(&[("namespace", namespace), ("persistentvolumeclaim", claim)], value);
             }
         }
-    }
-}
-
-/// They belong to the metric of the other volumes' operations.
-fn add_csi_operations(page: &mut Exposition, csi: &Csi) {
-    for (operation, durations) in csi.operations() {
-        let labels = [
-            ("migrated", if operation.is_migrated { "true" } else { "false" }),
-            ("operation_name", operation.name),
-            ("status", if operation.is_success { "success" } else { "fail-unknown" }),
-            ("volume_plugin", &format!("kubernetes.io/csi:{}", operation.driver)),
-        ];
-        page.histogram(&labels, &durations);
     }
 }
 

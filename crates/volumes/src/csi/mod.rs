@@ -10,7 +10,7 @@ mod keeper;
 pub(crate) mod layout;
 mod mounting;
 mod node;
-pub(crate) mod operations;
+mod operations;
 pub(crate) mod publication;
 mod recovery;
 mod selinux;
@@ -28,7 +28,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use podwright_core::{histogram::Histogram, sync::lock};
+use podwright_core::{metric::Metric, sync::lock};
 use podwright_plugins::Registry;
 use tokio::{
     sync::watch,
@@ -40,7 +40,6 @@ pub use self::{
     drivers::{DriverInfo, DriverList},
     in_tree::MIGRATED_PLUGINS,
     layout::volume_mounted_at,
-    operations::Operation,
     selinux::SeLinuxMount,
     table::VolumesInUse,
 };
@@ -94,9 +93,9 @@ impl Csi {
         self.node.table.in_use()
     }
 
-    /// How long the work on volumes has taken.
-    pub fn operations(&self) -> BTreeMap<Operation, Histogram> {
-        self.node.operations.read()
+    /// How long the work on volumes has taken: an [`operations_metric`](crate::operations_metric).
+    pub fn operations(&self) -> &Metric {
+        &self.node.operations.0
     }
 
     /// Finds the volumes that are on the node, and takes down those that belong to no pod's folder.
