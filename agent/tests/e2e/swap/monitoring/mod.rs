@@ -54,14 +54,17 @@ async fn prometheus_sees_the_same_as_from_the_kubelet_and_its_alerts_fire() {
     ] {
         prometheus.wait_for_data(&format!(r#"ALERTS{{alertstate="firing", {labels}}}"#)).await;
     }
-    let firing = format!(r#"ALERTS{{alertstate="firing", namespace=~"{name}|"}}"#);
-    let firing = prometheus.query(&firing).await;
+    // The alert on the refused pod is pending or firing, depending on how long all this took.
+    let others = format!(r#"alertname!="PodwrightPodsRefused", namespace=~"{name}|""#);
+    // All that have fired, since a scrape that times out ends an alert for a moment.
+    let others = format!(r#"max_over_time(ALERTS{{alertstate="firing", {others}}}[1h])"#);
+    let firing = prometheus.query(&others).await;
     assert_eq!(firing.len(), 4, "{firing:#?}");
     for query in [
         r#"ALERTS{alertname="PodwrightPodsRefused"}"#,
         "kubelet_pod_start_duration_seconds_count >= 4",
         "sum(kubelet_evictions) == 1",
-        r#"count(prober_probe_total{pod="probed"}) == 2"#,
+        &format!(r#"count(prober_probe_total{{namespace="{name}", pod="probed"}}) == 2"#),
     ] {
         prometheus.wait_for_data(query).await;
     }
@@ -71,11 +74,23 @@ async fn prometheus_sees_the_same_as_from_the_kubelet_and_its_alerts_fire() {
     namespace.kubectl(&["delete", "pod", "greedy", "refused"]).await;
     wait_until_other_tests_pods_are_gone(&lab).await;
     check_health(&lab).await;
+    // A pod leaves the API server before the agent hears of it.
+    let here = format!("--field-selector=spec.nodeName={NODE}");
+    let pods = lab.kubectl(&["get", "pods", "-A", &here, "-o=name"]).await.lines().count();
     prometheus.wait_for_scrapes().await;
+    prometheus.wait_for_data(&format!("sum(kubelet_desired_pods) == {pods}")).await;
     for query in queries_about_nodes() {
         prometheus.wait_for_data(&query).await;
     }
-    let (ours, our_labels) = (tolerances::read(&prometheus, name).await, labels(&prometheus).await);
+    // A scrape that times out hides its page until the next. What stays missing is reported below.
+    let (mut ours, mut our_labels) = (Vec::new(), BTreeMap::new());
+    wait_within(DEADLINE, async || {
+        ours = tolerances::read(&prometheus, name).await;
+        our_labels = labels(&prometheus).await;
+        let has_labels = ALSO_NEEDED.split_whitespace().all(|it| our_labels.contains_key(it));
+        (has_labels && ours.iter().all(|samples| !samples.is_empty())).then_some(())
+    })
+    .await;
 
     // By default it would measure the claim only after one to two minutes.
     lab.script(&[&["kubelet", "--volume-stats-agg-period=2s"][..], &flags].concat()).await;
@@ -83,10 +98,12 @@ async fn prometheus_sees_the_same_as_from_the_kubelet_and_its_alerts_fire() {
     prometheus.wait_for_scrapes().await;
     check_health(&lab).await;
     // The kubelet takes a while to find and measure it all.
-    let mut differences = Vec::new();
+    let mut differences = vec![String::from("the comparison never ended")];
     wait_within(DEADLINE, async || {
-        differences = tolerances::differences(&ours, &tolerances::read(&prometheus, name).await);
-        let kubelets = labels(&prometheus).await;
+        // The deadline may come at any `await`, so none lies between the parts of a verdict.
+        let (values, kubelets) =
+            (tolerances::read(&prometheus, name).await, labels(&prometheus).await);
+        differences = tolerances::differences(&ours, &values);
         for metric in ALSO_NEEDED.split_whitespace() {
             let (ours, kubelets) = (our_labels.get(metric), kubelets.get(metric));
             if ours.is_none() || ours != kubelets {
