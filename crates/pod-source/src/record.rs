@@ -166,6 +166,7 @@ impl Record {
 
 /// Decodes only those parts of the old pod whose text differs. Most events are of the status, and
 /// if all its fields are known, its text decides: a server writes an equal status the same way.
+/// Two releases of the server may not, so it does not decide for a pod that was only listed again.
 fn changes_in_text(
     old: &PodJson,
     new: &PodJson,
@@ -184,11 +185,14 @@ fn changes_in_text(
     }
 
     let (old, new): (Parts, Parts) = (part(Raw(old.as_str()))?, part(Raw(new.as_str()))?);
+    let metadata: ObjectMeta = part(old.metadata)?;
+    let text_decides =
+        is_status_known && metadata.resource_version != pod.metadata.resource_version;
     Some(Changes {
         spec: old.spec != new.spec && Some(part::<PodSpec>(old.spec)?) != pod.spec,
         status: old.status != new.status
-            && (is_status_known || Some(part::<PodStatus>(old.status)?) != pod.status),
-        ..Changes::in_metadata(&part::<ObjectMeta>(old.metadata)?, &pod.metadata)
+            && (text_decides || Some(part::<PodStatus>(old.status)?) != pod.status),
+        ..Changes::in_metadata(&metadata, &pod.metadata)
     })
 }
 

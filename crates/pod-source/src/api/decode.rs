@@ -56,7 +56,7 @@ impl Decoder {
         match self.form {
             Form::Compact if is_as_sent => PodView::from_json(json).map(Record::compact),
             // The text is handed out as one line, and a list may come pretty-printed.
-            Form::Packed if is_as_sent && !json.contains('\n') => {
+            Form::Packed if is_as_sent && !json.contains('\n') && !json.contains('\r') => {
                 let mut last = lock(&self.last);
                 *lock(&last) = None;
                 let mut has_unknown_status = false;
@@ -66,6 +66,36 @@ impl Decoder {
                 Ok(record)
             }
             form => Ok(Record::new(whole(json, &self.transform, &mut false)?, form)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Changes;
+
+    fn packed(json: &str) -> Record {
+        Decoder::new(Form::Packed, Transform::default()).decode(json).unwrap()
+    }
+
+    #[test]
+    fn a_pod_that_another_server_lists_in_other_words_is_unchanged() {
+        let with = |condition: &str| {
+            let head = r#""metadata":{"resourceVersion":"7"},"spec":{"containers":[]}"#;
+            packed(&format!(r#"{{{head},"status":{{"conditions":[{condition}]}}}}"#))
+        };
+        let old = with(r#"{"type":"Ready","status":"True","lastProbeTime":null}"#);
+        let same = with(r#"{"status":"True","type":"Ready"}"#);
+        assert_eq!(same.changes_since(&old), Changes::default());
+        assert!(with(r#"{"type":"Ready","status":"False"}"#).changes_since(&old).status);
+    }
+
+    #[test]
+    fn a_pods_json_is_one_line_however_it_came() {
+        for space in ["\n", "\r"] {
+            let json = packed(&format!(r#"{{"metadata":{space}{{"uid":"1"}}}}"#)).json();
+            assert!(json.as_str().contains(r#""uid":"1""#) && !json.as_str().contains(space));
         }
     }
 }
