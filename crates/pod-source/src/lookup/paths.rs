@@ -29,7 +29,6 @@ impl<'a> Cgroup<'a> {
     pub(super) fn parse(path: &'a str) -> Self {
         let path = path.trim_end();
         let (mut rest, mut parent) = (path.strip_suffix(" (deleted)").unwrap_or(path), "");
-        let mut without_pod = Self::default();
         while let Some(name) = next_name(&mut rest) {
             // runc's cgroupfs driver takes systemd's `SLICE:PREFIX:ID` for one name.
             let (slice, unit) = match name.find(':') {
@@ -40,16 +39,24 @@ impl<'a> Cgroup<'a> {
                 let id = unit.or_else(|| next_name(&mut rest)).and_then(container_id);
                 return Self { uid: Some(uid), id, below: rest };
             }
-            if without_pod.id.is_none() {
-                without_pod.id = container_id(name);
-                // A cgroup namespace hides the pod of a container beside the reader's own.
-                if without_pod.id.is_some() && parent == ".." {
-                    break;
-                }
+            // It is no pod's, or its pod has no cgroup, or a cgroup namespace hides that.
+            if let Some(id) = container_id(name) {
+                return Self { uid: None, id: Some(id), below: rest };
             }
             parent = name;
         }
-        without_pod
+        Self::default()
+    }
+}
+
+/// Whether a cgroup's path names a pod, within however many containers.
+pub(super) fn names_pod(mut path: &str) -> bool {
+    loop {
+        let cgroup = Cgroup::parse(path);
+        if cgroup.uid.is_some() || cgroup.id.is_none() {
+            return cgroup.uid.is_some();
+        }
+        path = cgroup.below;
     }
 }
 
@@ -154,7 +161,6 @@ mod tests {
             "/kubepods.slice/kubepods-podU_ID.slice/crio-ID.scope/container",
             "/system.slice/containerd.service/kubepods-burstable-podU_ID.slice:cri-containerd:ID",
             "/kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-podU_ID.slice/cri-containerd-ID.scope",
-            "/docker/OTHER/kubelet/kubepods/podUID/ID",
             "/../../podUID/ID",
             "/../../../burstable/podUID/ID",
             "/../../kubepods-besteffort-podU_ID.slice/crio-ID.scope",
@@ -177,6 +183,8 @@ mod tests {
         let containers = [
             "/k8s.io/ID",
             "/k8s.io/ID/OTHER",
+            "/k8s.io/ID/kubepods/podUID/OTHER",
+            "/system.slice/docker-ID.scope/kubepods-podU_ID.slice",
             "/../cri-containerd-ID.scope",
             "/../ID/kubepods/podUID/OTHER",
         ];

@@ -7,7 +7,7 @@ use podwright_core::{names::is_file_name, status::bare_id};
 use super::{
     Found, Host, Lookup, LookupError,
     containers::Placed,
-    paths::{Cgroup, LogFile, LogLink, is_id},
+    paths::{Cgroup, LogFile, LogLink, is_id, names_pod},
 };
 use crate::{
     Removal, Source, Unavailable,
@@ -112,7 +112,13 @@ impl Search<'_> {
 
     fn by_cgroup(self, path: &str) -> Outcome {
         let Cgroup { uid, id, below } = Cgroup::parse(path);
-        let Some(uid) = uid else { return id.map_or(Ok(Step::Foreign), |id| self.by_prefix(id)) };
+        let Some(uid) = uid else {
+            return match id {
+                Some(id) if names_pod(below) => by_nested(id, below),
+                Some(id) => self.by_prefix(id),
+                None => Ok(Step::Foreign),
+            };
+        };
         match (self.find(Key::Uid(&uid), |it| it.id.as_deref() == id)?, id) {
             (Some(Found { container: None, .. }), Some(id)) => {
                 let (uid, id) = (uid.into_owned(), id.to_owned());
@@ -122,14 +128,7 @@ impl Search<'_> {
                 })
             }
             (Some(found), _) => Ok(Step::Found(found)),
-            // The pods in a container are ours only if we are in it too: it is our node.
-            (None, Some(id)) if Cgroup::parse(below).uid.is_some() => {
-                let (id, below) = (id.to_owned(), below.to_owned());
-                read(move |it| match it.host.own_cgroup() {
-                    Some((_, own)) if Cgroup::parse(&own).id == Some(&id) => it.by_cgroup(&below),
-                    _ => Ok(Step::Unknown),
-                })
-            }
+            (None, Some(id)) if names_pod(below) => by_nested(id, below),
             (None, _) => Ok(Step::Unknown),
         }
     }
@@ -240,6 +239,15 @@ fn find(
 
 fn by_process(pid: u32, seen: Option<Duration>) -> Outcome {
     read(move |it| it.host.cgroup_of(pid, seen)?.map_or(Ok(Step::Foreign), |at| it.by_cgroup(&at)))
+}
+
+/// The pods `below` a container are ours only if we are in it too: it is our node.
+fn by_nested(id: &str, below: &str) -> Outcome {
+    let (id, below) = (id.to_owned(), below.to_owned());
+    read(move |it| match it.host.own_cgroup() {
+        Some((_, own)) if it.host.absolute(&own).contains(id.as_str()) => it.by_cgroup(&below),
+        _ => it.by_id(&id),
+    })
 }
 
 /// The one ID, however often it comes.

@@ -229,6 +229,27 @@ async fn pods_within_a_container_count_only_for_a_caller_in_that_container() {
 }
 
 #[tokio::test]
+async fn a_container_outside_any_pods_cgroup_cannot_pose_as_a_pod() {
+    let node = Node::new();
+    node.bundle("a", "1", Some("app"));
+    let (outer, inner) = (format!("/docker/{}", id("2")), format!("/docker/{}", id("3")));
+    let of_pod = format!("/k8s.io/{}/kubepods/podb", id("1"));
+    let of_docker = format!("{outer}/kubelet/kubepods/podb");
+    let two_deep = format!("{outer}{inner}/kubepods/podb");
+    let all = [&of_pod, &of_docker, &two_deep];
+    for (own, expected) in [
+        ("/".to_owned(), ["a/app", "none", "none"]),
+        (format!("{outer}/agent"), ["a/app", "b", "none"]),
+        (format!("{outer}{inner}/agent"), ["a/app", "b", "b"]),
+    ] {
+        node.write("proc/self/cgroup", &format!("0::{own}\n"));
+        for (path, expected) in all.into_iter().zip(expected) {
+            assert_eq!(node.whose(Lookup::Cgroup(path)).await, expected, "{path} from {own}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_cgroup_is_found_by_its_id_even_after_it_has_gone() {
     let node = Node::new();
     let make = |path: &str| node.write(&format!("sys/fs/cgroup{path}/cgroup.procs"), "");
