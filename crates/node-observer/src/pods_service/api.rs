@@ -52,17 +52,27 @@ enum EventType {
 
 /// Serves the kubelet's gRPC API for local pods. It checks nobody: the socket's permissions must.
 ///
-/// `pods` is called for each request, so a source can be started by the first one.
+/// `pods` is called for each request for pods, so a source can be started by the first one.
 /// Dropping the future closes all connections.
 pub async fn serve_pods_api(
     listener: UnixListener,
     pods: impl Fn() -> Handle + Send + Sync + 'static,
 ) -> Infallible {
     let watches = Arc::new(Watches::default());
-    podwright_grpc::serve(listener, move |call| answer(call, pods(), watches.clone())).await
+    podwright_grpc::serve(listener, move |call: Call| {
+        // A health check or reflection must not start a source.
+        let handle = matches!(call.path(), LIST | GET | WATCH).then(&pods);
+        answer(call, handle, watches.clone())
+    })
+    .await
 }
 
-async fn answer(call: Call, pods: Handle, watches: Arc<Watches>) -> Result<Replies, Status> {
+async fn answer(
+    call: Call,
+    pods: Option<Handle>,
+    watches: Arc<Watches>,
+) -> Result<Replies, Status> {
+    let Some(pods) = pods else { return Err(call.unimplemented()) };
     synced(&pods).await.map_err(unavailable)?;
     match call.path() {
         LIST => unary(&call, |()| list(&pods)).await,

@@ -119,6 +119,14 @@ async fn the_api_lists_gets_and_watches_once_the_pods_are_known() {
 }
 
 #[tokio::test]
+async fn an_unknown_method_is_refused_without_asking_for_pods() {
+    let served = Served::by(|listener, _| serve_pods_api(listener, || panic!("asked for pods")));
+    let client = Client::new(served.socket.clone());
+    let check = Method::<(), ListPodsResponse>::new("/grpc.health.v1.Health/Check");
+    assert_eq!(client.call(check, &(), PATIENCE).await.unwrap_err().code, Code::Unimplemented);
+}
+
+#[tokio::test]
 async fn watches_are_bounded_and_one_that_is_dropped_makes_room() {
     let (served, client) = Served::api();
     served.feed.replace([pod("a", 0)]);
