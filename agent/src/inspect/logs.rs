@@ -103,19 +103,34 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let path = format!("/containerLogs/{namespace}/{name}/{container}?{query}");
         copy(args.agent.clone(), path, lines)
     });
+    // A container that has not started must not hide the logs of the others.
+    let mut failed = 0_usize;
+    let mut goes_on = |copied: Result<bool>| match copied {
+        Err(error) if count > 1 => {
+            remark(&format!("{error:#}"));
+            failed += 1;
+            Ok(true)
+        }
+        other => other,
+    };
     if count == 0 {
         remark("No pods.");
     } else if args.follow {
         ensure!(count <= MAX_FOLLOWED, "cannot follow {count} logs; the most is {MAX_FOLLOWED}");
         let mut copies = JoinSet::from_iter(copies);
-        while copies.join_next().await.transpose()?.transpose()? == Some(true) {}
+        while let Some(joined) = copies.join_next().await {
+            if !goes_on(joined?)? {
+                break;
+            }
+        }
     } else {
         for copy in copies {
-            if !copy.await? {
+            if !goes_on(copy.await)? {
                 break;
             }
         }
     }
+    ensure!(failed == 0, "{failed} of {count} logs cannot be read");
     Ok(())
 }
 

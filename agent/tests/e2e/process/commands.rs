@@ -91,6 +91,19 @@ async fn pods_logs_and_describe_take_kubectls_habits() {
 }
 
 #[tokio::test]
+async fn a_container_that_has_not_started_hides_no_other_log() {
+    let mut host = Host::unprivileged();
+    let init = host.script("init", "echo begun; until [ -e done ]; do sleep 0.1; done");
+    let app = host.script("app", "true");
+    host.add_pod("web", json!({"initContainers": [init], "containers": [app]}));
+    host.start(&[]);
+    wait_until("init has logged", async || said(&host, "logs web init") == "begun\n").await;
+    let output = said(&host, "logs web --all-containers");
+    assert!(output.starts_with("begun\n"), "{output}");
+    assert!(output.contains("1 of 2 logs cannot be read"), "{output}");
+}
+
+#[tokio::test]
 async fn run_serves_its_own_statuses_on_both_sockets() {
     let host = node(&["--pods-socket=pods.sock"]).await;
     let get = async |target: &str| {
