@@ -59,3 +59,37 @@ async fn follow(pods: Pods, feed: Feed) -> Infallible {
         changed.iter().for_each(|it| feed.apply(it.pod_with_status()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::{runtime, task::yield_now};
+
+    use super::*;
+
+    /// Opens the default sockets, lets them serve for a moment, and counts the tasks.
+    async fn tasks_in(root_dir: &Path) -> usize {
+        let flags = PodsSocketFlags::default();
+        let serving = serve(Pods::default(), &flags, Some(root_dir), None).await.unwrap();
+        tokio::select! {
+            biased;
+            never = serving => match never {},
+            () = yield_now() => {}
+        }
+        runtime::Handle::current().metrics().num_alive_tasks()
+    }
+
+    #[tokio::test]
+    async fn nothing_follows_the_pods_without_a_client() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root_dir = scratch.path().join("long".repeat(40));
+        assert_eq!(tasks_in(&root_dir).await, 0);
+        assert!(root_dir.join(API_SOCKET).exists());
+    }
+
+    #[tokio::test]
+    async fn the_agent_goes_on_if_the_apis_socket_cannot_be_made() {
+        let root_dir = tempfile::tempdir().unwrap();
+        std::fs::write(root_dir.path().join("pods-api"), "no folder").unwrap();
+        assert_eq!(tasks_in(root_dir.path()).await, 0);
+    }
+}
