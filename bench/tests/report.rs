@@ -35,7 +35,7 @@ fn each_kind_of_target_is_met_missed_or_not_compared() {
         ("idle_requests", 110, "kubelet", &[0.1]),
         ("idle_requests", 110, "podwright", &[0.1]),
         ("source_rate", 110, "pod-source", &[12_000.0]),
-        ("source_rate", 110, "kube watcher", &[10_000.0]),
+        ("source_rate", 110, "kube watcher", &[5_000.0]),
         ("manager_add", 110, "pod-manager", &[0.001]),
         ("manager_add", 1100, "pod-manager", &[0.002]),
     ])
@@ -49,7 +49,7 @@ fn each_kind_of_target_is_met_missed_or_not_compared() {
         "| 4 KiB |  |  | none | **missed** |",
         "| API requests per idle hour | 360 | 360 |  | 1 × kubelet | < kubelet | **missed** |",
         "| Requests a second, idle | 500 | 500 |",
-        "| 12,000 | 10,000 | 1.2 × kube watcher | ≥ kube watcher | met |",
+        "| 12,000 | 5,000 | 2.4 × kube watcher | ≥ 2 × kube watcher | met |",
         "beside 1,100 | 2 ms | 2 × itself at 110 | ≤ 1.25 × itself at 110 | **missed** |",
     ] {
         assert!(table.contains(expected), "{expected}\n{table}");
