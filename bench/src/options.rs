@@ -4,7 +4,13 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Parser, ValueEnum};
 
-use crate::source::Consumer;
+/// What reads the replayed stream in a process of this program.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Consumer {
+    PodSource,
+    Compact,
+    Watcher,
+}
 
 /// Measures the kubelet, podwright and the floor side by side. See docs/reference/performance.md.
 #[derive(Parser)]

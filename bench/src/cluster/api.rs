@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{NODE_NAME, PATIENCE, pods::Object};
+use super::{NODE_NAME, PATIENCE, object::Object};
 
 /// How many requests of a burst are open at once.
 pub(super) const PARALLEL: usize = 8;

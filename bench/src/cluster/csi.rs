@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::{
-    Lab, PATIENCE, agent::Agent, api, each, full_node, latency::Pace, manifests,
+    Lab, PATIENCE, agent::Agent, api, each, full_node, manifests, pace::Pace,
     volume_status::VolumeStatus,
 };
 use crate::{

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
-use super::{Lab, PATIENCE, latency::Pace, manifests};
+use super::{Lab, PATIENCE, manifests, pace::Pace};
 use crate::{
     process::{Owned, lab_plugin},
     results::{Measure, Recorder},

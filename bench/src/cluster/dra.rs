@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Lab, latency::Pace, manifests};
+use super::{Lab, manifests, pace::Pace};
 use crate::{
     process::{Owned, lab_plugin},
     results::{Measure, Recorder},

@@ -13,8 +13,8 @@ use super::{
     Lab, PATIENCE,
     cri::v1,
     each,
-    latency::Pace,
     manifests::{IMAGE, SCRIPT},
+    pace::Pace,
 };
 use crate::{
     options::Row,

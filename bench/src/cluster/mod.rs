@@ -10,6 +10,8 @@ mod floor;
 mod full_node;
 mod latency;
 pub(crate) mod manifests;
+mod object;
+mod pace;
 mod pods;
 mod resize;
 pub(crate) mod scrape;

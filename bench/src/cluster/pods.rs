@@ -12,7 +12,7 @@ use kube::client::Body;
 use serde::Deserialize;
 use tokio::{sync::watch, time::timeout};
 
-use super::{PATIENCE, api::Api};
+use super::{PATIENCE, api::Api, object::Object};
 use crate::process::Process;
 
 #[derive(Default)]
@@ -125,43 +125,4 @@ impl Event {
         seen.resources.take_if(|(shown, _)| *shown != container.resources);
         seen.resources.get_or_insert((container.resources, now));
     }
-}
-
-/// The little that is read of a Pod or a Node.
-#[derive(Deserialize)]
-pub(super) struct Object {
-    metadata: Metadata,
-    status: Status,
-}
-
-impl Object {
-    pub(super) fn is_ready(&self) -> bool {
-        self.status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
-    }
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Status {
-    conditions: Vec<Condition>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Deserialize)]
-struct Condition {
-    r#type: String,
-    status: String,
-}
-
-#[derive(Default, Deserialize)]
-struct ContainerStatus {
-    #[serde(default, rename = "containerID")]
-    id: String,
-    #[serde(default)]
-    resources: serde_json::Value,
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tokio::{task::spawn_blocking, time::sleep};
 
-use super::{Lab, PATIENCE, api, latency::Pace, manifests};
+use super::{Lab, PATIENCE, api, manifests, pace::Pace};
 use crate::results::{Measure, Recorder};
 
 const FIRST_MIB: u64 = 64;

@@ -4,7 +4,6 @@
 use std::pin::pin;
 
 use anyhow::Result;
-use clap::ValueEnum;
 use futures_util::TryStreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -14,13 +13,7 @@ use kube::{
 use pod_source::{ContainerKind, PodFilter, PodSource, PodView, Shape};
 
 use super::NODE_NAME;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Consumer {
-    PodSource,
-    Compact,
-    Watcher,
-}
+use crate::options::Consumer;
 
 pub(crate) async fn consume(consumer: Consumer, server: String) -> Result<()> {
     let client = Client::try_from(Config::new(server.parse()?))?;

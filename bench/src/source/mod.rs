@@ -17,7 +17,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-pub(crate) use consumers::{Consumer, consume};
+pub(crate) use consumers::consume;
 use pod::Templates;
 use serde_json::json;
 use server::Server;

@@ -12,8 +12,8 @@ use podwright_core::{
 use crate::{
     error::Error,
     host::VolumeHost,
+    json::to_json,
     pod::{by_container, devices},
-    refusal::to_json,
 };
 
 /// The claim of a `persistentVolumeClaim` or an `ephemeral` volume.

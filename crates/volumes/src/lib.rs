@@ -9,6 +9,7 @@ mod disk;
 mod durations;
 mod error;
 mod host;
+mod json;
 mod live;
 mod manager;
 mod metrics;

@@ -15,10 +15,10 @@ use serde_json::{Value, json};
 use crate::{
     disk::{At, make_dirs},
     error::Error,
+    json::to_json,
     mount::is_mounted,
     paths::receipts_dir,
     plugin::{Ownership, Ready},
-    refusal::to_json,
 };
 
 /// All that must be the same for a receipt to hold.

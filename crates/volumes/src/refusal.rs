@@ -5,7 +5,7 @@ use podwright_core::pod::{PodExt, items};
 use podwright_runtime::Refusal;
 use serde_json::Value;
 
-use crate::plugins;
+use crate::{json::to_json, plugins};
 
 const UNSUPPORTED: &str = "not supported by this node";
 
@@ -35,11 +35,6 @@ pub fn refusal(pod: &Pod) -> Option<Refusal> {
     let volumes = to_json(serde_json::to_vec(&spec.volumes));
     let field = unknown_field("volumes", &volumes)?;
     Some(Refusal::new(format!("spec.{field}"), UNSUPPORTED))
-}
-
-/// By way of text, since `to_value` would add a second serializer for every type to the binary.
-pub(crate) fn to_json(text: serde_json::Result<Vec<u8>>) -> Value {
-    text.and_then(|text| serde_json::from_slice(&text)).unwrap_or_default()
 }
 
 /// The path, from `key` on, of the first field in `value` that is not honoured.

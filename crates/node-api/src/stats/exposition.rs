@@ -111,6 +111,15 @@ impl Exposition {
     }
 }
 
+/// Labels to go after others: each has a comma before it.
+pub(super) fn labels(pairs: &[(&str, &str)]) -> String {
+    let mut text = String::with_capacity(512);
+    for (name, value) in pairs {
+        text.extend([",", name, "=\"", &escaped(value), "\""]);
+    }
+    text
+}
+
 fn escaped(value: &str) -> Cow<'_, str> {
     match memchr::memchr3(b'\\', b'"', b'\n', value.as_bytes()) {
         None => value.into(),

@@ -17,11 +17,16 @@ pub(super) const RESIZE_PENDING: &str = "PodResizePending";
 /// The condition of a pod that does not yet have the size that was granted.
 pub(super) const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
 
+/// The condition of a pod whose last round's containers are being stopped.
+pub(super) const ALL_RESTARTING: &str = "AllContainersRestarting";
+/// Why a container of the last round waits meanwhile.
+pub(super) const RESTARTING_ALL: &str = "RestartingAllContainers";
+
 /// The part of a pod's status that its node writes.
 pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
     let Some(status) = pod.status.clone() else { return PodStatus::default() };
     let is_owned = |it: &PodCondition| {
-        let passing = [RESIZE_PENDING, RESIZE_IN_PROGRESS, super::round::CONDITION];
+        let passing = [RESIZE_PENDING, RESIZE_IN_PROGRESS, ALL_RESTARTING];
         OWNED_CONDITIONS.iter().chain(&passing).any(|kind| *kind == it.type_)
             || is_own_disruption(it)
     };
@@ -70,8 +75,7 @@ pub(super) fn remembered_run(
     round: u32,
 ) -> Option<Run> {
     let state = status.state.as_ref()?;
-    let is_outdated =
-        state.waiting.as_ref().is_some_and(|it| text(&it.reason) == super::round::WAITING);
+    let is_outdated = state.waiting.as_ref().is_some_and(|it| text(&it.reason) == RESTARTING_ALL);
     let (started_at, exit) = if let Some(running) = &state.running {
         (&running.started_at, not_found("deleted.  The container used to be Running"))
     } else {

@@ -13,12 +13,6 @@ use podwright_core::{
 use super::history::{Cause, History};
 use crate::runtime::{Exit, Observed, Run};
 
-/// The type of the condition that holds while the last round's containers are being stopped.
-pub(super) const CONDITION: &str = "AllContainersRestarting";
-
-/// Why a container of the last round waits meanwhile.
-pub(super) const WAITING: &str = "RestartingAllContainers";
-
 pub(super) fn has_rounds(pod: &Pod) -> bool {
     pod.all_containers().any(restart::may_restart_all)
 }

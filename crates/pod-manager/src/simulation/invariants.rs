@@ -5,7 +5,10 @@
 
 use podwright_core::backoff::Backoff;
 
-use super::{random::GRACE, *};
+use super::*;
+
+/// Of every pod in a seeded history, in seconds.
+pub(super) const GRACE: i64 = 3;
 
 /// What was done to the pods.
 #[derive(Default)]

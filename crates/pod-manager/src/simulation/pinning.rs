@@ -4,7 +4,7 @@ use podwright_core::id_set;
 use podwright_host::topology::Topology;
 
 use super::{
-    runtime::{Process, State},
+    runtime::{Process, RESERVED, State, collides},
     *,
 };
 use crate::{
@@ -15,7 +15,6 @@ use crate::{
     runtime::{Cpuset, Cpusets, LiveContainer, RuntimeError},
 };
 
-const RESERVED: u32 = 0;
 const CHECKPOINTS: [&str; 2] = ["cpu_manager_state", "memory_manager_state"];
 
 #[crate::async_trait]
@@ -60,21 +59,6 @@ impl Cpusets for SimRuntime {
         })
         .await
     }
-}
-
-/// Whether this running container and another share a CPU that one of them should have to itself.
-pub(super) fn collides(state: &State, id: &str) -> bool {
-    let running = || state.processes.iter().filter(|it| it.run.is_alive());
-    let intrudes = |guest: &Process, owner: &Process| {
-        let (theirs, own) = (&guest.cpuset.cpus, &owner.cpuset.cpus);
-        // That one is deleted by force, and so loses its claim.
-        let is_exclusive =
-            !own.is_empty() && !own.contains(&RESERVED) && owner.command != ["ignore-term"];
-        is_exclusive && (theirs.is_empty() || !theirs.is_disjoint(own))
-    };
-    running().filter(|it| it.run.id == id).any(|one| {
-        running().any(|other| other.run.id != id && (intrudes(one, other) || intrudes(other, one)))
-    })
 }
 
 /// Two NUMA nodes of three CPUs.

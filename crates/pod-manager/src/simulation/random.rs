@@ -10,14 +10,13 @@ use std::{
 };
 
 use super::{
-    invariants::{Life, Story},
+    invariants::{GRACE, Life, Story},
     *,
 };
 
 const SEEDS: Range<u64> = 0..2000;
 const STEPS: usize = 20;
 const NAMES: usize = 2;
-pub(super) const GRACE: i64 = 3;
 
 /// The containers that are called `once` exit with 0, and so must never run again. The probes pass.
 fn random_spec(rng: &mut fastrand::Rng) -> Value {

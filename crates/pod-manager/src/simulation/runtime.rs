@@ -444,7 +444,7 @@ impl Runtime for SimRuntime {
                 .into_iter()
                 .filter(|run| run.name == name && run.is_alive());
             state.forbid(alive.count() > 1, "a container runs twice at once");
-            state.forbid(super::pinning::collides(state, id), "an exclusive CPU is shared");
+            state.forbid(collides(state, id), "an exclusive CPU is shared");
             state.note(format!("start {label}"));
             state.check_sizes(&uid);
             Ok(())
@@ -506,4 +506,22 @@ impl Runtime for SimRuntime {
         let exit_code = (!self.state().passing.contains(&command[0])).into();
         Ok(ExecOutput { exit_code, output: b"a secret".into() })
     }
+}
+
+/// The CPU that no container has to itself.
+pub(super) const RESERVED: u32 = 0;
+
+/// Whether this running container and another share a CPU that one of them should have to itself.
+pub(super) fn collides(state: &State, id: &str) -> bool {
+    let running = || state.processes.iter().filter(|it| it.run.is_alive());
+    let intrudes = |guest: &Process, owner: &Process| {
+        let (theirs, own) = (&guest.cpuset.cpus, &owner.cpuset.cpus);
+        // That one is deleted by force, and so loses its claim.
+        let is_exclusive =
+            !own.is_empty() && !own.contains(&RESERVED) && owner.command != ["ignore-term"];
+        is_exclusive && (theirs.is_empty() || !theirs.is_disjoint(own))
+    };
+    running().filter(|it| it.run.id == id).any(|one| {
+        running().any(|other| other.run.id != id && (intrudes(one, other) || intrudes(other, one)))
+    })
 }

@@ -11,10 +11,8 @@ use podwright_host::{
     cgroup::{BlockIo, Figure, Figure::*},
 };
 
-use super::{
-    disks::Disks,
-    rows::{Row, labels},
-};
+use super::{disks::Disks, rows::Row};
+use crate::stats::exposition::labels;
 
 /// Where a metric's samples come from.
 #[derive(Clone, Copy)]

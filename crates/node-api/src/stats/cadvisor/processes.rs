@@ -4,8 +4,7 @@ use std::{fs, mem::MaybeUninit, sync::Arc};
 
 use rustix::fs::{Mode, OFlags, RawDir, open, readlinkat_raw};
 
-use super::rows::labels;
-use crate::stats::proc;
+use crate::stats::{exposition::labels, proc};
 
 /// Each open file takes a system call to tell whether it is a socket. A container with more must
 /// not make a scrape as slow as it likes.

@@ -18,7 +18,7 @@ use super::{
     limits::KeptLimits,
     processes::{Interface, Processes, interfaces},
 };
-use crate::stats::proc;
+use crate::stats::{exposition::labels, proc};
 
 /// CRI does not tell a sandbox's image, and dashboards select the network by `image!=""`.
 const SANDBOX_IMAGE: &str = "pause";
@@ -179,21 +179,4 @@ fn add_pod(
     let row = Row::with(cgroup, names, cgroup.figures(is_wanted));
     rows.push(Row { started_at: Some(sandbox.created_at), network, ..row });
     Some(())
-}
-
-/// Each with a comma before it.
-pub(super) fn labels(pairs: &[(&str, &str)]) -> String {
-    let mut text = String::with_capacity(512);
-    for (name, value) in pairs {
-        text.extend([",", name, "=\""]);
-        for character in value.chars() {
-            match character {
-                '\n' => text.push_str(r"\n"),
-                '\\' | '"' => text.extend(['\\', character]),
-                _ => text.push(character),
-            }
-        }
-        text.push('"');
-    }
-    text
 }

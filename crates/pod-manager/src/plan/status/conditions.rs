@@ -10,7 +10,7 @@ use super::non_empty_text;
 use crate::{
     plan::{
         disruption::{self, BY_KUBELET, DISRUPTION},
-        recall::OWNED_CONDITIONS,
+        recall::{ALL_RESTARTING, OWNED_CONDITIONS},
         round,
         view::{ContainerView, PodView},
     },
@@ -60,7 +60,7 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
     };
     let disruption = disruption_target(view).map(|state| (DISRUPTION, state));
     let restarting =
-        round::has_rounds(view.pod).then(|| (round::CONDITION, all_containers_restarting(view)));
+        round::has_rounds(view.pod).then(|| (ALL_RESTARTING, all_containers_restarting(view)));
     OWNED_CONDITIONS
         .into_iter()
         .zip(states)

@@ -13,7 +13,7 @@ pub(super) fn reason(view: &PodView<'_>, container: &ContainerView<'_>) -> Optio
     let run = container.run.as_ref().filter(|_| view.history.stop_by.is_none())?;
     if run.round < view.round && container.role != Role::Ephemeral {
         let message = "a restart rule is restarting all containers of the pod";
-        return Some(Reason::new(crate::plan::round::WAITING, message));
+        return Some(Reason::new(crate::plan::recall::RESTARTING_ALL, message));
     }
     let has_own_policy = container.role == Role::Init && container.spec.restart_policy.is_some();
     (has_own_policy && !container.succeeded() && view.restarts(container))
