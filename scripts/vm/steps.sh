@@ -169,6 +169,29 @@ reboot_the_machine() {
   expect_the_kernel_settings
 }
 
+scrape_cgroup_v2() {
+  local page series
+  page=$(kubectl get --raw /api/v1/nodes/vm-node/proxy/metrics/cadvisor | grep -F 'container="main"' | grep -F "pod=\"$(web metadata.name)\"")
+  for series in 'spec_memory_limit_bytes{.*} 67108864$' 'spec_cpu_quota{.*} 50000$' 'memory_working_set_bytes{.*} [1-9]' \
+    'cpu_cfs_periods_total{.*} [1-9]' 'processes{.*} [1-9]' 'pressure_cpu_waiting_seconds_total{'; do
+    grep -q "^container_$series" <<<"$page" || die "/metrics/cadvisor lacks container_$series"
+  done
+}
+
+look_up_on_cgroup_v2() {
+  local pid cgroup key socket=/run/pods.sock
+  kubectl config view --raw --flatten | sed 's/127.0.0.1/10.200.0.1/' >"$LAB/lookup.kubeconfig"
+  vm "umask 077; base64 -d >/root/lookup.kubeconfig <<<$(base64 -w0 "$LAB/lookup.kubeconfig")"
+  vm "systemd-run -q -u lookups -E KUBECONFIG=/root/lookup.kubeconfig podwright observe --node vm-node --pods-socket $socket"
+  pid=$(pid_of "$WEB")
+  cgroup=/sys/fs/cgroup$(vm "cut -d: -f3 /proc/$pid/cgroup")
+  eventually "the socket answers" vm "podwright lookup --socket $socket --pid $pid"
+  for key in "--pid $pid" "--cgroup $cgroup"; do
+    expect "the answer to $key" "$(vm "podwright lookup --socket $socket $key -o json" | jq -r '"\(.name) \(.container)"')" "$(web metadata.name) main"
+  done
+  vm 'systemctl stop lookups'
+}
+
 run_the_observer() {
   kubectl config view --raw --flatten | sed 's/127.0.0.1/10.200.0.1/' >"$LAB/observe.kubeconfig"
   vm "umask 077; base64 -d >/etc/podwright/observe.kubeconfig <<<$(base64 -w0 "$LAB/observe.kubeconfig")"
