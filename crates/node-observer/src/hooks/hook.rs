@@ -5,12 +5,14 @@ use std::{
     time::Duration,
 };
 
-use podwright_core::text::printable;
+use podwright_core::{
+    rate::{Bucket, Rate},
+    text::printable,
+};
 use tokio::time::Instant;
 
 use super::{
     blocking,
-    config::Rate,
     context::BindingContext,
     custom_metrics::CustomMetrics,
     metrics::HookMetrics,
@@ -28,8 +30,7 @@ pub(super) struct Outputs {
 pub(super) struct Hook {
     pub(super) program: Program,
     pub(super) metrics: HookMetrics,
-    /// With the time at which it has its whole burst again.
-    rate: Option<(Rate, Mutex<Instant>)>,
+    rate: Option<(Rate, Mutex<Bucket>)>,
     outputs: Arc<Outputs>,
 }
 
@@ -40,12 +41,7 @@ impl Hook {
         rate: Option<Rate>,
         outputs: Arc<Outputs>,
     ) -> Self {
-        Self {
-            program,
-            metrics,
-            rate: rate.map(|rate| (rate, Mutex::new(Instant::now()))),
-            outputs,
-        }
+        Self { program, metrics, rate: rate.map(|rate| (rate, Mutex::default())), outputs }
     }
 
     pub(super) fn has_rate(&self) -> bool {
@@ -54,14 +50,8 @@ impl Hook {
 
     /// Counts a run, or says how long it is until there may be one.
     pub(super) fn take_turn(&self) -> Result<(), Duration> {
-        let Some((Rate { interval, burst }, rested)) = &self.rate else { return Ok(()) };
-        let (mut rested, now) = (lock(rested), Instant::now());
-        let wait = rested.duration_since(now).saturating_sub(interval.saturating_mul(burst - 1));
-        if wait.is_zero() {
-            *rested = now.max(*rested) + *interval;
-            return Ok(());
-        }
-        Err(wait)
+        let Some((rate, bucket)) = &self.rate else { return Ok(()) };
+        lock(bucket).take(*rate, Instant::now().into_std())
     }
 
     pub(super) async fn run(&self, contexts: Vec<BindingContext>) -> Result<(), Failure> {

@@ -7,7 +7,7 @@ mod tests;
 
 use std::time::Duration;
 
-use podwright_core::text::Invisible;
+use podwright_core::{rate::Rate, text::Invisible};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::crontab::Crontab;
@@ -26,13 +26,6 @@ pub(super) struct Config {
     /// Those on objects, and then the schedules.
     pub(super) bindings: Vec<Binding>,
     pub(super) rate: Option<Rate>,
-}
-
-/// Allows a burst of runs, and then one in each interval.
-#[derive(Clone, Copy)]
-pub(super) struct Rate {
-    pub(super) interval: Duration,
-    pub(super) burst: u32,
 }
 
 /// A schedule is a binding that sees no objects.
