@@ -24,6 +24,7 @@ mod resize;
 mod restart_rules;
 mod runtime;
 mod runtime_classes;
+mod runtime_state;
 mod shutdown;
 mod static_pods;
 mod static_restarts;

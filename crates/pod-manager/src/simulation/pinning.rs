@@ -4,7 +4,7 @@ use podwright_core::id_set;
 use podwright_host::topology::Topology;
 
 use super::{
-    runtime::{Process, RESERVED, State, collides},
+    runtime_state::{Process, RESERVED, State, collides},
     *,
 };
 use crate::{

@@ -20,7 +20,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{clock, resize::Cgroups};
+use super::{
+    clock,
+    resize::Cgroups,
+    runtime_state::{Process, State, collides},
+};
 use crate::{runtime::*, time::until};
 
 const CALL_TIME: Duration = Duration::from_millis(5);
@@ -29,106 +33,6 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) struct SimRuntime {
     state: Mutex<State>,
     changed: Notify,
-}
-
-pub(super) struct State {
-    pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
-    pub(super) processes: Vec<Process>,
-    /// By UID.
-    pub(super) cgroups: BTreeSet<String>,
-    pub(super) sizes: Cgroups,
-    /// Such as `start web/app` and `term web/app`.
-    pub(super) journal: Vec<(Instant, String)>,
-    pub(super) passing: BTreeSet<String>,
-    /// Every call about the pod with this UID, or the image with this name, hangs.
-    pub(super) hanging: BTreeSet<String>,
-    /// What the manager must never have asked for. A panic here would only restart a worker.
-    pub(super) violations: Vec<String>,
-    /// The handler `old` has none of them.
-    pub(super) features: Vec<Feature>,
-    /// That of each sandbox that was started. Like CRI-O, this runtime does not tell them.
-    pub(super) handlers: Vec<String>,
-    pub(super) is_away: bool,
-    pub(super) lacks_network: bool,
-    /// Calls wait for the thaw, or time out.
-    pub(super) is_frozen: bool,
-    /// How many calls in a hundred fail, before or after they take effect.
-    pub(super) failure_rate: u8,
-    /// Beyond the time of any call.
-    pub(super) sandbox_time: Duration,
-    rng: fastrand::Rng,
-    next_id: u32,
-}
-
-pub(super) struct Process {
-    pub(super) uid: String,
-    pub(super) cpuset: Cpuset,
-    /// `POD/CONTAINER`.
-    pub(super) label: String,
-    pub(super) run: Run,
-    pub(super) command: Vec<String>,
-    pub(super) devices: Option<String>,
-    ends: Option<(Instant, i32)>,
-}
-
-impl State {
-    pub(super) fn note(&mut self, entry: String) {
-        self.journal.push((Instant::now(), entry));
-    }
-
-    fn forbid(&mut self, happened: bool, what: &str) {
-        self.violations.extend(happened.then(|| what.to_owned()));
-    }
-
-    fn new_id(&mut self) -> String {
-        self.next_id += 1;
-        format!("id{}", self.next_id)
-    }
-
-    fn process(&mut self, id: &str) -> Option<&mut Process> {
-        self.processes.iter_mut().find(|process| process.run.id == id)
-    }
-
-    fn observed(&self, uid: &str) -> Observed {
-        Observed {
-            sandboxes: self
-                .sandboxes
-                .iter()
-                .filter(|(pod, _)| pod.uid == uid)
-                .map(|it| it.1.clone())
-                .collect(),
-            runs: self
-                .processes
-                .iter()
-                .filter(|it| it.uid == uid)
-                .map(|it| it.run.clone())
-                .collect(),
-        }
-    }
-
-    fn maybe_fail(&mut self, error: fn(String) -> RuntimeError) -> Result<(), RuntimeError> {
-        if self.rng.u8(..100) < self.failure_rate { Err(error("injected".into())) } else { Ok(()) }
-    }
-}
-
-impl Process {
-    fn found(&self) -> FoundContainer {
-        let Self { run, devices, .. } = self;
-        let (name, attempt, is_running) = (run.name.clone(), run.attempt, run.is_alive());
-        FoundContainer { name, attempt, is_running, is_foreign: false, devices: devices.clone() }
-    }
-
-    pub(super) fn end(&mut self, code: i32) {
-        if self.run.is_alive() {
-            let reason = if code == 0 { "Completed" } else { "Error" }.into();
-            self.run.state = RunState::Exited(Exit {
-                code,
-                reason,
-                finished_at: Some(clock::wall()),
-                ..Exit::default()
-            });
-        }
-    }
 }
 
 impl SimRuntime {
@@ -506,22 +410,4 @@ impl Runtime for SimRuntime {
         let exit_code = (!self.state().passing.contains(&command[0])).into();
         Ok(ExecOutput { exit_code, output: b"a secret".into() })
     }
-}
-
-/// The CPU that no container has to itself.
-pub(super) const RESERVED: u32 = 0;
-
-/// Whether this running container and another share a CPU that one of them should have to itself.
-pub(super) fn collides(state: &State, id: &str) -> bool {
-    let running = || state.processes.iter().filter(|it| it.run.is_alive());
-    let intrudes = |guest: &Process, owner: &Process| {
-        let (theirs, own) = (&guest.cpuset.cpus, &owner.cpuset.cpus);
-        // That one is deleted by force, and so loses its claim.
-        let is_exclusive =
-            !own.is_empty() && !own.contains(&RESERVED) && owner.command != ["ignore-term"];
-        is_exclusive && (theirs.is_empty() || !theirs.is_disjoint(own))
-    };
-    running().filter(|it| it.run.id == id).any(|one| {
-        running().any(|other| other.run.id != id && (intrudes(one, other) || intrudes(other, one)))
-    })
 }

@@ -7,7 +7,7 @@ use podwright_core::compute::Compute;
 use super::*;
 use crate::{
     runtime::{ContainerUsage, Memory, Resized, Resizing, RuntimeError, Stats},
-    simulation::runtime::State,
+    simulation::runtime_state::State,
 };
 
 #[derive(Default)]
