@@ -1,8 +1,9 @@
 //! The files that the agent stores. It all blocks, and each error names its path.
 
 use std::{
+    fmt::Display,
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -16,7 +17,7 @@ pub fn read_bounded(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
             0 => format!("the file is larger than {} MiB", max_bytes >> 20),
             _ => format!("the file is larger than {max_bytes} bytes"),
         };
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        return Err(io::Error::new(ErrorKind::FileTooLarge, why));
     }
     Ok(bytes)
 }
@@ -45,7 +46,22 @@ pub fn replace_by_way_of(draft: &Path, path: &Path, bytes: &[u8], mode: u32) -> 
 
 /// For `map_err`: puts the path before an error's message, and keeps its kind.
 pub fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    about(path.display())
+}
+
+/// As [`at`], for any subject.
+pub fn about(subject: impl Display) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{subject}: {error}"))
+}
+
+/// Turns "not found" into `None`. So is a name that is too long for anything to have.
+pub fn found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
+    match result.map_err(Into::into) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
 }
 
 /// Where [`set_aside`] puts a file.
@@ -64,7 +80,7 @@ pub fn set_aside(path: &Path) -> String {
 
 /// Whether the error says that nothing is at a path, or that nothing can be.
 pub fn is_missing(error: &io::Error) -> bool {
-    use io::ErrorKind::{InvalidFilename, NotADirectory, NotFound};
+    use ErrorKind::{InvalidFilename, NotADirectory, NotFound};
     matches!(error.kind(), NotFound | NotADirectory | InvalidFilename)
 }
 

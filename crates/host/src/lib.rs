@@ -6,12 +6,14 @@ pub mod limits;
 pub mod logind;
 mod machine;
 mod machine_info;
+pub mod mount;
 pub mod node_ip;
 pub mod process;
 mod pseudo_file;
 pub mod subordinate_ids;
 pub mod sysctl;
 pub mod topology;
+pub mod tree;
 pub mod wall_clock;
 
 pub use cgroup::Cgroup;

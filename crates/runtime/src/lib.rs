@@ -6,6 +6,7 @@ mod cpusets;
 mod feature;
 mod observed;
 mod resize;
+mod session;
 mod spec;
 mod stream;
 mod usage;
@@ -24,6 +25,7 @@ pub use podwright_core::{
     usage::{FsUsage, Memory},
 };
 pub use resize::{Resized, Resizing};
+pub use session::{Session, SessionInput, SessionOutput, Sessions};
 pub use spec::{
     Allocation, ContainerSpec, Credentials, Device, Dns, IdRange, ImageMount, Mount, Propagation,
     SandboxSpec,
@@ -173,8 +175,13 @@ pub trait Runtime: Send + Sync + 'static {
         None
     }
 
-    /// Its interactive sessions, if it serves any.
+    /// Its server for interactive sessions, if it has one.
     fn streaming(&self) -> Option<&dyn Streaming> {
+        None
+    }
+
+    /// The streams of its sessions, if it has those and no server.
+    fn sessions(&self) -> Option<&dyn Sessions> {
         None
     }
 

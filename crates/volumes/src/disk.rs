@@ -3,13 +3,14 @@
 use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder, Permissions},
-    io::{self, ErrorKind},
+    io,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
 
+pub(crate) use podwright_core::file::found;
 use podwright_core::{file::is_missing, sync::lock};
 use tokio::{sync::Mutex as AsyncMutex, task::spawn_blocking, time::timeout};
 
@@ -60,16 +61,6 @@ impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
             path: path.into(),
             source: Arc::new(error.into()),
         })
-    }
-}
-
-/// Turns "not found" into `None`. So is a name that is too long for anything to have.
-pub(crate) fn found<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
-    match result.map_err(Into::into) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
-            Ok(None)
-        }
-        result => result.map(Some),
     }
 }
 

@@ -1,0 +1,1 @@
+//! Pulls container images, and keeps their layers unpacked for overlayfs.

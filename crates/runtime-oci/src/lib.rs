@@ -1,0 +1,1 @@
+//! A pod-manager runtime that has crun or runc run images, with no daemon.
