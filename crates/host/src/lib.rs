@@ -4,6 +4,7 @@ pub mod cgroup;
 pub mod iptables;
 pub mod limits;
 pub mod logind;
+pub mod loopback;
 mod machine;
 mod machine_info;
 pub mod mount;

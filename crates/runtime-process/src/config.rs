@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::record::LogLimits;
+use podwright_supervisor::LogLimits;
 
 /// Where the runtime keeps its records, and what it may use.
 #[derive(Clone, Debug)]

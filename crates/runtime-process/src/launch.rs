@@ -5,48 +5,20 @@ use std::{io, path::Path};
 use k8s_openapi::api::core::v1::PodSpec;
 use podwright_core::{
     compute::Compute,
-    containers::pre_stop,
-    pod::{PodExt, is_sidecar, items},
+    pod::{PodExt, items},
 };
-use podwright_host::{
-    boot_id,
-    cgroup::{Hierarchy, Leaf, Limits},
-};
+use podwright_host::cgroup::{Hierarchy, Leaf, Limits};
 use podwright_runtime::{ContainerSpec, Mount, SandboxSpec};
+use podwright_supervisor::{ContainerRecord, Entry, LogLimits, Record, User};
 
 use crate::{
     Config,
-    processes::ID_VARIABLE,
-    record::{Bind, ContainerRecord, Launch, LogLimits, Nanos, Record, SandboxRecord, User},
+    record::{Bind, Footprint, ID_VARIABLE, Launch},
     refusal::{SERVICE_ACCOUNT_DIR, check_container},
     rights::Rights,
-    store::Entry,
 };
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-pub(crate) fn sandbox(spec: &SandboxSpec, config: &Config) -> SandboxRecord {
-    let pod = &spec.pod;
-    let hooks =
-        pod.all_containers().filter_map(|it| Some((it.name.clone(), pre_stop(it)?.clone())));
-    let sidecars = pod.init_containers().iter().filter(|it| is_sidecar(it));
-    SandboxRecord {
-        namespace: pod.namespace().into(),
-        name: pod.name().into(),
-        source: spec.source.as_str().into(),
-        attempt: spec.attempt,
-        created_at: Nanos::now(),
-        boot_id: boot_id().into(),
-        stopped: false,
-        ips: if pod.uses_host_network() { Vec::new() } else { config.node_ips.borrow().clone() },
-        grace_seconds: pod
-            .spec()
-            .termination_grace_period_seconds
-            .and_then(|it| it.try_into().ok()),
-        pre_stop: hooks.collect(),
-        sidecars: sidecars.map(|it| it.name.clone()).collect(),
-    }
-}
 
 /// Fills a new container's folder. It blocks.
 pub(crate) fn write_container(
@@ -81,21 +53,11 @@ pub(crate) fn write_container(
         let pod = sandbox.pod.name();
         tracing::warn!(?pod, container = ?name, "resources.limits is not enforced without a cgroupRoot");
     }
-    let record = ContainerRecord {
-        sandbox_id: spec.sandbox_id.clone(),
-        name: name.clone(),
-        attempt: spec.attempt,
-        crash_streak: spec.crash_streak,
-        image: spec.container.image.clone(),
-        boot_id: boot_id().into(),
-        user,
-        log_path: sandbox.log_dir.join(&spec.log_path),
-        termination_log: spec.termination_log.clone(),
-        cgroups,
-        log_limits: Some(LogLimits { size: config.log_max_size, files: config.log_max_files }),
-        mount_points: launch.binds.into_iter().map(|bind| bind.target).collect(),
-    };
-    record.write(&entry.folder).inspect_err(|_| record.cgroups.remove())
+    let mount_points = launch.binds.into_iter().map(|bind| bind.target).collect();
+    let log_limits = LogLimits { size: config.log_max_size, files: config.log_max_files };
+    let footprint = Footprint { cgroups, mount_points };
+    let record = ContainerRecord::new(sandbox, spec, user, log_limits, footprint);
+    record.write(&entry.folder).inspect_err(|_| record.own.cgroups.remove())
 }
 
 /// Who the container runs as, and that user's home folder.

@@ -1,24 +1,15 @@
 #![doc = include_str!("../README.md")]
 
 mod config;
-mod control;
-mod damage;
-mod errors;
-#[cfg(test)]
-mod fixture;
-mod id;
 mod launch;
 mod mount_points;
-mod observe;
-mod processes;
+mod mounts;
 mod record;
 mod refusal;
 mod rights;
 mod runtime;
-mod shutdown;
-mod store;
+mod spawn;
 mod supervisor;
-mod usage;
 
 pub use config::Config;
 pub use k8s_openapi;

@@ -13,9 +13,8 @@ use std::{
     time::Duration,
 };
 
+use podwright_core::file::found;
 use rustix::fs::{CWD, RenameFlags, XattrFlags, fsetxattr, getxattr, removexattr, renameat_with};
-
-use crate::errors::found;
 
 const MARK: &str = "trusted.podwright.mount-point";
 const TRIES: usize = 200;

@@ -1,11 +1,10 @@
 //! What the agent's own user may do.
 
+use podwright_supervisor::User;
 use rustix::{
     process::{getegid, geteuid, getgroups},
     thread::{CapabilitySet, capabilities},
 };
-
-use crate::record::User;
 
 pub(crate) struct Rights {
     pub(crate) user: User,

@@ -1,7 +1,7 @@
+use podwright_supervisor::User;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::record::User;
 
 /// The field that is refused in a willing pod with these changes, for the user `uid`.
 fn refused(uid: u32, spec: Value, container: Value) -> Option<String> {

@@ -3,33 +3,41 @@
 use std::{fs::File, time::Duration};
 
 use futures_util::future::{join_all, try_join_all};
-use podwright_runtime::{Run, Runtime, RuntimeError};
+use podwright_runtime::{Run, RuntimeError};
 use tokio::time::{Instant, sleep};
 
-use crate::{ProcessRuntime, observe::INTERRUPTED, record::SandboxRecord};
+use crate::{Backend, Pods, observe::INTERRUPTED, record::SandboxRecord};
 
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Even after a hook that took all the time, a container has this long before SIGKILL.
 const MIN_GRACE: Duration = Duration::from_secs(2);
 
-impl ProcessRuntime {
+impl<B: Backend> Pods<B> {
     /// Stops every pod within its grace period, as a shutdown of the node would: `exec` and `sleep`
     /// preStop hooks run, sidecars stop last, and logs and records stay. No manager may be running.
     /// Whatever its exit code, a run that it ends is reported as after a reboot: 255 and `Unknown`.
     ///
     /// Returns the `NAMESPACE/NAME` of each pod that was running, and an error for each that could
     /// not be stopped.
-    pub async fn stop_all(&self) -> Vec<Result<String, RuntimeError>> {
-        match self.on_disk(|node| node.store.uids()).await {
+    pub async fn stop_all(
+        &self,
+        stop_sandbox: impl AsyncFn(&str) -> Result<(), RuntimeError>,
+    ) -> Vec<Result<String, RuntimeError>> {
+        match self.on_disk(|_, store| store.uids()).await {
             Ok(uids) => {
-                let outcomes = join_all(uids.iter().map(|uid| self.stop_pod(uid))).await;
+                let outcomes =
+                    join_all(uids.iter().map(|uid| self.stop_pod(uid, &stop_sandbox))).await;
                 outcomes.into_iter().filter_map(Result::transpose).collect()
             }
             Err(error) => vec![Err(error)],
         }
     }
 
-    async fn stop_pod(&self, uid: &str) -> Result<Option<String>, RuntimeError> {
+    async fn stop_pod(
+        &self,
+        uid: &str,
+        stop_sandbox: &impl AsyncFn(&str) -> Result<(), RuntimeError>,
+    ) -> Result<Option<String>, RuntimeError> {
         let records = self.records(uid).await?;
         let Some(pod) = records.newest_sandbox() else { return Ok(None) };
         let began = Instant::now();
@@ -41,7 +49,7 @@ impl ProcessRuntime {
             }
         }
         for (sandbox, _) in &records.sandboxes {
-            self.stop_sandbox(&sandbox.id).await?;
+            stop_sandbox(sandbox).await?;
         }
         Ok(records.running().next().map(|_| format!("{}/{}", pod.namespace, pod.name)))
     }
@@ -55,7 +63,7 @@ impl ProcessRuntime {
         // First, since the hook may end the run, and this process may not live to see it.
         let entry = self.container(&run.id)?;
         if let Err(error) =
-            self.on_disk(move |_| File::create(entry.folder.join(INTERRUPTED))).await
+            self.on_disk(move |_, _| File::create(entry.folder.join(INTERRUPTED))).await
         {
             tracing::warn!(container = ?run.name, "cannot mark the run as interrupted: {error}");
         }
@@ -74,26 +82,22 @@ impl ProcessRuntime {
 
 #[cfg(test)]
 mod tests {
-
     use podwright_runtime::RunState;
     use tokio::{io::AsyncReadExt, net::UnixListener};
 
     use super::*;
     use crate::{
-        Config, control, fixture,
-        record::{ContainerRecord, End, Nanos, Record, State},
+        Record, Store, control,
+        fixture::{self, Plain, completed, running},
     };
 
     #[tokio::test]
     async fn a_job_that_is_stopped_has_not_succeeded_but_a_finished_one_has() {
         let folder = tempfile::tempdir().unwrap();
-        let create = |file| fixture::entry(folder.path(), &[file]);
-        let [_, finished, job] =
-            [SandboxRecord::FILE, ContainerRecord::FILE, ContainerRecord::FILE].map(create);
-        let running = || State { started_at: Some(Nanos::now()), ..State::default() };
-        let completed = State { end: Some(End::now(0, "Completed", String::new())), ..running() };
-        completed.write(&finished.folder).unwrap();
-        running().write(&job.folder).unwrap();
+        let store = Store(folder.path().into());
+        fixture::sandbox(&store);
+        let [finished, job] =
+            [completed(), running()].map(|it| fixture::container(&store, Some(it)));
         let listener = control::listen(&job.folder).unwrap();
         listener.set_nonblocking(true).unwrap();
         let listener = UnixListener::from_std(listener).unwrap();
@@ -101,14 +105,14 @@ mod tests {
         tokio::spawn(async move {
             // The job exits with 0 at the first request.
             while listener.accept().await.unwrap().0.read_u8().await.is_err() {}
-            completed.write(&job_folder).unwrap();
+            completed().write(&job_folder).unwrap();
         });
 
-        let runtime = ProcessRuntime::new(Config::new(folder.path()));
-        assert!(matches!(runtime.stop_all().await[..], [Ok(_)]));
-        let runs = runtime.records("u1").await.unwrap().runs;
+        let pods = Pods::new(store, Plain);
+        assert!(matches!(pods.stop_all(async |id| pods.stop_sandbox(id).await).await[..], [Ok(_)]));
+        let runs = pods.records("u1").await.unwrap().runs;
         for (id, expected) in [(finished.id, (0, "Completed")), (job.id, (255, "Unknown"))] {
-            let (_, run) = runs.iter().find(|(_, run)| run.id == id).unwrap();
+            let (run, _) = runs.iter().find(|(run, _)| run.id == id).unwrap();
             let RunState::Exited(exit) = &run.state else { panic!("{run:?}") };
             assert_eq!((exit.code, &*exit.reason), expected);
         }

@@ -1,12 +1,11 @@
 //! From the exit of a container's first process to the record of it.
 
-use std::{fs, future, io, path::Path, time::Duration};
+use std::{fs, io, path::Path, time::Duration};
 
 use rustix::process::Pid;
 use tokio::{
-    net::UnixListener,
     signal::unix::Signal,
-    time::{Instant, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use crate::record::{Record, State};
@@ -46,32 +45,20 @@ fn name_survivors(pids: &[Pid]) -> String {
 }
 
 /// Nothing else knows the exit code, so this waits out a full disk, for as long as the folder exists.
-pub(super) async fn finish(folder: &Path, listener: &UnixListener, state: State) -> io::Result<()> {
+pub(super) async fn finish(folder: &Path, state: State) -> io::Result<()> {
     loop {
         match state.write(folder) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                let _elapsed = timeout(RECORD_PAUSE, hold_callers(listener)).await;
+                sleep(RECORD_PAUSE).await;
             }
             done => return done,
         }
     }
 }
 
-/// Left in the socket's queue, they would fill it, and the agent's next call would block.
-async fn hold_callers(listener: &UnixListener) {
-    let mut callers = Vec::new();
-    while let Ok(caller) = listener.accept().await {
-        callers.push(caller);
-    }
-    future::pending().await
-}
-
 #[cfg(test)]
 mod tests {
-    use tokio::{
-        signal::unix::{SignalKind, signal},
-        time::sleep,
-    };
+    use tokio::signal::unix::{SignalKind, signal};
 
     use super::*;
 
@@ -93,19 +80,17 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn the_end_is_written_however_late_unless_the_folder_is_gone() {
         let folder = tempfile::tempdir().unwrap();
-        let listener = UnixListener::bind(folder.path().join("socket")).unwrap();
         let obstacle = folder.path().join(State::FILE);
         fs::create_dir(&obstacle).unwrap();
         let make_room = async {
             sleep(Duration::from_secs(90)).await;
             fs::remove_dir(&obstacle).unwrap();
         };
-        let (written, ()) =
-            tokio::join!(finish(folder.path(), &listener, State::default()), make_room);
+        let (written, ()) = tokio::join!(finish(folder.path(), State::default()), make_room);
         written.unwrap();
         assert!(State::read(folder.path()).unwrap().is_some());
 
-        let gone = finish(&folder.path().join("gone"), &listener, State::default()).await;
+        let gone = finish(&folder.path().join("gone"), State::default()).await;
         assert_eq!(gone.unwrap_err().kind(), io::ErrorKind::NotFound);
     }
 }

@@ -8,21 +8,23 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{fs::fchown, process::CommandExt},
     },
-    process::{Command, Stdio},
+    process::Command,
     sync::Arc,
 };
 
+use podwright_core::file::about;
+use podwright_supervisor::{ContainerRecord, Spawned, Stdio};
 use rustix::{
     fs::{Mode, OFlags},
     process::{Gid, Pid, Uid},
+    pty::{self, OpenptFlags},
     thread::{self, LinkNameSpaceType},
 };
 
-use super::mounts;
 use crate::{
-    errors::about,
     mount_points::Held,
-    record::{ContainerRecord, Launch},
+    mounts,
+    record::{Footprint, Launch},
 };
 
 pub(super) struct Spawner {
@@ -44,14 +46,14 @@ struct Setup {
 impl Spawner {
     pub(super) fn new(
         launch: Launch,
-        record: &ContainerRecord,
+        record: &ContainerRecord<Footprint>,
         held: &mut Held,
     ) -> io::Result<Self> {
         let user = &record.user;
         let groups = user.groups.iter().copied().map(Gid::from_raw).collect();
         let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
         let setup = Setup {
-            cgroups: record.cgroups.open_to_join()?,
+            cgroups: record.own.cgroups.open_to_join()?,
             reset_oom_score: oom_score.starts_with('-'),
             mount_namespace: mounts::namespace(launch.binds, held)?,
             user: launch
@@ -64,13 +66,13 @@ impl Spawner {
     }
 
     /// The process leads a group of its own. The caller reaps it.
-    pub(super) fn spawn(
-        &self,
-        words: &[String],
-        stdout: OwnedFd,
-        stderr: OwnedFd,
-    ) -> io::Result<Pid> {
+    pub(super) fn spawn(&self, words: &[String], stdio: Stdio) -> io::Result<Spawned> {
         let (program, args) = words.split_first().ok_or_else(|| io::Error::other("no command"))?;
+        let terminal = stdio.tty.then(open_terminal).transpose()?;
+        let (terminal, [stdin, stdout, stderr]) = match terminal {
+            Some((master, it)) => (Some(master), [it.try_clone()?, it.try_clone()?, it]),
+            None => (None, [stdio.stdin, stdio.stdout, stdio.stderr]),
+        };
         if let Some((uid, ..)) = &self.setup.user {
             // Only a pipe's owner may open it again, as /dev/stdout.
             [&stdout, &stderr]
@@ -78,23 +80,38 @@ impl Spawner {
                 .try_for_each(|pipe| fchown(pipe, Some(uid.as_raw()), None))?;
         }
         let mut command = Command::new(program);
-        command.args(args).env_clear().envs(self.env.iter().cloned()).process_group(0);
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
+        command.args(args).env_clear().envs(self.env.iter().cloned());
+        command.stdin(stdin).stdout(stdout).stderr(stderr);
         let setup = self.setup.clone();
         #[allow(unsafe_code, reason = "the standard library cannot set groups or namespaces")]
         // SAFETY: `apply` makes only system calls, and neither allocates nor locks.
         unsafe {
-            command.pre_exec(move || setup.apply());
+            command.pre_exec(move || setup.apply(stdio.tty));
         }
         let child = command.spawn();
         let subject = format!("cannot run {program:?} in {:?}", self.setup.working_dir);
-        Ok(Pid::from_child(&child.map_err(about(subject))?))
+        Ok(Spawned { pid: Pid::from_child(&child.map_err(about(subject))?), terminal })
     }
+}
+
+/// The master, and the end for a process.
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let peer = pty::ioctl_tiocgptpeer(&master, flags)?;
+    Ok((master, peer))
 }
 
 impl Setup {
     /// Runs between `fork` and `exec`, where the calling thread is the whole process.
-    fn apply(&self) -> io::Result<()> {
+    fn apply(&self, tty: bool) -> io::Result<()> {
+        if tty {
+            rustix::process::setsid()?;
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        } else {
+            rustix::process::setpgid(None, None)?;
+        }
         for cgroup in &self.cgroups {
             rustix::io::write(cgroup, b"0")?;
         }

@@ -10,14 +10,15 @@ use std::{
     path::Path,
 };
 
-use podwright_core::file::at;
+use podwright_core::file::{at, found};
+use podwright_runtime::Streams;
 use serde::{Deserialize, Serialize};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
 };
 
-use crate::{errors::found, record};
+use crate::record;
 
 const SOCKET: &str = "control";
 
@@ -33,6 +34,21 @@ pub(crate) enum Request {
     Stop { grace_millis: u64 },
     /// Answered by an [`ExecResult`] and the output. Hanging up kills the command.
     Exec { command: Vec<String> },
+    /// Frames follow, both ways. With no command, it attaches to the first process.
+    Session {
+        command: Option<Vec<String>>,
+        #[serde(with = "StreamsFormat")]
+        streams: Streams,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Streams")]
+struct StreamsFormat {
+    stdin: bool,
+    stdout: bool,
+    stderr: bool,
+    tty: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,15 +83,19 @@ pub(crate) fn is_supervised(folder: &Path) -> io::Result<bool> {
     }
 }
 
-/// All that the supervisor answers, up to the end of the connection.
-pub(crate) async fn ask(folder: &Path, request: &Request) -> io::Result<Vec<u8>> {
+pub(crate) async fn send(folder: &Path, request: &Request) -> io::Result<UnixStream> {
     let mut stream = {
         let (_folder, path) = address(folder)?;
         UnixStream::connect(path).await?
     };
     stream.write_all(&record::encode(request)?).await?;
+    Ok(stream)
+}
+
+/// All that the supervisor answers, up to the end of the connection.
+pub(crate) async fn ask(folder: &Path, request: &Request) -> io::Result<Vec<u8>> {
     let mut answer = Vec::new();
-    stream.read_to_end(&mut answer).await?;
+    send(folder, request).await?.read_to_end(&mut answer).await?;
     Ok(answer)
 }
 

@@ -1,6 +1,6 @@
 //! What containers use: from their cgroups if they have any, or else from `/proc`. It all blocks.
 
-use std::{cell::LazyCell, io, path::Path, time::Duration};
+use std::{cell::LazyCell, io, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::usage::Memory;
@@ -9,6 +9,7 @@ use podwright_host::{
     process::{Process as Stat, scheduled_time},
 };
 use podwright_runtime::ContainerUsage;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     processes::Process,
@@ -16,33 +17,37 @@ use crate::{
     store::Store,
 };
 
-pub(crate) fn containers(
-    store: &Store,
-    cgroup_root: Option<&Path>,
-    uid: Option<String>,
-) -> io::Result<Vec<ContainerUsage>> {
-    let (mut usages, processes) = (Vec::new(), LazyCell::new(|| Vec::from_iter(Stat::all())));
-    for uid in uid.map_or_else(|| store.uids(), |uid| Ok(vec![uid]))? {
-        // A pod that cannot be read holds up no other.
-        for entry in store.entries(&uid).unwrap_or_default() {
-            if let Ok(Some(State { process: Some(first), end: None, .. })) =
-                State::read(&entry.folder)
-                && let Ok(Some(record)) = ContainerRecord::read(&entry.folder)
-                && record.boot_id == boot_id()
-            {
-                let cgroup = cgroup_root.map(|root| Cgroup::new(root.join(&entry.id)));
-                let summed = LazyCell::new(|| sum(first, &processes).unzip());
-                usages.push(ContainerUsage {
-                    id: entry.id,
-                    time: Timestamp::now(),
-                    cpu_time: cgroup.as_ref().and_then(Cgroup::cpu_time).or_else(|| summed.0),
-                    memory: cgroup.as_ref().and_then(Cgroup::memory).or_else(|| summed.1),
-                    layer: None,
-                });
+impl Store {
+    /// What the running containers use: all, or those of one pod. `cgroup` finds one's cgroup, given
+    /// its ID and the runtime's part of its record.
+    pub fn usage<T: Serialize + DeserializeOwned>(
+        &self,
+        uid: Option<String>,
+        cgroup: impl Fn(&str, T) -> Option<Cgroup>,
+    ) -> io::Result<Vec<ContainerUsage>> {
+        let (mut usages, processes) = (Vec::new(), LazyCell::new(|| Vec::from_iter(Stat::all())));
+        for uid in uid.map_or_else(|| self.uids(), |uid| Ok(vec![uid]))? {
+            // A pod that cannot be read holds up no other.
+            for entry in self.entries(&uid).unwrap_or_default() {
+                if let Ok(Some(State { process: Some(first), end: None, .. })) =
+                    State::read(&entry.folder)
+                    && let Ok(Some(record)) = ContainerRecord::read(&entry.folder)
+                    && record.boot_id == boot_id()
+                {
+                    let cgroup = cgroup(&entry.id, record.own);
+                    let summed = LazyCell::new(|| sum(first, &processes).unzip());
+                    usages.push(ContainerUsage {
+                        id: entry.id,
+                        time: Timestamp::now(),
+                        cpu_time: cgroup.as_ref().and_then(Cgroup::cpu_time).or_else(|| summed.0),
+                        memory: cgroup.as_ref().and_then(Cgroup::memory).or_else(|| summed.1),
+                        layer: None,
+                    });
+                }
             }
         }
+        Ok(usages)
     }
-    Ok(usages)
 }
 
 /// Adds up all below the supervisor, which adopts the container's orphans. Memory that processes

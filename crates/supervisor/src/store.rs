@@ -7,23 +7,57 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use podwright_core::{file::at, names::is_file_name};
+use podwright_core::{
+    file::{at, found},
+    names::is_file_name,
+};
+use podwright_host::tree::{self, OnMount};
+use podwright_runtime::Run;
+use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{errors::found, id};
+use crate::{id, processes::Process, record::ContainerRecord};
 
-pub(crate) struct Store(pub(crate) PathBuf);
+/// What a runtime adds to the records of its pods. It all blocks.
+pub trait Backend: Send + Sync + 'static {
+    /// Its own part of a container's record.
+    type Run: Serialize + DeserializeOwned + Send + 'static;
+
+    /// Whether containers can run in a sandbox that was started in this boot and not stopped.
+    fn is_intact(&self, _sandbox: &Entry) -> bool {
+        true
+    }
+
+    /// Fills in what only it knows of a run. Returns the run's [`devices`].
+    ///
+    /// [`devices`]: podwright_runtime::FoundContainer::devices
+    fn describe(&self, _own: Self::Run, _run: &mut Run) -> Option<String> {
+        None
+    }
+
+    /// Kills what is left of a run of this boot whose supervisor has died.
+    fn kill(&self, id: &str, own: &Self::Run, first: Option<Process>) -> io::Result<()>;
+
+    /// Frees what a run had on the host, once none of its processes is left. It may be repeated.
+    fn release(&self, id: &str, record: &ContainerRecord<Self::Run>) -> io::Result<()>;
+}
+
+/// The absolute path of the records. Only one runtime may use it at a time.
+pub struct Store(pub PathBuf);
 
 /// A sandbox or a container.
 #[derive(Clone)]
-pub(crate) struct Entry {
-    pub(crate) id: String,
-    pub(crate) uid: String,
-    pub(crate) folder: PathBuf,
+pub struct Entry {
+    /// Its ID.
+    pub id: String,
+    /// Its pod's UID.
+    pub uid: String,
+    /// The folder of its records.
+    pub folder: PathBuf,
 }
 
 impl Store {
     /// `None` for an ID that cannot be one of ours.
-    pub(crate) fn entry(&self, id: &str) -> Option<Entry> {
+    pub fn entry(&self, id: &str) -> Option<Entry> {
         let (uid, nonce) = id::split(id)?;
         Some(Entry { id: id.into(), folder: self.pod_dir(&uid)?.join(nonce), uid })
     }
@@ -33,7 +67,7 @@ impl Store {
     }
 
     /// An empty folder, which counts for nothing until it has its record.
-    pub(crate) fn create(&self, uid: &str) -> io::Result<Entry> {
+    pub fn create(&self, uid: &str) -> io::Result<Entry> {
         let entry = self.entry(&id::new(uid));
         let entry = entry.ok_or_else(|| io::Error::other("the pod's UID is no file name"))?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&entry.folder);
@@ -41,7 +75,8 @@ impl Store {
         Ok(entry)
     }
 
-    pub(crate) fn uids(&self) -> io::Result<Vec<String>> {
+    /// The pods that have a folder.
+    pub fn uids(&self) -> io::Result<Vec<String>> {
         folder_names(&self.0)
     }
 
@@ -58,7 +93,7 @@ impl Store {
 
 impl Entry {
     /// It is renamed first, so that no reader finds only some of its records.
-    pub(crate) fn remove(&self) -> io::Result<()> {
+    pub fn remove(&self) -> io::Result<()> {
         let aside = self.folder.with_extension("gone");
         found(fs::rename(&self.folder, &aside)).map_err(at(&self.folder))?;
         remove_tree(&aside)
@@ -66,7 +101,7 @@ impl Entry {
 }
 
 fn remove_tree(path: &Path) -> io::Result<()> {
-    found(fs::remove_dir_all(path)).map(drop).map_err(at(path))
+    tree::remove(path, OnMount::Fail).map_err(at(path))
 }
 
 fn folder_names(parent: &Path) -> io::Result<Vec<String>> {

@@ -7,12 +7,12 @@ use podwright_core::file;
 use crate::{
     control,
     record::{ContainerRecord, Record, SandboxRecord, State},
-    store::Entry,
+    store::{Backend, Entry},
 };
 
 /// Sets the damaged records of one pod aside, so that it can start again. While any of its
 /// containers runs they stay: without them, that one would be stopped or started twice.
-pub(crate) fn set_aside(entries: &[Entry]) -> io::Result<()> {
+pub(crate) fn set_aside<B: Backend>(entries: &[Entry]) -> io::Result<()> {
     for entry in entries {
         if control::is_supervised(&entry.folder)? {
             return Ok(());
@@ -20,7 +20,7 @@ pub(crate) fn set_aside(entries: &[Entry]) -> io::Result<()> {
     }
     for entry in entries {
         check::<SandboxRecord>(entry);
-        check::<ContainerRecord>(entry);
+        check::<ContainerRecord<B::Run>>(entry);
         check::<State>(entry);
     }
     Ok(())
@@ -40,26 +40,33 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::{fixture, observe::PodRecords, store::Store};
+    use crate::{
+        fixture::{self, Plain},
+        observe::PodRecords,
+        store::Store,
+    };
 
     #[test]
     fn a_damaged_record_is_set_aside_once_nothing_of_its_pod_runs() {
-        for damaged in [SandboxRecord::FILE, ContainerRecord::FILE, State::FILE] {
+        for damaged in [SandboxRecord::FILE, fixture::Record::FILE, State::FILE] {
             let folder = tempfile::tempdir().unwrap();
             let store = Store(folder.path().into());
-            let sandbox = fixture::entry(&store.0, &[SandboxRecord::FILE]).folder;
-            let container = fixture::entry(&store.0, &[ContainerRecord::FILE, State::FILE]).folder;
+            let sandbox = fixture::sandbox(&store).folder;
+            let container = fixture::container(&store, Some(fixture::completed())).folder;
             let path =
                 if damaged == SandboxRecord::FILE { &sandbox } else { &container }.join(damaged);
             fs::write(&path, r#"{"version": 2}"#).unwrap();
-            assert!(PodRecords::read(&store, "u1").is_err(), "a newer {damaged} was given up");
+            assert!(
+                PodRecords::read(&Plain, &store, "u1").is_err(),
+                "a newer {damaged} was given up"
+            );
 
             fs::write(&path, r#"{"version": 1, "da"#).unwrap();
             let supervisor = control::listen(&container).unwrap();
-            let error = PodRecords::read(&store, "u1").err().unwrap().to_string();
+            let error = PodRecords::read(&Plain, &store, "u1").err().unwrap().to_string();
             assert!(error.contains(damaged) && path.exists(), "{error}");
             drop(supervisor);
-            assert_eq!(PodRecords::read(&store, "u1").unwrap().running().count(), 0);
+            assert_eq!(PodRecords::read(&Plain, &store, "u1").unwrap().running().count(), 0);
             assert!(file::aside(&path).exists());
         }
     }

@@ -3,15 +3,16 @@
 use std::{fs, io, path::Path, time::Duration};
 
 use k8s_openapi::api::core::v1::LinuxContainerUser;
+use podwright_core::file::found;
 use podwright_host::boot_id;
-use podwright_runtime::{Exit, FoundPod, Observed, Run, RunState, Sandbox};
+use podwright_runtime::{
+    Exit, FoundContainer, FoundPod, IdRange, Observed, Run, RunState, Sandbox,
+};
 
 use crate::{
     control, damage,
-    errors::found,
-    processes::sweep,
-    record::{ContainerRecord, End, Launch, Record, SandboxRecord, State},
-    store::{Entry, Store},
+    record::{ContainerRecord, End, LAUNCH_FILE, Record, SandboxRecord, State},
+    store::{Backend, Entry, Store},
 };
 
 /// Where a supervisor's own complaints go.
@@ -21,24 +22,26 @@ pub(crate) const INTERRUPTED: &str = "interrupted";
 
 #[derive(Default)]
 pub(crate) struct PodRecords {
-    pub(crate) sandboxes: Vec<(Entry, SandboxRecord)>,
-    pub(crate) runs: Vec<(Entry, Run)>,
+    /// By ID. One that is not ready is marked as stopped.
+    pub(crate) sandboxes: Vec<(String, SandboxRecord)>,
+    /// Each with its devices.
+    pub(crate) runs: Vec<(Run, Option<String>)>,
 }
 
 impl PodRecords {
-    pub(crate) fn read(store: &Store, uid: &str) -> io::Result<Self> {
+    pub(crate) fn read<B: Backend>(backend: &B, store: &Store, uid: &str) -> io::Result<Self> {
         let entries = store.entries(uid)?;
-        Self::of(&entries)
-            .or_else(|_| damage::set_aside(&entries).and_then(|()| Self::of(&entries)))
+        let read = || Self::of(backend, &entries);
+        read().or_else(|_| damage::set_aside::<B>(&entries).and_then(|()| read()))
     }
 
-    fn of(entries: &[Entry]) -> io::Result<Self> {
+    fn of(backend: &impl Backend, entries: &[Entry]) -> io::Result<Self> {
         let mut pod = Self::default();
-        for entry in entries.iter().cloned() {
-            if let Some(run) = run(&entry)? {
-                pod.runs.push((entry, run));
-            } else if let Some(sandbox) = SandboxRecord::read(&entry.folder)? {
-                pod.sandboxes.push((entry, sandbox));
+        for entry in entries {
+            if let Some(run) = run(backend, entry)? {
+                pod.runs.push(run);
+            } else if let Some(sandbox) = sandbox(backend, entry)? {
+                pod.sandboxes.push((entry.id.clone(), sandbox));
             }
         }
         Ok(pod)
@@ -49,49 +52,65 @@ impl PodRecords {
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().map(|(_, run)| run).filter(|run| run.state == RunState::Running)
+        self.runs.iter().map(|(run, _)| run).filter(|run| run.state == RunState::Running)
     }
 
     pub(crate) fn observed(self) -> Observed {
-        let sandbox = |(entry, record): (Entry, SandboxRecord)| Sandbox {
-            id: entry.id,
+        let sandbox = |(id, record): (String, SandboxRecord)| Sandbox {
+            id,
             attempt: record.attempt,
-            ready: is_ready(&record),
+            ready: !record.stopped,
             created_at: record.created_at.time(),
             ips: record.ips,
-            ..Sandbox::default()
+            handler: record.handler,
+            user_namespace: (record.user_namespace.filter(|_| !record.stopped))
+                .map(|(host_id, length)| IdRange { host_id, length }),
         };
         Observed {
             sandboxes: self.sandboxes.into_iter().map(sandbox).collect(),
-            runs: self.runs.into_iter().map(|(_, run)| run).collect(),
+            runs: self.runs.into_iter().map(|(run, _)| run).collect(),
         }
     }
 
     pub(crate) fn found(&self, uid: String) -> Option<FoundPod> {
         let newest = self.newest_sandbox()?;
-        let ready = self.sandboxes.iter().filter(|(_, record)| is_ready(record));
-        let live = ready.map(|(entry, _)| &entry.id).chain(self.running().map(|run| &run.id));
+        let ready = self.sandboxes.iter().filter(|(_, record)| !record.stopped);
+        let live = ready.map(|(id, _)| id).chain(self.running().map(|run| &run.id));
+        let container = |(run, devices): &(Run, Option<String>)| FoundContainer {
+            name: run.name.clone(),
+            attempt: run.attempt,
+            is_running: run.state == RunState::Running,
+            is_foreign: false,
+            devices: devices.clone(),
+        };
         Some(FoundPod {
             uid,
             namespace: newest.namespace.clone(),
             name: newest.name.clone(),
             source: Some(newest.source.clone()),
             live: live.cloned().collect(),
-            containers: Vec::new(),
+            containers: self.runs.iter().map(container).collect(),
             grace: newest.grace_seconds.map(Duration::from_secs),
             pre_stop: newest.pre_stop.clone(),
         })
     }
 }
 
-pub(crate) fn is_ready(sandbox: &SandboxRecord) -> bool {
-    !sandbox.stopped && sandbox.boot_id == boot_id()
+/// One that is not ready is marked as stopped.
+pub(crate) fn sandbox(backend: &impl Backend, entry: &Entry) -> io::Result<Option<SandboxRecord>> {
+    Ok(SandboxRecord::read(&entry.folder)?.map(|it| {
+        let stopped = it.stopped || it.boot_id != boot_id() || !backend.is_intact(entry);
+        SandboxRecord { stopped, ..it }
+    }))
 }
 
-/// `None` if this is no container, or no longer one.
-pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
+/// A run and its devices. `None` if this is no container, or no longer one.
+pub(crate) fn run(
+    backend: &impl Backend,
+    entry: &Entry,
+) -> io::Result<Option<(Run, Option<String>)>> {
     let Some(record) = ContainerRecord::read(&entry.folder)? else { return Ok(None) };
-    let Some(state) = found(state(entry, &record, control::is_supervised))? else {
+    let Some(state) = found(state(backend, entry, &record, control::is_supervised))? else {
         return Ok(None);
     };
     let mut run = Run::default();
@@ -121,13 +140,15 @@ pub(crate) fn run(entry: &Entry) -> io::Result<Option<Run>> {
         None if run.started_at.is_some() => RunState::Running,
         None => RunState::Created,
     };
-    Ok(Some(run))
+    let devices = backend.describe(record.own, &mut run);
+    Ok(Some((run, devices)))
 }
 
 /// A run that has lost its supervisor is ended here, since its log and exit code have no keeper.
-fn state(
+fn state<B: Backend>(
+    backend: &B,
     entry: &Entry,
-    record: &ContainerRecord,
+    record: &ContainerRecord<B::Run>,
     is_supervised: impl FnOnce(&Path) -> io::Result<bool>,
 ) -> io::Result<State> {
     let folder = &entry.folder;
@@ -135,7 +156,7 @@ fn state(
     let state = read()?;
     // In this order: a supervisor listens before it deletes the launch record, so only once that
     // is gone does silence mean that it has ended.
-    if state.end.is_some() || folder.join(Launch::FILE).try_exists()? || is_supervised(folder)? {
+    if state.end.is_some() || folder.join(LAUNCH_FILE).try_exists()? || is_supervised(folder)? {
         return Ok(state);
     }
     // The supervisor may have finished since the first read.
@@ -144,13 +165,13 @@ fn state(
         return Ok(state);
     }
     state.end = Some(if record.boot_id == boot_id() {
-        sweep(&entry.id, state.process, &record.cgroups)?;
+        backend.kill(&entry.id, &record.own, state.process)?;
         let message = format!("the container's supervisor has died. {}", last_words(entry));
         End::now(137, "ContainerStatusUnknown", message.trim_end().into())
     } else {
         as_by_reboot("the node has rebooted")
     });
-    record.release();
+    backend.release(&entry.id, record)?;
     state.write(folder)?;
     Ok(state)
 }
@@ -167,33 +188,33 @@ pub(crate) fn last_words(entry: &Entry) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture;
+    use crate::fixture::{self, Plain};
 
     #[test]
     fn a_start_that_overtakes_a_reader_is_not_taken_for_a_death() {
         let folder = tempfile::tempdir().unwrap();
-        let entry = fixture::entry(folder.path(), &[Launch::FILE]);
-        let record = ContainerRecord::read(fixture::folder()).unwrap().unwrap();
+        let entry = fixture::container(&Store(folder.path().into()), None);
+        fs::write(entry.folder.join(LAUNCH_FILE), "").unwrap();
+        let record = fixture::Record::read(&entry.folder).unwrap().unwrap();
         let mut supervisor = None;
         let overtaken = |folder: &Path| {
             let answer = control::is_supervised(folder);
             supervisor = Some(control::listen(folder)?);
-            fs::remove_file(folder.join(Launch::FILE))?;
+            fs::remove_file(folder.join(LAUNCH_FILE))?;
             answer
         };
-        let end = state(&entry, &record, overtaken).unwrap().end;
+        let end = state(&Plain, &entry, &record, overtaken).unwrap().end;
         assert!(end.is_none(), "{end:?}");
     }
 
     #[test]
     fn a_reboot_ends_the_sandbox_and_what_ran_in_it() {
         let folder = tempfile::tempdir().unwrap();
-        let [_sandbox, container] = [SandboxRecord::FILE, ContainerRecord::FILE]
-            .map(|file| fixture::entry(folder.path(), &[file]));
-        let running = State { end: None, ..State::read(fixture::folder()).unwrap().unwrap() };
-        running.write(&container.folder).unwrap();
+        let store = Store(folder.path().into());
+        fixture::sandbox(&store);
+        fixture::container(&store, Some(fixture::running()));
 
-        let observed = PodRecords::read(&Store(folder.path().into()), "u1").unwrap().observed();
+        let observed = PodRecords::read(&Plain, &store, "u1").unwrap().observed();
         assert!(!observed.sandboxes[0].ready);
         let RunState::Exited(exit) = &observed.runs[0].state else { panic!("{observed:?}") };
         assert_eq!((exit.code, &*exit.reason, observed.runs[0].attempt), (255, "Unknown", 2));

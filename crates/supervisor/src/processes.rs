@@ -1,23 +1,17 @@
 //! Finds and kills a container's processes. It all blocks.
 
-use std::{io, thread, time::Duration};
+use std::{io, os::fd::OwnedFd, thread, time::Duration};
 
-use podwright_host::{
-    cgroup::Leaf,
-    process::{Process as Stat, has_variable, with_descendants},
-};
+use podwright_host::process::{Process as Stat, with_descendants};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
-
-/// Holds the container's ID in the environment of its processes.
-pub(crate) const ID_VARIABLE: &str = "PODWRIGHT_CONTAINER_ID";
 
 const SWEEPS: usize = 250;
 const SWEEP_PAUSE: Duration = Duration::from_millis(20);
 
 /// One process within a boot. A later one with the same PID has another start time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Process {
+pub struct Process {
     pub(crate) pid: i32,
     start_ticks: u64,
 }
@@ -29,18 +23,21 @@ impl From<&Stat> for Process {
 }
 
 impl Process {
-    pub(crate) fn of(pid: Pid) -> Option<Self> {
+    /// The process that has this ID now.
+    pub fn of(pid: Pid) -> Option<Self> {
         Stat::read(pid.as_raw_pid()).as_ref().map(Self::from)
     }
 
-    /// The handle is taken before the check, so the signal cannot reach a successor.
-    fn kill(self) {
-        if let Some(pid) = Pid::from_raw(self.pid)
-            && let Ok(handle) = pidfd_open(pid, PidfdFlags::empty())
-            && Self::of(pid) == Some(self)
-        {
-            let _gone = pidfd_send_signal(handle, Signal::KILL);
-        }
+    /// A pidfd, if it still runs. It is taken before the check, so it cannot be a successor's.
+    pub fn open(self) -> Option<OwnedFd> {
+        let handle = pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::NONBLOCK).ok()?;
+        let stat = Stat::read(self.pid).filter(|stat| !stat.is_zombie)?;
+        (Self::from(&stat) == self).then_some(handle)
+    }
+
+    /// Sends it SIGKILL, if it still runs.
+    pub fn kill(self) {
+        let _gone = self.open().map(|handle| pidfd_send_signal(handle, Signal::KILL));
     }
 }
 
@@ -50,17 +47,12 @@ pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
     Stat::all().filter(move |it| it.parent == own).filter_map(|it| Pid::from_raw(it.pid))
 }
 
-/// Kills what is left of a container whose supervisor has died: its first process, those that
-/// carry its ID or are in its cgroups, and all their descendants.
-pub(crate) fn sweep(id: &str, first: Option<Process>, cgroup: &Leaf) -> io::Result<()> {
+/// Kills what is left of a container whose supervisor has died: its first process, those whose
+/// PIDs pass `is_member`, and all their descendants.
+pub fn sweep(id: &str, first: Option<Process>, is_member: impl Fn(i32) -> bool) -> io::Result<()> {
     for _ in 0..SWEEPS {
         let all = Stat::all().filter(|stat| !stat.is_zombie);
-        let members = cgroup.members();
-        let ours = with_descendants(all, |it| {
-            first == Some(it.into())
-                || members.contains(&it.pid)
-                || has_variable(it.pid, ID_VARIABLE, id)
-        });
+        let ours = with_descendants(all, |it| first == Some(it.into()) || is_member(it.pid));
         if ours.is_empty() {
             return Ok(());
         }
@@ -81,9 +73,9 @@ mod tests {
         let mut child = Command::new("sleep").arg("600").spawn().unwrap();
         let process = Process::of(Pid::from_child(&child)).unwrap();
         let predecessor = Process { start_ticks: process.start_ticks - 1, ..process };
-        sweep("unused", Some(predecessor), &Leaf::default()).unwrap();
+        sweep("unused", Some(predecessor), |_| false).unwrap();
         let survived = child.try_wait().unwrap().is_none();
-        sweep("unused", Some(process), &Leaf::default()).unwrap();
+        sweep("unused", Some(process), |_| false).unwrap();
         assert_eq!((survived, child.wait().unwrap().signal()), (true, Some(9)));
     }
 }

@@ -1,8 +1,6 @@
 //! Writes a container's output in the CRI format: `TIME STREAM TAG CONTENT`.
 
 use std::{
-    cell::RefCell,
-    convert::Infallible,
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
@@ -10,10 +8,8 @@ use std::{
 };
 
 use k8s_openapi::jiff::Timestamp;
-use podwright_core::file::at;
-use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver};
+use podwright_core::file::{at, found};
 
-use super::children;
 use crate::record::LogLimits;
 
 /// A longer line is written in parts, tagged `P`, as containerd does.
@@ -52,7 +48,7 @@ impl Log {
         if rotated.try_exists()? {
             return Ok(());
         }
-        crate::errors::found(fs::rename(&self.path, rotated))?;
+        found(fs::rename(&self.path, rotated))?;
         *self = Self::open(self.path.clone(), Some(self.limits))?;
         let folder = fs::read_dir(self.path.parent().unwrap_or(Path::new("/")))?;
         let paths = folder.flatten().map(|entry| entry.path());
@@ -63,41 +59,25 @@ impl Log {
 }
 
 /// One of the container's two streams.
-pub(super) struct Output {
-    pipe: Receiver,
-    lines: Lines,
-}
-
-impl Output {
-    pub(super) fn new(stream: &'static str, pipe: Receiver) -> Self {
-        Self { pipe, lines: Lines { stream, unfinished: Vec::new() } }
-    }
-
-    pub(super) async fn copy_to(&mut self, log: &RefCell<Log>) -> Infallible {
-        let mut buffer = vec![0; MAX_RECORD];
-        while let Ok(count @ 1..) = self.pipe.read(&mut buffer).await {
-            self.lines.write(&buffer[..count], &mut log.borrow_mut());
-        }
-        std::future::pending().await
-    }
-
-    pub(super) fn finish(&mut self, log: &mut Log) {
-        children::drain(&self.pipe, |bytes| self.lines.write(bytes, log));
-        if !self.lines.unfinished.is_empty() {
-            self.lines.write(b"\n", log);
-        }
-    }
-}
-
-struct Lines {
+pub(super) struct Lines {
     stream: &'static str,
     unfinished: Vec<u8>,
 }
 
 impl Lines {
-    fn write(&mut self, bytes: &[u8], log: &mut Log) {
+    pub(super) fn new(stream: &'static str) -> Self {
+        Self { stream, unfinished: Vec::new() }
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8], log: &mut Log) {
         let now = Timestamp::now();
         log.append(&self.records(bytes, now), now);
+    }
+
+    pub(super) fn finish(&mut self, log: &mut Log) {
+        if !self.unfinished.is_empty() {
+            self.write(b"\n", log);
+        }
     }
 
     fn records(&mut self, bytes: &[u8], now: Timestamp) -> Vec<u8> {

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::sched::{CloneFlags, unshare};
+use podwright_core::file::about;
 use rustix::{
     fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatvfs, mkdirat, openat2},
     io::Errno,
@@ -19,7 +20,6 @@ use rustix::{
 };
 
 use crate::{
-    errors::about,
     mount_points::{self, Held},
     record::Bind,
 };
