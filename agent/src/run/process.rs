@@ -71,7 +71,7 @@ pub(super) fn runtime(settings: &mut Settings) -> Result<ProcessRuntime> {
     config.node_ips = settings.pods.node_ips.clone();
     config.log_max_size = settings.housekeeping.log_max_size;
     config.log_max_files = settings.housekeeping.log_max_files;
-    let cgroup_root = PathBuf::from(&settings.runtime.cgroup_root);
+    let cgroup_root = PathBuf::from(&settings.runtime.linux.cgroup_root);
     config.cgroup_root = cgroup_root.parent().is_some().then_some(cgroup_root);
     // Without a tmpfs, tokens lie in `pods`, so not even the user's group may look.
     for folder in [&config.state_dir, &root_dir.join("pods")] {

@@ -9,11 +9,15 @@ use std::{
 use nix::{
     errno::Errno,
     fcntl::{OFlag, open, openat},
+    libc,
     mount::{self, MntFlags, MsFlags},
     sys::stat::Mode,
 };
 use podwright_core::file::found;
-use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+use rustix::{
+    fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx},
+    mount::{OpenTreeFlags, open_tree},
+};
 
 /// A handle on the entry itself, be it a link, a device or the root of a dead mount.
 pub fn pin(dir: BorrowedFd<'_>, name: &Path) -> Result<OwnedFd, Errno> {
@@ -82,4 +86,37 @@ pub fn unmount_at(dir: BorrowedFd<'_>, name: &Path) -> io::Result<()> {
 /// Changes the flags or the propagation of a mount.
 pub fn change(target: &Path, flags: MsFlags) -> Result<(), Errno> {
     mount::mount(None::<&str>, target, None::<&str>, flags, None::<&str>)
+}
+
+/// A copy of the mount at a path, which is not attached anywhere yet. It is read-only and, with a
+/// user namespace, shows its files' owners as that namespace maps them.
+pub fn read_only_copy(path: &Path, user_namespace: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let copy = open_tree(CWD, path, flags)?;
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY | user_namespace.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
+        attr_clr: 0,
+        propagation: MsFlags::MS_PRIVATE.bits() as _,
+        userns_fd: user_namespace.map_or(0, |fd| fd.as_raw_fd() as _),
+    };
+    let (fd, size) = (copy.as_raw_fd(), size_of_val(&attributes));
+    #[expect(unsafe_code, reason = "mount_setattr has no wrapper")]
+    // SAFETY: it reads an empty C string, and a `mount_attr` of the size that it is told.
+    let result = unsafe {
+        let (name, flags) = (c"".as_ptr(), libc::AT_EMPTY_PATH);
+        libc::syscall(libc::SYS_mount_setattr, fd, name, flags, &raw const attributes, size)
+    };
+    Errno::result(result)?;
+    Ok(copy)
+}
+
+/// Whether the mount that a path is in has this kind of propagation: `shared` or `master`.
+pub fn propagates(path: &Path, kind: &str) -> io::Result<bool> {
+    let id = mount_id(open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?.as_fd())?;
+    let table = fs::read("/proc/self/mountinfo")?;
+    Ok(String::from_utf8_lossy(&table).lines().any(|line| {
+        let mut fields = line.split(' ');
+        fields.next() == id.split_whitespace().last()
+            && fields.skip(5).take_while(|it| *it != "-").any(|it| it.starts_with(kind))
+    }))
 }

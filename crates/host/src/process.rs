@@ -1,8 +1,9 @@
 //! The machine's processes, as `/proc` shows them. It all blocks.
 
-use std::{fs, time::Duration};
+use std::{fs, io, os::fd::OwnedFd, time::Duration};
 
 use procfs::process::{Process as Handle, all_processes};
+use tokio::io::{Interest, unix::AsyncFd};
 
 /// A process at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,13 @@ pub fn with_descendants(
             .inspect(|it| pending.extend(others.extract_if(.., |other| other.parent == it.pid)))
     };
     std::iter::from_fn(next).collect()
+}
+
+/// Has tokio watch a pidfd, which is readable once its process has ended.
+pub fn watch_exit(pidfd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    #[expect(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]
+    // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as the `AsyncFd` owns it.
+    Ok(unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }?)
 }
 
 /// Every runtime names a container's cgroup after its ID.

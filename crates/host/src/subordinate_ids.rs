@@ -68,8 +68,9 @@ fn from_getsubids(output: &str) -> Result<Option<Range<u64>>, Error> {
     only_range(output.lines().map(|line| line.split_whitespace().skip(2).collect()))
 }
 
-/// Its lines are such as `kubelet:65536:7208960`, with the account's name or number.
-fn from_file(text: &str, owners: [&str; 2]) -> Result<Option<Range<u64>>, Error> {
+/// The one range in the text of `/etc/subuid` or `/etc/subgid` for an account's name or number.
+/// Its lines are such as `kubelet:65536:7208960`.
+pub fn from_file(text: &str, owners: [&str; 2]) -> Result<Option<Range<u64>>, Error> {
     let lines = text.lines().filter_map(|line| line.trim().split_once(':'));
     only_range(lines.filter(|it| owners.contains(&it.0)).map(|it| it.1.split(':').collect()))
 }

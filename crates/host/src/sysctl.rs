@@ -18,11 +18,16 @@ pub const KERNEL_DEFAULTS: [(&str, &str); 6] = [
 
 /// Empty if it cannot be read.
 pub(crate) fn get(name: &str) -> String {
-    first_of(&[&path_of(name)])
+    first_of(&[&format!("/proc/sys/{}", name.replace('.', "/"))])
 }
 
-fn path_of(sysctl: &str) -> String {
-    format!("/proc/sys/{}", sysctl.replace('.', "/"))
+/// Sets one in the calling thread's namespaces. In its dotted name, a slash stands for a dot.
+pub fn set(name: &str, value: &str) -> std::io::Result<()> {
+    let parts = Vec::from_iter(name.split('.').map(|part| part.replace('/', ".")));
+    if parts.iter().any(|part| part == "..") {
+        return Err(std::io::ErrorKind::InvalidFilename.into());
+    }
+    fs::write(format!("/proc/sys/{}", parts.join("/")), value)
 }
 
 /// Sets [`KERNEL_DEFAULTS`] for the whole machine. A failure is only logged.
@@ -30,7 +35,7 @@ pub fn set_defaults() {
     for (name, wanted) in KERNEL_DEFAULTS {
         let found = get(name);
         if found != wanted {
-            match fs::write(path_of(name), wanted) {
+            match set(name, wanted) {
                 Ok(()) => info!("changed {name} from {found} to {wanted}"),
                 Err(error) => warn!("cannot set {name} to {wanted}: {error}"),
             }

@@ -2,8 +2,6 @@
 
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
-pub use podwright_host::cgroup::Driver as CgroupDriver;
-
 /// Where the runtime is, and the node's settings that shape its containers. The defaults are the
 /// kubelet's.
 #[derive(Clone, Debug)]
@@ -13,52 +11,14 @@ pub struct Config {
     pub endpoint: Endpoint,
     /// The image service's socket, if it is another.
     pub image_endpoint: Option<Endpoint>,
-    /// The cgroup that holds `kubepods`.
-    pub cgroup_root: String,
-    /// The cgroup driver, for a runtime that does not name its own.
-    pub cgroup_driver: CgroupDriver,
     /// The time limit of a call. A stop gets its grace period on top, and a pull an hour.
     pub request_timeout: Duration,
     /// The size limit of a reply. The default is also the most that a runtime returns from an exec.
     pub max_reply_bytes: usize,
-    /// Whether a container with no seccomp profile gets the runtime's default one.
-    pub seccomp_default: bool,
-    /// Whether pods may have user namespaces, where the runtime has them.
-    pub user_namespaces: bool,
     /// Whether the runtime is told which handler an image is for.
     pub images_by_handler: bool,
-    /// The folder that `localhostProfile` paths start from.
-    pub seccomp_profile_dir: PathBuf,
-    /// Sysctls, by their dotted names, for each pod that has its own namespace for them.
-    pub default_sysctls: Vec<(String, String)>,
-    /// Whether CPU limits are enforced.
-    pub cpu_cfs_quota: bool,
-    /// The node's memory in bytes, which a Burstable container's OOM score is relative to.
-    pub memory_capacity: i64,
-    /// The bytes of swap that Burstable containers share, on cgroup v2. That is `LimitedSwap`.
-    pub swap_capacity: i64,
-    /// Whether, on cgroup v2, running out of memory kills one process and not its whole container.
-    pub single_process_oom_kill: bool,
-    /// How requests and limits are enforced.
-    pub qos: crate::qos::Qos,
-    /// How many processes and threads each pod may have.
-    pub pod_pids_limit: Option<i64>,
-    /// The limits of `kubepods`: of all pods together.
-    pub pods_budget: Budget,
-    /// Cgroups of the node's own services, which must exist, and the limits to give them.
-    pub reserved_cgroups: Vec<(String, Budget)>,
-}
-
-/// A cgroup's share of the node. What is `None` is left as it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Budget {
-    /// Its weight when the CPUs are busy, in thousandths of a core.
-    pub cpu_millis: Option<i64>,
-    /// Its most memory, in bytes.
-    pub memory: Option<i64>,
-    /// Its most processes and threads.
-    pub pids: Option<i64>,
+    /// What pods get of the kernel.
+    pub linux: runtime_linux::Config,
 }
 
 impl Config {
@@ -67,23 +27,10 @@ impl Config {
         Ok(Self {
             endpoint: endpoint.parse()?,
             image_endpoint: None,
-            cgroup_root: "/".into(),
-            cgroup_driver: CgroupDriver::Cgroupfs,
             request_timeout: Duration::from_secs(120),
             max_reply_bytes: 16 << 20,
-            seccomp_default: false,
-            user_namespaces: true,
             images_by_handler: false,
-            seccomp_profile_dir: "/var/lib/kubelet/seccomp".into(),
-            default_sysctls: Vec::new(),
-            cpu_cfs_quota: true,
-            memory_capacity: 0,
-            swap_capacity: 0,
-            single_process_oom_kill: false,
-            qos: crate::qos::Qos::default(),
-            pod_pids_limit: None,
-            pods_budget: Budget::default(),
-            reserved_cgroups: Vec::new(),
+            linux: runtime_linux::Config::default(),
         })
     }
 }

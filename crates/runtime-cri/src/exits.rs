@@ -5,12 +5,12 @@
 
 use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
-use podwright_host::process::is_in_container;
+use podwright_host::process::{is_in_container, watch_exit};
 use podwright_runtime::Part;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Deserialize;
 use tokio::{
-    io::{Interest, unix::AsyncFd},
+    io::unix::AsyncFd,
     sync::broadcast,
     time::{Instant, sleep},
 };
@@ -143,7 +143,5 @@ fn open(pid: Pid, id: &str) -> Option<AsyncFd<OwnedFd>> {
     if !is_in_container(pid.as_raw_nonzero().get(), id) {
         return None;
     }
-    #[expect(unsafe_code, reason = "tokio cannot know that the descriptor stays open")]
-    // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as the `AsyncFd` owns it.
-    unsafe { AsyncFd::register_with_interest(pidfd, Interest::READABLE) }.ok()
+    watch_exit(pidfd).ok()
 }

@@ -1,19 +1,16 @@
 //! What this runtime and this kernel can do. An old runtime silently ignores a field that it does
 //! not know, so a security setting is passed on only where it is known to take effect.
 
-use std::sync::OnceLock;
-
 use k8s_openapi::api::core::v1::Pod;
-use podwright_host::cgroup::Hierarchy;
 use podwright_runtime::{Feature, Refusal, RuntimeStatus};
+use runtime_linux::{CgroupDriver, Kernel};
 
-use crate::{CgroupDriver, Config, cri};
+use crate::{Config, cri};
 
 #[derive(Clone)]
 pub(crate) struct Features {
     pub(crate) cgroup_driver: CgroupDriver,
-    pub(crate) cgroup_v2: bool,
-    swap_accounting: OnceLock<bool>,
+    pub(crate) kernel: Kernel,
     handlers: Vec<cri::RuntimeHandler>,
     announced: cri::RuntimeFeatures,
     release: Option<Release>,
@@ -41,11 +38,9 @@ impl Release {
 
 impl Features {
     pub(crate) fn new(status: &cri::StatusResponse, cgroup_driver: CgroupDriver) -> Self {
-        let cgroup_v2 = Hierarchy::mounted().is_v2();
         Self {
             cgroup_driver,
-            cgroup_v2,
-            swap_accounting: OnceLock::new(),
+            kernel: Kernel::running(),
             handlers: status.runtime_handlers.clone(),
             announced: status.features.unwrap_or_default(),
             release: None,
@@ -57,7 +52,7 @@ impl Features {
     pub(crate) fn of_release(self, version: &cri::VersionResponse, config: &Config) -> Self {
         Self {
             release: Release::of(version),
-            allows_user_namespaces: config.user_namespaces,
+            allows_user_namespaces: config.linux.user_namespaces,
             ..self
         }
     }
@@ -70,18 +65,6 @@ impl Features {
     /// subscriber, and CRI-O ends the stream at once unless `enable_pod_events` is set.
     pub(crate) fn may_have_events(&self) -> bool {
         self.is_cri_o() || matches!(self.release, Some(Release::Containerd(it)) if it >= [2, 0])
-    }
-
-    /// Without it, a limit on swap keeps a container from starting. The answer is sure only once a
-    /// pod's cgroup exists.
-    pub(crate) fn has_swap_accounting(&self) -> bool {
-        *self.swap_accounting.get_or_init(|| Hierarchy::mounted().accounts_for_swap())
-    }
-
-    #[cfg(test)]
-    pub(crate) fn of_kernel(cgroup_v2: bool, swap_accounting: bool) -> Self {
-        let features = Self::new(&cri::StatusResponse::default(), CgroupDriver::Cgroupfs);
-        Self { cgroup_v2, swap_accounting: swap_accounting.into(), ..features }
     }
 
     /// Adds what the Node tells of its runtime.

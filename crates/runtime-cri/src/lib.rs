@@ -2,10 +2,10 @@
 
 mod aborted;
 mod cdi;
-mod cgroups;
 mod client;
 mod config;
 mod cpusets;
+mod driver;
 mod environment;
 mod exec;
 mod exits;
@@ -15,7 +15,6 @@ mod holder;
 mod images;
 mod labels;
 mod observe;
-mod qos;
 mod relist;
 mod request;
 mod runtime;
@@ -29,8 +28,8 @@ mod cri {
     include!(concat!(env!("OUT_DIR"), "/runtime.v1.rs"));
 }
 
-pub use config::{Budget, CgroupDriver, Config, Endpoint, InvalidEndpoint};
+pub use config::{Config, Endpoint, InvalidEndpoint};
 pub use k8s_openapi;
 pub use podwright_runtime;
-pub use qos::Qos;
 pub use runtime::CriRuntime;
+pub use runtime_linux;

@@ -5,7 +5,7 @@ mod resize;
 use std::{
     io,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -17,11 +17,11 @@ use podwright_runtime::{
     RuntimeStatus, SandboxSpec, Source, Stats, StreamRequest, Streaming, Streams, Variables,
     async_trait,
 };
+use runtime_linux::{CgroupDriver, Cgroups, Session};
 use tonic::Code;
 
 use crate::{
-    CgroupDriver, Config,
-    cgroups::{Cgroups, cri_o_paths},
+    Config,
     client::{CallError, Client, ImageClient, found, whole_seconds},
     cri::{self, Empty},
     exec::Execs,
@@ -77,13 +77,20 @@ impl CriRuntime {
             it.version.runtime_name == "containerd"
                 && it.version.runtime_version.trim_start_matches('v').starts_with("1.")
         });
-        let driver = driver.unwrap_or(self.config.cgroup_driver);
-        crate::cgroups::problems(&self.config, driver, is_containerd_1.then_some(&self.client))
-            .await
+        let driver = driver.unwrap_or(self.config.linux.cgroup_driver);
+        let mut problems = runtime_linux::cgroup_problems(&self.config.linux, driver).await;
+        if is_containerd_1 {
+            problems.extend(crate::driver::mismatch(&self.client, driver).await);
+        }
+        problems
+    }
+
+    fn cgroups(&self, features: &Features) -> Session<'_> {
+        self.cgroups.session(&self.config.linux, features.cgroup_driver)
     }
 
     fn known_identity(&self) -> std::sync::MutexGuard<'_, Option<Arc<Identity>>> {
-        self.identity.lock().unwrap_or_else(PoisonError::into_inner)
+        podwright_core::sync::lock(&self.identity)
     }
 
     async fn identity(&self) -> Result<Arc<Identity>, RuntimeError> {
@@ -96,7 +103,7 @@ impl CriRuntime {
             Err(error) if error.code == Code::Unimplemented => None,
             reply => reply?.linux.map(|linux| linux.cgroup_driver()),
         };
-        let driver = named_driver.map_or(self.config.cgroup_driver, |driver| match driver {
+        let driver = named_driver.map_or(self.config.linux.cgroup_driver, |driver| match driver {
             cri::CgroupDriver::Systemd => CgroupDriver::Systemd,
             cri::CgroupDriver::Cgroupfs => CgroupDriver::Cgroupfs,
         });
@@ -150,11 +157,11 @@ impl Runtime for CriRuntime {
 
     async fn prepare_node(&self) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
-        self.cgroups.session(&self.config, features).prepare_node().await.map_err(failed)
+        self.cgroups(features).prepare_node().await.map_err(failed)
     }
 
     async fn protect_memory(&self, guaranteed: i64, burstable: i64) -> Result<(), RuntimeError> {
-        let mut session = self.cgroups.session(&self.config, &self.identity().await?.features);
+        let mut session = self.cgroups(&self.identity().await?.features);
         session.protect_memory([guaranteed, burstable]).await.map_err(failed)
     }
 
@@ -183,7 +190,7 @@ impl Runtime for CriRuntime {
             return Err(RuntimeError::Failed(refusal.to_string()));
         }
         let config = Some(Translator::new(&self.config, features, sandbox)?.sandbox_config());
-        self.cgroups.session(&self.config, features).create_pod(sandbox).await.map_err(failed)?;
+        self.cgroups(features).create_pod(sandbox).await.map_err(failed)?;
         let request =
             cri::RunPodSandboxRequest { config, runtime_handler: sandbox.handler.clone() };
         // It may have to pull the sandbox's own image.
@@ -205,7 +212,7 @@ impl Runtime for CriRuntime {
 
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
-        self.cgroups.session(&self.config, features).remove_pod(uid).await.map_err(failed)
+        self.cgroups(features).remove_pod(uid).await.map_err(failed)
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
@@ -376,18 +383,16 @@ impl Stats for CriRuntime {
             return Ok(usage::containers(&self.client, uid).await?);
         }
         let cgroups = |uid: &str, id: &str| {
-            let paths = cri_o_paths(&self.config.cgroup_root, features.cgroup_driver, uid, id);
-            paths.map(Cgroup::new).into()
+            usage::cri_o_paths(&self.config.linux, features.cgroup_driver, uid, id)
+                .map(Cgroup::new)
+                .into()
         };
         Ok(self.layers.with_counters(&self.client, uid, cgroups).await?)
     }
 
     async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {
         let driver = self.identity().await.ok()?.features.cgroup_driver;
-        // A Guaranteed pod's cgroup is right below that of all pods.
-        let (uid, qos_class) = pod.unwrap_or(("", "Guaranteed"));
-        let path = crate::cgroups::pod_path(&self.config.cgroup_root, driver, qos_class, uid);
-        Some(PathBuf::from(if pod.is_some() { &path } else { path.rsplit_once('/')?.0 }))
+        Some(self.config.linux.cgroup_of(driver, pod).into())
     }
 
     fn operations(&self) -> Vec<Operation> {
@@ -395,7 +400,7 @@ impl Stats for CriRuntime {
     }
 
     fn metrics(&self) -> Vec<&podwright_core::metric::Metric> {
-        vec![&self.cgroups.durations.0]
+        vec![self.cgroups.metric()]
     }
 }
 

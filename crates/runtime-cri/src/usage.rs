@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use podwright_core::usage::{FsUsage, Memory};
 use podwright_host::cgroup::Cgroup;
 use podwright_runtime::{ContainerUsage, ImageStore};
+use runtime_linux::{CgroupDriver, Config};
 use tokio::{sync::Mutex, task::spawn_blocking, time::Instant};
 
 use crate::{
@@ -64,6 +65,17 @@ impl Layers {
         }
         Ok(usages)
     }
+}
+
+/// Where CRI-O may have put a container: in its pod's cgroup, in any of the classes.
+pub(crate) fn cri_o_paths(
+    config: &Config,
+    driver: CgroupDriver,
+    uid: &str,
+    id: &str,
+) -> [String; 3] {
+    let suffix = if driver == CgroupDriver::Systemd { ".scope" } else { "" };
+    config.pod_cgroups(driver, uid).map(|pod| format!("{pod}/crio-{id}{suffix}"))
 }
 
 fn counters((cgroups, id): (Vec<Cgroup>, String)) -> ContainerUsage {

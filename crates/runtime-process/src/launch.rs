@@ -9,11 +9,11 @@ use podwright_core::{
 };
 use podwright_host::cgroup::{Hierarchy, Leaf, Limits};
 use podwright_runtime::{ContainerSpec, Mount, SandboxSpec};
-use podwright_supervisor::{ContainerRecord, Entry, LogLimits, Record, User};
+use podwright_supervisor::{ContainerRecord, Entry, ID_VARIABLE, LogLimits, Record, User};
 
 use crate::{
     Config,
-    record::{Bind, Footprint, ID_VARIABLE, Launch},
+    record::{Bind, Footprint, Launch},
     refusal::{SERVICE_ACCOUNT_DIR, check_container},
     rights::Rights,
 };

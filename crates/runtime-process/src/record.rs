@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::mount_points;
 
-/// Holds the container's ID in the environment of its processes.
-pub(crate) const ID_VARIABLE: &str = "PODWRIGHT_CONTAINER_ID";
-
 /// What a run has on the host.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Footprint {

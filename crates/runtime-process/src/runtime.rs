@@ -4,7 +4,7 @@ use std::{io, net::TcpStream, process::Stdio, time::Duration};
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{file::about, pod::PodExt};
-use podwright_host::{Cgroup, loopback, process::has_variable};
+use podwright_host::{Cgroup, loopback};
 use podwright_runtime::{
     ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, Observed, Part,
     Refusal, Runtime, RuntimeError, RuntimeStatus, SandboxSpec, Session, Sessions, Source, Stats,
@@ -15,12 +15,7 @@ use podwright_supervisor::{
 };
 use tokio::process::Command;
 
-use crate::{
-    Config, SUPERVISE, launch,
-    record::{Footprint, ID_VARIABLE},
-    refusal,
-    rights::Rights,
-};
+use crate::{Config, SUPERVISE, launch, record::Footprint, refusal, rights::Rights};
 
 /// Runs containers as processes of the host, with no isolation.
 pub struct ProcessRuntime(Pods<Node>);
@@ -48,7 +43,7 @@ impl Backend for Node {
 
     fn kill(&self, id: &str, own: &Footprint, first: Option<Process>) -> io::Result<()> {
         let members = own.cgroups.members();
-        sweep(id, first, |pid| members.contains(&pid) || has_variable(pid, ID_VARIABLE, id))
+        sweep(id, first, |pid| members.contains(&pid))
     }
 
     fn release(&self, _id: &str, record: &ContainerRecord<Footprint>) -> io::Result<()> {

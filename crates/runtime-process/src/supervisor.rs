@@ -63,7 +63,7 @@ impl Container for Processes {
         self.record.own.cgroups.was_out_of_memory()
     }
 
-    async fn release(&self, _: &Children) {
+    fn release(&self) {
         self.mount_points.take();
         self.record.own.release();
     }

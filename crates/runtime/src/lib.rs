@@ -31,7 +31,7 @@ pub use spec::{
     SandboxSpec,
 };
 pub use stream::{StreamRequest, Streams};
-pub use usage::{ContainerUsage, ImageStore, Operation};
+pub use usage::{ContainerUsage, ImageStore, Operation, Operations};
 
 /// Runs sandboxes and containers, and is the record of what it runs.
 ///

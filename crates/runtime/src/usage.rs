@@ -1,10 +1,11 @@
 //! What a runtime has measured. These types grow, so take the fields that you do not set from `Default`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::{
     histogram::Histogram,
+    sync::lock,
     usage::{FsUsage, Memory},
 };
 
@@ -55,5 +56,26 @@ impl Operation {
     pub fn record(&mut self, took: Duration, has_failed: bool) {
         self.durations.record(took);
         self.errors += u64::from(has_failed);
+    }
+}
+
+/// Counts a runtime's calls.
+#[derive(Debug, Default)]
+pub struct Operations(Mutex<Vec<Operation>>);
+
+impl Operations {
+    /// Counts a call of this name that has ended.
+    pub fn record(&self, name: &'static str, took: Duration, has_failed: bool) {
+        let mut all = lock(&self.0);
+        let index = all.binary_search_by_key(&name, |known| known.name).unwrap_or_else(|index| {
+            all.insert(index, Operation::new(name));
+            index
+        });
+        all[index].record(took, has_failed);
+    }
+
+    /// All so far, by name.
+    pub fn read(&self) -> Vec<Operation> {
+        lock(&self.0).clone()
     }
 }

@@ -18,7 +18,7 @@ mod usage;
 
 pub use keeper::{Children, Container, Options, Spawned, Stdio, supervise};
 pub use pods::{Handover, Pods, failed};
-pub use processes::{Process, sweep};
+pub use processes::{ID_VARIABLE, Process, sweep};
 pub use record::{
     ContainerRecord, LAUNCH_FILE, LogLimits, Record, SandboxRecord, State, User, decode, encode,
 };

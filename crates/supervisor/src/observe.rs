@@ -1,6 +1,6 @@
 //! Reads what the records say of a pod. It all blocks.
 
-use std::{fs, io, path::Path, time::Duration};
+use std::{fs, io, os::fd::OwnedFd, path::Path, time::Duration};
 
 use k8s_openapi::api::core::v1::LinuxContainerUser;
 use podwright_core::file::found;
@@ -174,6 +174,17 @@ fn state<B: Backend>(
     backend.release(&entry.id, record)?;
     state.write(folder)?;
     Ok(state)
+}
+
+impl Store {
+    /// A pidfd of the supervisor of any container that runs.
+    pub fn any_supervisor(&self) -> Option<OwnedFd> {
+        let uids = self.uids().ok()?;
+        uids.iter().flat_map(|uid| self.entries(uid).unwrap_or_default()).find_map(|entry| {
+            let first = State::read(&entry.folder).ok()??.process?;
+            control::is_supervised(&entry.folder).ok()?.then(|| first.parent()?.open())?
+        })
+    }
 }
 
 fn as_by_reboot(why: &str) -> End {

@@ -2,9 +2,12 @@
 
 use std::{io, os::fd::OwnedFd, thread, time::Duration};
 
-use podwright_host::process::{Process as Stat, with_descendants};
+use podwright_host::process::{Process as Stat, has_variable, with_descendants};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
+
+/// Holds a container's ID in the environment of the processes that its supervisor starts.
+pub const ID_VARIABLE: &str = "PODWRIGHT_CONTAINER_ID";
 
 const SWEEPS: usize = 250;
 const SWEEP_PAUSE: Duration = Duration::from_millis(20);
@@ -23,9 +26,19 @@ impl From<&Stat> for Process {
 }
 
 impl Process {
+    /// Its ID.
+    pub fn pid(self) -> i32 {
+        self.pid
+    }
+
     /// The process that has this ID now.
     pub fn of(pid: Pid) -> Option<Self> {
         Stat::read(pid.as_raw_pid()).as_ref().map(Self::from)
+    }
+
+    pub(crate) fn parent(self) -> Option<Self> {
+        let stat = Stat::read(self.pid).filter(|stat| Self::from(stat) == self)?;
+        Self::of(Pid::from_raw(stat.parent)?)
     }
 
     /// A pidfd, if it still runs. It is taken before the check, so it cannot be a successor's.
@@ -47,12 +60,14 @@ pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
     Stat::all().filter(move |it| it.parent == own).filter_map(|it| Pid::from_raw(it.pid))
 }
 
-/// Kills what is left of a container whose supervisor has died: its first process, those whose
-/// PIDs pass `is_member`, and all their descendants.
+/// Kills what is left of a container whose supervisor has died: its first process, those that carry
+/// its ID or whose PIDs pass `is_member`, and all their descendants.
 pub fn sweep(id: &str, first: Option<Process>, is_member: impl Fn(i32) -> bool) -> io::Result<()> {
     for _ in 0..SWEEPS {
         let all = Stat::all().filter(|stat| !stat.is_zombie);
-        let ours = with_descendants(all, |it| first == Some(it.into()) || is_member(it.pid));
+        let ours = with_descendants(all, |it| {
+            first == Some(it.into()) || is_member(it.pid) || has_variable(it.pid, ID_VARIABLE, id)
+        });
         if ours.is_empty() {
             return Ok(());
         }

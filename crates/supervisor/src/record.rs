@@ -172,7 +172,8 @@ pub struct User {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct State {
     pub(crate) started_at: Option<Nanos>,
-    pub(crate) process: Option<Process>,
+    /// Its first process.
+    pub process: Option<Process>,
     pub(crate) end: Option<End>,
 }
 

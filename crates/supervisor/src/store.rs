@@ -85,6 +85,13 @@ impl Store {
         Ok(names.iter().filter_map(|nonce| self.entry(&id::join(uid, nonce)?)).collect())
     }
 
+    /// Removes an entry that came to nothing, and its pod's folder if that is then empty.
+    pub fn discard(&self, entry: &Entry) -> io::Result<()> {
+        entry.remove()?;
+        let _has_others = self.pod_dir(&entry.uid).map(fs::remove_dir);
+        Ok(())
+    }
+
     /// Removes a pod's folder, with whatever a crash left half made in it.
     pub(crate) fn remove_pod(&self, uid: &str) -> io::Result<()> {
         self.pod_dir(uid).map_or(Ok(()), |dir| remove_tree(&dir))

@@ -34,7 +34,7 @@ async fn the_cri_runtime_keeps_the_contract() {
     lab.stop("node").await;
     let folder = tempfile::tempdir().unwrap();
     let mut config = runtime_cri::Config::new(CONTAINERD).unwrap();
-    config.cgroup_root = std::env::var("LAB_CGROUP").unwrap();
+    config.linux.cgroup_root = std::env::var("LAB_CGROUP").unwrap();
     let connect = move || Arc::new(CriRuntime::new(config.clone())) as _;
     assert_eq!(Contract::new(connect, BUSYBOX, folder.path()).run().await, []);
 }

@@ -87,12 +87,12 @@ impl Settings {
 
     fn of_pods(&self) -> Vec<(&'static str, Value)> {
         let Self { pods, runtime, .. } = self;
-        let sysctls = runtime.default_sysctls.iter().cloned();
+        let sysctls = runtime.linux.default_sysctls.iter().cloned();
         let memory = pods.pinning.iter().flat_map(|it| &it.memory).flat_map(|it| &it.reserved);
         let memory = memory
             .map(|(node, bytes)| json!({"numaNode": node, "limits": {"memory": size(*bytes)}}));
-        let cpu_period = Duration::from_micros(runtime.qos.cpu_period.unsigned_abs());
-        let swap = if runtime.swap_capacity > 0 { "LimitedSwap" } else { "NoSwap" };
+        let cpu_period = Duration::from_micros(runtime.linux.qos.cpu_period.unsigned_abs());
+        let swap = if runtime.linux.swap_capacity > 0 { "LimitedSwap" } else { "NoSwap" };
         vec![
             ("staticPodURL", self.manifest_url.as_ref().map(ToString::to_string).into()),
             ("clusterDNS", pods.cluster_dns.iter().map(ToString::to_string).collect()),
@@ -117,13 +117,13 @@ impl Settings {
                 runtime.image_endpoint.as_ref().map(|it| it.to_string()).into(),
             ),
             ("runtimeRequestTimeout", time(runtime.request_timeout)),
-            ("cgroupDriver", format!("{:?}", runtime.cgroup_driver).to_lowercase().into()),
-            ("cgroupRoot", runtime.cgroup_root.clone().into()),
-            ("cpuCFSQuota", runtime.cpu_cfs_quota.into()),
+            ("cgroupDriver", format!("{:?}", runtime.linux.cgroup_driver).to_lowercase().into()),
+            ("cgroupRoot", runtime.linux.cgroup_root.clone().into()),
+            ("cpuCFSQuota", runtime.linux.cpu_cfs_quota.into()),
             ("cpuCFSQuotaPeriod", time(cpu_period)),
             ("memorySwap.swapBehavior", swap.into()),
-            ("podPidsLimit", runtime.pod_pids_limit.unwrap_or(-1).into()),
-            ("seccompDefault", runtime.seccomp_default.into()),
+            ("podPidsLimit", runtime.linux.pod_pids_limit.unwrap_or(-1).into()),
+            ("seccompDefault", runtime.linux.seccomp_default.into()),
         ]
     }
 

@@ -42,7 +42,7 @@ use pod_manager::Allocatable;
 use pod_source::{ManifestUrl, Manifests};
 use podwright_core::{error::chain, huge_pages::resource_name};
 use podwright_host::{MachineInfo, node_ip::NodeIp};
-use runtime_cri::CgroupDriver;
+use runtime_linux::CgroupDriver;
 
 use self::{gates::Gates, identity::Identity, keys::Keys, reserved::Reserved};
 pub use self::{
@@ -277,16 +277,16 @@ fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> Option<ru
 
     let mut config = config.ok()?;
     config.image_endpoint = image_endpoint;
-    config.cgroup_root = cgroup_root.unwrap_or(config.cgroup_root);
+    config.linux.cgroup_root = cgroup_root.unwrap_or(config.linux.cgroup_root);
     if cgroup_driver == Some("systemd") {
-        config.cgroup_driver = CgroupDriver::Systemd;
+        config.linux.cgroup_driver = CgroupDriver::Systemd;
     }
     config.request_timeout = request_timeout.unwrap_or(config.request_timeout);
-    config.seccomp_default = seccomp_default.unwrap_or(config.seccomp_default);
-    config.seccomp_profile_dir = root_dir.join("seccomp");
-    config.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.cpu_cfs_quota);
-    config.memory_capacity = machine.memory;
-    config.swap_capacity = swap_capacity;
+    config.linux.seccomp_default = seccomp_default.unwrap_or(config.linux.seccomp_default);
+    config.linux.seccomp_profile_dir = root_dir.join("seccomp");
+    config.linux.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.linux.cpu_cfs_quota);
+    config.linux.memory_capacity = machine.memory;
+    config.linux.swap_capacity = swap_capacity;
     Some(config)
 }
 

@@ -32,8 +32,8 @@ pub(super) fn read(
         qos.reserved_memory_percent.is_some() || qos.memory_throttling_factor.is_some();
     let default_sysctls = sysctls::defaults(keys);
     let Some(runtime) = runtime else { return };
-    runtime.default_sysctls = default_sysctls;
-    runtime.qos = qos;
-    runtime.user_namespaces = gates.is_on(gates::USER_NAMESPACES);
+    runtime.linux.default_sysctls = default_sysctls;
+    runtime.linux.qos = qos;
+    runtime.linux.user_namespaces = gates.is_on(gates::USER_NAMESPACES);
     runtime.images_by_handler = gates.is_on(gates::IMAGES_BY_HANDLER);
 }

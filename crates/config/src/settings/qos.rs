@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use podwright_host::MachineInfo;
-use runtime_cri::Qos;
+use runtime_linux::Qos;
 
 use super::{
     SECOND,

@@ -6,7 +6,7 @@ use podwright_core::{
     quantity,
 };
 use podwright_host::MachineInfo;
-use runtime_cri::Budget;
+use runtime_linux::Budget;
 use serde_json::json;
 
 use super::keys::{Keys, as_text};
@@ -117,12 +117,12 @@ impl Reserved {
         let pod_pids_limit = keys.integer("podPidsLimit", -1..=i64::MAX).filter(|it| *it > 0);
         let single_process_oom_kill = keys.boolean("singleProcessOOMKill") == Some(true);
         let Some(runtime) = runtime else { return };
-        let pods = &mut runtime.pods_budget;
+        let pods = &mut runtime.linux.pods_budget;
         (pods.cpu_millis, pods.memory, pods.pids) =
             (Some(left.cpu_millis), Some(left.memory), pids);
-        runtime.reserved_cgroups = reserved_cgroups;
-        runtime.pod_pids_limit = pod_pids_limit.map(|limit| limit.min(MAX_PIDS));
-        runtime.single_process_oom_kill = single_process_oom_kill;
+        runtime.linux.reserved_cgroups = reserved_cgroups;
+        runtime.linux.pod_pids_limit = pod_pids_limit.map(|limit| limit.min(MAX_PIDS));
+        runtime.linux.single_process_oom_kill = single_process_oom_kill;
     }
 
     fn cgroups(&self, keys: &mut Keys) -> Vec<(String, Budget)> {

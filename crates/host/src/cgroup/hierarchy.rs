@@ -209,6 +209,11 @@ impl Hierarchy {
     }
 }
 
+pub(super) fn oom_kills(folder: &Path) -> Option<u64> {
+    let mut files = ["memory.events", "memory.oom_control"].into_iter();
+    files.find_map(|name| field(&read(&folder.join(name)), "oom_kill"))
+}
+
 fn hand_down(controllers: &[&str], parent: &Path) -> io::Result<()> {
     let control = parent.join("cgroup.subtree_control");
     let (available, enabled) = (read(&parent.join("cgroup.controllers")), read(&control));

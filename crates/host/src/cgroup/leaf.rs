@@ -10,7 +10,7 @@ use podwright_core::file::at;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    hierarchy::{Hierarchy, field, make_folder, members, read},
+    hierarchy::{Hierarchy, make_folder, members, oom_kills},
     limits::Limits,
 };
 
@@ -60,9 +60,7 @@ impl Leaf {
 
     /// Whether the kernel has killed one of them for want of memory.
     pub fn was_out_of_memory(&self) -> bool {
-        let files =
-            |folder: &PathBuf| ["memory.events", "memory.oom_control"].map(|it| folder.join(it));
-        self.0.iter().flat_map(files).any(|file| field(&read(&file), "oom_kill") > Some(0_u64))
+        self.0.iter().any(|folder| oom_kills(folder) > Some(0))
     }
 
     /// An empty cgroup that stays does no harm, so a failure is no error.

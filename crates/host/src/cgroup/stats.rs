@@ -19,7 +19,7 @@ pub use self::{
     figures::{Figure, Figures},
     pressure::{Pressure, Stall},
 };
-use super::hierarchy::{Hierarchy, children, members};
+use super::hierarchy::{Hierarchy, children, members, oom_kills};
 
 /// A container's cgroup, its children and theirs.
 const SEARCHED_LEVELS: usize = 3;
@@ -111,6 +111,11 @@ impl Cgroup {
         let memory = figures.get(Figure::MemoryLimit).unwrap_or(0);
         let limit = figures.get(Figure::SwapLimit).map(|limit| limit.saturating_sub(memory));
         Some(Swap { used: figures.get(Figure::Swap)?, limit })
+    }
+
+    /// How many of its processes the kernel has killed for want of memory.
+    pub fn oom_kills(&self) -> Option<u64> {
+        oom_kills(&self.folder())
     }
 
     /// How many process IDs it holds. Each thread takes one.

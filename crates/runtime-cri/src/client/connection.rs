@@ -9,12 +9,11 @@ use std::{
 
 use podwright_core::error::root_cause;
 use podwright_grpc::{channel, exchange};
-use podwright_runtime::RuntimeError;
+use podwright_runtime::{Operations, RuntimeError};
 use prost::{Message, bytes::Bytes};
 use tokio::{net::UnixStream, sync::Mutex, time::Instant};
 use tonic::{Code, Status, transport::Channel};
 
-use super::operations::Operations;
 use crate::{Config, Endpoint, holder::Holder};
 
 /// containerd's answers while it loads its state, and while it finishes an earlier agent's start.

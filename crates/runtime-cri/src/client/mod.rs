@@ -1,7 +1,6 @@
 //! The two services of CRI, with a method for each call.
 
 mod connection;
-mod operations;
 
 use std::{path::Path, sync::Arc, time::Duration};
 

@@ -1,21 +1,20 @@
 //! Turns the manager's specs into CRI's configs.
 
-pub(crate) mod resources;
+mod resources;
 mod security;
 mod signal;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 use k8s_openapi::api::core::v1::{Container, ContainerPort, PodSpec};
-use podwright_core::id_set;
+use podwright_core::pod::PodExt;
 use podwright_runtime::{
     Allocation, ContainerSpec, Device, Feature, Mount, Propagation, RuntimeError, SandboxSpec,
-    bind_mount_options, stop_signal,
+    stop_signal,
 };
+use runtime_linux::{MountOptions, PodResources, host_ports};
 
-use crate::{Config, cgroups, cri, features::Features, labels};
+use crate::{Config, cri, features::Features, labels};
 
 /// One pod on this node.
 pub(crate) struct Translator<'a> {
@@ -58,11 +57,7 @@ impl<'a> Translator<'a> {
         let [name, namespace, uid] =
             [&pod.metadata.name, &pod.metadata.namespace, &pod.metadata.uid]
                 .map(|text| text.clone().unwrap_or_default());
-        // Admission does not reserve the ports of init containers that run to their end.
-        let ports = self
-            .containers()
-            .filter(|container| !self.is_plain_init(container))
-            .flat_map(|container| container.ports.iter().flatten());
+        let resources = self.resources();
         cri::PodSandboxConfig {
             hostname: self.sandbox.hostname.clone(),
             log_directory: self.sandbox.log_dir.to_string_lossy().into_owned(),
@@ -71,15 +66,15 @@ impl<'a> Translator<'a> {
                 searches: dns.searches.clone(),
                 options: dns.options.clone(),
             }),
-            port_mappings: ports.map(port_mapping).collect(),
+            port_mappings: host_ports(pod).map(port_mapping).collect(),
             labels: labels::of_sandbox(pod),
             annotations: labels::sandbox_annotations(self.sandbox),
             linux: Some(cri::LinuxPodSandboxConfig {
                 cgroup_parent: self.cgroup_path(),
                 security_context: Some(self.sandbox_security()),
-                sysctls: self.sysctls(),
-                overhead: Some(self.overhead()),
-                resources: Some(self.pod_resources()),
+                sysctls: self.config.linux.sysctls(self.spec),
+                overhead: Some(resources.overhead().into()),
+                resources: Some(resources.of_containers().into()),
             }),
             metadata: Some(cri::PodSandboxMetadata { name, uid, namespace, attempt: *attempt }),
         }
@@ -99,19 +94,10 @@ impl<'a> Translator<'a> {
             key: key.clone(),
             value: value.clone().into(),
         };
-        let Allocation { devices, cdi_devices, annotations, cpus, memory_nodes, .. } =
-            &spec.allocation;
+        let Allocation { devices, cdi_devices, annotations, .. } = &spec.allocation;
         // The node's own annotations are its record, which no plugin may overwrite.
         let mut annotations = annotations.clone();
         annotations.extend(labels::container_annotations(pod, spec));
-        let mut resources = cri::LinuxContainerResources {
-            cpuset_cpus: id_set::format(cpus),
-            cpuset_mems: id_set::format(memory_nodes),
-            ..self.container_resources(container)
-        };
-        if self.sandbox.unthrottled.contains(&container.name) {
-            resources.cpu_quota = 0;
-        }
         Ok(cri::ContainerConfig {
             metadata: Some(cri::ContainerMetadata {
                 name: container.name.clone(),
@@ -141,33 +127,24 @@ impl<'a> Translator<'a> {
             tty: container.tty == Some(true),
             stop_signal,
             linux: Some(cri::LinuxContainerConfig {
-                resources: Some(resources),
+                resources: Some(self.resources().of_new_container(self.sandbox, spec).into()),
                 security_context: Some(self.container_security(spec)?),
             }),
         })
     }
 
     fn cgroup_path(&self) -> String {
-        let uid = self.sandbox.pod.metadata.uid.as_deref().unwrap_or_default();
-        cgroups::pod_path(
-            &self.config.cgroup_root,
-            self.features.cgroup_driver,
-            self.sandbox.qos_class,
-            uid,
-        )
+        let SandboxSpec { pod, qos_class, .. } = self.sandbox;
+        self.config.linux.pod_cgroup(self.features.cgroup_driver, qos_class, pod.uid())
     }
 
-    /// The init containers, then the regular ones.
-    fn containers(&self) -> impl Iterator<Item = &'a Container> + use<'a> {
-        self.spec.init_containers.iter().flatten().chain(&self.spec.containers)
+    fn resources(&self) -> PodResources<'_> {
+        let SandboxSpec { pod, source, .. } = self.sandbox;
+        PodResources::new(&self.config.linux, &self.features.kernel, pod, *source)
     }
 
     fn mount(&self, container: &Container, mount: &Mount) -> Result<cri::Mount, RuntimeError> {
-        let asked = container.volume_mounts.iter().flatten().find(|asked| {
-            Path::new("/").join(&asked.mount_path) == Path::new(&mount.container_path)
-        });
-        let if_possible =
-            asked.is_some_and(|asked| asked.recursive_read_only.as_deref() == Some("IfPossible"));
+        let asked = MountOptions::of(container, mount);
         let is_possible = self.features.has_recursive_read_only(&self.sandbox.handler);
         if mount.recursive_read_only && !is_possible {
             let path = &mount.container_path;
@@ -188,7 +165,8 @@ impl<'a> Translator<'a> {
             readonly: mount.read_only,
             selinux_relabel: mount.selinux_relabel,
             propagation: propagation.into(),
-            recursive_read_only: is_possible && (mount.recursive_read_only || if_possible),
+            recursive_read_only: is_possible
+                && (mount.recursive_read_only || asked.recursive_if_possible),
             uid_mappings: self.id_mappings(),
             gid_mappings: self.id_mappings(),
             image: image.map(|image| cri::ImageSpec {
@@ -199,9 +177,7 @@ impl<'a> Translator<'a> {
             image_sub_path: image
                 .map(|it| it.sub_path.to_string_lossy().into())
                 .unwrap_or_default(),
-            mount_options: asked
-                .map(|asked| bind_mount_options(asked).to_vec())
-                .unwrap_or_default(),
+            mount_options: asked.flags.to_vec(),
         })
     }
 }

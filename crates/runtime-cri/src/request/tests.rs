@@ -1,8 +1,8 @@
 use podwright_runtime::{IdRange, Source};
+use runtime_linux::CgroupDriver;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::CgroupDriver;
 
 /// Its default handler has user namespaces, and the handler `vm` has none.
 fn runtime(name: &str, version: &str, config: &Config) -> Features {
@@ -62,8 +62,7 @@ fn a_feature_that_cannot_be_announced_goes_by_the_runtimes_version() {
 fn a_default_sysctl_is_set_only_in_a_namespace_of_the_pods_own() {
     let mut config = config();
     let names = ["kernel.domainname", "kernel.shmall", "net.a", "user.a"];
-    config.default_sysctls = names.map(|name| (name.into(), "1".into())).into();
-    let features = runtime("containerd", "2.0.0", &config);
+    config.linux.default_sysctls = names.map(|name| (name.into(), "1".into())).into();
     let own = json!({"sysctls": [{"name": "net/a", "value": "2"}]});
     for (spec, expected) in [
         (json!({"hostNetwork": true}), json!({"kernel.shmall": "1"})),
@@ -73,10 +72,7 @@ fn a_default_sysctl_is_set_only_in_a_namespace_of_the_pods_own() {
         ),
     ] {
         let sandbox = sandbox(spec, "");
-        assert_eq!(
-            json!(Translator::new(&config, &features, &sandbox).unwrap().sysctls()),
-            expected
-        );
+        assert_eq!(json!(config.linux.sysctls(sandbox.pod.spec())), expected);
     }
 }
 
@@ -91,7 +87,8 @@ fn a_user_namespace_is_never_left_to_a_runtime_that_would_ignore_it() {
     assert_eq!(failure(&config(), false, ""), None);
     assert_eq!(failure(&config(), false, "vm").unwrap(), "spec.hostUsers");
     assert_eq!(failure(&config(), true, "").unwrap(), "spec.hostNetwork");
-    let gated = Config { user_namespaces: false, ..config() };
+    let mut gated = config();
+    gated.linux.user_namespaces = false;
     assert_eq!(failure(&gated, false, "").unwrap(), "spec.hostUsers");
 }
 

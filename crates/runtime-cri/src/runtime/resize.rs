@@ -2,14 +2,15 @@
 
 use k8s_openapi::api::core::v1::Container;
 use podwright_runtime::{Resized, Resizing, RuntimeError, async_trait};
+use runtime_linux::PodResources;
 use tonic::Code;
 
 use super::{CriRuntime, failed};
-use crate::{cri, features::Features, request::resources::PodResources};
+use crate::{cri, features::Features};
 
 impl CriRuntime {
     fn resources<'a>(&'a self, features: &'a Features, of: &Resized<'a>) -> PodResources<'a> {
-        PodResources { config: &self.config, features, pod: of.pod, source: of.source }
+        PodResources::new(&self.config.linux, &features.kernel, of.pod, of.source)
     }
 }
 
@@ -17,7 +18,7 @@ impl CriRuntime {
 impl Resizing for CriRuntime {
     async fn grow_pod(&self, resized: &Resized<'_>) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
-        self.cgroups.session(&self.config, features).grow_pod(resized.pod).await.map_err(failed)
+        self.cgroups(features).grow_pod(resized.pod).await.map_err(failed)
     }
 
     async fn resize_container(
@@ -27,7 +28,7 @@ impl Resizing for CriRuntime {
         container: &Container,
     ) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
-        let linux = Some(self.resources(features, resized).of_container(container));
+        let linux = Some(self.resources(features, resized).of_container(container).into());
         let request = cri::UpdateContainerResourcesRequest { container_id: id.into(), linux };
         self.client.update_container_resources(request).await?;
         Ok(())
@@ -35,12 +36,12 @@ impl Resizing for CriRuntime {
 
     async fn fit_pod(&self, resized: &Resized<'_>) -> Result<(), RuntimeError> {
         let features = &self.identity().await?.features;
-        self.cgroups.session(&self.config, features).fit_pod(resized.pod).await.map_err(failed)?;
+        self.cgroups(features).fit_pod(resized.pod).await.map_err(failed)?;
         let resources = self.resources(features, resized);
         let request = cri::UpdatePodSandboxResourcesRequest {
             pod_sandbox_id: resized.sandbox_id.into(),
-            overhead: Some(resources.overhead()),
-            resources: Some(resources.of_containers()),
+            overhead: Some(resources.overhead().into()),
+            resources: Some(resources.of_containers().into()),
         };
         // It only tells the runtime's plugins what has been done.
         if let Err(error) = self.client.update_sandbox_resources(request).await

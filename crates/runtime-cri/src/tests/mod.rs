@@ -9,6 +9,7 @@ use std::{
 
 use podwright_host::cgroup::{Cgroup, Hierarchy};
 use podwright_runtime::{Part, Run, RunState, Runtime, RuntimeError, Stats};
+use runtime_linux::CgroupDriver;
 use tokio::{
     sync::broadcast,
     task::JoinHandle,
@@ -16,7 +17,7 @@ use tokio::{
 };
 
 use self::server::{CONTAINER, SANDBOX, Server, UID};
-use crate::{CgroupDriver, cgroups::cri_o_paths, cri, relist::POLL_PERIOD};
+use crate::{cri, relist::POLL_PERIOD, usage::cri_o_paths};
 
 /// Shorter than the pause between two lists where there are events.
 const DEADLINE: Duration = Duration::from_secs(40);
@@ -112,7 +113,7 @@ async fn cri_o_is_asked_only_for_what_no_cgroup_tells() {
     fs::write(folder.join("memory.stat"), "anon 1\ninactive_file 0\n").unwrap();
     let cgroups = |uid: &str, id: &str| {
         let within = |path| Cgroup::within(Hierarchy::at(mount.path(), true), path);
-        cri_o_paths("/", CgroupDriver::Systemd, uid, id).map(within).into()
+        cri_o_paths(&Default::default(), CgroupDriver::Systemd, uid, id).map(within).into()
     };
     let (client, layers) = (server.client(), crate::usage::Layers::default());
     for bytes in [100, 200] {

@@ -38,7 +38,8 @@ pub trait Container {
     fn was_out_of_memory(&self) -> bool;
 
     /// Frees what it had on the host, once its processes have ended or it has failed to start.
-    async fn release(&self, children: &Children);
+    /// It may block, and wait for programs that it starts.
+    fn release(&self);
 }
 
 /// How the first process is treated.

@@ -89,7 +89,7 @@ pub async fn supervise<C: Container>(listener: OwnedFd, folder: &Path) -> io::Re
             io::Result::Ok(started) => started,
             Err(error) => {
                 kill_descendants(|| children.kill_all(), &mut any_ended).await;
-                container.release(children).await;
+                container.release();
                 let end = Some(End::now(128, End::START_ERROR, error.to_string()));
                 return finish(folder, State { end, ..State::default() }).await;
             }
@@ -124,7 +124,7 @@ pub async fn supervise<C: Container>(listener: OwnedFd, folder: &Path) -> io::Re
         };
         let message = Vec::from_iter(unrecorded.iter().map(io::Error::to_string).chain(survivors));
         state.end = Some(End::now(code, reason, message.join("; ")));
-        container.release(children).await;
+        container.release();
         finish(folder, state).await
     };
     let reap = async {

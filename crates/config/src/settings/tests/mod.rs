@@ -100,7 +100,7 @@ fn named(lines: &[String]) -> Vec<&str> {
 fn what_kubeadm_writes_works_with_no_warning() {
     let settings = good(FROM_KUBEADM, "");
     assert_eq!(settings.warnings, [""; 0]);
-    assert!(matches!(settings.runtime.cgroup_driver, CgroupDriver::Systemd));
+    assert!(matches!(settings.runtime.linux.cgroup_driver, CgroupDriver::Systemd));
     assert_eq!(settings.pods.cluster_dns[0].to_string(), "10.96.0.10");
     assert_eq!(settings.sync.report_period, 300 * SECOND);
     let mut closed = good("", "").server;
@@ -249,8 +249,8 @@ fn shutdown_periods_are_given_in_one_of_two_ways() {
 fn reservations_become_the_limits_of_cgroups() {
     let reserved =
         "kubeReserved: {cpu: 1, memory: 1Gi}\nsystemReserved: {cpu: 500m, memory: 1Gi}\n";
-    let runtime = |more: &str| good(&format!("{reserved}{more}"), "").runtime;
-    let amounts = |it: runtime_cri::Budget| (it.cpu_millis, it.memory);
+    let runtime = |more: &str| good(&format!("{reserved}{more}"), "").runtime.linux;
+    let amounts = |it: runtime_linux::Budget| (it.cpu_millis, it.memory);
     assert_eq!(amounts(runtime("").pods_budget), (Some(2500), Some(6 << 30)));
     let other = runtime(
         "enforceNodeAllocatable: [system-reserved-compressible]\nsystemReservedCgroup: /system.slice",
@@ -392,7 +392,7 @@ fn pods_get_swap_only_if_it_is_limited_on_cgroup_v2() {
         let machine = MachineInfo { swaps: true, swap: 4096, cgroup_v2, ..machine() };
         let file = format!("failSwapOn: false\nmemorySwap: {{swapBehavior: {behavior}}}");
         let Settings { runtime, sync, warnings: seen, .. } = load_on(&machine, &file, "").unwrap();
-        assert_eq!((runtime.swap_capacity, seen.len()), (given, warnings));
+        assert_eq!((runtime.linux.swap_capacity, seen.len()), (given, warnings));
         assert_eq!(serde_json::json!(sync.node)["status"]["nodeInfo"]["swap"]["capacity"], 4096);
     }
 }

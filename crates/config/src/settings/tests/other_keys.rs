@@ -41,7 +41,8 @@ fn default_sysctls_must_be_a_pods_own() {
     const GATE: &str = "--feature-gates=DefaultPodSysctls=true";
     let file =
         "defaultPodSysctls: {kernel.shmall: 5, net/ipv4/conf/eth0.1/rp_filter: '1', user.a: '2'}";
-    let sysctls = good(file, &format!("{GATE} --pod-sysctls=user.a=3")).runtime.default_sysctls;
+    let sysctls =
+        good(file, &format!("{GATE} --pod-sysctls=user.a=3")).runtime.linux.default_sysctls;
     let expected =
         [["kernel.shmall", "5"], ["net.ipv4.conf.eth0/1.rp_filter", "1"], ["user.a", "3"]];
     assert_eq!(json!(sysctls), json!(expected));

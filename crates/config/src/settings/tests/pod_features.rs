@@ -14,7 +14,7 @@ fn each_gate_reaches_its_part() {
     let seen = |args| {
         let Settings { pods, runtime, warnings, .. } = good("evictionMaxPodGracePeriod: 9", args);
         assert_eq!(warnings, [""; 0]);
-        [runtime.user_namespaces, runtime.images_by_handler, pods.eviction.overwrites_grace]
+        [runtime.linux.user_namespaces, runtime.images_by_handler, pods.eviction.overwrites_grace]
     };
     assert_eq!(seen("--feature-gates=EnvFiles=true"), [true, false, false]);
     let flipped = "--feature-gates=UserNamespacesSupport=false,RuntimeClassInImageCriApi=true,\
@@ -27,9 +27,12 @@ fn requests_and_limits_are_enforced_in_another_way_only_with_the_gate() {
     let file = "cpuCFSQuotaPeriod: 20ms\nqosReserved: {memory: 50%}\nmemoryThrottlingFactor: 0.5";
     let gates = "--feature-gates=CustomCPUCFSQuotaPeriod=true,QOSReserved=true,MemoryQoS=true";
     let seen = |Settings { pods, runtime, warnings, .. }| {
-        let runtime_cri::Qos {
-            cpu_period, reserved_memory_percent, memory_throttling_factor, ..
-        } = runtime.qos;
+        let runtime_linux::Qos {
+            cpu_period,
+            reserved_memory_percent,
+            memory_throttling_factor,
+            ..
+        } = runtime.linux.qos;
         (
             cpu_period,
             reserved_memory_percent,

@@ -1,22 +1,36 @@
 //! The kubelet's paths, from the root of a hierarchy.
 
-use crate::CgroupDriver;
+use crate::{CgroupDriver, Config};
 
 pub(super) const QOS_CLASSES: [&str; 3] = ["Guaranteed", "Burstable", "BestEffort"];
+
+impl Config {
+    /// The path of a pod's cgroup.
+    pub fn pod_cgroup(&self, driver: CgroupDriver, qos_class: &str, uid: &str) -> String {
+        pod_path(&self.cgroup_root, driver, qos_class, uid)
+    }
+
+    /// The path of the cgroup of the pod with this UID and QoS class or, for `None`, of all pods.
+    pub fn cgroup_of(&self, driver: CgroupDriver, pod: Option<(&str, &str)>) -> String {
+        match pod {
+            Some((uid, qos_class)) => self.pod_cgroup(driver, qos_class, uid),
+            None => class_path(&self.cgroup_root, driver, "Guaranteed"),
+        }
+    }
+
+    /// Where a pod's cgroup may be, if its class is not known.
+    pub fn pod_cgroups(&self, driver: CgroupDriver, uid: &str) -> [String; 3] {
+        QOS_CLASSES.map(|class| self.pod_cgroup(driver, class, uid))
+    }
+}
 
 /// The parent of a class's pods. That of the Guaranteed ones is `kubepods` itself.
 pub(super) fn class_path(root: &str, driver: CgroupDriver, qos_class: &str) -> String {
     path(driver, &class_names(root, qos_class))
 }
 
-pub(crate) fn pod_path(root: &str, driver: CgroupDriver, qos_class: &str, uid: &str) -> String {
+pub(super) fn pod_path(root: &str, driver: CgroupDriver, qos_class: &str, uid: &str) -> String {
     path(driver, &format!("{}/pod{uid}", class_names(root, qos_class)))
-}
-
-/// Where CRI-O may have put a container: in its pod's cgroup, in any of the classes.
-pub(crate) fn cri_o_paths(root: &str, driver: CgroupDriver, uid: &str, id: &str) -> [String; 3] {
-    let suffix = if driver == CgroupDriver::Systemd { ".scope" } else { "" };
-    QOS_CLASSES.map(|class| format!("{}/crio-{id}{suffix}", pod_path(root, driver, class, uid)))
 }
 
 /// A cgroup that the configuration names. For systemd only the last name counts: it is a slice's.

@@ -1,7 +1,6 @@
 use std::{fs, path::Path};
 
 use super::*;
-use crate::CgroupDriver;
 
 const POD: Limits = Limits {
     cpu_shares: Some(1024),
@@ -49,7 +48,7 @@ async fn the_classes_follow_their_pods_and_no_limit_kills() {
     write(&format!("{old}/cpu.weight"), "79\n");
     write("kubepods/memory.stat", "anon 900\nfile 5000\nshmem 101\n");
 
-    let (known, mut config) = (Cgroups::default(), Config::new("/socket").unwrap());
+    let (known, mut config) = (Cgroups::default(), Config::default());
     config.pods_budget = Budget { cpu_millis: Some(4000), memory: Some(1000), pids: Some(99) };
     let manager = Manager::new(Hierarchy::at(mount.path(), true), CgroupDriver::Cgroupfs);
     let mut session = Session { known: &known, config: &config, manager };
@@ -82,7 +81,7 @@ async fn a_pod_grows_before_its_containers_and_shrinks_after_them() {
         let files = ["cpu.max", "memory.max", "cpu.weight", "../cpu.weight"];
         files.map(|file| fs::read_to_string(at(file)).unwrap())
     };
-    let (known, config) = (Cgroups::default(), Config::new("/socket").unwrap());
+    let (known, config) = (Cgroups::default(), Config::default());
     let manager = Manager::new(Hierarchy::at(mount.path(), true), CgroupDriver::Cgroupfs);
     let mut session = Session { known: &known, config: &config, manager };
     session.add_pod("Burstable", "web", POD).await.unwrap();

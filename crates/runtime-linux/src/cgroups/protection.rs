@@ -9,7 +9,7 @@ use super::{QOS_CLASSES, Session, names};
 impl Session<'_> {
     /// For what the Guaranteed and the Burstable pods request. A class that already holds more than
     /// it would get keeps its limit, and that is an error.
-    pub(crate) async fn protect_memory(&mut self, requests: [i64; 2]) -> io::Result<()> {
+    pub async fn protect_memory(&mut self, requests: [i64; 2]) -> io::Result<()> {
         self.prepare_classes().await?;
         let (config, driver) = (self.config, self.manager.driver());
         let classes = config.qos.of_classes(requests, config.pods_budget.memory);

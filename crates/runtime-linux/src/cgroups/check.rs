@@ -1,31 +1,16 @@
 //! What would keep pods from getting their cgroups. It only reads.
 
 use podwright_host::cgroup::{Hierarchy, systemd_problem};
-use serde_json::Value;
 
 use super::names;
-use crate::{CgroupDriver, Config, client::Client, cri::StatusRequest};
+use crate::{CgroupDriver, Config};
 
 /// One line for each problem, with its cure.
-pub(crate) async fn problems(
-    config: &Config,
-    driver: CgroupDriver,
-    containerd_1: Option<&Client>,
-) -> Vec<String> {
+pub async fn cgroup_problems(config: &Config, driver: CgroupDriver) -> Vec<String> {
     let hierarchy = Hierarchy::mounted();
     let mut problems = in_files(&hierarchy, config, driver);
     if driver == CgroupDriver::Systemd {
         problems.extend(systemd_problem().await);
-    }
-    let Some(client) = containerd_1 else { return problems };
-    let status = client.status(StatusRequest { verbose: true }).await;
-    let of_runtime = status.ok().and_then(|status| containerd_driver(status.info.get("config")?));
-    if let Some(of_runtime) = of_runtime.filter(|it| *it != driver) {
-        let [ours, theirs] = [driver, of_runtime].map(|it| format!("{it:?}").to_lowercase());
-        problems.push(format!(
-            "cgroupDriver is {ours} and containerd's is {theirs}; change cgroupDriver, or \
-             SystemdCgroup in containerd's config.toml"
-        ));
     }
     problems
 }
@@ -56,16 +41,6 @@ fn in_files(hierarchy: &Hierarchy, config: &Config, driver: CgroupDriver) -> Vec
     problems
 }
 
-/// Unlike later runtimes, containerd 1 cannot be asked for its driver. It shows its configuration.
-fn containerd_driver(config: &str) -> Option<CgroupDriver> {
-    let config: Value = serde_json::from_str(config).ok()?;
-    let config = &config["containerd"];
-    let runtime = &config["runtimes"][config["defaultRuntimeName"].as_str()?];
-    runtime["runtimeType"].as_str().filter(|it| it.starts_with("io.containerd.runc."))?;
-    let is_systemd = runtime["options"]["SystemdCgroup"] == true;
-    Some(if is_systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -74,9 +49,10 @@ mod tests {
 
     #[test]
     fn a_missing_controller_and_a_missing_cgroup_are_named_on_both_versions() {
-        let mut config = Config::new("/socket").unwrap();
-        config.reserved_cgroups =
-            ["/there", "/absent"].map(|it| (it.into(), Default::default())).into();
+        let mut config = Config::default();
+        for name in ["/there", "/absent"] {
+            config.reserved_cgroups.push((name.into(), Default::default()));
+        }
         for is_v2 in [false, true] {
             let mount = tempfile::tempdir().unwrap();
             fs::write(mount.path().join("cgroup.controllers"), "cpuset cpu pids\n").unwrap();

@@ -17,40 +17,43 @@ use podwright_host::cgroup::{Hierarchy, Limits, Manager, Shares};
 use podwright_runtime::SandboxSpec;
 use tokio::sync::Mutex;
 
-use self::names::QOS_CLASSES;
-pub(crate) use self::{
-    check::problems,
-    huge_pages::huge_page_limits,
-    names::{cri_o_paths, pod_path},
-};
-use crate::{Budget, Config, features::Features};
+pub use self::check::cgroup_problems;
+pub(crate) use self::huge_pages::huge_page_limits;
+use self::names::{QOS_CLASSES, pod_path};
+use crate::{Budget, CgroupDriver, Config};
 
 /// What is known of the node's cgroups.
 #[derive(Default)]
-pub(crate) struct Cgroups {
+pub struct Cgroups {
     /// The shares of each Burstable pod, whose class weighs as much as they do. `None` until the
     /// classes' cgroups have been set up.
     burstable: Mutex<Option<Shares>>,
-    pub(crate) durations: durations::Durations,
+    durations: durations::Durations,
 }
 
 /// One piece of work on the cgroups. No connection outlasts it, so an idle node holds none.
-pub(crate) struct Session<'a> {
+pub struct Session<'a> {
     known: &'a Cgroups,
     config: &'a Config,
     manager: Manager,
 }
 
 impl Cgroups {
-    pub(crate) fn session<'a>(&'a self, config: &'a Config, features: &Features) -> Session<'a> {
-        let manager = Manager::new(Hierarchy::mounted(), features.cgroup_driver);
+    /// How long the work on them takes.
+    pub fn metric(&self) -> &podwright_core::metric::Metric {
+        &self.durations.0
+    }
+
+    /// Begins a piece of work.
+    pub fn session<'a>(&'a self, config: &'a Config, driver: CgroupDriver) -> Session<'a> {
+        let manager = Manager::new(Hierarchy::mounted(), driver);
         Session { known: self, config, manager }
     }
 }
 
 impl Session<'_> {
     /// Sets the limits of all pods together, and of the cgroups that resources are reserved for.
-    pub(crate) async fn prepare_node(&mut self) -> io::Result<()> {
+    pub async fn prepare_node(&mut self) -> io::Result<()> {
         let _timer = self.known.durations.0.timer(&["update"]);
         self.prepare_classes().await?;
         let config = self.config;
@@ -71,7 +74,7 @@ impl Session<'_> {
     }
 
     /// Before the sandbox, so that nothing of the pod runs without its limits.
-    pub(crate) async fn create_pod(&mut self, sandbox: &SandboxSpec) -> io::Result<()> {
+    pub async fn create_pod(&mut self, sandbox: &SandboxSpec) -> io::Result<()> {
         let _timer = self.known.durations.0.timer(&["create"]);
         let pod = &*sandbox.pod;
         let mut limits = Limits { pids: self.config.pod_pids_limit, ..self.pod_limits(pod) };
@@ -86,13 +89,13 @@ impl Session<'_> {
     }
 
     /// Makes room for containers of the pod's new size, and leaves it for those of the old.
-    pub(crate) async fn grow_pod(&mut self, pod: &Pod) -> io::Result<()> {
+    pub async fn grow_pod(&mut self, pod: &Pod) -> io::Result<()> {
         let _timer = self.known.durations.0.timer(&["update"]);
         self.manager.raise(&self.path_of(pod), self.pod_limits(pod)).await
     }
 
     /// Once all its containers have the pod's new size.
-    pub(crate) async fn fit_pod(&mut self, pod: &Pod) -> io::Result<()> {
+    pub async fn fit_pod(&mut self, pod: &Pod) -> io::Result<()> {
         let _timer = self.known.durations.0.timer(&["update"]);
         let (path, limits) = (self.path_of(pod), self.pod_limits(pod));
         self.manager.limit_without_killing(&path, limits).await?;
@@ -124,10 +127,10 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub(crate) async fn remove_pod(&mut self, uid: &str) -> io::Result<()> {
+    /// Kills what is left in its cgroup.
+    pub async fn remove_pod(&mut self, uid: &str) -> io::Result<()> {
         let _timer = self.known.durations.0.timer(&["destroy"]);
-        let (root, driver) = (&self.config.cgroup_root, self.manager.driver());
-        let paths = QOS_CLASSES.map(|class| pod_path(root, driver, class, uid));
+        let paths = self.config.pod_cgroups(self.manager.driver(), uid);
         self.manager.remove(&paths).await?;
         let [_, burstable, _] = paths;
         self.weigh_burstable(burstable, None).await

@@ -1,0 +1,68 @@
+//! What would keep the runtime from running containers. It only reads, and blocks.
+
+use std::{fs, path::Path};
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::{Config, cni::Network, rootless, tool::Installed};
+
+/// The first with `openat2`, `mount_setattr`, and overlays that are volatile or made without root.
+const OLDEST_KERNEL: [u32; 2] = [5, 12];
+/// By their magic numbers.
+const NO_UPPER_LAYERS: [(u32, &str); 3] =
+    [(0x794c_7630, "overlayfs"), (0x6969, "NFS"), (0x6573_5546, "FUSE")];
+
+/// What is wrong with this machine for these settings. Each line names its cure.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Problems {
+    /// No container can run.
+    pub fatal: Vec<String>,
+    /// Some cannot.
+    pub warnings: Vec<String>,
+}
+
+/// Call it before a rootless runtime has entered its user namespace, or on root's settings.
+pub fn problems(config: &Config) -> Problems {
+    let mut found = Problems { fatal: of_machine(config), warnings: Vec::new() };
+    found.fatal.extend(Installed::all(config).err().map(|error| error.to_string()));
+    if !config.is_rootless() {
+        let network = Network::load(&config.cni_conf_dir, &config.cni_bin_dirs).err();
+        let consequence = "until then, only pods with hostNetwork start";
+        found.warnings.extend(network.map(|error| format!("{error}; {consequence}")));
+    } else if rootless::subordinate_ranges().is_none() {
+        let what = "containers can run only as their root, and cannot change user";
+        found.warnings.push(format!("{what}; {}", rootless::MORE_IDS));
+    }
+    found
+}
+
+pub(crate) fn of_machine(config: &Config) -> Vec<String> {
+    let mut problems = Vec::new();
+    let machine = rustix::system::uname();
+    let release = machine.release().to_string_lossy();
+    let numbers = release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse().ok());
+    if Vec::<u32>::from_iter(numbers.take(2))[..] < OLDEST_KERNEL[..] {
+        problems.push(format!("Linux {release} is too old; upgrade it to 5.12, or use containerd"));
+    }
+    // The kernel loads the module on first use.
+    let is_listed = |path: &str, word| fs::read_to_string(path).is_ok_and(|it| it.contains(word));
+    if !is_listed("/proc/filesystems", "\toverlay\n")
+        && !is_listed(&format!("/lib/modules/{release}/modules.dep"), "/overlay.ko")
+    {
+        problems.push("the kernel has no overlayfs; run `modprobe overlay`".into());
+    }
+    let nearest = config.state_dir.ancestors().find(|it| it.exists()).unwrap_or(Path::new("/"));
+    let magic = rustix::fs::statfs(nearest).map(|it| it.f_type as u32);
+    if let Some((_, name)) = NO_UPPER_LAYERS.iter().find(|(number, _)| magic == Ok(*number)) {
+        let path = nearest.display();
+        problems.push(format!("{path} is on {name}, which cannot hold layers; change --root-dir"));
+    }
+    let can_mount =
+        capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
+    if !config.is_rootless() && !can_mount {
+        problems
+            .push("mounting images takes CAP_SYS_ADMIN; give it, or run as another user".into());
+    }
+    problems
+}

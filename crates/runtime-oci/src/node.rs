@@ -1,0 +1,142 @@
+//! What the runtime has on this node, and what it adds to the records of containers.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use podwright_core::file::at;
+use podwright_host::{
+    process::is_in_container,
+    tree::{self, OnMount},
+};
+use podwright_runtime::{IdRange, Run};
+use podwright_supervisor::{Backend, ContainerRecord, Entry, Process, sweep};
+use runtime_linux::Kernel;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Config,
+    forker::Forker,
+    tool::{Installed, Tool},
+};
+
+/// In a sandbox's run folder once it is ready. It holds the pause process, or `null`.
+pub(crate) const READY: &str = "ready";
+
+pub(crate) struct Node {
+    pub(crate) config: Config,
+    pub(crate) images: podwright_images::Store,
+    pub(crate) kernel: Kernel,
+    pub(crate) forker: Forker,
+    pub(crate) tools: BTreeMap<String, Installed>,
+    pub(crate) pod_cidrs: Mutex<Vec<String>>,
+}
+
+/// This runtime's part of a container's record.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Details {
+    pub(crate) tool: Tool,
+    /// The folder with its `config.json` and its mounts, in its sandbox's run folder.
+    pub(crate) bundle: PathBuf,
+    /// Its path in the hierarchy.
+    pub(crate) cgroup: Option<String>,
+    pub(crate) image_name: String,
+    pub(crate) image_digest: String,
+    pub(crate) round: u32,
+    pub(crate) volume_images: BTreeMap<String, String>,
+    pub(crate) recursive_read_only_mounts: Vec<String>,
+    pub(crate) devices: Option<String>,
+}
+
+impl Details {
+    /// Removes the cgroup, the mounts and the bundle. It may be repeated.
+    pub(crate) fn release(&self, id: &str) -> io::Result<()> {
+        self.tool.delete(id)?;
+        wipe(&self.bundle)
+    }
+}
+
+impl Node {
+    pub(crate) fn open(config: Config) -> io::Result<Self> {
+        let tools = Installed::all(&config)?;
+        // A pod with its own user namespace must get through to its root file system.
+        for (folder, mode) in [(&config.pods_dir(), 0o700), (&config.run_dir, 0o711)] {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
+            fs::set_permissions(folder, Permissions::from_mode(mode)).map_err(at(folder))?;
+        }
+        let images = podwright_images::Store::open(config.images.clone());
+        Ok(Self {
+            images: images.map_err(described)?,
+            kernel: Kernel::running(),
+            forker: Forker::new(config.helper.clone()),
+            pod_cidrs: Mutex::default(),
+            tools,
+            config,
+        })
+    }
+
+    pub(crate) fn tool(&self, handler: &str) -> io::Result<&Installed> {
+        self.tools.get(handler).ok_or_else(|| {
+            io::Error::other(format!("no runtime for {handler:?} is configured; see --oci-handler"))
+        })
+    }
+
+    /// What a sandbox and its containers have for as long as it runs. A reboot removes it.
+    pub(crate) fn run_dir(&self, sandbox: &str) -> PathBuf {
+        self.config.run_dir.join(sandbox)
+    }
+
+    /// `None` if the sandbox is not ready, and then its pause process if it has one.
+    pub(crate) fn readiness(&self, sandbox: &str) -> Option<Option<Process>> {
+        serde_json::from_slice(&fs::read(self.run_dir(sandbox).join(READY)).ok()?).ok()
+    }
+}
+
+impl Backend for Node {
+    type Run = Details;
+
+    fn is_intact(&self, sandbox: &Entry) -> bool {
+        self.readiness(&sandbox.id).is_some_and(|pause| pause.is_none_or(|it| it.open().is_some()))
+    }
+
+    fn describe(&self, own: Details, run: &mut Run) -> Option<String> {
+        (run.image, run.image_id, run.round) = (own.image_name, own.image_digest, own.round);
+        run.volume_images = own.volume_images;
+        run.recursive_read_only_mounts = own.recursive_read_only_mounts;
+        own.devices
+    }
+
+    fn kill(&self, id: &str, _own: &Details, first: Option<Process>) -> io::Result<()> {
+        sweep(id, first, |pid| is_in_container(pid, id))
+    }
+
+    fn release(&self, id: &str, record: &ContainerRecord<Details>) -> io::Result<()> {
+        record.own.release(id)
+    }
+}
+
+/// An error with all its causes.
+pub(crate) fn described(error: podwright_images::Error) -> io::Error {
+    io::Error::other(podwright_core::error::chain(&error))
+}
+
+/// Makes a folder that only root may enter, and the root of a pod's user namespace.
+pub(crate) fn make_private_dir(path: &Path, users: Option<IdRange>) -> io::Result<()> {
+    let make = || {
+        DirBuilder::new().mode(0o700).create(path)?;
+        let Some(IdRange { host_id, .. }) = users else { return Ok(()) };
+        chown(path, None, Some(host_id))?;
+        fs::set_permissions(path, Permissions::from_mode(0o710))
+    };
+    make().map_err(at(path))
+}
+
+/// Unmounts all that is in a run folder, and removes it. It enters no mount.
+pub(crate) fn wipe(path: &Path) -> io::Result<()> {
+    tree::remove(path, OnMount::Unmount).map_err(at(path))
+}

@@ -1,0 +1,24 @@
+# A container may do what its user and capabilities allow, but for what would reach the host.
+profile podwright-default flags=(attach_disconnected, mediate_deleted) {
+  file,
+  network,
+  capability,
+  umount,
+  deny mount,
+
+  # Its own processes, and those of the host that run or stop it.
+  signal (send, receive) peer=podwright-default,
+  signal (receive) peer={unconfined,crun,runc},
+  ptrace (trace, tracedby, read, readby) peer=podwright-default,
+
+  # Of /proc, it may write in the folders of processes, and its own namespaces' sysctls.
+  deny /proc/* w,
+  deny /proc/{acpi,asound,bus,driver,dynamic_debug,fs,irq,pressure,scsi,tty}/** w,
+  deny /proc/sys/[^k]** w,
+  deny /proc/sys/kernel/{?,??,[^s]**,s[^h]**,sh[^m]**} w,
+  deny /proc/{kcore,kmem,mem,sysrq-trigger} rwklx,
+
+  # Of /sys, it may write only below /sys/fs/cgroup.
+  deny /sys/{[^f]*,f[^s]*,fs/[^c]*,fs/c[^g]*,fs/cg[^r]*}/** wklx,
+  deny /sys/{firmware,kernel/security,devices/virtual/powercap}/** rwklx,
+}

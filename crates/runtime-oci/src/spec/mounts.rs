@@ -1,0 +1,167 @@
+//! What is mounted in a container.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use podwright_core::file::at;
+use podwright_host::mount::propagates;
+use podwright_runtime::{Mount, Propagation};
+use runtime_linux::MountOptions;
+use serde_json::{Value, json};
+
+use super::{Inputs, cdi, set};
+use crate::{
+    node::described,
+    rootless,
+    sandbox::{HOSTNAME, RESOLV_CONF, SHM, namespaces::Kind},
+};
+
+#[derive(Default)]
+pub(super) struct Mounts {
+    /// Outer ones first.
+    pub(super) list: Vec<Value>,
+    pub(super) root_propagation: Option<&'static str>,
+    pub(super) recursive_read_only: Vec<String>,
+}
+
+impl Inputs<'_> {
+    pub(super) fn mounts(&self, of_devices: &[cdi::Mount]) -> io::Result<Mounts> {
+        let mut mounts = Mounts::default();
+        let mut own = Vec::new();
+        for (index, mount) in self.spec.mounts.iter().enumerate() {
+            let volume = self.volume(index, mount, &mut mounts);
+            own.push(volume.map_err(at(mount.container_path.as_ref()))?);
+        }
+        own.extend(of_devices.iter().map(|it| {
+            let kind = it.r#type.as_deref().unwrap_or("bind");
+            json!({"destination": it.container_path, "type": kind, "source": it.host_path, "options": it.options})
+        }));
+        let is_taken = |path: &Path| own.iter().any(|it| destination(it) == path);
+        mounts.list = [self.system_mounts(), self.sandbox_mounts(), self.image_volumes()?].concat();
+        mounts.list.retain(|it| {
+            let path = destination(it);
+            !(is_taken(path) || (path.starts_with("/dev") && is_taken("/dev".as_ref())))
+        });
+        mounts.list.extend(own);
+        mounts.list.sort_by_key(|it| destination(it).components().count());
+        Ok(mounts)
+    }
+
+    fn system_mounts(&self) -> Vec<Value> {
+        let mount = |destination, kind, options: &str| {
+            let options = Vec::from_iter(options.split(','));
+            json!({"destination": destination, "type": kind, "source": kind, "options": options})
+        };
+        let access = if self.is_privileged() { "rw" } else { "ro" };
+        let is_rootless = self.node.config.is_rootless();
+        let tty_group = if is_rootless && !rootless::has_group(5) { "" } else { ",gid=5" };
+        let terminals = format!("nosuid,noexec,newinstance,ptmxmode=0666,mode=0620{tty_group}");
+        let mut mounts = vec![
+            mount("/proc", "proc", "nosuid,noexec,nodev"),
+            mount("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+            mount("/dev/pts", "devpts", &terminals),
+            mount("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+        ];
+        if is_rootless {
+            // Only the owner of the network namespace may mount a sysfs.
+            let mut sys = mount("/sys", "bind", "rbind,rprivate,nosuid,noexec,nodev,ro");
+            sys["source"] = "/sys".into();
+            mounts.push(sys);
+        } else {
+            mounts.push(mount("/sys", "sysfs", &format!("nosuid,noexec,nodev,{access}")));
+            let options = format!("nosuid,noexec,nodev,relatime,{access}");
+            mounts.push(mount("/sys/fs/cgroup", "cgroup", &options));
+        }
+        mounts
+    }
+
+    fn sandbox_mounts(&self) -> Vec<Value> {
+        let (folder, access) =
+            (&self.sandbox_entry.folder, if self.has_read_only_root() { "ro" } else { "rw" });
+        let shm = match self.node.namespaces_of(self.sandbox).contains(&Kind::Ipc) {
+            true => self.node.run_dir(&self.spec.sandbox_id).join(SHM),
+            false => "/dev/shm".into(),
+        };
+        let mounts = [
+            ("/etc/hostname", folder.join(HOSTNAME), access),
+            ("/etc/resolv.conf", folder.join(RESOLV_CONF), access),
+            ("/dev/shm", shm, "rw"),
+        ];
+        mounts.map(|(to, from, access)| self.mapped(bind(to, &from, &["rprivate", access]))).into()
+    }
+
+    /// The folders that an image declares stay writable under a read-only root.
+    fn image_volumes(&self) -> io::Result<Vec<Value>> {
+        let volumes = self.image.volumes.iter().filter(|_| self.has_read_only_root());
+        let paths =
+            volumes.map(|path| Path::new("/").join(path)).filter(|it| it.parent().is_some());
+        let mount = |path: PathBuf| {
+            let options = ["bind", "private", "rw"];
+            let source = self.rootfs.make_dir(&path)?;
+            Ok(json!({"destination": path, "type": "bind", "source": source, "options": options}))
+        };
+        paths.map(mount).collect()
+    }
+
+    fn volume(&self, index: usize, mount: &Mount, all: &mut Mounts) -> io::Result<Value> {
+        let asked = MountOptions::of(&self.spec.container, mount);
+        let mut options = Vec::from_iter(asked.flags.iter().map(String::as_str));
+        if let Some(image) = &mount.image {
+            let lease = self.node.images.lease(&image.id, &self.entry.folder).map_err(described)?;
+            let files = self.overlays.mount(&format!("image-{index}"), &lease.layers, None)?;
+            options.extend(["rprivate", "ro"]);
+            return Ok(bind(&mount.container_path, &files.resolve(&image.sub_path)?, &options));
+        }
+        let source = &mount.host_path;
+        if !source.exists() {
+            DirBuilder::new().recursive(true).mode(0o755).create(source).map_err(at(source))?;
+        }
+        let source = &fs::canonicalize(source).map_err(at(source))?;
+        let unshared =
+            || io::Error::other(format!("{} is not on a shared mount", source.display()));
+        options.push(match mount.propagation {
+            Propagation::None => "rprivate",
+            Propagation::Bidirectional if propagates(source, "shared")? => {
+                all.root_propagation.insert("rshared")
+            }
+            Propagation::HostToContainer
+                if propagates(source, "shared")? || propagates(source, "master")? =>
+            {
+                all.root_propagation.get_or_insert("rslave");
+                "rslave"
+            }
+            _ => return Err(unshared()),
+        });
+        options.push(if mount.read_only { "ro" } else { "rw" });
+        let is_possible = self.installed.has_recursive_read_only;
+        if mount.recursive_read_only && !is_possible {
+            let version = &self.installed.version;
+            return Err(io::Error::other(format!("{version} cannot enforce recursiveReadOnly")));
+        }
+        if mount.recursive_read_only || (asked.recursive_if_possible && is_possible) {
+            options.push("rro");
+            all.recursive_read_only.push(mount.container_path.clone());
+        }
+        Ok(self.mapped(bind(&mount.container_path, source, &options)))
+    }
+
+    /// In a user namespace, the host's files are shown with the owners that they have on the host.
+    fn mapped(&self, mut mount: Value) -> Value {
+        set(&mut mount, "uidMappings", self.id_mappings());
+        set(&mut mount, "gidMappings", self.id_mappings());
+        mount
+    }
+}
+
+fn bind(destination: &str, source: &Path, options: &[&str]) -> Value {
+    let (source, options) = (source.to_string_lossy(), [&["rbind"], options].concat());
+    json!({"destination": destination, "type": "bind", "source": source, "options": options})
+}
+
+fn destination(mount: &Value) -> &Path {
+    Path::new(mount["destination"].as_str().unwrap_or_default())
+}
