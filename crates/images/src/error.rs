@@ -51,6 +51,10 @@ pub enum Error {
     Unsupported { what: &'static str, found: String },
     #[error("the image is not built for {wanted}, only for {offered:?}")]
     Platform { wanted: String, offered: Vec<String> },
+    #[error(
+        "the archive holds {0} images: it needs at least one, and only one can be given a name"
+    )]
+    ImageCount(usize),
     #[error("cannot unpack the layer {digest}")]
     Layer { digest: String, source: io::Error },
 }

@@ -17,7 +17,7 @@ use crate::{
     disk::{Disk, Record, Work},
     error::excerpt,
     layer::{self, Budget, Tree},
-    manifest::{ConfigFile, Descriptor, MAX_DOCUMENT, Manifest, decode, platforms},
+    manifest::{ConfigFile, Descriptor, MAX_DOCUMENT, Manifest, choose, decode},
 };
 
 const PARALLEL_LAYERS: usize = 4;
@@ -64,7 +64,6 @@ pub(crate) struct Fetch<'a, S> {
 impl<S: Source> Fetch<'_, S> {
     /// From the verified text of a manifest or an index.
     pub(crate) async fn image(&self, mut json: Vec<u8>) -> Result<Fetched, Error> {
-        let platforms = platforms(&rustix::system::uname().machine().to_string_lossy());
         let mut size = 0;
         for _ in 0..=MAX_NESTED_INDEXES {
             let manifest: Manifest = decode("manifest", &json)?;
@@ -74,16 +73,12 @@ impl<S: Source> Fetch<'_, S> {
                 let config = self.document(Kind::Blob, config).await?;
                 return self.layers(&config, &manifest.layers, size).await;
             }
-            json = self.document(Kind::Manifest, manifest.choose(&platforms)?).await?;
+            json = self.document(Kind::Manifest, choose(&manifest.manifests)?).await?;
         }
         Err(Error::invalid("index", "it is nested too deeply"))
     }
 
-    pub(crate) async fn document(
-        &self,
-        kind: Kind,
-        content: &Descriptor,
-    ) -> Result<Vec<u8>, Error> {
+    async fn document(&self, kind: Kind, content: &Descriptor) -> Result<Vec<u8>, Error> {
         if content.size > MAX_DOCUMENT {
             return Err(Error::TooLarge { what: "manifest or config", limit: MAX_DOCUMENT });
         }
@@ -109,12 +104,7 @@ impl<S: Source> Fetch<'_, S> {
     }
 
     /// `size` is that of the manifests that led here.
-    pub(crate) async fn layers(
-        &self,
-        json: &[u8],
-        blobs: &[Descriptor],
-        size: u64,
-    ) -> Result<Fetched, Error> {
+    async fn layers(&self, json: &[u8], blobs: &[Descriptor], size: u64) -> Result<Fetched, Error> {
         let ConfigFile { os, config, rootfs } = decode("image's config", json)?;
         if !matches!(&*os, "linux" | "unknown" | "") {
             return Err(Error::Unsupported { what: "system", found: excerpt(&os) });

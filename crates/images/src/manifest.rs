@@ -38,6 +38,8 @@ pub(crate) struct Descriptor {
     pub(crate) digest: Digest,
     pub(crate) size: u64,
     pub(crate) platform: Option<Platform>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub(crate) annotations: BTreeMap<String, String>,
 }
 
 /// An image's manifest, or an index of those.
@@ -80,21 +82,27 @@ impl Manifest {
         }
         Ok(())
     }
+}
 
-    /// The entry of an index that suits best. One that names no platform is the last resort.
-    pub(crate) fn choose(&self, platforms: &[String]) -> Result<&Descriptor, Error> {
-        let rank = |entry: &Descriptor| match entry.platform.as_ref().map(Platform::normalized) {
-            Some(offered) => platforms.iter().position(|it| *it == offered),
-            None => Some(platforms.len()),
-        };
-        let fit = self.manifests.iter().filter_map(|entry| Some((rank(entry)?, entry)));
-        fit.min_by_key(|(rank, _)| *rank).map(|(_, entry)| entry).ok_or_else(|| {
-            let offered = self.manifests.iter().filter_map(|it| it.platform.as_ref());
-            let offered = offered.filter(|it| it.os != "unknown").take(16);
-            let offered = offered.map(|it| excerpt(&it.normalized())).collect();
-            Error::Platform { wanted: platforms.first().cloned().unwrap_or_default(), offered }
-        })
-    }
+/// The entry of an index that suits this machine best.
+pub(crate) fn choose(entries: &[Descriptor]) -> Result<&Descriptor, Error> {
+    choose_for(&rustix::system::uname().machine().to_string_lossy(), entries)
+}
+
+/// An entry that names no platform is the last resort.
+fn choose_for<'a>(machine: &str, entries: &'a [Descriptor]) -> Result<&'a Descriptor, Error> {
+    let platforms = platforms(machine);
+    let rank = |entry: &Descriptor| match entry.platform.as_ref().map(Platform::normalized) {
+        Some(offered) => platforms.iter().position(|it| *it == offered),
+        None => Some(platforms.len()),
+    };
+    let fit = entries.iter().filter_map(|entry| Some((rank(entry)?, entry)));
+    fit.min_by_key(|(rank, _)| *rank).map(|(_, entry)| entry).ok_or_else(|| {
+        let offered = entries.iter().filter_map(|it| it.platform.as_ref());
+        let offered = offered.filter(|it| it.os != "unknown").take(16);
+        let offered = offered.map(|it| excerpt(&it.normalized())).collect();
+        Error::Platform { wanted: platforms.first().cloned().unwrap_or_default(), offered }
+    })
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -120,7 +128,7 @@ impl Platform {
 }
 
 /// What a machine runs, best first, by its name in `uname -m`.
-pub(crate) fn platforms(machine: &str) -> Vec<String> {
+fn platforms(machine: &str) -> Vec<String> {
     const ARM: &[&str] = &["arm64", "arm/v8", "arm/v7", "arm/v6", "arm/v5"];
     let cpus = match machine {
         "x86_64" => &["amd64", "386"],
@@ -185,4 +193,34 @@ fn keys<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
 
 fn as_keys<S: serde::Serializer>(keys: &[String], to: S) -> Result<S::Ok, S::Error> {
     to.collect_map(keys.iter().map(|key| (key, ())))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_gets_the_best_variant_that_it_can_run() {
+        let offered = ["arm/v6", "arm/", "arm64/v8", "386/", "amd64/v3", "amd64/", "s390x/"];
+        let entries = Vec::from_iter(offered.iter().enumerate().map(|(size, cpu)| {
+            let (cpu, variant) = cpu.split_once('/').unwrap();
+            let platform = json!({"os": "linux", "architecture": cpu, "variant": variant});
+            let entry = json!({"digest": Digest::of(b""), "size": size, "platform": platform});
+            Descriptor::deserialize(entry).unwrap()
+        }));
+        for (machine, among, expected) in [
+            ("x86_64", 7, Some("amd64/")),
+            ("x86_64", 5, Some("386/")),
+            ("aarch64", 7, Some("arm64/v8")),
+            ("aarch64", 2, Some("arm/")),
+            ("armv6l", 7, Some("arm/v6")),
+            ("s390x", 7, Some("s390x/")),
+            ("armv5tel", 7, None),
+        ] {
+            let chosen = choose_for(machine, &entries[..among]).ok();
+            assert_eq!(chosen.map(|it| offered[it.size as usize]), expected, "{machine}");
+        }
+    }
 }

@@ -11,7 +11,7 @@ pub(crate) const DOCKER_HUB: &str = "docker.io";
 pub(crate) struct Name {
     pub(crate) registry: String,
     pub(crate) repository: String,
-    /// A digest makes it idle.
+    /// It counts only if there is no digest.
     pub(crate) tag: String,
     pub(crate) digest: Option<Digest>,
 }
@@ -43,8 +43,17 @@ impl Name {
         is_valid.then(|| Self { registry: registry.into(), repository, tag: tag.into(), digest })
     }
 
-    pub(crate) fn with_digest(&self, digest: &Digest) -> Self {
-        Self { digest: Some(digest.clone()), ..self.clone() }
+    pub(crate) fn with_digest(&self, digest: &Digest) -> String {
+        format!("{}/{}@{digest}", self.registry, self.repository)
+    }
+
+    /// The names for an image whose manifest has this digest. One with a digest is never untrue.
+    pub(crate) fn listed(&self, digest: Option<&Digest>) -> Result<Vec<String>, Error> {
+        if let Some(stated) = self.digest.as_ref().filter(|it| Some(*it) != digest) {
+            let actual = digest.map_or("an archive with no digests".into(), Digest::to_string);
+            return Err(Error::Digest { expected: stated.to_string(), actual });
+        }
+        Ok(digest.map(|it| self.with_digest(it)).into_iter().chain([self.to_string()]).collect())
     }
 }
 
@@ -59,10 +68,9 @@ fn is_word(text: &str, signs: &str) -> bool {
 
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.registry, self.repository)?;
         match &self.digest {
-            Some(digest) => write!(f, "@{digest}"),
-            None => write!(f, ":{}", self.tag),
+            Some(digest) => f.write_str(&self.with_digest(digest)),
+            None => write!(f, "{}/{}:{}", self.registry, self.repository, self.tag),
         }
     }
 }

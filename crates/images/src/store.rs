@@ -1,6 +1,8 @@
 //! The store, as its users see it.
 
 use std::{
+    collections::BTreeSet,
+    fs::File,
     io,
     path::{Path, PathBuf},
     sync::{
@@ -16,6 +18,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::{
     Config, Error, ImageConfig, Progress,
+    archive::Archive,
     digest::Digest,
     disk::{Disk, Names, Record, id_from},
     fetch::Fetch,
@@ -137,21 +140,51 @@ impl Store {
         self.on_own_thread(async move |store, budget| {
             let Inner { config, disk, .. } = &*store.0;
             let source = &Registry::new(config, &name, login.as_ref())?;
-            let names = |digest| [name.with_digest(digest).to_string(), name.to_string()];
             if store.look_up(&name.to_string())?.is_some()
                 && let Some(digest) = source.peek().await?
                 && let held = disk.hold()?
-                && let Some((id, record, _)) = store.look_up(&names(&digest)[0])?
+                && let Some((id, record, _)) = store.look_up(&name.with_digest(&digest))?
             {
-                disk.add(&held, &id, &record, &names(&digest))?;
+                disk.add(&held, &id, &record, &name.listed(Some(&digest))?)?;
                 return Ok(describe(&id, &record, &disk.names()?));
             }
             let (digest, manifest) = source.resolve().await?;
             let fetch = Fetch { source, disk, config, budget, progress: &progress };
             let image = fetch.image(manifest).await?;
-            let names = [name.with_digest(&digest).to_string(), name.to_string()];
-            disk.add(&disk.hold()?, &image.id, &image.record, &names)?;
+            disk.add(&disk.hold()?, &image.id, &image.record, &name.listed(Some(&digest))?)?;
             Ok(describe(&image.id, &image.record, &disk.names()?))
+        })
+        .await
+    }
+
+    /// Adds the images in an OCI or Docker archive, which may be compressed, and may be a pipe.
+    /// With a `name`, it must hold one image, which gets that name too.
+    ///
+    /// They are on the disk when this returns, since there may be no registry to bring them back.
+    pub async fn import(&self, archive: File, name: Option<&str>) -> Result<Vec<Image>, Error> {
+        let extra = name.map(Name::parse).transpose()?;
+        self.on_own_thread(async move |store, budget| {
+            let (Inner { config, disk, .. }, progress) = (&*store.0, &watch::Sender::default());
+            let work = disk.begin()?;
+            let spool = work.path.join("archive");
+            let mut archive = Archive::open(archive, &spool, config.max_unpacked_size)?;
+            let (images, mut ids) = (archive.images()?, BTreeSet::new());
+            if images.is_empty() || (extra.is_some() && images.len() > 1) {
+                return Err(Error::ImageCount(images.len()));
+            }
+            for listed in images {
+                let (manifest, digest) = archive.manifest(&listed)?;
+                let fetch = Fetch { source: &archive, disk, config, budget, progress };
+                let image = fetch.image(manifest).await?;
+                let mut names = Vec::new();
+                for name in listed.names.iter().chain(&extra) {
+                    names.extend(name.listed(digest.as_ref())?);
+                }
+                disk.layers.flush()?;
+                disk.add(&disk.hold()?, &image.id, &image.record, &names)?;
+                ids.insert(image.id.to_string());
+            }
+            Ok(store.list()?.into_iter().filter(|it| ids.contains(&it.id)).collect())
         })
         .await
     }

@@ -18,11 +18,11 @@ mod work;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, Permissions},
+    fs::{self, Permissions},
     io::{self, ErrorKind},
     os::unix::{
         ffi::OsStrExt,
-        fs::{DirBuilderExt, PermissionsExt, symlink},
+        fs::{PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
 };
@@ -66,10 +66,7 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub(crate) fn open(root: &Path, rootless: bool) -> Result<Self, Error> {
-        // The layers hold set-user-ID programs and devices.
-        let create = |path: &Path| {
-            DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
-        };
+        let create = |path: &Path| fs::create_dir_all(path).map_err(at(path));
         create(root)?;
         let root = root.canonicalize().map_err(at(root))?;
         let lock = Lock::exclusive(&root)?;
@@ -84,6 +81,7 @@ impl Disk {
             Some(_) => {}
             None => write(&format, &Format { version: VERSION, rootless })?,
         }
+        // The layers hold set-user-ID programs and devices.
         fs::set_permissions(&root, Permissions::from_mode(0o700)).map_err(at(&root))?;
         ["images", "layers", "leases", "work"].iter().try_for_each(|it| create(&root.join(it)))?;
         let layers = Layers { dir: root.join("layers"), boot_id: podwright_host::boot_id() };

@@ -94,7 +94,8 @@ impl Disk {
 fn unless_damaged<T: Default>(content: io::Result<T>, path: &Path) -> io::Result<T> {
     match content {
         Err(error) if error.kind() == ErrorKind::InvalidData => {
-            tracing::warn!("{error}; {}", set_aside(path));
+            let outcome = set_aside(path);
+            tracing::warn!("{error}; {outcome}");
             Ok(T::default())
         }
         content => content,

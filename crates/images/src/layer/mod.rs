@@ -2,7 +2,11 @@
 
 mod attributes;
 mod budget;
+mod lower;
+mod paths;
 mod tar;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::{
@@ -10,10 +14,10 @@ use std::{
     path::Path,
 };
 
+pub(crate) use self::{paths::clean, tar::Reader, tree::Tree};
 pub(crate) use budget::Budget;
 use flate2::bufread::MultiGzDecoder;
 use ring::digest::Context;
-pub(crate) use tree::Tree;
 
 /// Large enough for few writes, and small enough to stay in the processor's cache.
 pub(crate) const BUFFER: usize = 256 << 10;
@@ -29,7 +33,7 @@ pub(crate) fn unpack(
     let metered = Metered { stream: decompress(stream)?, hasher, budget };
     let mut stream = BufReader::with_capacity(BUFFER, metered);
     let mut tree = Tree::create(into, rootless)?;
-    tree.fill(&mut tar::Reader::new(&mut stream), budget)?;
+    tree.fill(&mut Reader::new(&mut stream), budget)?;
     io::copy(&mut stream, &mut io::sink())?;
     Ok(tree)
 }

@@ -45,6 +45,10 @@ impl<R: BufRead> Reader<R> {
         Self { stream, position: 0, end: 0 }
     }
 
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Hands on the next bytes of an entry's content, straight from the stream's buffer.
     pub(super) fn copy(
         &mut self,

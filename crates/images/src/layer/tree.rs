@@ -12,7 +12,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::{ffi::OsStrExt, fs::FileExt},
     },
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use podwright_core::{file::about, usage::FsUsage};
@@ -21,7 +21,7 @@ use podwright_host::{
     tree::{self, OnMount, SET_GID},
 };
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat},
+    fs::{self, AtFlags, FileType, Mode, OFlags, Stat},
     io::Errno,
     process::{getegid, geteuid},
 };
@@ -30,13 +30,14 @@ use tar::EntryType;
 use super::{
     attributes::{Attributes, Target, modified, times},
     budget::Budget,
+    lower,
+    paths::{MAX_PATH, clean, is_whiteout, kind, open_dir, stat},
     tar::{Entry, Reader, invalid},
 };
 use crate::error::excerpt;
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
-const MAX_PATH: usize = 4095;
 const MAX_LINKS: usize = 40;
 const MAX_ENTRIES: u64 = 4 << 20;
 /// For the paths that wait for the lower layers.
@@ -292,7 +293,8 @@ impl Tree {
         for (path, target) in std::mem::take(&mut self.lower_links) {
             let missing = || invalid("the target of the hard link is in no layer");
             let mut link = || {
-                let (from, file) = self.below(lower, &target)?.ok_or_else(missing)?;
+                let (from, file) =
+                    lower::entry(lower, &target, self.attributes)?.ok_or_else(missing)?;
                 let (dir, name) = path.parent().zip(path.file_name()).ok_or_else(missing)?;
                 let parent = self.enter(dir)?;
                 put(&parent, name, || fs::linkat(&from, file, &parent.fd, name, AtFlags::empty()))
@@ -300,42 +302,14 @@ impl Tree {
             link().map_err(about(excerpt(&path.to_string_lossy())))?;
         }
         for path in &self.implied {
-            // Either may be no folder. Ours then hides a lower link, as it does under containerd.
+            // A later entry may have replaced it.
             if let Ok(ours) = open_dir(&self.root, path)
-                && let Some((dir, name)) = self.below(lower, path)?
-                && let Ok(theirs) = open_dir(dir, name.as_ref())
+                && let Some(theirs) = lower::folder(lower, path)?
             {
                 self.attributes.copy(theirs, ours)?;
             }
         }
         Ok(self.used)
-    }
-
-    /// The folder and the name of what an overlay of the layers shows at a path.
-    fn below<'a>(
-        &self,
-        layers: &[PathBuf],
-        path: &'a Path,
-    ) -> io::Result<Option<(OwnedFd, &'a OsStr)>> {
-        for layer in layers {
-            let (mut dir, mut hides_rest) = (OwnedFd::from(File::open(layer)?), false);
-            let mut names = path.iter().peekable();
-            while let Some(name) = names.next() {
-                let Some(found) = stat(&dir, name)? else { break };
-                if names.peek().is_none() {
-                    return Ok((!is_whiteout(&found)).then_some((dir, name)));
-                }
-                if kind(&found) != FileType::Directory {
-                    return Ok(None);
-                }
-                dir = open_dir(&dir, name.as_ref())?;
-                hides_rest |= self.attributes.is_opaque(&dir);
-            }
-            if hides_rest {
-                break;
-            }
-        }
-        Ok(None)
     }
 }
 
@@ -375,43 +349,6 @@ fn put<T>(parent: &Parent, name: &OsStr, make: impl Fn() -> Result<T, Errno>) ->
         }
         made => Ok(made?),
     }
-}
-
-/// Relative to the root, with no `.` or `..`.
-pub(crate) fn clean(path: &[u8]) -> io::Result<PathBuf> {
-    if path.len() > MAX_PATH {
-        return Err(Errno::NAMETOOLONG.into());
-    }
-    let mut clean = PathBuf::with_capacity(path.len());
-    for part in Path::new(OsStr::from_bytes(path)).components() {
-        match part {
-            Component::Normal(name) => clean.push(name),
-            Component::ParentDir if !clean.pop() => {
-                return Err(invalid("the path leads out of the archive"));
-            }
-            _ => {}
-        }
-    }
-    Ok(clean)
-}
-
-fn open_dir(from: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
-    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-    fs::openat2(from, path, flags, Mode::empty(), resolve)
-}
-
-fn stat(dir: &OwnedFd, name: &OsStr) -> io::Result<Option<Stat>> {
-    podwright_core::file::found(fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW))
-}
-
-fn kind(stat: &Stat) -> FileType {
-    FileType::from_raw_mode(stat.st_mode)
-}
-
-fn is_whiteout(stat: &Stat) -> bool {
-    kind(stat) == FileType::CharacterDevice && stat.st_rdev == 0
 }
 
 fn is(error: &io::Error, errno: Errno) -> bool {

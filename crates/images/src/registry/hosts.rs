@@ -133,11 +133,11 @@ impl Settings {
     fn from_certificates(dir: &Path) -> Result<Self, Problem> {
         let (mut ca, mut client) = (Vec::new(), Vec::new());
         for entry in fs::read_dir(dir)? {
-            let path = entry?.path();
+            let path = PathBuf::from(entry?.file_name());
             match path.extension().and_then(|it| it.to_str()) {
                 Some("crt") => ca.push(path),
                 Some("cert") => {
-                    let key = Some(path.with_extension("key")).filter(|key| key.exists());
+                    let key = Some(path.with_extension("key")).filter(|key| dir.join(key).exists());
                     client.push(List::Many([path].into_iter().chain(key).collect()));
                 }
                 _ => {}

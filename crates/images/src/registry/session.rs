@@ -36,7 +36,8 @@ pub(super) struct Session<'a> {
     pub(super) host: Host,
     /// Whether the last request got no answer.
     pub(super) is_down: Cell<bool>,
-    is_plain: Cell<bool>,
+    /// Whether it did without the TLS that its URL names. The first answer settles that.
+    is_plain: OnceCell<bool>,
     login: Option<&'a Credentials>,
     repository: &'a str,
     stall_timeout: Duration,
@@ -63,30 +64,30 @@ impl<'a> Session<'a> {
         url: &Url,
         headers: &HeaderMap,
     ) -> Result<Response, Error> {
-        let mut url = url.clone();
-        let ask = async |url: &Url| {
-            let proof = self.proof.borrow().clone();
-            self.follow(method, url, headers, &self.host.headers, &proof).await
+        let ask = async |is_plain: bool| {
+            let (mut url, proof) = (url.clone(), self.proof.borrow().clone());
+            if is_plain {
+                let _ = url.set_scheme("http");
+            }
+            let response = self.follow(method, &url, headers, &self.host.headers, &proof).await?;
+            let is_own = response.url().origin() == url.origin();
+            Ok((response, is_own, *self.is_plain.get_or_init(|| is_plain)))
         };
-        let mut answer = None;
-        if !self.is_plain.get() {
-            answer = Some(ask(&url).await);
-        }
-        if self.host.may_be_plain && matches!(answer, None | Some(Err(Error::Unreachable { .. }))) {
-            let _ = url.set_scheme("http");
-            answer = None;
-        }
-        let mut response = match answer {
-            Some(answer) => answer?,
-            None => ask(&url).await.inspect(|_| self.is_plain.set(true))?,
-        };
+        let (mut response, is_own, is_plain) = match ask(self.is_plain.get() == Some(&true)).await {
+            Err(Error::Unreachable { .. })
+                if self.host.may_be_plain && self.is_plain.get().is_none() =>
+            {
+                ask(true).await
+            }
+            answer => answer,
+        }?;
         // Also when a token has expired during the pull.
         if response.status() == StatusCode::UNAUTHORIZED
-            && response.url().origin() == url.origin()
+            && is_own
             && let Some(proof) = self.meet_challenge(&response).await?
         {
             self.proof.replace(proof);
-            response = ask(&url).await?;
+            response = ask(is_plain).await?.0;
         }
         if response.status().is_success() {
             Ok(response)

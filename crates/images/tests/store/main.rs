@@ -2,5 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod archives;
 mod fixture;
+mod hosts;
+mod keeping;
 mod pulls;
