@@ -16,8 +16,9 @@ use tokio::{
 };
 
 use super::{
-    remote_command::{self, Channel, Input},
-    spdy::{self, Frame},
+    channels::{Channels, Input},
+    remote_command::{self, Channel},
+    spdy::{self, Frame, Frames},
     websocket::{self, Message},
 };
 
@@ -47,7 +48,7 @@ impl Bridge {
     pub(super) fn protocols(self) -> (&'static str, &'static str) {
         match self {
             Self::Translation(_) => (remote_command::V5, remote_command::V4),
-            Self::Tunnel => ("SPDY/3.1+portforward.k8s.io", "portforward.k8s.io"),
+            Self::Tunnel => (websocket::TUNNEL, spdy::PORT_FORWARD),
         }
     }
 
@@ -58,7 +59,7 @@ impl Bridge {
     ) {
         let (mut to_client, from_client) = websocket::open(client).await.split();
         let (from_runtime, mut to_runtime) = io::split(runtime);
-        let mut from_runtime = BufReader::new(from_runtime);
+        let mut from_runtime = Frames::new(BufReader::new(from_runtime));
         let streams = match self {
             Self::Translation(streams) => Some(SpdyStreams::new(streams)),
             Self::Tunnel => None,
@@ -67,7 +68,7 @@ impl Bridge {
             let opening = streams.open(&mut from_runtime, &mut to_runtime);
             if !matches!(timeout(OPENING_TIME, opening).await, Ok(Ok(()))) {
                 let why = "the container runtime did not accept the session's streams";
-                for message in [remote_command::failure(why), websocket::CLOSE] {
+                for message in [failure(why), websocket::CLOSE] {
                     let _gone = timeout(LINGER, to_client.send(message)).await;
                 }
                 return;
@@ -76,7 +77,7 @@ impl Bridge {
         let output = async {
             let _gone = match &streams {
                 Some(streams) => streams.send_output(from_runtime, &mut to_client).await,
-                None => send_bytes(from_runtime, &mut to_client).await,
+                None => send_bytes(from_runtime.bytes, &mut to_client).await,
             };
             let _gone = timeout(LINGER, to_client.send(websocket::CLOSE)).await;
         };
@@ -95,26 +96,27 @@ impl SpdyStreams {
     /// The runtime starts the command once it has accepted them all.
     async fn open(
         &self,
-        from_runtime: &mut (impl AsyncRead + Unpin),
+        from_runtime: &mut Frames<impl AsyncRead + Unpin>,
         to_runtime: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let open = |(id, channel): &(u32, Channel)| spdy::open(*id, "streamtype", channel.name());
+        let open = |(id, it): &(u32, Channel)| spdy::open(*id, spdy::STREAM_TYPE, it.name());
         to_runtime.write_all(&Vec::from_iter(self.0.iter().flat_map(open))).await?;
         let mut pending = self.0.len();
         while pending > 0 {
-            match Frame::read(from_runtime).await? {
-                Frame::Accepted => pending -= 1,
-                Frame::Other => {}
-                Frame::Reset | Frame::Data { .. } => return Err(io::ErrorKind::InvalidData.into()),
+            match from_runtime.next().await? {
+                Frame::Accepted(_) => pending -= 1,
+                Frame::Other | Frame::Ping(_) => {}
+                _ => return Err(io::ErrorKind::InvalidData.into()),
             }
         }
         Ok(())
     }
 
     /// The frames for a client's message. What is for no channel of the session is dropped.
-    fn encode(&self, message: &[u8]) -> Option<Vec<u8>> {
-        let id = |channel| self.0.iter().find(|it| it.1 == channel).map(|it| it.0);
-        Some(match Input::decode(message)? {
+    fn encode(&self, message: Message) -> Option<Vec<u8>> {
+        let inputs = || self.0.iter().filter(|it| matches!(it.1, Channel::Stdin | Channel::Resize));
+        let id = |channel| inputs().find(|it| it.1 as u8 == channel).map(|it| it.0);
+        Some(match Channels::V5.decode(message)? {
             Input::End(channel) => spdy::end(id(channel)?),
             Input::Data(channel, data) => {
                 let id = id(channel)?;
@@ -125,24 +127,26 @@ impl SpdyStreams {
 
     async fn send_output<E>(
         &self,
-        mut from: impl AsyncRead + Unpin,
+        mut from: Frames<impl AsyncRead + Unpin>,
         to: &mut (impl Sink<Message, Error = E> + Unpin),
     ) -> Result<(), E> {
-        to.send(self.0[0].1.message(&[])).await?;
+        to.send(Channels::V5.encode(self.0[0].1 as u8, &[])).await?;
         let mut has_status = false;
-        while let Ok(frame) = Frame::read(&mut from).await {
-            if let Frame::Data { stream, data } = frame
+        while let Ok(frame) = from.next().await {
+            if let Frame::Data { stream, data, .. } = frame
                 && let Some((_, channel)) = self.0.iter().find(|it| it.0 == stream)
                 && !data.is_empty()
             {
                 has_status |= *channel == Channel::Status;
-                to.send(channel.message(&data)).await?;
+                to.send(Channels::V5.encode(*channel as u8, &data)).await?;
             }
         }
-        // A client takes the lack of a status for success.
-        let why = "the container runtime ended the session without an exit status";
-        if has_status { Ok(()) } else { to.send(remote_command::failure(why)).await }
+        if has_status { Ok(()) } else { to.send(failure(remote_command::NO_STATUS)).await }
     }
+}
+
+fn failure(why: &str) -> Message {
+    Channels::V5.encode(Channel::Status as u8, remote_command::failure(why).to_string().as_bytes())
 }
 
 async fn send_bytes<E>(
@@ -169,10 +173,8 @@ async fn send_input<E>(
             (Message::Close(_), _) => break,
             (Message::Binary(bytes), None) => bytes,
             // Or else the runtime would end the session for being idle.
-            (Message::Ping(_), Some(_)) => spdy::ping().into(),
-            (message @ (Message::Binary(_) | Message::Text(_)), Some(streams)) => {
-                streams.encode(&message.into_data()).unwrap_or_default().into()
-            }
+            (Message::Ping(_), Some(_)) => spdy::ping(1).into(),
+            (message, Some(streams)) => streams.encode(message).unwrap_or_default().into(),
             _ => continue,
         };
         let _gone = to.write_all(&bytes).await;

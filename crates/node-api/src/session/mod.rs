@@ -1,24 +1,55 @@
 //! exec, attach and port-forward.
 //!
-//! `websocket`, `remote_command` and `spdy` are the protocols, and know nothing of a runtime.
-//! `proxy` reaches the runtime's streaming server, and `bridge` carries a session to it.
+//! `upgrade`, `websocket`, `channels`, `spdy` and `remote_command` are the protocols, and know
+//! nothing of a runtime. `proxy` reaches a runtime's streaming server, and `bridge` carries a session
+//! to it. `server` takes its place for a runtime that has none.
 
 mod bridge;
+mod channels;
 mod proxy;
 mod remote_command;
+mod server;
 mod spdy;
+mod upgrade;
 mod websocket;
+
+use std::sync::Arc;
 
 #[cfg(test)]
 pub(crate) use bridge::relay;
 use pod_manager::{
     PodSnapshot,
-    runtime::{RunState, StreamRequest, Streams},
+    runtime::{RunState, Runtime, StreamRequest, Streams},
 };
 use podwright_core::containers;
-pub(crate) use proxy::open;
 
-use crate::{reply::Problem, route::Session};
+use crate::{
+    connection::{Answer, Request},
+    reply::Problem,
+    route::Session,
+};
+
+pub(crate) async fn open(
+    runtime: &Arc<dyn Runtime>,
+    wanted: StreamRequest,
+    request: Request,
+) -> Result<Answer, Problem> {
+    if !request.headers().contains_key(hyper::header::UPGRADE) {
+        return Err(Problem::bad_request("Upgrade request required"));
+    }
+    if let Some(streaming) = runtime.streaming() {
+        return proxy::open(streaming, &wanted, request).await;
+    }
+    if runtime.sessions().is_some() {
+        // A client opens the streams that it asked for, whatever the container has.
+        let query = request.uri().query().unwrap_or_default();
+        let asked = streams(query, is_set(query, "tty")).unwrap_or_default();
+        return server::open(runtime.clone(), wanted, asked, request);
+    }
+    let name = runtime.status().await.map_or_else(|_| "container".into(), |it| it.name);
+    let why = format!("the {name} runtime does not support exec, attach or port-forward");
+    Err(Problem::internal(why))
+}
 
 /// What to ask of the runtime.
 pub(crate) fn describe(

@@ -4,15 +4,9 @@ use std::{error::Error, pin::pin, time::Duration};
 
 use futures_util::future::{Either, FutureExt, select};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{
-    HeaderMap, Method, StatusCode, Uri,
-    body::Bytes,
-    client::conn::http1,
-    header::{self, HeaderName, HeaderValue},
-    upgrade,
-};
+use hyper::{Method, StatusCode, Uri, body::Bytes, client::conn::http1, header, upgrade};
 use hyper_util::rt::TokioIo;
-use pod_manager::runtime::{Runtime, StreamRequest};
+use pod_manager::runtime::{StreamRequest, Streaming};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{
@@ -26,23 +20,14 @@ use crate::{
 
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REFUSAL: usize = 16 << 10;
-const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-version");
 
 type Failure = Box<dyn Error + Send + Sync>;
 
-pub(crate) async fn open(
-    runtime: &dyn Runtime,
+pub(super) async fn open(
+    streaming: &dyn Streaming,
     wanted: &StreamRequest,
     request: Request,
 ) -> Result<Answer, Problem> {
-    if !request.headers().contains_key(header::UPGRADE) {
-        return Err(Problem::bad_request("Upgrade request required"));
-    }
-    let Some(streaming) = runtime.streaming() else {
-        let name = runtime.status().await.map_or_else(|_| "container".into(), |it| it.name);
-        let why = format!("the {name} runtime does not support exec, attach or port-forward");
-        return Err(Problem::internal(why));
-    };
     // Any other protocol is between the client and the runtime.
     let bridge = Bridge::of(wanted);
     let (protocol, _) = bridge.protocols();
@@ -78,13 +63,8 @@ async fn forward(
     head.uri = url.path_and_query().ok_or("its URL has no path")?.clone().into();
     let (bridge, acceptance) = bridged.unzip();
     if let Some((_, protocol)) = bridge.map(Bridge::protocols) {
-        let headers = [
-            (header::CONNECTION, "Upgrade"),
-            (header::UPGRADE, spdy::PROTOCOL),
-            (STREAM_PROTOCOL, protocol),
-        ];
-        let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
-        (head.method, head.headers) = (Method::POST, HeaderMap::from_iter(headers));
+        head.method = Method::POST;
+        head.headers = super::upgrade::headers(spdy::PROTOCOL, spdy::STREAM_PROTOCOL, protocol);
     }
     head.headers.remove(header::AUTHORIZATION);
     head.headers.insert(header::HOST, server.as_str().try_into()?);

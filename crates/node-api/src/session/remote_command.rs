@@ -1,18 +1,14 @@
-//! The protocol of exec and attach. Over a WebSocket, each message begins with its channel's number.
+//! The protocol of exec and attach.
 
 use pod_manager::runtime::Streams;
-use serde_json::json;
-
-use super::websocket::Message;
+use serde_json::{Value, json};
 
 /// The first version in which a client can end its input. Runtimes do not speak it.
 pub(super) const V5: &str = "v5.channel.k8s.io";
 /// The same over SPDY, whose streams can end by themselves.
 pub(super) const V4: &str = "v4.channel.k8s.io";
 
-/// In place of a channel's number, which then follows.
-const CLOSE: u8 = 255;
-
+/// With its number on a WebSocket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Channel {
     Stdin = 0,
@@ -22,13 +18,6 @@ pub(super) enum Channel {
     Status = 3,
     /// The terminal's sizes in JSON.
     Resize = 4,
-}
-
-/// What a client sends.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Input<'a> {
-    Data(Channel, &'a [u8]),
-    End(Channel),
 }
 
 impl Channel {
@@ -43,28 +32,26 @@ impl Channel {
     pub(super) fn name(self) -> &'static str {
         ["stdin", "stdout", "stderr", "error", "resize"][self as usize]
     }
-
-    pub(super) fn message(self, data: &[u8]) -> Message {
-        Message::binary([&[self as u8], data].concat())
-    }
 }
 
-impl<'a> Input<'a> {
-    /// `None` if the message is for no channel that a client may write to.
-    pub(super) fn decode(message: &'a [u8]) -> Option<Self> {
-        let channel =
-            |number| [Channel::Stdin, Channel::Resize].into_iter().find(|it| *it as u8 == number);
-        match *message {
-            [CLOSE, number] => channel(number).map(Self::End),
-            [number, ref data @ ..] => Some(Self::Data(channel(number)?, data)),
-            [] => None,
-        }
+/// The status of a command that has ended.
+pub(super) fn exit(code: i32) -> Value {
+    match code {
+        0 => json!({"metadata": {}, "status": "Success"}),
+        _ => json!({
+            "metadata": {},
+            "status": "Failure",
+            "reason": "NonZeroExitCode",
+            "message": format!("command terminated with non-zero exit code: {code}"),
+            "details": {"causes": [{"reason": "ExitCode", "message": code.to_string()}]},
+        }),
     }
 }
 
 /// The status of a session that has no exit code.
-pub(super) fn failure(message: &str) -> Message {
-    let status =
-        json!({"status": "Failure", "reason": "InternalError", "code": 500, "message": message});
-    Channel::Status.message(status.to_string().as_bytes())
+pub(super) fn failure(message: &str) -> Value {
+    json!({"status": "Failure", "reason": "InternalError", "code": 500, "message": message})
 }
+
+/// A client takes the lack of a status for success.
+pub(super) const NO_STATUS: &str = "the container runtime ended the session without an exit status";

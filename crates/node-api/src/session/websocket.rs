@@ -1,9 +1,6 @@
 //! The server's end of a WebSocket.
 
-use hyper::{
-    HeaderMap, StatusCode,
-    header::{self, HeaderValue},
-};
+use hyper::{HeaderMap, header};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::{
     WebSocketStream,
@@ -15,7 +12,8 @@ use tokio_tungstenite::{
 
 pub(super) use tokio_tungstenite::tungstenite::Message;
 
-use crate::reply::{self, Problem, Response};
+use super::upgrade::{items, switch, upgrades_to};
+use crate::reply::{Problem, Response};
 
 /// As in the kubelet. kubectl sends at most 32 KiB, but some clients send a whole file as one.
 const MAX_MESSAGE: usize = 32 << 20;
@@ -27,30 +25,24 @@ pub(super) const CLOSE: Message = Message::Close(Some(CloseFrame {
     reason: tokio_tungstenite::tungstenite::Utf8Bytes::from_static(""),
 }));
 
+/// SPDY in a WebSocket's messages, for port-forward.
+pub(super) const TUNNEL: &str = "SPDY/3.1+portforward.k8s.io";
+
 /// Whether a request asks for a WebSocket, and would speak this subprotocol on it.
 pub(super) fn offers(request: &HeaderMap, protocol: &str) -> bool {
-    let words = |name| {
-        let lines = request.get_all(name).into_iter().filter_map(|it| it.to_str().ok());
-        lines.flat_map(|line| line.split(',')).map(str::trim)
-    };
-    words(header::UPGRADE).any(|it| it.eq_ignore_ascii_case("websocket"))
-        && words(header::SEC_WEBSOCKET_PROTOCOL).any(|it| it == protocol)
+    upgrades_to(request, "websocket")
+        && items(request, header::SEC_WEBSOCKET_PROTOCOL).any(|it| it == protocol)
 }
 
-/// The response that accepts a request's offer of this subprotocol.
+/// The response that accepts a request's offer of this subprotocol, or of none if it is empty.
 pub(super) fn accept(request: &HeaderMap, protocol: &'static str) -> Result<Response, Problem> {
     let is_known = request.get(header::SEC_WEBSOCKET_VERSION).is_some_and(|it| it == "13");
     let key = request.get(header::SEC_WEBSOCKET_KEY).filter(|_| is_known);
     let proof = key.and_then(|key| derive_accept_key(key.as_bytes()).try_into().ok());
     let lacking = "a WebSocket needs Sec-WebSocket-Key, and Sec-WebSocket-Version: 13";
-    let mut response = Response::new(reply::body(""));
-    *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
-    response.headers_mut().extend([
-        (header::CONNECTION, HeaderValue::from_static("Upgrade")),
-        (header::UPGRADE, HeaderValue::from_static("websocket")),
-        (header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(protocol)),
-        (header::SEC_WEBSOCKET_ACCEPT, proof.ok_or_else(|| Problem::bad_request(lacking))?),
-    ]);
+    let proof = proof.ok_or_else(|| Problem::bad_request(lacking))?;
+    let mut response = switch("websocket", header::SEC_WEBSOCKET_PROTOCOL, protocol);
+    response.headers_mut().insert(header::SEC_WEBSOCKET_ACCEPT, proof);
     Ok(response)
 }
 
@@ -68,6 +60,7 @@ pub(super) async fn open<S: AsyncRead + AsyncWrite + Unpin>(stream: S) -> WebSoc
 #[cfg(test)]
 mod tests {
     use futures_util::{SinkExt, StreamExt};
+    use hyper::StatusCode;
     use tokio::io;
 
     use super::*;

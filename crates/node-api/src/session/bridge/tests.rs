@@ -29,7 +29,7 @@ impl Session {
         let mut session = Self::new(Bridge::Translation(STREAMS)).await;
         for (id, name) in [(STDOUT, "stdout"), (STATUS, "error"), (STDIN, "stdin")] {
             session.runtime_gets(&spdy::open(id, "streamtype", name)).await;
-            session.runtime.write_all(&spdy::accepted(id)).await.unwrap();
+            session.runtime.write_all(&spdy::accept(id, id == STDOUT)).await.unwrap();
         }
         assert_eq!(session.message().await, Message::binary(vec![1]));
         session
