@@ -2,7 +2,7 @@
 
 mod access;
 mod logs;
-mod sessions;
+pub(crate) mod sessions;
 mod stats;
 
 use std::process::Stdio;
@@ -33,13 +33,13 @@ async fn create(namespace: &Namespace, restart_policy: &str, script: &str, mut c
 }
 
 /// A program that a test talks to while it runs.
-struct Dialogue {
+pub(crate) struct Dialogue {
     child: Child,
     output: BufReader<ChildStdout>,
 }
 
 impl Dialogue {
-    fn start(command: &mut Command) -> Self {
+    pub(crate) fn start(command: &mut Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().expect("the program starts");
         let output = BufReader::new(child.stdout.take().expect("stdout is piped"));
@@ -59,7 +59,7 @@ impl Dialogue {
     }
 
     /// Skips to the first line that contains `text`.
-    async fn line_with(&mut self, text: &str) -> String {
+    pub(crate) async fn line_with(&mut self, text: &str) -> String {
         while let Some(line) = self.line().await {
             if line.contains(text) {
                 return line;

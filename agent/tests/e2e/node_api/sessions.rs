@@ -10,20 +10,20 @@ use tokio::process::Command;
 use super::{Dialogue, create};
 use crate::support::{BUSYBOX, Lab, Namespace, output_of, stdout_of, wait_until};
 
-const PROTOCOLS: [Protocol; 3] = [Protocol::WebSocket, Protocol::Spdy, Protocol::Direct];
+const PROTOCOLS: [Protocol; 3] = [Protocol::WebSocket, Protocol::Spdy, Protocol::Direct(10250)];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Protocol {
+pub(crate) enum Protocol {
     WebSocket,
     Spdy,
-    /// A WebSocket all the way to the node.
-    Direct,
+    /// A WebSocket all the way to the node with this port.
+    Direct(u16),
 }
 
 impl Protocol {
     fn choose(self, mut command: Command) -> Command {
-        if self == Self::Direct {
-            command.env("KUBECONFIG", &*front_door::KUBECONFIG);
+        if let Self::Direct(port) = self {
+            command.env("KUBECONFIG", front_door::kubeconfig(port));
         }
         let is_on = (self != Self::Spdy).to_string();
         command.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", &is_on);
@@ -31,7 +31,7 @@ impl Protocol {
         command
     }
 
-    fn kubectl(self, namespace: &Namespace, args: &[&str]) -> Command {
+    pub(crate) fn kubectl(self, namespace: &Namespace, args: &[&str]) -> Command {
         self.choose(namespace.kubectl_command(args))
     }
 }
@@ -48,10 +48,15 @@ async fn running(lab: &Lab, prefix: &str, script: &str, fields: Value) -> Namesp
 async fn exec_carries_three_streams_and_the_exit_code() {
     let lab = Lab::shared().await;
     let namespace = running(&lab, "exec", "exec sleep 999", json!({})).await;
+    check_exec(&namespace, PROTOCOLS).await;
+}
+
+/// This and the other checks need a pod named `app`.
+pub(crate) async fn check_exec(namespace: &Namespace, protocols: [Protocol; 3]) {
     let script = r#"cat; echo "$0" >&2; exit 7"#;
-    for protocol in PROTOCOLS {
+    for protocol in protocols {
         let args = ["exec", "-i", "app", "--", "sh", "-c", script, "a & b=é%20+"];
-        let output = output_of(&mut protocol.kubectl(&namespace, &args), b"\0\xff in").await;
+        let output = output_of(&mut protocol.kubectl(namespace, &args), b"\0\xff in").await;
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(7), "{protocol:?}: {stderr}");
         assert_eq!(output.stdout, b"\0\xff in");
@@ -64,10 +69,14 @@ async fn exec_carries_three_streams_and_the_exit_code() {
 async fn a_terminal_follows_the_size_of_its_window() {
     let lab = Lab::shared().await;
     let namespace = running(&lab, "exec-tty", "exec sleep 999", json!({})).await;
+    check_terminal(&namespace, PROTOCOLS).await;
+}
+
+pub(crate) async fn check_terminal(namespace: &Namespace, protocols: [Protocol; 3]) {
     let remote = r#"for size in "30 100" "40 120"; do
-        until [ "$(stty size)" = "$size" ]; do usleep 50000; done; echo "now $size"; done; exit 5"#;
+        until [ "$(stty size)" = "$size" ]; do sleep 0.05; done; echo "now $size"; done; exit 5"#;
     let local = r#"stty rows 30 cols 100; tty; kubectl -n "$NS" exec -it app -- sh -c "$REMOTE""#;
-    for protocol in PROTOCOLS {
+    for protocol in protocols {
         // `script` gives kubectl a terminal.
         let mut script = protocol.choose(Command::new("script"));
         script.args(["--quiet", "--return", "--command", local, "/dev/null"]);
@@ -87,15 +96,19 @@ async fn a_terminal_follows_the_size_of_its_window() {
 async fn cp_copies_a_large_file_in_and_out() {
     let lab = Lab::shared().await;
     let namespace = running(&lab, "cp", "exec sleep 999", json!({})).await;
-    let folder = tempfile::tempdir().unwrap();
+    check_cp(&namespace, PROTOCOLS, "/dev/shm").await;
+}
+
+pub(crate) async fn check_cp(namespace: &Namespace, protocols: [Protocol; 3], pods_folder: &str) {
+    let folder = tempfile::tempdir().expect("a folder");
     let content: Vec<u8> = (0..1_000_000_u32).flat_map(u32::to_le_bytes).collect();
-    fs::write(folder.path().join("sent"), &content).unwrap();
-    for protocol in PROTOCOLS {
-        let (remote, back) = (format!("app:/dev/shm/{protocol:?}"), format!("{protocol:?}"));
+    fs::write(folder.path().join("sent"), &content).expect("a file");
+    for protocol in protocols {
+        let (remote, back) = (format!("app:{pods_folder}/{protocol:?}"), format!("{protocol:?}"));
         for args in [["cp", "sent", &remote], ["cp", &remote, &back]] {
-            stdout_of(protocol.kubectl(&namespace, &args).current_dir(&folder), b"").await;
+            stdout_of(protocol.kubectl(namespace, &args).current_dir(&folder), b"").await;
         }
-        assert!(fs::read(folder.path().join(back)).unwrap() == content, "{protocol:?}");
+        assert!(fs::read(folder.path().join(back)).expect("a copy") == content, "{protocol:?}");
     }
 }
 
@@ -137,8 +150,8 @@ async fn port_forward_reaches_the_pods_loopback() {
 async fn debug_gives_a_shell_beside_the_target() {
     let lab = Lab::shared().await;
     let namespace = running(&lab, "debug", "exec sleep 987", json!({})).await;
-    for protocol in PROTOCOLS {
-        let name = format!("{protocol:?}").to_lowercase();
+    for (index, protocol) in PROTOCOLS.into_iter().enumerate() {
+        let name = format!("debug-{index}");
         let args =
             ["debug", "-qi", "app", "--target=main", "--profile=general", "--image", BUSYBOX];
         let mut command = protocol.kubectl(&namespace, &args);

@@ -2,12 +2,13 @@
 //! The lab's own would translate it to SPDY first.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, BufRead, BufReader, Write},
     net::{Shutdown, TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::LazyLock,
+    sync::Mutex,
     thread,
 };
 
@@ -16,7 +17,12 @@ use serde_json::json;
 use crate::support::NODE_IP;
 
 /// For a kubectl whose sessions go straight to the node's port, and can only be WebSockets.
-pub(super) static KUBECONFIG: LazyLock<PathBuf> = LazyLock::new(|| {
+pub(super) fn kubeconfig(node_port: u16) -> PathBuf {
+    static DOORS: Mutex<BTreeMap<u16, PathBuf>> = Mutex::new(BTreeMap::new());
+    DOORS.lock().expect("no panic").entry(node_port).or_insert_with(|| open(node_port)).clone()
+}
+
+fn open(node_port: u16) -> PathBuf {
     let lab = PathBuf::from(std::env::var_os("LAB").expect("a lab"));
     let listener = TcpListener::bind("127.0.0.1:0").expect("a port");
     let address = listener.local_addr().expect("its address");
@@ -30,20 +36,20 @@ pub(super) static KUBECONFIG: LazyLock<PathBuf> = LazyLock::new(|| {
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let pki = lab.join("pki");
-            thread::spawn(move || pass_on(&client, &pki));
+            thread::spawn(move || pass_on(&client, &pki, node_port));
         }
     });
     file
-});
+}
 
 /// A session has a connection of its own, so the first request decides where a connection leads.
-fn pass_on(client: &TcpStream, pki: &Path) -> io::Result<()> {
+fn pass_on(client: &TcpStream, pki: &Path, node_port: u16) -> io::Result<()> {
     let (mut from_client, mut line) = (BufReader::new(client), String::new());
     from_client.read_line(&mut line)?;
     let (server, line) = match on_the_node(&line) {
         // kubectl falls back to SPDY, with a POST.
         Some(_) if !line.starts_with("GET ") => return Ok(()),
-        Some(path) => (format!("{NODE_IP}:10250"), format!("GET {path} HTTP/1.1\r\n")),
+        Some(path) => (format!("{NODE_IP}:{node_port}"), format!("GET {path} HTTP/1.1\r\n")),
         None => ("127.0.0.1:6443".into(), line),
     };
     let mut tls = Command::new("openssl");
