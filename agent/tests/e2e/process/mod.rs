@@ -4,4 +4,5 @@ mod commands;
 mod contract;
 mod host;
 mod in_lab;
+mod sessions;
 mod standalone;

@@ -156,7 +156,7 @@ impl Server {
                 let pod = pod.find(pods);
                 let pod = pod.ok_or_else(|| Problem::not_found("pod does not exist"))?;
                 let wanted = session::describe(&pod.snapshot(), kind, query)?;
-                return session::open(&*self.runtime, &wanted, request).await;
+                return session::open(&self.runtime, wanted, request).await;
             }
             _ => return Err(Problem::no_page()),
         };

@@ -25,7 +25,7 @@ pub(super) struct Features {
 impl Features {
     pub(super) fn of(runtime: &dyn Runtime, status: &RuntimeStatus) -> Self {
         Self::new(status, &|it, handler| runtime.supports(it, handler))
-            .with_sessions(runtime.streaming().is_some())
+            .with_sessions(runtime.streaming().is_some() || runtime.sessions().is_some())
     }
 
     /// The API server then leaves it to the node to translate a session's WebSocket.
