@@ -64,10 +64,8 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             Ok(Err(rejection)) => {
                 context.warn(None, &rejection.reason, rejection.message.clone()).await;
-                return Outcome::PodFailed(Verdict::Rejected(Reason::new(
-                    rejection.reason,
-                    rejection.message,
-                )));
+                let message = format!("Pod was rejected: {}", rejection.message);
+                return Outcome::PodFailed(Verdict::Failed(Reason::new(rejection.reason, message)));
             }
             Err(refusal) => return refuse(context, refusal).await,
         }

@@ -42,17 +42,12 @@ pub(crate) struct History {
     pub(super) stop_by: Option<Instant>,
     pub(super) runs: BTreeMap<String, RunHistory>,
     pub(super) retries: Vec<Retry>,
-    pub(super) volumes: Volumes,
+    pub(crate) has_mounted: bool,
+    pub(super) sync_volumes_at: Option<Instant>,
     /// Keeps a sandbox that dies at once from being re-created in a hot loop.
     pub(super) next_sandbox_at: Instant,
     /// Finished actions whose effect the runtime does not show.
     pub(super) done: Vec<Action>,
-}
-
-#[derive(Debug)]
-pub(super) struct Volumes {
-    pub(super) mounted: bool,
-    pub(super) sync_at: Option<Instant>,
 }
 
 /// An action that failed.
@@ -126,7 +121,8 @@ impl History {
             stop_by: None,
             runs: BTreeMap::new(),
             retries: Vec::new(),
-            volumes: Volumes { mounted: false, sync_at: Some(now.instant) },
+            has_mounted: false,
+            sync_volumes_at: Some(now.instant),
             next_sandbox_at: now.instant,
             done: Vec::new(),
         }
@@ -150,12 +146,13 @@ impl History {
 
     pub(crate) fn began(&mut self, action: Action) {
         if action == Action::SyncVolumes {
-            self.volumes.sync_at = None;
+            self.sync_volumes_at = None;
         }
         self.busy.push(action);
     }
 
     pub(crate) fn ended(&mut self, action: Action, outcome: Outcome, now: Instant) {
+        use Action::{Release, RemoveFolders, StopSandbox};
         self.busy.retain(|busy| *busy != action);
         let earlier = self.retries.iter().position(|retry| retry.action == action);
         let failures = earlier.map_or(0, |index| self.retries.swap_remove(index).count);
@@ -179,9 +176,9 @@ impl History {
             (Outcome::PodFailed(Verdict::Disrupted(disruption)), _) => self.disrupt(*disruption),
             (Outcome::PodFailed(verdict), _) => self.verdict = Some(verdict),
             (Outcome::VolumesSynced { refresh_in }, _) => {
-                self.volumes.mounted = true;
-                self.volumes.sync_at =
-                    self.volumes.sync_at.or(refresh_in.and_then(|wait| now.checked_add(wait)));
+                self.has_mounted = true;
+                self.sync_volumes_at =
+                    self.sync_volumes_at.or(refresh_in.and_then(|wait| now.checked_add(wait)));
             }
             (Outcome::Probed { passing }, Action::Probe(probe)) => {
                 self.edit_run(&probe.id, |run| run.probed(probe.kind, passing, now));
@@ -196,11 +193,8 @@ impl History {
             (Outcome::Done, Action::PreStop(id)) => {
                 self.edit_run(&id, |run| run.pre_stop_done = true)
             }
-            (
-                Outcome::Done,
-                action @ (Action::StopSandbox(_) | Action::Release | Action::RemoveFolders),
-            ) => {
-                self.done.push(action);
+            (Outcome::Done, action @ (StopSandbox(_) | Release | RemoveFolders)) => {
+                self.done.push(action)
             }
             _ => {}
         }
@@ -210,13 +204,9 @@ impl History {
         self.stop_by.is_some()
     }
 
-    pub(crate) fn has_mounted(&self) -> bool {
-        self.volumes.mounted
-    }
-
     /// Something that volumes or environments are made from has changed.
     pub(crate) fn inputs_changed(&mut self, now: Instant) {
-        self.volumes.sync_at = Some(now);
+        self.sync_volumes_at = Some(now);
         for retry in &mut self.retries {
             let is_pull =
                 retry.failure.waiting.as_ref().is_some_and(|it| it.reason == Failure::PULL_REASON);

@@ -13,7 +13,7 @@ use podwright_core::{
 use tokio::time::Instant;
 
 use super::{
-    Action, Verdict,
+    Action, Reason, Verdict,
     history::{Cause, History, Kill, RunHistory},
     recall,
     view::PodView,
@@ -35,6 +35,18 @@ pub(crate) struct Notice {
     pub(crate) message: String,
     /// It is no warning, but the node's operator should hear of it.
     pub(crate) is_trouble: bool,
+}
+
+impl Notice {
+    pub(super) fn new(
+        container: Option<&str>,
+        severity: Severity,
+        reason: &'static str,
+        message: String,
+    ) -> Self {
+        let container = container.map(str::to_owned);
+        Self { container, severity, reason, message, is_trouble: false }
+    }
 }
 
 impl History {
@@ -68,7 +80,7 @@ impl History {
     /// A run that an earlier agent probed keeps its results.
     fn first_sight(&self, pod: &Pod, run: &Run, started_at: Instant) -> RunHistory {
         let last = recall::find(&self.status, &run.name);
-        let reported = last.filter(|it| recall::bare_id(&it.container_id) == run.id);
+        let reported = last.filter(|it| recall::run_id(it) == run.id);
         let spec = containers::find(pod, &run.name).map(|(_, spec)| spec);
         let present_image = || spec.as_ref().map(|spec| text(&spec.image).to_owned());
         let is_past_post_start = match run.spec_image {
@@ -99,15 +111,6 @@ impl History {
     /// Decides whether the pod is over and which runs must stop, and by when.
     pub(crate) fn advance(&mut self, pod: &Pod, observed: &Observed, now: Now) -> Vec<Notice> {
         let mut notices = Vec::new();
-        let mut notice = |container: Option<&str>, reason, message, is_trouble| {
-            notices.push(Notice {
-                container: container.map(str::to_owned),
-                severity: Severity::Normal,
-                reason,
-                message,
-                is_trouble,
-            });
-        };
 
         let is_over = self.stop_by.is_some()
             || self.removed
@@ -118,8 +121,10 @@ impl History {
         let is_overdue =
             !is_over && self.active_deadline(pod).is_some_and(|deadline| deadline <= now.instant);
         if is_overdue {
-            notice(None, "DeadlineExceeded", Verdict::DeadlineExceeded.reason().message, false);
-            self.verdict = Some(Verdict::DeadlineExceeded);
+            let reason = "DeadlineExceeded";
+            let message = "Pod was active on the node longer than the specified deadline";
+            notices.push(Notice::new(None, Severity::Normal, reason, message.into()));
+            self.verdict = Some(Verdict::Failed(Reason::new(reason, message)));
         }
         if is_over || is_overdue {
             // A second delete may shorten the grace period, but nothing lengthens it.
@@ -137,12 +142,9 @@ impl History {
                 None => {
                     let is_trouble =
                         matches!(kill.cause, Cause::ProbeFailed(_) | Cause::StateUnknown);
-                    notice(
-                        Some(&run.name),
-                        "Killing",
-                        killing_message(pod, &run.name, kill.cause),
-                        is_trouble,
-                    );
+                    let message = killing_message(pod, &run.name, kill.cause);
+                    let notice = Notice::new(Some(&run.name), Severity::Normal, "Killing", message);
+                    notices.push(Notice { is_trouble, ..notice });
                     known.kill = Some(kill);
                 }
             }
@@ -169,7 +171,7 @@ impl PodView<'_> {
             Cause::SandboxDied
         } else if run.state == RunState::Unknown {
             Cause::StateUnknown
-        } else if self.history.refusal.is_some() || !self.history.volumes.mounted {
+        } else if self.history.refusal.is_some() || !self.history.has_mounted {
             // What is stopped now could not be started again.
             return None;
         } else if run.round < self.round {
@@ -182,16 +184,11 @@ impl PodView<'_> {
         } else {
             known.fault?
         };
-        let probe_grace = match cause {
-            Cause::ProbeFailed(kind) => {
-                kind.of(&container.spec).and_then(|probe| probe.termination_grace_period_seconds)
-            }
-            _ => None,
-        };
-        Some(Kill {
-            cause,
-            deadline: now.instant + probe_grace.map_or_else(|| grace(self.pod, None), seconds),
-        })
+        let probe =
+            if let Cause::ProbeFailed(kind) = cause { kind.of(&container.spec) } else { None };
+        let probe_grace = probe.and_then(|probe| probe.termination_grace_period_seconds);
+        let grace = probe_grace.map_or_else(|| grace(self.pod, None), seconds);
+        Some(Kill { cause, deadline: now.instant + grace })
     }
 }
 

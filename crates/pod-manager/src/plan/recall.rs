@@ -1,7 +1,10 @@
 //! Reads an earlier status, which is the only record of what the runtime has lost.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition, PodStatus};
-use podwright_core::pod::{items, text};
+use podwright_core::{
+    pod::{items, text},
+    status::{bare_id, is_finished},
+};
 
 use crate::{
     plan::disruption::is_own_disruption,
@@ -50,22 +53,22 @@ pub(crate) fn owned_part(pod: &Pod) -> PodStatus {
 }
 
 pub(super) fn all(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    [
-        &status.init_container_statuses,
-        &status.container_statuses,
-        &status.ephemeral_container_statuses,
-    ]
-    .into_iter()
-    .flat_map(items)
+    let lasting =
+        items(&status.init_container_statuses).iter().chain(items(&status.container_statuses));
+    lasting.chain(items(&status.ephemeral_container_statuses))
 }
 
 pub(crate) fn find<'a>(status: &'a PodStatus, name: &str) -> Option<&'a ContainerStatus> {
     all(status).find(|container| container.name == name)
 }
 
-/// A container ID without its scheme.
-pub(super) fn bare_id(id: &Option<String>) -> &str {
-    text(id).split_once("://").map_or(text(id), |(_, bare)| bare)
+pub(super) fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
+    items(&status.conditions).iter().find(|condition| condition.type_ == kind)
+}
+
+/// The ID of the run that a status tells of.
+pub(super) fn run_id(status: &ContainerStatus) -> &str {
+    bare_id(text(&status.container_id))
 }
 
 /// The newest run that a status tells of. If it was running then, it counts as killed.
@@ -92,7 +95,7 @@ pub(super) fn remembered_run(
         started_at.is_some_and(|start| start.as_second() >= it.created_at.as_second())
     });
     Some(Run {
-        id: bare_id(&status.container_id).to_owned(),
+        id: run_id(status).to_owned(),
         sandbox_id: its_sandbox.map(|sandbox| sandbox.id.clone()).unwrap_or_default(),
         name: status.name.clone(),
         attempt: status.restart_count.try_into().unwrap_or(0),
@@ -113,8 +116,7 @@ pub(super) fn not_found(when: &str) -> Exit {
 
 /// The terminal phase that the pod has been given, here or by anyone else. It never changes.
 pub(crate) fn final_phase<'a>(pod: &'a Pod, last: &'a PodStatus) -> Option<&'a str> {
-    let phases = pod.status.iter().chain([last]).map(|status| text(&status.phase));
-    phases.into_iter().find(|phase| matches!(*phase, "Succeeded" | "Failed"))
+    pod.status.iter().chain([last]).find(|status| is_finished(status))?.phase.as_deref()
 }
 
 pub(super) fn non_empty<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {

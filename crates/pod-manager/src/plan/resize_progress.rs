@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use k8s_openapi::api::core::v1::Pod;
+
 use super::{
     Outcome, ResizeStep,
     sizes::{SizeRecord, Sizes},
 };
 
 /// A resize that has been granted, and is not complete.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Resize {
     pub(super) allocated: Sizes,
     /// A container that does not exist counts as having the size that it will be created with.
@@ -26,6 +28,11 @@ pub(crate) struct Resize {
 }
 
 impl Resize {
+    /// To the size that `pod` has.
+    pub(super) fn new(pod: &Pod, actuated: Sizes) -> Self {
+        let generation = pod.metadata.generation;
+        Self { allocated: Sizes::of(pod), actuated, generation, ..Self::default() }
+    }
     pub(crate) fn record(&self) -> SizeRecord {
         SizeRecord {
             allocated: self.allocated.clone(),

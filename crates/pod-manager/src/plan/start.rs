@@ -44,7 +44,7 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanB
     if !history.prepared {
         return plan.want(Action::Prepare);
     }
-    let may_go_on = history.volumes.mounted
+    let may_go_on = history.has_mounted
         || (view.sandbox.is_none() && history.retries.is_empty() && has_only_its_token(view.pod));
     if !may_go_on || history.refusal.is_some() {
         return;
@@ -63,7 +63,7 @@ pub(super) fn keep_running(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanB
 /// Keeps its tokens and files fresh, and holds it to its limits of disk space.
 pub(super) fn serve_volumes(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<'_>) {
     let (history, sync) = (view.history, Action::SyncVolumes);
-    let sync_is_due = history.volumes.sync_at.is_some_and(|time| plan.has_come(time));
+    let sync_is_due = history.sync_volumes_at.is_some_and(|time| plan.has_come(time));
     if sync_is_due || history.busy.contains(&sync) || history.retry(&sync).is_some() {
         plan.want(sync);
     }
@@ -100,30 +100,22 @@ fn start_containers(view: &PodView<'_>, host: &Host<'_>, plan: &mut PlanBuilder<
         if restart_wait(container, host).is_some_and(|wait| !plan.has_come(wait.until)) {
             continue;
         }
-        if container.role == Role::Ephemeral && view.history.ephemeral_refusal.is_some() {
-            continue;
-        }
         // It may mount a volume that is only now being set up.
-        if container.role == Role::Ephemeral
-            && container.starting.is_none()
-            && plan.actions.contains(&Action::SyncVolumes)
-        {
+        let awaits_volumes =
+            container.starting.is_none() && plan.actions.contains(&Action::SyncVolumes);
+        let is_ephemeral = container.role == Role::Ephemeral;
+        if is_ephemeral && (view.history.ephemeral_refusal.is_some() || awaits_volumes) {
             continue;
         }
         let start = next_start(container, host);
-        let is_blocked = container.starting.map_or_else(
-            || {
-                view.observed
-                    .runs
-                    .iter()
-                    .any(|run| run.name == start.name && is_leftover(view, run))
-            },
-            |under_way| *under_way != start,
-        );
+        let holds_its_name = |run: &Run| run.name == start.name && is_leftover(view, run);
+        let is_blocked = match container.starting {
+            Some(under_way) => *under_way != start,
+            None => view.observed.runs.iter().any(holds_its_name),
+        };
         let action = Action::StartContainer(start);
         let has_failed = view.history.retry(&action).is_some();
-        let may_jump =
-            has_failed || container.starting.is_some() || container.role == Role::Ephemeral;
+        let may_jump = has_failed || container.starting.is_some() || is_ephemeral;
         if (is_turn || may_jump) && !is_blocked {
             plan.want(action);
         }
@@ -225,26 +217,18 @@ pub(super) fn probes(container: &ContainerView<'_>, plan: &mut PlanBuilder<'_>) 
     let Some((run, known)) = container.alive_run().zip(container.run_history) else { return };
     let may_fail = known.kill.is_none() && known.fault.is_none();
     let is_started = container.is_started();
-    let probes = [
-        (ProbeKind::Startup, !is_started && may_fail, None, None),
-        (ProbeKind::Liveness, is_started && may_fail, Some(true), None),
-        (
-            ProbeKind::Readiness,
-            is_started,
-            Some(known.readiness_passing),
-            known.readiness_changed_at,
-        ),
-    ];
-    for (kind, applies, passing, last_changed) in probes {
+    let run_started = known.started_at;
+    for kind in ProbeKind::ALL {
+        let (applies, passing, last_changed) = match kind {
+            ProbeKind::Startup => (!is_started && may_fail, None, None),
+            ProbeKind::Liveness => (is_started && may_fail, Some(true), None),
+            ProbeKind::Readiness => {
+                (is_started, Some(known.readiness_passing), known.readiness_changed_at)
+            }
+        };
         if applies && kind.of(&container.spec).is_some() {
             let id = run.id.clone();
-            plan.want(Action::Probe(ProbeWatch {
-                id,
-                kind,
-                passing,
-                run_started: known.started_at,
-                last_changed,
-            }));
+            plan.want(Action::Probe(ProbeWatch { id, kind, passing, run_started, last_changed }));
         }
     }
 }

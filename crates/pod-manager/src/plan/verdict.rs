@@ -5,20 +5,16 @@ use super::{Disruption, Reason};
 /// Why the node fails a pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
-    Rejected(Reason),
-    DeadlineExceeded,
+    /// It was rejected, or has passed its deadline.
+    Failed(Reason),
     Disrupted(Box<Disruption>),
 }
 
 impl Verdict {
-    pub(crate) fn reason(&self) -> Reason {
+    pub(crate) fn reason(&self) -> &Reason {
         match self {
-            Self::Rejected(reason) => reason.clone(),
-            Self::DeadlineExceeded => Reason::new(
-                "DeadlineExceeded",
-                "Pod was active on the node longer than the specified deadline",
-            ),
-            Self::Disrupted(disruption) => disruption.why.clone(),
+            Self::Failed(reason) => reason,
+            Self::Disrupted(disruption) => &disruption.why,
         }
     }
 }

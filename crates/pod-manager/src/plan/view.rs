@@ -51,14 +51,8 @@ impl<'a> PodView<'a> {
             observed.ready_sandbox().filter(|_| !history.busy.contains(&Action::StartSandbox));
         let round = super::round::current(pod, observed, history);
         let view = |(role, spec)| ContainerView::new(role, spec, sandbox, round, observed, history);
-        Self {
-            round,
-            pod,
-            observed,
-            history,
-            sandbox,
-            containers: containers::with_roles(pod).map(view).collect(),
-        }
+        let containers = containers::with_roles(pod).map(view).collect();
+        Self { round, pod, observed, history, sandbox, containers }
     }
 
     pub(super) fn with_role(&self, role: Role) -> impl Iterator<Item = &ContainerView<'a>> {
@@ -199,9 +193,7 @@ impl<'a> ContainerView<'a> {
         let last_status = recall::find(&history.status, &spec.name);
         // The runtime may have lost the newest run, but it still happened.
         let lost = last_status
-            .filter(|it| {
-                post_starting.is_none_or(|run| recall::bare_id(&it.container_id) != run.id)
-            })
+            .filter(|it| post_starting.is_none_or(|run| recall::run_id(it) != run.id))
             .filter(|status| {
                 recorded.is_none_or(|run| {
                     !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()

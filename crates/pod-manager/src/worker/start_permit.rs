@@ -21,7 +21,7 @@ impl Worker {
     /// Leaves out what must wait for the pod's turn.
     pub(super) fn permitted(&mut self, mut wanted: Vec<Action>) -> Vec<Action> {
         let Self { context, history, observed, start_permit, .. } = self;
-        let is_first_sync = !history.has_mounted() && observed.ready_sandbox().is_none();
+        let is_first_sync = !history.has_mounted && observed.ready_sandbox().is_none();
         let takes_turn = |action: &Action| {
             *action == Action::StartSandbox || (*action == Action::SyncVolumes && is_first_sync)
         };

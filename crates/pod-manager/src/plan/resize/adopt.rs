@@ -3,10 +3,10 @@
 use k8s_openapi::api::core::v1::{Pod, PodStatus, ResourceRequirements};
 use podwright_core::{compute::Compute, pod::PodExt};
 
-use super::{Resize, SizeRecord, Sizes, status::condition};
+use super::{Resize, SizeRecord, Sizes};
 use crate::plan::{
     History, Reason,
-    recall::{self, RESIZE_IN_PROGRESS as IN_PROGRESS, RESIZE_PENDING as PENDING},
+    recall::{self, RESIZE_IN_PROGRESS as IN_PROGRESS, RESIZE_PENDING as PENDING, condition},
 };
 
 /// What the pod was granted. A container that is left out has what its spec says.
@@ -55,22 +55,15 @@ impl History {
             || pod.all_containers().any(differs)
         {
             let generation = in_progress.and_then(|it| it.observed_generation);
+            // A later resize must still find the size that an unlisted container was taken to have.
+            let mut known = Sizes { pod: pod.spec().resources.clone(), ..Sizes::of(pod) };
+            known.containers.extend(actuated.containers);
             self.resize = Some(Box::new(Resize {
-                allocated: Sizes::of(pod),
-                // A later resize must still find the size that an unlisted container was taken to have.
-                actuated: Sizes {
-                    containers: Sizes::of(pod)
-                        .containers
-                        .into_iter()
-                        .chain(actuated.containers)
-                        .collect(),
-                    pod: pod.spec().resources.clone(),
-                },
                 doubted: pod.all_containers().map(|it| it.name.clone()).collect(),
                 restarts: record.restarts.unwrap_or_default(),
                 generation: generation.or(pod.metadata.generation),
-                has_room: false,
                 error: in_progress.and_then(|it| it.message.clone()),
+                ..Resize::new(pod, known)
             }));
         }
     }

@@ -8,12 +8,10 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{compute::Compute, containers::Role};
 
-pub(super) use self::status::{conditions, show_size};
+pub(super) use self::status::show_size;
 pub(crate) use self::{
     adopt::allocated_sizes,
     status::{notices, pending_since},
@@ -83,21 +81,12 @@ fn resizable<'v, 'a>(view: &'v PodView<'a>) -> impl Iterator<Item = &'v Containe
 impl History {
     /// The resize from one allocated size to the next. It takes over from one in progress.
     pub(crate) fn resize_between(&self, from: &Pod, to: &Pod, observed: &Observed) -> Box<Resize> {
-        let (actuated, doubted, restarts) = match self.resize.clone() {
-            Some(earlier) => (earlier.actuated, earlier.doubted, earlier.restarts),
-            None => (Sizes::of(from), BTreeSet::new(), BTreeSet::new()),
-        };
-        let mut resize = Box::new(Resize {
-            allocated: Sizes::of(to),
-            actuated,
-            doubted,
-            restarts,
-            generation: to.metadata.generation,
-            has_room: false,
-            error: None,
-        });
+        let mut resize = Resize::new(to, Sizes::of(from));
+        if let Some(Resize { actuated, doubted, restarts, .. }) = self.resize.as_deref().cloned() {
+            (resize.actuated, resize.doubted, resize.restarts) = (actuated, doubted, restarts);
+        }
         resize.follow(&PodView::new(to, observed, self));
-        resize
+        Box::new(resize)
     }
 
     /// No step may be [under way](Self::is_actuating).

@@ -4,23 +4,18 @@ use k8s_openapi::{
     api::core::v1::{Container, ContainerStatus, Pod, PodCondition, PodStatus},
     jiff::Timestamp,
 };
-use podwright_core::pod::{PodExt, items, text};
+use podwright_core::pod::{PodExt, text};
 use serde_json::{Value, json};
 
 use crate::{
     Severity,
     plan::{
         Notice,
-        recall::{RESIZE_IN_PROGRESS as IN_PROGRESS, RESIZE_PENDING as PENDING},
+        recall::{RESIZE_IN_PROGRESS as IN_PROGRESS, RESIZE_PENDING as PENDING, condition},
         sizes::resize,
         view::{ContainerView, PodView},
     },
-    time::{Now, api_time},
 };
-
-pub(super) fn condition<'a>(status: &'a PodStatus, kind: &str) -> Option<&'a PodCondition> {
-    items(&status.conditions).iter().find(|condition| condition.type_ == kind)
-}
 
 /// Since when the pod has waited for room, under this agent or an earlier one.
 pub(crate) fn pending_since(status: &PodStatus) -> Option<Timestamp> {
@@ -41,43 +36,8 @@ pub(in crate::plan) fn show_size(
     status.resources = Some(size.unwrap_or_default());
 }
 
-/// They are there only while they hold.
-pub(in crate::plan) fn conditions(view: &PodView<'_>, now: Now) -> Vec<PodCondition> {
-    let history = view.history;
-    if history.stop_by.is_some() {
-        return Vec::new();
-    }
-    let holds = |kind: &str, reason, message, observed_generation| {
-        let since = condition(&history.status, kind).and_then(|it| it.last_transition_time.clone());
-        PodCondition {
-            type_: kind.to_owned(),
-            status: "True".to_owned(),
-            reason,
-            message,
-            last_transition_time: since.or(Some(api_time(now.wall))),
-            last_probe_time: None,
-            observed_generation,
-        }
-    };
-    let pending = history.pending_resize.clone().map(|why| {
-        holds(PENDING, Some(why.reason), Some(why.message), view.pod.metadata.generation)
-    });
-    let in_progress = history.resize.as_ref().map(|resize| {
-        let reason = resize.error.as_ref().map(|_| "Error".to_owned());
-        holds(IN_PROGRESS, reason, resize.error.clone(), resize.generation)
-    });
-    pending.into_iter().chain(in_progress).collect()
-}
-
 /// The events for what has become of a resize between two statuses. `pod` has its allocated size.
 pub(crate) fn notices(pod: &Pod, before: &PodStatus, after: &PodStatus) -> Vec<Notice> {
-    let notice = |severity, reason, message| Notice {
-        container: None,
-        severity,
-        reason,
-        message,
-        is_trouble: false,
-    };
     let news = |kind| {
         let words = |it: &PodCondition| (it.reason.clone(), it.message.clone());
         condition(after, kind).filter(|new| condition(before, kind).map(words) != Some(words(new)))
@@ -89,20 +49,14 @@ pub(crate) fn notices(pod: &Pod, before: &PodStatus, after: &PodStatus) -> Vec<N
             "Error" => ("ResizeError", "error"),
             _ => return None,
         };
-        Some(notice(
-            Severity::Warning,
-            reason,
-            format!("Pod resize {word}: {}", text(&new.message)),
-        ))
+        let message = format!("Pod resize {word}: {}", text(&new.message));
+        Some(Notice::new(None, Severity::Warning, reason, message))
     });
     let is_complete =
         condition(before, IN_PROGRESS).is_some() && condition(after, IN_PROGRESS).is_none();
     let completion = is_complete.then(|| {
-        notice(
-            Severity::Normal,
-            "ResizeCompleted",
-            format!("Pod resize completed: {}", summary(pod)),
-        )
+        let message = format!("Pod resize completed: {}", summary(pod));
+        Notice::new(None, Severity::Normal, "ResizeCompleted", message)
     });
     setbacks.chain(completion).collect()
 }

@@ -4,33 +4,39 @@ use k8s_openapi::api::core::v1::{Pod, PodCondition};
 use podwright_core::{
     containers::Role,
     pod::{PodExt, items},
+    status::holds,
 };
 
 use super::non_empty_text;
 use crate::{
     plan::{
+        Reason,
         disruption::{self, BY_KUBELET, DISRUPTION},
-        recall::{ALL_RESTARTING, OWNED_CONDITIONS},
+        recall::{self, ALL_RESTARTING, OWNED_CONDITIONS, RESIZE_IN_PROGRESS, RESIZE_PENDING},
         round,
         view::{ContainerView, PodView},
     },
     time::{Now, api_time},
 };
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct State {
     holds: bool,
-    reason: &'static str,
-    message: String,
+    why: Reason,
 }
 
 impl State {
+    fn new(holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self { holds, why: Reason::new(reason, message) }
+    }
+
     fn plain(holds: bool) -> Self {
-        Self { holds, ..Self::default() }
+        Self::new(holds, "", "")
     }
 }
 
 pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition> {
+    let history = view.history;
     let containers_ready = containers_ready(view, phase);
     let ready =
         if containers_ready.holds { readiness_gates(view.pod) } else { containers_ready.clone() };
@@ -44,15 +50,13 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
 
     let condition = |(kind, state): (&str, State)| {
         let status = if state.holds { "True" } else { "False" };
-        let mut earlier = items(&view.history.status.conditions).iter();
-        let since = earlier
-            .find(|it| it.type_ == kind && it.status == status)
-            .and_then(|it| it.last_transition_time.clone());
+        let earlier = recall::condition(&history.status, kind).filter(|it| it.status == status);
+        let since = earlier.and_then(|it| it.last_transition_time.clone());
         PodCondition {
             type_: kind.to_owned(),
             status: status.to_owned(),
-            reason: non_empty_text(state.reason),
-            message: non_empty_text(&state.message),
+            reason: non_empty_text(&state.why.reason),
+            message: non_empty_text(&state.why.message),
             last_transition_time: since.or(Some(api_time(now.wall))),
             last_probe_time: None,
             observed_generation: view.pod.metadata.generation,
@@ -61,21 +65,24 @@ pub(super) fn of(view: &PodView<'_>, phase: &str, now: Now) -> Vec<PodCondition>
     let disruption = disruption_target(view).map(|state| (DISRUPTION, state));
     let restarting =
         round::has_rounds(view.pod).then(|| (ALL_RESTARTING, all_containers_restarting(view)));
-    OWNED_CONDITIONS
-        .into_iter()
-        .zip(states)
-        .chain(disruption)
-        .chain(restarting)
-        .map(condition)
-        .collect()
+    // Those of a resize are there only while they hold.
+    let pending = history.pending_resize.clone().filter(|_| !history.is_over());
+    let pending = pending.map(|why| (RESIZE_PENDING, State { holds: true, why: *why }));
+    let in_progress = history.resize.as_ref().filter(|_| !history.is_over()).map(|resize| {
+        let failed = |error| State::new(true, "Error", error);
+        let state = resize.error.as_ref().map_or(State::plain(true), failed);
+        let observed_generation = resize.generation;
+        PodCondition { observed_generation, ..condition((RESIZE_IN_PROGRESS, state)) }
+    });
+    let all = OWNED_CONDITIONS.into_iter().zip(states).chain(disruption).chain(restarting);
+    all.chain(pending).map(&condition).chain(in_progress).collect()
 }
 
 fn all_containers_restarting(view: &PodView<'_>) -> State {
     if view.history.stop_by.is_some() || !view.is_between_rounds() {
-        return State::default();
+        return State::plain(false);
     }
-    let message = "container exited with restart policy rule".to_owned();
-    State { holds: true, reason: "RestartAllContainersStarted", message }
+    State::new(true, "RestartAllContainersStarted", "container exited with restart policy rule")
 }
 
 /// It stays when the agent that disrupted the pod has gone.
@@ -84,16 +91,14 @@ fn disruption_target(view: &PodView<'_>) -> Option<State> {
         view.history.disruption().and_then(|disruption| disruption.target_message.clone());
     let message =
         message.or_else(|| disruption::disruption_target(&view.history.status)?.message.clone())?;
-    Some(State { holds: true, reason: BY_KUBELET, message })
+    Some(State::new(true, BY_KUBELET, message))
 }
 
 /// Once true it stays true, even while a new sandbox runs the init containers again.
 pub(super) fn is_initialized(view: &PodView<'_>) -> bool {
     view.with_role(Role::Regular)
         .any(|container| container.run.is_some() || container.is_starting())
-        || items(&view.history.status.conditions)
-            .iter()
-            .any(|it| it.type_ == "Initialized" && it.status == "True")
+        || holds(&view.history.status, "Initialized")
         || !view.containers.iter().any(is_incomplete)
 }
 
@@ -107,51 +112,46 @@ fn is_incomplete(container: &ContainerView<'_>) -> bool {
 
 fn initialized(view: &PodView<'_>, phase: &str) -> State {
     if phase == "Succeeded" {
-        return State { reason: "PodCompleted", ..State::plain(true) };
+        return State::new(true, "PodCompleted", "");
     }
     if is_initialized(view) {
         return State::plain(true);
     }
     let message = format!("containers with incomplete status: [{}]", names(view, is_incomplete));
-    State { holds: false, reason: "ContainersNotInitialized", message }
+    State::new(false, "ContainersNotInitialized", message)
 }
 
 fn containers_ready(view: &PodView<'_>, phase: &str) -> State {
     let unready =
         names(view, |it| matches!(it.role, Role::Sidecar | Role::Regular) && !it.is_ready());
+    let message = format!("containers with unready status: [{unready}]");
     match phase {
-        "Succeeded" => State { reason: "PodCompleted", ..State::plain(false) },
-        "Failed" => State { reason: "PodFailed", ..State::plain(false) },
+        "Succeeded" => State::new(false, "PodCompleted", ""),
+        "Failed" => State::new(false, "PodFailed", ""),
         _ if unready.is_empty() => State::plain(true),
-        _ => State {
-            holds: false,
-            reason: "ContainersNotReady",
-            message: format!("containers with unready status: [{unready}]"),
-        },
+        _ => State::new(false, "ContainersNotReady", message),
     }
 }
 
 fn readiness_gates(pod: &Pod) -> State {
-    let conditions = pod.status.as_ref().map_or(&[][..], |status| items(&status.conditions));
-    let complaint =
-        |kind: &String| match conditions.iter().find(|condition| condition.type_ == *kind) {
-            None => Some(format!(
-                "corresponding condition of pod readiness gate {kind:?} does not exist."
-            )),
-            Some(condition) if condition.status == "True" => None,
-            Some(condition) => Some(format!(
-                "the status of pod readiness gate {kind:?} is not \"True\", but {}",
-                condition.status
-            )),
-        };
-    let complaints: Vec<_> = items(&pod.spec().readiness_gates)
-        .iter()
-        .filter_map(|gate| complaint(&gate.condition_type))
-        .collect();
+    let mut complaints = Vec::new();
+    for gate in items(&pod.spec().readiness_gates) {
+        let kind = &gate.condition_type;
+        let condition = pod.status.as_ref().and_then(|status| recall::condition(status, kind));
+        complaints.push(match condition.map(|it| it.status.as_str()) {
+            Some("True") => continue,
+            Some(other) => {
+                format!("the status of pod readiness gate {kind:?} is not \"True\", but {other}")
+            }
+            None => {
+                format!("corresponding condition of pod readiness gate {kind:?} does not exist.")
+            }
+        });
+    }
     if complaints.is_empty() {
         return State::plain(true);
     }
-    State { holds: false, reason: "ReadinessGatesNotReady", message: complaints.join(", ") }
+    State::new(false, "ReadinessGatesNotReady", complaints.join(", "))
 }
 
 fn names(view: &PodView<'_>, is_meant: fn(&ContainerView<'_>) -> bool) -> String {

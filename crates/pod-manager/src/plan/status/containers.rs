@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{
     ContainerStatus, ContainerUser, Pod, PodStatus, VolumeMount, VolumeMountStatus,
 };
 use podwright_core::{
-    containers::Role,
+    containers::{self, Role},
     duration::go_format,
     pod::{PodExt, items, text},
 };
@@ -45,16 +45,10 @@ pub(super) fn status(
     let earlier_state =
         || container.previous_run.and_then(ended).or_else(|| remembered_last_state(container));
 
-    let why = waiting_reason(view, container, host, plan)
-        .or_else(|| super::restarting::reason(view, container));
+    let why =
+        waiting_reason(view, container, host, plan).or_else(|| restarting_reason(view, container));
     let (state, last_state) = match (run, why) {
-        (Some(run), _) if run.is_alive() => {
-            let running = ContainerStateRunning { started_at: run.started_at.map(api_time) };
-            (
-                ContainerState { running: Some(running), ..ContainerState::default() },
-                earlier_state(),
-            )
-        }
+        (Some(run), _) if run.is_alive() => (running(run), earlier_state()),
         (Some(run), None) if must_hide_exit(view, container) => {
             (waiting("ContainerCreating", ""), ended(run))
         }
@@ -143,6 +137,20 @@ fn waiting_reason(
     ))
 }
 
+/// Why one that has exited, and that a restart rule or a policy of its own runs again, shows as
+/// waiting and not as terminated. An API server of 1.34 goes by the pod's policy for an init
+/// container, and would refuse to let it run again.
+fn restarting_reason(view: &PodView<'_>, container: &ContainerView<'_>) -> Option<Reason> {
+    let run = container.run.as_ref().filter(|_| view.history.stop_by.is_none())?;
+    if run.round < view.round && container.role != Role::Ephemeral {
+        let message = "a restart rule is restarting all containers of the pod";
+        return Some(Reason::new(recall::RESTARTING_ALL, message));
+    }
+    let has_own_policy = container.role == Role::Init && container.spec.restart_policy.is_some();
+    (has_own_policy && !container.succeeded() && view.restarts(container))
+        .then(|| Reason::new("PodInitializing", ""))
+}
+
 fn retry_reason(
     retry: &Retry,
     container: &ContainerView<'_>,
@@ -160,7 +168,7 @@ fn retry_reason(
 /// The state before the newest run's, when the runtime no longer has it.
 fn remembered_last_state(container: &ContainerView<'_>) -> Option<ContainerState> {
     let (run, last) = container.run.as_ref().zip(container.last_status)?;
-    if recall::bare_id(&last.container_id) == run.id {
+    if recall::run_id(last) == run.id {
         return last.last_state.clone().filter(|it| {
             it.terminated.as_ref().is_some_and(|it| it.container_id != last.container_id)
         });
@@ -170,6 +178,11 @@ fn remembered_last_state(container: &ContainerView<'_>) -> Option<ContainerState
         .flatten()
         .find(|state| state.terminated.is_some())
         .cloned()
+}
+
+fn running(run: &Run) -> ContainerState {
+    let running = ContainerStateRunning { started_at: run.started_at.map(api_time) };
+    ContainerState { running: Some(running), ..ContainerState::default() }
 }
 
 fn waiting(reason: &str, message: &str) -> ContainerState {
@@ -222,35 +235,21 @@ pub(crate) fn back_off_notices(pod: &Pod, before: &PodStatus, after: &PodStatus)
         Some((text(&status.state.as_ref()?.waiting.as_ref()?.reason), status.restart_count))
     }
     let mut notices = Vec::new();
-    for status in recall::all(after)
-        .filter(|status| recall::find(before, &status.name).and_then(wait) != wait(status))
-    {
+    for status in recall::all(after) {
         let name = &status.name;
         let mut notice = |severity, reason, message| {
-            notices.push(Notice {
-                container: Some(name.clone()),
-                severity,
-                reason,
-                message,
-                is_trouble: false,
-            });
+            notices.push(Notice::new(Some(name), severity, reason, message))
         };
-        match wait(status) {
+        match wait(status).filter(|now| recall::find(before, name).and_then(wait) != Some(*now)) {
             Some((CRASH_LOOP, _)) => {
-                let message = format!(
-                    "Back-off restarting failed container {name} in pod {}",
-                    pod.describe()
-                );
+                let pod = pod.describe();
+                let message = format!("Back-off restarting failed container {name} in pod {pod}");
                 notice(Severity::Warning, "BackOff", message);
             }
             Some((PULL_BACK_OFF, _)) => {
-                let image = podwright_core::containers::find(pod, name)
-                    .and_then(|(_, spec)| spec.image.clone());
-                notice(
-                    Severity::Normal,
-                    "BackOff",
-                    format!("Back-off pulling image {:?}", text(&image)),
-                );
+                let image = containers::find(pod, name).and_then(|(_, spec)| spec.image.clone());
+                let message = format!("Back-off pulling image {:?}", text(&image));
+                notice(Severity::Normal, "BackOff", message);
                 notice(Severity::Warning, "Failed", format!("Error: {PULL_BACK_OFF}"));
             }
             _ => {}

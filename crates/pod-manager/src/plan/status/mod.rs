@@ -2,12 +2,11 @@
 
 mod conditions;
 mod containers;
-mod restarting;
 
 use std::net::IpAddr;
 
 pub(crate) use containers::back_off_notices;
-use k8s_openapi::api::core::v1::{HostIP, PodIP, PodStatus};
+use k8s_openapi::api::core::v1::{ContainerStatus, HostIP, PodIP, PodStatus};
 use podwright_core::{containers::Role, pod::PodExt, resources::qos_class};
 
 use super::{
@@ -40,12 +39,8 @@ pub(super) fn of(
         observed_generation: pod.metadata.generation,
         ..PodStatus::default()
     };
-    if let Some(verdict) = &view.history.verdict {
-        let why = verdict.reason();
-        let prefix =
-            if matches!(verdict, Verdict::Rejected(_)) { "Pod was rejected: " } else { "" };
-        (status.reason, status.message) =
-            (Some(why.reason), Some(format!("{prefix}{}", why.message)));
+    if let Some(why) = view.history.verdict.as_ref().map(Verdict::reason) {
+        (status.reason, status.message) = (Some(why.reason.clone()), Some(why.message.clone()));
     }
     if phase == "Failed"
         && !view.history.admitted
@@ -76,17 +71,13 @@ pub(super) fn of(
         }))
     };
     status.init_container_statuses = statuses(&[Role::Init, Role::Sidecar]);
-    status.container_statuses = statuses(&[Role::Regular]);
-    status.ephemeral_container_statuses = statuses(&[Role::Ephemeral]);
-    for statuses in [&mut status.container_statuses, &mut status.ephemeral_container_statuses]
-        .into_iter()
-        .flatten()
-    {
-        statuses.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    }
-    let mut conditions = conditions::of(view, phase, now);
-    conditions.extend(resize::conditions(view, now));
-    status.conditions = Some(conditions);
+    let by_name = |mut all: Vec<ContainerStatus>| {
+        all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        all
+    };
+    status.container_statuses = statuses(&[Role::Regular]).map(by_name);
+    status.ephemeral_container_statuses = statuses(&[Role::Ephemeral]).map(by_name);
+    status.conditions = Some(conditions::of(view, phase, now));
     status
 }
 
