@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Read},
     os::unix::fs::{DirBuilderExt, PermissionsExt, symlink},
     path::Path,
 };
 
-use podwright_core::file::{at, is_missing};
+use podwright_core::file::{at, is_missing, set_aside};
+use serde_json::Value;
 
 /// Runs file work where a hung disk stalls only its caller.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -58,25 +59,39 @@ pub(crate) fn link_log(log: &Path, link: &Path) -> io::Result<()> {
 /// Removes a log and its rotated parts, whose names extend its own.
 pub(crate) fn remove_log(log: &Path) -> io::Result<()> {
     let Some((folder, name)) = log.parent().zip(log.file_name()) else { return Ok(()) };
-    let parts = entry_names(folder)?
-        .into_iter()
-        .filter(|entry| entry.as_bytes().starts_with(name.as_encoded_bytes()));
-    parts.into_iter().try_for_each(|part| remove_file(&folder.join(part)))
+    let is_part = |entry: &String| entry.as_bytes().starts_with(name.as_encoded_bytes());
+    let mut parts = entry_names(folder)?.into_iter().filter(is_part);
+    parts.try_for_each(|part| remove_file(&folder.join(part)))
 }
 
 pub(crate) fn entry_names(folder: &Path) -> io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(error) if is_missing(&error) => Ok(Vec::new()),
-        entries => entries
-            .and_then(|entries| {
-                entries
-                    .filter_map(|entry| {
-                        entry.map(|it| it.file_name().into_string().ok()).transpose()
-                    })
-                    .collect()
-            })
-            .map_err(at(folder)),
-    }
+    let entries: io::Result<Vec<_>> = match fs::read_dir(folder) {
+        Err(error) if is_missing(&error) => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect),
+    };
+    let entries = entries.map_err(at(folder))?;
+    Ok(entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+}
+
+/// What `decode` makes of one of the agent's own JSON files. One that cannot be used is set aside.
+pub(crate) fn read_versioned<T>(
+    path: &Path,
+    version: u64,
+    max_size: u64,
+    decode: fn(&mut Value) -> Option<T>,
+) -> io::Result<T> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_size).read_to_end(&mut bytes)?;
+    // serde's own message may quote a container's output.
+    let mut saved: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let why = match saved["version"].as_u64() {
+        Some(found) if found != version => {
+            format!("it has format version {found}, and this release reads version {version}")
+        }
+        Some(_) if let Some(decoded) = decode(&mut saved) => return Ok(decoded),
+        _ => "it is damaged".into(),
+    };
+    Err(io::Error::other(format!("{why}; {}", set_aside(path))))
 }
 
 #[cfg(test)]

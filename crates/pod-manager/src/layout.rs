@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io, path::PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
-use podwright_core::pod::PodExt;
+use podwright_core::{names::is_file_name, pod::PodExt};
 
 use crate::{Config, files::entry_names, runtime::FoundPod};
 
@@ -36,6 +36,11 @@ impl Config {
         let after = format!("_{}_{container}-{id}.log", pod.namespace());
         self.container_logs_dir.join(around_name("", pod, &after))
     }
+}
+
+/// A pod with other names was refused, and so has no files.
+pub(crate) fn has_safe_names(pod: &Pod) -> bool {
+    [pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name)
 }
 
 /// Blocks. The pods that have a folder, with their names where a log folder tells them.

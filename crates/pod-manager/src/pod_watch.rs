@@ -120,14 +120,7 @@ mod tests {
 
     fn snapshot(uid: &str, stored: Value, own: Value) -> PodSnapshot {
         let pod = json!({"metadata": {"uid": uid}, "status": stored});
-        PodSnapshot {
-            pod: serde_json::from_value(pod).unwrap(),
-            status: serde_json::from_value(own).unwrap(),
-            observed: Arc::default(),
-            last_event: None,
-            probes: Arc::default(),
-            volumes: Arc::default(),
-        }
+        PodSnapshot::new(serde_json::from_value(pod).unwrap(), serde_json::from_value(own).unwrap())
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,12 +1,18 @@
 //! A read-only view of the pods under management.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
-    sync::{Arc, PoisonError, RwLock},
+    net::IpAddr,
+    sync::{Arc, Mutex},
 };
 
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use podwright_core::pod::PodExt;
+use k8s_openapi::api::core::v1::{Container, Pod, PodStatus};
+use podwright_core::{
+    containers,
+    pod::{PodExt, items},
+    sync::lock,
+};
 use podwright_volumes::Location;
 use tokio::sync::watch;
 
@@ -14,31 +20,30 @@ use crate::runtime::Observed;
 
 /// The pods that a manager runs. Cheap to clone.
 #[derive(Clone, Debug, Default)]
-pub struct Pods(Arc<RwLock<BTreeMap<String, ManagedPod>>>, pub(crate) crate::pod_watch::Signals);
+pub struct Pods(Arc<Mutex<BTreeMap<String, ManagedPod>>>, pub(crate) crate::pod_watch::Signals);
 
 impl Pods {
     /// All pods, in the order of their UIDs.
     pub fn list(&self) -> Vec<ManagedPod> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+        lock(&self.0).values().cloned().collect()
     }
 
     /// The pod of this name.
     pub fn find(&self, namespace: &str, name: &str) -> Option<ManagedPod> {
-        let pods = self.0.read().unwrap_or_else(PoisonError::into_inner);
         let has_name = |managed: &&ManagedPod| {
             let snapshot = managed.0.borrow();
             snapshot.pod.name() == name && snapshot.pod.namespace() == namespace
         };
-        pods.values().find(has_name).cloned()
+        lock(&self.0).values().find(has_name).cloned()
     }
 
     pub(crate) fn insert(&self, uid: String, snapshots: watch::Receiver<PodSnapshot>) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).insert(uid, ManagedPod(snapshots));
+        lock(&self.0).insert(uid, ManagedPod(snapshots));
         self.1.membership.send_replace(());
     }
 
     pub(crate) fn remove(&self, uid: &str) {
-        self.0.write().unwrap_or_else(PoisonError::into_inner).remove(uid);
+        lock(&self.0).remove(uid);
         self.1.membership.send_replace(());
     }
 }
@@ -75,4 +80,21 @@ pub struct PodSnapshot {
     pub probes: Arc<crate::ProbeMetrics>,
     /// Where each volume that has been set up is.
     pub(crate) volumes: Arc<[Location]>,
+}
+
+impl PodSnapshot {
+    /// Of a pod that has not been looked at.
+    pub(crate) fn new(pod: Arc<Pod>, status: Arc<PodStatus>) -> Self {
+        let (observed, probes, volumes) = Default::default();
+        Self { pod, status, observed, last_event: None, probes, volumes }
+    }
+
+    /// The container that the run with this ID is of.
+    pub(crate) fn container_of(&self, id: &str) -> Option<Cow<'_, Container>> {
+        Some(containers::find(&self.pod, &self.observed.run(id)?.name)?.1)
+    }
+
+    pub(crate) fn pod_ips(&self) -> Vec<IpAddr> {
+        items(&self.status.pod_ips).iter().filter_map(|ip| ip.ip.parse().ok()).collect()
+    }
 }

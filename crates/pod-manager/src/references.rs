@@ -25,8 +25,8 @@ type Services = Vec<Arc<Service>>;
 /// One pod's subscriptions. They are made on first use and kept, so that its containers can
 /// restart with no API server.
 pub(crate) struct References {
-    cluster: Arc<dyn Cluster>,
-    namespace: String,
+    pub(crate) cluster: Arc<dyn Cluster>,
+    pub(crate) namespace: String,
     config_maps: Objects<ConfigMap>,
     secrets: Objects<Secret>,
     services: Objects<Services>,
@@ -47,14 +47,6 @@ impl References {
             certificates: Objects(Mutex::default()),
             changes: Changes::default(),
         }
-    }
-
-    pub(crate) fn cluster(&self) -> &Arc<dyn Cluster> {
-        &self.cluster
-    }
-
-    pub(crate) fn namespace(&self) -> &str {
-        &self.namespace
     }
 
     /// Ends the subscriptions of a pod that will not run again.

@@ -13,9 +13,7 @@ use podwright_core::{
 };
 use podwright_volumes::{HostError, Token, VolumeHost, Volumes};
 
-use crate::{
-    Config, Lookup, Severity, context::PodContext, env::node_info, references::References,
-};
+use crate::{Config, Lookup, context::PodContext, env::node_info, references::References};
 
 /// The volumes of the pod that has these references.
 pub(crate) fn volumes(
@@ -44,7 +42,7 @@ impl VolumeHost for Host {
     }
 
     async fn node(&self) -> Option<Arc<Node>> {
-        let mut node = self.references.cluster().node();
+        let mut node = self.references.cluster.node();
         let node = node.wait_for(|lookup| !matches!(lookup, Lookup::Pending)).await;
         if let Ok(Lookup::Present(node)) = node.as_deref() { Some(Arc::clone(node)) } else { None }
     }
@@ -54,7 +52,7 @@ impl VolumeHost for Host {
     }
 
     async fn token(&self, account: &str, request: TokenRequestSpec) -> Result<Token, HostError> {
-        Ok(self.references.cluster().token(self.references.namespace(), account, request).await?)
+        Ok(self.references.cluster.token(&self.references.namespace, account, request).await?)
     }
 
     async fn trust_anchors(
@@ -74,16 +72,16 @@ impl VolumeHost for Host {
     }
 
     async fn claim(&self, name: &str) -> Result<PersistentVolumeClaim, HostError> {
-        Ok(self.references.cluster().claim(self.references.namespace(), name).await?)
+        Ok(self.references.cluster.claim(&self.references.namespace, name).await?)
     }
 
     async fn volume(&self, name: &str) -> Result<PersistentVolume, HostError> {
-        Ok(self.references.cluster().volume(name).await?)
+        Ok(self.references.cluster.volume(name).await?)
     }
 
     async fn event(&self, reason: &str, message: String) {
         if let Some(pod) = self.pod.upgrade() {
-            pod.event(None, Severity::Normal, reason, message).await;
+            pod.inform(None, reason, message).await;
         }
     }
 

@@ -8,7 +8,7 @@ use podwright_resources::{Rejection, Request, Reservation, Step};
 
 use super::{RETRY_BACKOFF, allocate, preempt::Preemption};
 use crate::{
-    Lookup, Severity,
+    Lookup,
     admission::{self, conditions, devices},
     context::{NodeContext, PodContext},
     files,
@@ -98,7 +98,7 @@ fn decide(
 pub(super) async fn await_predecessors(context: &PodContext) {
     if context.predecessors.iter().any(|retired| !retired.is_cancelled()) {
         let message = "Waiting for the previous pod of this name to stop".into();
-        context.event(None, Severity::Normal, "Replacing", message).await;
+        context.inform(None, "Replacing", message).await;
     }
     for retired in &context.predecessors {
         retired.cancelled().await;

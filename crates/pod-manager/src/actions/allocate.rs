@@ -5,7 +5,7 @@ use std::{pin::pin, time::Duration};
 use podwright_core::backoff::Backoff;
 use podwright_resources::{Step, Warning, Warnings};
 
-use super::refuse;
+use super::misconfigured;
 use crate::{context::PodContext, plan::Failure};
 
 const BACKOFF: Backoff =
@@ -22,8 +22,7 @@ pub(super) async fn run(context: &PodContext, step: Step<'_>) -> Result<(), Fail
             result = &mut work => {
                 let Err(warning) = result else { return Ok(()) };
                 if let Step::Create(container) = step {
-                    let (why, reason) = (warning.to_string(), "CreateContainerConfigError");
-                    return Err(refuse(context, container, &why, reason, why.clone(), BACKOFF).await);
+                    return Err(misconfigured(context, container, warning.to_string(), BACKOFF).await);
                 }
                 report(warning).await;
                 return Err(Failure::quiet(BACKOFF));

@@ -5,21 +5,20 @@ use std::path::PathBuf;
 use k8s_openapi::api::core::v1::Container;
 use podwright_core::{
     backoff::Backoff,
-    containers, expand,
+    containers,
     pod::{PodExt, items},
 };
 use podwright_resources::Step;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    RETRY_BACKOFF, admit, allocate, image, pod_ips, refuse, sandbox, spec_error::SpecError,
+    RETRY_BACKOFF, admit, allocate, image, misconfigured, refuse, sandbox, spec_error::SpecError,
     unless_away,
 };
 use crate::{
-    PodSnapshot, Severity, actuated_state,
+    PodSnapshot, actuated_state,
     context::PodContext,
-    env::{self, Environment},
-    files, network,
+    env, files, network,
     plan::{Failure, Outcome, Start},
     runtime::{
         Allocation, ContainerSpec, Image, Mount, RunState, RuntimeError, Sandbox, SandboxSpec,
@@ -65,19 +64,25 @@ pub(super) async fn start(
             }
         }
     };
-    context
-        .event(Some(name), Severity::Normal, "Created", format!("Created container: {name}"))
-        .await;
+    context.inform(Some(name), "Created", format!("Created container: {name}")).await;
 
-    let starting = super::pin::before_start(context, name, &id, created_with).await?;
+    // Puts it on its CPUs, and takes all others off them. This is kept until the runtime has answered.
+    let mut starting = None;
+    if let Some(pinning) = context.node.allocators.pinning() {
+        match Box::pin(pinning.before_start(&context.pod(), name, &id, created_with)).await {
+            Ok(pinned) => starting = Some(pinned),
+            Err(warning) => {
+                context.warn(Some(name), warning.reason, warning.to_string()).await;
+                return Err(Failure::quiet(RETRY_BACKOFF));
+            }
+        }
+    }
     let (started, ()) = tokio::join!(runtime.start_container(&id), link_log(context, start, &id));
     if let Err(error) = started {
         return Err(runtime_failure(context, name, "RunContainerError", error).await);
     }
     starting.into_iter().for_each(podwright_resources::Starting::succeeded);
-    context
-        .event(Some(name), Severity::Normal, "Started", format!("Started container {name}"))
-        .await;
+    context.inform(Some(name), "Started", format!("Started container {name}")).await;
     Ok(Outcome::Done)
 }
 
@@ -104,29 +109,27 @@ async fn prepare(
     sandbox: &Sandbox,
     start: &Start,
 ) -> Result<(SandboxSpec, ContainerSpec), Failure> {
-    let why = match sandbox::spec(context, sandbox.attempt, sandbox.handler.clone()).await {
-        Ok(sandbox_spec) => {
-            let image = image::ensure(context, container, &sandbox_spec).await?;
-            allocate::run(context, Step::Create(&container.name)).await?;
-            match spec(context, snapshot, container, sandbox, start, image).await {
-                Ok(spec) => {
-                    let spec = super::image_volumes::resolve(context, &sandbox_spec, spec).await?;
-                    return Ok((sandbox_spec, spec));
-                }
-                Err(why) => why.to_string(),
-            }
+    let sandbox_spec = sandbox::spec(context, sandbox.attempt, sandbox.handler.clone()).await;
+    let sandbox_spec = configured(context, container, sandbox_spec).await?;
+    let image = image::ensure(context, container, &sandbox_spec).await?;
+    allocate::run(context, Step::Create(&container.name)).await?;
+    let spec = spec(context, snapshot, container, sandbox, start, image).await;
+    let spec = configured(context, container, spec).await?;
+    let spec = super::image_volumes::resolve(context, &sandbox_spec, spec).await?;
+    Ok((sandbox_spec, spec))
+}
+
+async fn configured<T>(
+    context: &PodContext,
+    container: &Container,
+    spec: Result<T, SpecError>,
+) -> Result<T, Failure> {
+    match spec {
+        Ok(spec) => Ok(spec),
+        Err(why) => {
+            Err(misconfigured(context, &container.name, why.to_string(), CONFIG_BACKOFF).await)
         }
-        Err(why) => why.to_string(),
-    };
-    Err(refuse(
-        context,
-        &container.name,
-        &why,
-        "CreateContainerConfigError",
-        why.clone(),
-        CONFIG_BACKOFF,
-    )
-    .await)
+    }
 }
 
 async fn spec(
@@ -137,7 +140,7 @@ async fn spec(
     start: &Start,
     image: Image,
 ) -> Result<ContainerSpec, SpecError> {
-    let (pod, config, ips) = (&snapshot.pod, context.node.config.clone(), pod_ips(snapshot));
+    let (pod, config, ips) = (&snapshot.pod, context.node.config.clone(), snapshot.pod_ips());
     let environment = env::resolve(pod, container, &ips, &config, &context.references).await?;
     let mounts = context.volumes.mounts(pod, container, &environment.vars).await?;
     let devices = context.volumes.devices(container)?;
@@ -159,7 +162,8 @@ async fn spec(
         allocation: Allocation { devices, ..Allocation::default() },
     };
     context.node.allocators.configure(pod, &mut spec);
-    expand_command(&mut spec)?;
+    // This comes last, since the command may refer to a device plugin's variables.
+    env::expand_command(&mut spec)?;
 
     let (pod, source) = (pod.clone(), context.source);
     let add_files = move || {
@@ -184,19 +188,6 @@ async fn spec(
         Ok(spec)
     };
     Ok(files::blocking(add_files).await?)
-}
-
-/// Comes last, since the command may refer to a device plugin's variables.
-fn expand_command(spec: &mut ContainerSpec) -> Result<(), env::Error> {
-    let environment = Environment { vars: spec.env.drain(..).collect() };
-    let pieces = |word| expand::pieces(word, |name| environment.get(name));
-    let words = spec.command.iter().chain(&spec.args).map(String::as_str);
-    if words.flat_map(pieces).map(str::len).sum::<usize>() > expand::MAX_BYTES {
-        return Err(env::Error::TooLarge);
-    }
-    spec.command.iter_mut().chain(&mut spec.args).for_each(|it| *it = environment.expand(it));
-    spec.env.extend(environment.vars);
-    Ok(())
 }
 
 fn log_path(start: &Start) -> PathBuf {

@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::{Container, LifecycleHandler};
 use podwright_core::{containers, names::is_file_name, pod::PodExt};
 use podwright_probe::{HandlerError, Target};
 
-use super::pod_ips;
 use crate::{
     context::PodContext,
     files,
@@ -60,11 +59,9 @@ async fn run(
     hook_of: fn(&Container) -> Option<&LifecycleHandler>,
 ) -> Result<bool, Failure> {
     let snapshot = context.snapshot();
-    let found =
-        snapshot.observed.run(id).and_then(|run| containers::find(&snapshot.pod, &run.name));
-    let Some((_, container)) = found else { return Ok(true) };
+    let Some(container) = snapshot.container_of(id) else { return Ok(true) };
     let Some(hook) = hook_of(&container) else { return Ok(true) };
-    let pod_ip = pod_ips(&snapshot).first().copied();
+    let pod_ip = snapshot.pod_ips().first().copied();
     let target = Target::new(&context.node.runtime, id, &container, pod_ip);
     match podwright_probe::hook(hook, &target).await {
         Ok(()) => return Ok(true),

@@ -8,7 +8,6 @@ use tokio::time::{Instant, timeout};
 
 use super::{refuse, unless_away};
 use crate::{
-    Severity,
     context::PodContext,
     plan::{Failure, find_status},
     pulls::{Pulled, is_unreachable},
@@ -118,11 +117,12 @@ impl Wanted<'_> {
             return logins;
         }
         let PodContext { node, references, .. } = self.context;
+        let (pod, config) = (self.context.pod(), &node.config);
         registry::logins(
             &self.name,
-            &self.context.pod(),
-            &node.config.root_dir,
-            &node.config.credential_providers,
+            &pod,
+            &config.root_dir,
+            &config.credential_providers,
             references,
         )
         .await
@@ -194,6 +194,6 @@ impl Wanted<'_> {
     }
 
     async fn event(&self, reason: &str, message: String) {
-        self.context.event(Some(&self.container.name), Severity::Normal, reason, message).await;
+        self.context.inform(Some(&self.container.name), reason, message).await;
     }
 }

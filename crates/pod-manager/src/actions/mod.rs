@@ -6,7 +6,6 @@ mod container;
 mod hooks;
 mod image;
 mod image_volumes;
-mod pin;
 mod preempt;
 mod probe;
 mod resize;
@@ -14,16 +13,15 @@ mod sandbox;
 mod spec_error;
 mod teardown;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
-use podwright_core::{backoff::Backoff, pod::items};
+use podwright_core::backoff::Backoff;
 use podwright_resources::Step;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::hooks::has_post_started;
 use crate::{
-    PodSnapshot,
     admission::Reservation,
     context::PodContext,
     eviction_manager,
@@ -44,6 +42,7 @@ pub(crate) async fn perform(
     abandoned: &CancellationToken,
 ) -> (Outcome, Option<Reservation>) {
     let mut reservation = None;
+    let exited = |part| context.node.runtime.exited(part).map(|()| Ok(Outcome::Done)).boxed();
     // Boxed, so that an idle pod's waits are not as large as its start.
     let work: BoxFuture<'_, Result<Outcome, Failure>> = match action {
         Action::Admit => admit::admit(context, &mut reservation).map(Ok).boxed(),
@@ -54,10 +53,8 @@ pub(crate) async fn perform(
         Action::StartContainer(start) => container::start(context, start, abandoned).boxed(),
         Action::Resize(step) => resize::take(context, step).boxed(),
         Action::Probe(watch) => probe::until_changed(context, watch).map(Ok).boxed(),
-        Action::AwaitSandboxExit(id) => sandbox::await_exit(context, id).map(Ok).boxed(),
-        Action::AwaitContainerExit(id) => {
-            context.node.runtime.exited(Part::Container(id)).map(|()| Ok(Outcome::Done)).boxed()
-        }
+        Action::AwaitSandboxExit(id) => exited(Part::Sandbox(id)),
+        Action::AwaitContainerExit(id) => exited(Part::Container(id)),
         Action::PostStart(id) => hooks::post_start(context, id).boxed(),
         Action::PreStop(id) => hooks::pre_stop(context, id).boxed(),
         Action::StopContainer { id, deadline } => {
@@ -78,10 +75,8 @@ pub(crate) async fn perform(
     } else {
         Some(work.await)
     };
-    (
-        result.map_or(Outcome::Abandoned, |result| result.unwrap_or_else(Outcome::Failed)),
-        reservation,
-    )
+    let outcome = result.unwrap_or(Ok(Outcome::Abandoned)).unwrap_or_else(Outcome::Failed);
+    (outcome, reservation)
 }
 
 /// What hangs has no error to report.
@@ -147,14 +142,15 @@ async fn refuse(
     Failure { waiting: Some(Reason::new(reason, message)), backoff }
 }
 
+/// As [`refuse`], for a container that cannot be configured.
+async fn misconfigured(context: &PodContext, name: &str, why: String, backoff: Backoff) -> Failure {
+    refuse(context, name, &why, "CreateContainerConfigError", why.clone(), backoff).await
+}
+
 /// A runtime that is away is no fault of the pod's: it is asked again soon, with no event.
 fn unless_away(error: RuntimeError) -> Result<RuntimeError, Failure> {
     match error {
         RuntimeError::Unavailable(_) => Err(Failure::quiet(RUNTIME_BACKOFF)),
         error => Ok(error),
     }
-}
-
-fn pod_ips(snapshot: &PodSnapshot) -> Vec<IpAddr> {
-    items(&snapshot.status.pod_ips).iter().filter_map(|ip| ip.ip.parse().ok()).collect()
 }

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Probe};
-use podwright_core::{containers, duration::seconds, pod::items};
-use podwright_probe::{ExecSettings, ProbeVariables, Target};
+use podwright_core::{duration::seconds, pod::items};
+use podwright_probe::{ExecSettings, Outcome as Tried, ProbeVariables, Target};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::pod_ips;
 use crate::{
     PodSnapshot,
     context::PodContext,
@@ -72,15 +71,9 @@ impl Schedule {
 }
 
 pub(super) async fn until_changed(context: &PodContext, watch: &ProbeWatch) -> Outcome {
-    let schedule = {
-        let snapshot = context.snapshot();
-        let container = snapshot
-            .observed
-            .run(&watch.id)
-            .and_then(|run| containers::find(&snapshot.pod, &run.name));
-        let probe = container.as_ref().and_then(|(_, container)| watch.kind.of(container));
-        probe.map(|probe| Schedule::new(probe, watch, Instant::now()))
-    };
+    let schedule = context.snapshot().container_of(&watch.id).and_then(|container| {
+        Some(Schedule::new(watch.kind.of(&container)?, watch, Instant::now()))
+    });
     let Some(schedule) = schedule else { return Outcome::Abandoned };
 
     let mut variables = None;
@@ -114,8 +107,8 @@ async fn try_once(
     counts: bool,
 ) -> Option<bool> {
     let snapshot = context.snapshot();
-    let (_, container) = containers::find(&snapshot.pod, &snapshot.observed.run(&watch.id)?.name)?;
-    let pod_ip = pod_ips(&snapshot).first().copied();
+    let container = snapshot.container_of(&watch.id)?;
+    let pod_ip = snapshot.pod_ips().first().copied();
     let target = Target::new(&context.node.runtime, &watch.id, &container, pod_ip);
     let probe = watch.kind.of(&container)?;
     let began = Instant::now();
@@ -131,31 +124,22 @@ async fn try_once(
         let settings = ExecSettings { variables: variables.as_ref(), enforces_timeout };
         Ok(podwright_probe::probe_with(probe, &target, settings).await)
     };
-    let (passing, reason, verb, output) = match attempt
-        .await
-        .unwrap_or_else(|why: VariablesError| podwright_probe::Outcome::Error(why.to_string()))
-    {
-        podwright_probe::Outcome::Success => {
+    let errored = |why: VariablesError| Tried::Error(why.to_string());
+    let (passing, reason, verb, output) = match attempt.await.unwrap_or_else(errored) {
+        Tried::Success => {
             count(Some(true));
             return Some(true);
         }
-        podwright_probe::Outcome::Warning(output) => {
-            (Some(true), "ProbeWarning", "warning", output)
-        }
-        podwright_probe::Outcome::Failure(output) => (Some(false), "Unhealthy", "failed", output),
-        podwright_probe::Outcome::Error(output) => {
+        Tried::Warning(output) => (Some(true), "ProbeWarning", "warning", output),
+        Tried::Failure(output) => (Some(false), "Unhealthy", "failed", output),
+        Tried::Error(output) => {
             (None, "Unhealthy", "errored and resulted in unknown state", output)
         }
     };
     if counts || passing == Some(true) {
         count(passing);
-        context
-            .warn(
-                Some(&container.name),
-                reason,
-                format!("{} probe {verb}: {output}", watch.kind.name()),
-            )
-            .await;
+        let message = format!("{} probe {verb}: {output}", watch.kind.name());
+        context.warn(Some(&container.name), reason, message).await;
     }
     passing
 }
@@ -180,7 +164,7 @@ async fn read_variables(
     }
     let is_literal = items(&container.env_from).is_empty()
         && items(&container.env).iter().all(|var| var.value_from.is_none());
-    let (ips, config) = (pod_ips(snapshot), &context.node.config);
+    let (ips, config) = (snapshot.pod_ips(), &context.node.config);
     let resolve = env::resolve(&snapshot.pod, container, &ips, config, &context.references);
     let resolved =
         timeout(READ_PATIENCE, resolve).await.map(|it| it.map_err(VariablesError::Environment));

@@ -5,11 +5,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{RETRY_BACKOFF, admit::await_predecessors, spec_error::SpecError, unless_away};
 use crate::{
-    Severity,
     context::PodContext,
     files, network,
     plan::{Failure, Outcome},
-    runtime::{Part, SandboxSpec},
+    runtime::SandboxSpec,
     user_namespaces,
 };
 
@@ -46,11 +45,6 @@ pub(super) async fn start(
     Err(Failure::quiet(RETRY_BACKOFF))
 }
 
-pub(super) async fn await_exit(context: &PodContext, id: &str) -> Outcome {
-    context.node.runtime.exited(Part::Sandbox(id)).await;
-    Outcome::Done
-}
-
 async fn await_network(context: &PodContext, fault: String) {
     context.warn(None, "NetworkNotReady", format!("network is not ready: {fault}")).await;
     let mut status = context.node.runtime_status.subscribe();
@@ -63,7 +57,7 @@ async fn new_spec(context: &PodContext) -> Result<SandboxSpec, SpecError> {
     if earlier.is_some() && !snapshot.observed.runs.is_empty() {
         let message = "Pod sandbox changed, it will be killed and re-created.".to_owned();
         context.log_trouble(None, "SandboxChanged", &message);
-        context.event(None, Severity::Normal, "SandboxChanged", message).await;
+        context.inform(None, "SandboxChanged", message).await;
     }
     // CRI-O does not tell a sandbox's handler.
     let named = earlier.filter(|earlier| !earlier.handler.is_empty());
@@ -90,6 +84,7 @@ pub(super) async fn spec(
     for (reason, message) in warnings {
         context.warn(None, reason, message).await;
     }
+    let pinning = context.node.allocators.pinning();
     Ok(SandboxSpec {
         source: context.source,
         attempt,
@@ -98,12 +93,7 @@ pub(super) async fn spec(
         dns,
         log_dir: config.pod_log_dir(&pod),
         handler,
-        unthrottled: context
-            .node
-            .allocators
-            .pinning()
-            .map(|it| it.unthrottled(&pod))
-            .unwrap_or_default(),
+        unthrottled: pinning.map(|it| it.unthrottled(&pod)).unwrap_or_default(),
         user_namespace: user_namespaces::range(context).await?,
         pod,
     })

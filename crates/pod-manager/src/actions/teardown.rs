@@ -11,6 +11,7 @@ use super::{RETRY_BACKOFF, allocate, unless_away};
 use crate::{
     context::PodContext,
     files,
+    layout::has_safe_names,
     plan::{Failure, Outcome},
     runtime::RuntimeError,
 };
@@ -95,17 +96,13 @@ async fn release_rest(context: &PodContext) -> Result<Outcome, Failure> {
 /// The files go first, since only the container knows where they are.
 pub(super) async fn remove_container(context: &PodContext, id: &str) -> Result<Outcome, Failure> {
     let (snapshot, config) = (context.snapshot(), &context.node.config);
-    if let Some(run) =
-        snapshot.observed.run(id).filter(|run| has_safe_names(context) && is_file_name(&run.name))
-    {
-        let link = config.container_log_link(&snapshot.pod, &run.name, id);
+    let (pod, run) = (&snapshot.pod, snapshot.observed.run(id));
+    if let Some(run) = run.filter(|run| has_safe_names(pod) && is_file_name(&run.name)) {
+        let link = config.container_log_link(pod, &run.name, id);
         // The runtime's record is not trusted to lead outside the pod's own folders.
-        let log = Some(run.log_path.clone())
-            .filter(|log| log.starts_with(config.pod_log_dir(&snapshot.pod)));
-        let message = run
-            .termination_log
-            .clone()
-            .filter(|file| file.starts_with(config.pod_dir(snapshot.pod.uid())));
+        let log = Some(run.log_path.clone()).filter(|it| it.starts_with(config.pod_log_dir(pod)));
+        let message =
+            run.termination_log.clone().filter(|it| it.starts_with(config.pod_dir(pod.uid())));
         let remove = move || {
             log.as_deref().map_or(Ok(()), files::remove_log)?;
             message.iter().chain([&link]).try_for_each(|file| files::remove_file(file))
@@ -117,16 +114,13 @@ pub(super) async fn remove_container(context: &PodContext, id: &str) -> Result<O
 
 pub(super) async fn remove_folders(context: &PodContext) -> Result<Outcome, Failure> {
     let (pod, config) = (context.pod(), &context.node.config);
-    if has_safe_names(context) {
+    if has_safe_names(&pod) {
         let logs = config.pod_log_dir(&pod);
         cleaned(context, "logs", files::blocking(move || files::remove_dir(&logs)).await)?;
     }
     if is_file_name(pod.uid()) {
-        cleaned(
-            context,
-            "folder",
-            podwright_volumes::remove_pod_dir(&config.pods_dir(), pod.uid()).await,
-        )?;
+        let removed = podwright_volumes::remove_pod_dir(&config.pods_dir(), pod.uid()).await;
+        cleaned(context, "folder", removed)?;
     }
     Ok(Outcome::Done)
 }
@@ -135,23 +129,14 @@ pub(super) async fn remove_sandbox(context: &PodContext, id: &str) -> Result<Out
     cleaned(context, "sandbox", context.node.runtime.remove_sandbox(id).await)
 }
 
-/// A pod with other names was refused, and so has no files.
-fn has_safe_names(context: &PodContext) -> bool {
-    let pod = context.pod();
-    [pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name)
-}
-
 fn cleaned(
     context: &PodContext,
     what: &str,
     result: Result<(), impl Display>,
 ) -> Result<Outcome, Failure> {
     result.map(|()| Outcome::Done).map_err(|error| {
-        context.log_trouble(
-            None,
-            "FailedCleanup",
-            &format!("cannot remove a pod's {what}; will try again: {error}"),
-        );
+        let message = format!("cannot remove a pod's {what}; will try again: {error}");
+        context.log_trouble(None, "FailedCleanup", &message);
         Failure::quiet(CLEANUP_BACKOFF)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
 };
 
 use podwright_core::{pod::PodExt, sync::lock};
@@ -37,16 +37,12 @@ pub(crate) struct ActivePodGuard {
 
 impl ActivePods {
     pub(crate) fn list(&self) -> Vec<ActivePod> {
-        self.lock().values().cloned().collect()
+        lock(&self.0).values().cloned().collect()
     }
 
     /// Changes when a pod comes or leaves.
     pub(crate) fn changes(&self) -> watch::Receiver<()> {
         self.1.subscribe()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, ActivePod>> {
-        lock(&self.0)
     }
 }
 
@@ -84,13 +80,9 @@ impl ActivePod {
 impl ActivePodGuard {
     pub(crate) fn begin(context: &Arc<PodContext>) -> Self {
         let active_pod = ActivePod { context: context.clone(), standing: watch::Sender::default() };
-        context
-            .node
-            .state
-            .active_pods
-            .lock()
-            .insert(context.pod().uid().into(), active_pod.clone());
-        context.node.state.active_pods.1.send_replace(());
+        let ActivePods(pods, changes) = &context.node.state.active_pods;
+        lock(pods).insert(context.pod().uid().into(), active_pod.clone());
+        changes.send_replace(());
         Self { active_pod, heard: None }
     }
 
@@ -111,8 +103,9 @@ impl ActivePodGuard {
 impl Drop for ActivePodGuard {
     fn drop(&mut self) {
         let ActivePod { context, standing } = &self.active_pod;
-        context.node.state.active_pods.lock().remove(context.pod().uid());
-        context.node.state.active_pods.1.send_replace(());
+        let ActivePods(pods, changes) = &context.node.state.active_pods;
+        lock(pods).remove(context.pod().uid());
+        changes.send_replace(());
         standing.send_modify(|it| (it.has_freed_share, it.has_left) = (true, true));
     }
 }

@@ -117,6 +117,10 @@ impl PodContext {
         self.node.report(Report::Event(event)).await;
     }
 
+    pub(crate) async fn inform(&self, container: Option<&str>, reason: &str, message: String) {
+        self.event(container, Severity::Normal, reason, message).await;
+    }
+
     pub(crate) async fn warn(&self, container: Option<&str>, reason: &str, message: String) {
         self.event(container, Severity::Warning, reason, message).await;
     }

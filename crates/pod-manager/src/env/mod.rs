@@ -19,26 +19,20 @@ use podwright_core::{
 };
 use tokio::task::coop::{consume_budget, unconstrained};
 
-use crate::{ClusterError, Config, references::References, runtime::Variables};
+use crate::{
+    ClusterError, Config,
+    references::References,
+    runtime::{ContainerSpec, Variables},
+};
 
 /// What Linux counts for a variable besides its name and value: `=`, a NUL and a pointer.
 const VARIABLE_OVERHEAD: usize = 10;
 
 /// A container's variables. It has no `Debug`, since they may hold secrets.
-#[derive(Clone, Default)]
 pub(crate) struct Environment {
     pub(crate) vars: Variables,
-}
-
-impl Environment {
-    /// Replaces each `$(VAR)` that names a variable, and each `$$` by `$`.
-    pub(crate) fn expand(&self, text: &str) -> String {
-        expand::pieces(text, |name| self.get(name)).collect()
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<&str> {
-        self.vars.get(name).map(String::as_str)
-    }
+    /// What is left of `MAX_BYTES`.
+    room: usize,
 }
 
 /// The message of a `CreateContainerConfigError`. It holds no value.
@@ -86,27 +80,24 @@ pub(crate) async fn resolve(
 ) -> Result<Environment, Error> {
     // Starts all first reads together, so that their waits overlap.
     Reference::all(container).for_each(|to| to.subscribe(references));
-    let mut builder = Builder { vars: Variables::new(), room: MAX_BYTES };
+    let mut env = Environment { vars: Variables::new(), room: MAX_BYTES };
 
     let services = services(pod, references).await?;
     for (name, value) in services::variables(pod, &services) {
-        builder.set(name, value.into()).await?;
+        env.set(name, value.into()).await?;
     }
 
     for source in items(&container.env_from) {
         let Some(reference) = Reference::to_whole(source) else { continue };
         let Some(data) = reference.read(references).await? else { continue };
         for (key, value) in data.variables() {
-            builder.set(format!("{}{key}", text(&source.prefix)), value.to_vec()).await?;
+            env.set(format!("{}{key}", text(&source.prefix)), value.to_vec()).await?;
         }
     }
 
     for var in items(&container.env) {
         let value = match var.value_from.as_ref().filter(|_| text(&var.value).is_empty()) {
-            None => {
-                builder.measure(text(&var.value))?;
-                builder.pieces(text(&var.value)).collect::<String>().into()
-            }
+            None => env.expand(text(&var.value))?.into(),
             Some(EnvVarSource { field_ref: Some(field), .. }) => {
                 downward::field(&field.field_path, pod, pod_ips, &node_info(config))?.into()
             }
@@ -124,20 +115,31 @@ pub(crate) async fn resolve(
                 value
             }
         };
-        builder.set(var.name.clone(), value).await?;
+        env.set(var.name.clone(), value).await?;
     }
 
     for word in items(&container.command).iter().chain(items(&container.args)) {
-        builder.room -= builder.measure(word)?;
+        env.room -= env.measure(word)?;
     }
-    Ok(Environment { vars: builder.vars })
+    Ok(env)
+}
+
+/// Expands the command and its arguments with the container's final variables.
+pub(crate) fn expand_command(spec: &mut ContainerSpec) -> Result<(), Error> {
+    let mut environment = Environment { vars: spec.env.drain(..).collect(), room: MAX_BYTES };
+    for word in spec.command.iter_mut().chain(&mut spec.args) {
+        *word = environment.expand(word)?;
+        environment.room -= word.len();
+    }
+    spec.env.extend(environment.vars);
+    Ok(())
 }
 
 /// Subscribes to what the containers of an adopted pod were started with, and waits for nothing.
 /// Their next start may come when the API server is away.
 pub(crate) fn subscribe(pod: &Pod, references: &References) {
     drop(unconstrained(references.services()).now_or_never());
-    for container in pod.init_containers().iter().chain(&pod.spec().containers) {
+    for container in pod.all_containers() {
         Reference::all(container).for_each(|to| to.subscribe(references));
         let mounts_image = items(&pod.spec().volumes).iter().any(|it| it.image.is_some());
         if text(&container.image_pull_policy) == "Always" || mounts_image {
@@ -160,13 +162,11 @@ async fn services(pod: &Pod, references: &References) -> Result<Arc<Vec<Arc<Serv
     })
 }
 
-struct Builder {
-    vars: Variables,
-    /// What is left of `MAX_BYTES`.
-    room: usize,
-}
-
-impl Builder {
+impl Environment {
+    /// Replaces each `$(VAR)` that names a variable, and each `$$` by `$`, if the result fits.
+    fn expand(&self, text: &str) -> Result<String, Error> {
+        self.measure(text).map(|_| self.pieces(text).collect())
+    }
     fn pieces<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
         expand::pieces(text, |name| self.vars.get(name).map(String::as_str))
     }

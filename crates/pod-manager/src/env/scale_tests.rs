@@ -44,7 +44,7 @@ async fn many_references_to_many_variables() {
         let (pod, references) = with_keys(count, container);
         let word: String = (0..count).map(|index| format!("$(k{index})")).collect();
         let environment = resolved(&pod, &references).await;
-        cost(async { assert_eq!(environment.expand(&word).len(), count) }).await
+        cost(async { assert_eq!(environment.expand(&word).unwrap().len(), count) }).await
     })
     .await;
 }

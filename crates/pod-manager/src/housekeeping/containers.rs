@@ -1,14 +1,11 @@
 //! Removes the containers of pods that are over, and whose objects remain.
 
-use podwright_core::{
-    names::is_file_name,
-    pod::{PodExt, text},
-    status::is_finished,
-};
+use podwright_core::{names::is_file_name, pod::text, status::is_finished};
 
 use super::House;
 use crate::{
     PodSnapshot, files,
+    layout::has_safe_names,
     runtime::{Run, RuntimeError},
 };
 
@@ -50,7 +47,7 @@ impl House {
 
     async fn remove_container(&self, pod: &PodSnapshot, run: &Run) -> Result<(), RuntimeError> {
         let pod = &pod.pod;
-        if [pod.uid(), pod.namespace(), pod.name(), &run.name].into_iter().all(is_file_name) {
+        if has_safe_names(pod) && is_file_name(&run.name) {
             let logs = self.config.pod_log_dir(pod).join(&run.name);
             let link = self.config.container_log_link(pod, &run.name, &run.id);
             let remove = move || files::remove_dir(&logs).and_then(|()| files::remove_file(&link));

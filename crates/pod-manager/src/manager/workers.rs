@@ -43,6 +43,12 @@ struct Handle {
     successor: Option<(PodEntry, Source)>,
 }
 
+impl Handle {
+    fn count(&self, counter: fn(&mut Assignment) -> &mut u32) {
+        self.assignment.send_modify(|it| *counter(it) = counter(it).wrapping_add(1));
+    }
+}
+
 impl Workers {
     pub(super) fn new(node: Arc<NodeContext>, pods: Pods) -> Self {
         Self { node, pods, handles: HashMap::new(), tasks: JoinSet::new() }
@@ -98,26 +104,18 @@ impl Workers {
         for (uid, handle) in &self.handles {
             let listed: HashSet<_> = live.get(uid).into_iter().copied().flatten().collect();
             if listed != handle.snapshots.borrow().observed.live().collect() {
-                handle.assignment.send_modify(|assignment| {
-                    assignment.doubts = assignment.doubts.wrapping_add(1)
-                });
+                handle.count(|it| &mut it.doubts);
             }
         }
     }
 
     /// The node's addresses or its wall clock have changed, on which variables and tokens depend.
     pub(super) fn node_changed(&self) {
-        for handle in self.handles.values() {
-            handle.assignment.send_modify(|it| it.node_changes = it.node_changes.wrapping_add(1));
-        }
+        self.handles.values().for_each(|handle| handle.count(|it| &mut it.node_changes));
     }
 
     pub(super) fn shutdown_cancelled(&self) {
-        for handle in self.handles.values() {
-            handle
-                .assignment
-                .send_modify(|it| it.cancelled_shutdowns = it.cancelled_shutdowns.wrapping_add(1));
-        }
+        self.handles.values().for_each(|handle| handle.count(|it| &mut it.cancelled_shutdowns));
     }
 
     /// Two static pods of one name would fight over the host's ports and files. For the API
@@ -139,14 +137,7 @@ impl Workers {
         let (pod, node) = (assignment.entry.pod.clone(), &self.node);
         let uid = pod.uid().to_owned();
         let references = Arc::new(References::new(node.cluster.clone(), pod.namespace()));
-        let snapshot = PodSnapshot {
-            status: Arc::new(plan::owned_part(&pod)),
-            observed: Arc::default(),
-            last_event: None,
-            probes: Arc::default(),
-            volumes: Arc::default(),
-            pod,
-        };
+        let snapshot = PodSnapshot::new(pod.clone(), plan::owned_part(&pod).into());
         let predecessors = self.predecessors(&assignment.entry, source);
         let retired = CancellationToken::new();
         let (publisher, snapshots) = watch::channel(snapshot);

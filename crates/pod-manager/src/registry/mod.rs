@@ -1,6 +1,4 @@
 //! Image names, the logins with which to pull them, and the record of which login pulled what.
-
-mod allowlist;
 mod keyring;
 mod login;
 mod name;
@@ -60,7 +58,7 @@ pub(crate) async fn logins(
     logins.extend(node_keyring(&docker_configs(root_dir)).await.lookup(image));
     for provider in providers {
         // Boxed, so that the pulls of a node without plugins do not carry its state.
-        logins.extend(Box::pin(provider.logins(image, pod, &**references.cluster())).await);
+        logins.extend(Box::pin(provider.logins(image, pod, &*references.cluster)).await);
     }
     Logins { found: logins, unreadable }
 }

@@ -4,14 +4,13 @@ use std::{
     collections::HashMap,
     ops::Add,
     path::Path,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use futures_util::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use podwright_core::{
-    names::is_file_name,
     pod::PodExt,
     resources::qos_class,
     sync::lock,
@@ -24,6 +23,7 @@ use tokio::time::{Instant, timeout};
 use super::{PodUsage, VolumeUsage, files};
 use crate::{
     Config, PodSnapshot,
+    layout::has_safe_names,
     runtime::{ContainerUsage, Runtime, RuntimeError},
 };
 
@@ -94,7 +94,7 @@ impl Meter {
 
     /// Adds to a measurement of [`Scope::Compute`] what [`Scope::All`] has besides.
     pub async fn add_files(&self, usages: &mut [PodUsage]) {
-        self.kept().retain(|_, (walked, _)| walked.elapsed() < self.volume_period);
+        lock(&self.kept).retain(|_, (walked, _)| walked.elapsed() < self.volume_period);
         for usage in &mut *usages {
             let (meter, pod, before) = (self.clone(), usage.snapshot.pod.clone(), usage.clone());
             // In a turn of its own: it only reads, and callers who give up must not pile up walks.
@@ -107,10 +107,6 @@ impl Meter {
             }
         }
         self.add_all_claims(usages).await;
-    }
-
-    fn kept(&self) -> MutexGuard<'_, KeptVolumes> {
-        lock(&self.kept)
     }
 
     async fn counters(
@@ -140,7 +136,8 @@ impl Meter {
                 |id: &str| Some(ContainerUsage { id: id.into(), ..Default::default() });
             let mut usages =
                 Vec::from_iter(pods.into_iter().map(|it| PodUsage::new(it, unmeasured)));
-            usages.iter_mut().filter(|it| has_folders(it)).for_each(|it| meter.add_logs(it));
+            let with_folders = usages.iter_mut().filter(|it| has_safe_names(&it.snapshot.pod));
+            with_folders.for_each(|it| meter.add_logs(it));
             usages
         };
         let measured = in_turn(self.config.pod_logs_dir.clone(), measure).await;
@@ -161,7 +158,7 @@ impl Meter {
     /// Blocks.
     fn walk(&self, mut usage: PodUsage) -> PodUsage {
         usage.is_walked = true;
-        if !has_folders(&usage) {
+        if !has_safe_names(&usage.snapshot.pod) {
             return usage;
         }
         self.add_logs(&mut usage);
@@ -175,14 +172,14 @@ impl Meter {
         usage.node_files = messages.into_values().sum::<FsUsage>()
             + files::of_file(&self.config.hosts_file(pod.uid()))
             + files::of_sandbox(&processes.unwrap_or_default());
-        let kept = self.kept().get(pod.uid()).map(|(_, volumes)| volumes.clone());
+        let kept = lock(&self.kept).get(pod.uid()).map(|(_, volumes)| volumes.clone());
         usage.volumes = kept.unwrap_or_else(|| {
             let all = self.volumes(&usage.snapshot).into_iter();
             let volumes = all.filter(|it| !it.is_external());
             let volumes =
                 Vec::from_iter(volumes.filter_map(|it| Some(usage_of(it.measure()?, it))));
             if !volumes.is_empty() && !self.volume_period.is_zero() {
-                self.kept().insert(pod.uid().into(), (Instant::now(), volumes.clone()));
+                lock(&self.kept).insert(pod.uid().into(), (Instant::now(), volumes.clone()));
             }
             volumes
         });
@@ -214,11 +211,6 @@ impl Meter {
     fn volumes(&self, snapshot: &PodSnapshot) -> Vec<Measurable> {
         measurable(&snapshot.pod, &self.config.pod_dir(snapshot.pod.uid()), &snapshot.volumes)
     }
-}
-
-fn has_folders(usage: &PodUsage) -> bool {
-    let pod = &usage.snapshot.pod;
-    [pod.uid(), pod.namespace(), pod.name()].into_iter().all(is_file_name)
 }
 
 fn usage_of(Figures { disk, used, is_abnormal, .. }: Figures, volume: Measurable) -> VolumeUsage {

@@ -2,8 +2,7 @@
 //! pod's status has not reached the API server.
 
 use std::{
-    fs::File,
-    io::{self, ErrorKind, Read},
+    io::{self, ErrorKind},
     path::Path,
     time::Duration,
 };
@@ -18,7 +17,7 @@ use crate::{
     runtime::Observed,
 };
 
-pub(super) const NAME: &str = "podwright-verdict.json";
+const NAME: &str = "podwright-verdict.json";
 const VERSION: u64 = 1;
 const MAX_SIZE: u64 = 1 << 20;
 /// A node that is short of memory or disk must not wait long for either.
@@ -47,21 +46,20 @@ pub(super) async fn recall(
     if !(is_back && disruption.ends_with_boot(&context.pod(), observed)) {
         return Some(disruption);
     }
-    let path = pod_dir.join(NAME);
-    if let Err(error) = files::blocking(move || files::remove_file(&path)).await {
+    if let Err(error) = remove(pod_dir).await {
         tracing::warn!("a pod that runs again may be stopped by the next agent: {error}");
     }
     None
 }
 
+pub(super) async fn remove(pod_dir: &Path) -> io::Result<()> {
+    let path = pod_dir.join(NAME);
+    files::blocking(move || files::remove_file(&path)).await
+}
+
 async fn load(pod_dir: &Path) -> Option<Disruption> {
     let path = pod_dir.join(NAME);
-    let read = files::blocking(move || {
-        let mut bytes = Vec::new();
-        File::open(&path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
-        decode(&serde_json::from_slice(&bytes).unwrap_or_default())
-            .map_err(|why| io::Error::other(format!("{why}; {}", file::set_aside(&path))))
-    });
+    let read = files::blocking(move || read(&path));
     let warn = |error: &io::Error| {
         if error.kind() != ErrorKind::NotFound {
             tracing::warn!("ignoring {NAME} in {pod_dir:?}: {error}");
@@ -80,18 +78,14 @@ fn encode(Disruption { why, target_message, grace }: &Disruption) -> Value {
     })
 }
 
-fn decode(saved: &Value) -> io::Result<Disruption> {
-    match (saved["version"].as_u64(), saved["reason"].as_str(), saved["message"].as_str()) {
-        (Some(VERSION), Some(reason), Some(message)) => Ok(Disruption {
-            why: Reason::new(reason, message),
+fn read(path: &Path) -> io::Result<Disruption> {
+    files::read_versioned(path, VERSION, MAX_SIZE, |saved| {
+        Some(Disruption {
+            why: Reason::new(saved["reason"].as_str()?, saved["message"].as_str()?),
             target_message: saved["disruption"].as_str().map(String::from),
             grace: saved["graceSeconds"].as_u64().map(Duration::from_secs),
-        }),
-        (Some(found), ..) if found != VERSION => Err(io::Error::other(format!(
-            "it has format version {found}, and this release reads version {VERSION}"
-        ))),
-        _ => Err(io::Error::other("it is damaged")),
-    }
+        })
+    })
 }
 
 #[cfg(test)]
@@ -107,6 +101,11 @@ mod tests {
 
     #[test]
     fn version_1_is_read_and_a_newer_one_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let decode = |saved: &Value| {
+            std::fs::write(folder.path().join(NAME), saved.to_string()).unwrap();
+            read(&folder.path().join(NAME))
+        };
         let mut saved = json!({
             "version": 1, "reason": "Evicted", "message": "low", "disruption": "low", "graceSeconds": 5,
         });

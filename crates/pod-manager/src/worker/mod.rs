@@ -351,12 +351,8 @@ impl Worker {
             }
             self.context.event(container.as_deref(), severity, reason, message).await;
         }
-        let progress = Progress {
-            history: &self.history,
-            stage: plan.stage,
-            is_queued: self.start_permit.is_queued(),
-            was_queued: self.start_permit.was_queued(),
-        };
+        let progress =
+            Progress { history: &self.history, stage: plan.stage, permit: &self.start_permit };
         let report_at = match self.is_restored {
             true => None,
             false => {
@@ -395,12 +391,11 @@ impl Worker {
     }
 
     fn finish(&mut self, joined: Result<Finished, tokio::task::JoinError>) {
-        let Finished { action, outcome, reservation } =
-            match joined.map_err(tokio::task::JoinError::try_into_panic) {
-                Ok(finished) => finished,
-                Err(Ok(panic)) => panic::resume_unwind(panic),
-                Err(Err(_shutting_down)) => return,
-            };
+        let Finished { action, outcome, reservation } = match joined {
+            Ok(finished) => finished,
+            Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+            Err(_shutting_down) => return,
+        };
         let now = Instant::now();
         let index = self.under_way.iter().position(|it| it.action == action);
         let was_outdated = index.is_some_and(|index| self.under_way.swap_remove(index).is_outdated);
@@ -474,9 +469,7 @@ impl Worker {
         // A sync of its volumes may have been abandoned.
         self.inputs_changed();
         if let Some(pod_dir) = self.disruption_dir()
-            && let Err(error) =
-                files::blocking(move || files::remove_file(&pod_dir.join(disruption_file::NAME)))
-                    .await
+            && let Err(error) = disruption_file::remove(&pod_dir).await
         {
             self.context.log_trouble(None, "FailedCleanup", &error.to_string());
         }

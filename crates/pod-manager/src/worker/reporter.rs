@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::PodStatus;
 use podwright_core::pod::{PodExt, text};
 use tokio::time::Instant;
 
+use super::start_permit::StartPermit;
 use crate::{
     PodSnapshot, Report,
     context::NodeContext,
@@ -24,11 +25,10 @@ const HOLD_WITHOUT_NEWS: Duration = Duration::from_secs(30);
 pub(super) struct Progress<'a> {
     pub(super) history: &'a History,
     pub(super) stage: Stage,
-    /// It waits for its turn to start.
-    pub(super) is_queued: bool,
-    pub(super) was_queued: bool,
+    pub(super) permit: &'a StartPermit,
 }
 
+#[derive(Default)]
 pub(super) struct Reporter {
     /// What the source has, or will have. `None` if it was seen to have something else.
     reported: Option<Arc<PodStatus>>,
@@ -39,12 +39,7 @@ pub(super) struct Reporter {
 
 impl Reporter {
     pub(super) fn new(shown: Arc<PodStatus>) -> Self {
-        Self {
-            reported: Some(shown),
-            held_until: None,
-            said_terminated: false,
-            said_removed: false,
-        }
+        Self { reported: Some(shown), ..Self::default() }
     }
 
     /// Someone else may overwrite a status, as the node controller does while a node is away.
@@ -89,7 +84,7 @@ impl Reporter {
         let is_pending = text(&status.phase) == "Pending";
         // A pod that has run may be Pending again, and then it is news that it is not ready.
         let is_first = self.reported.as_ref().is_some_and(|it| it.container_statuses.is_none());
-        if is_pending && is_first && progress.is_queued {
+        if is_pending && is_first && progress.permit.is_queued() {
             return HOLD_WITHOUT_NEWS;
         }
         let hold = |action: &Action| match action {
@@ -100,7 +95,7 @@ impl Reporter {
             | Action::PostStart(_)
                 if is_pending =>
             {
-                Some(if is_first && progress.was_queued { HOLD_IN_A_BURST } else { HOLD })
+                Some(if is_first && progress.permit.was_queued { HOLD_IN_A_BURST } else { HOLD })
             }
             Action::PreStop(_) | Action::StopContainer { .. } if is_deleted => {
                 let is_same = |reported| without_generation(reported) == without_generation(status);

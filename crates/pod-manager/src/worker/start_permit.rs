@@ -47,7 +47,7 @@ impl Worker {
 pub(super) struct StartPermit {
     state: State,
     /// Whether the pod's latest start had to wait.
-    was_queued: bool,
+    pub(super) was_queued: bool,
 }
 
 #[derive(Default)]
@@ -80,10 +80,6 @@ impl StartPermit {
 
     pub(super) fn is_queued(&self) -> bool {
         matches!(self.state, State::Queued(_))
-    }
-
-    pub(super) fn was_queued(&self) -> bool {
-        self.was_queued
     }
 
     /// Resolves when the turn has come, or its time is up. Cancel-safe.

@@ -1,8 +1,8 @@
 //! Keeps a static pod's last status for the next agent, as the API server does for other pods.
 
 use std::{
-    fs::{self, File},
-    io::{self, ErrorKind, Read},
+    fs,
+    io::{self, ErrorKind},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -77,19 +77,8 @@ impl StatusFile {
 }
 
 fn read(path: &Path) -> io::Result<PodStatus> {
-    // serde's own message may quote a container's output.
-    let unusable = |why: &str| io::Error::other(format!("{why}; {}", file::set_aside(path)));
-    let damaged = || unusable("it is damaged");
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_SIZE).read_to_end(&mut bytes)?;
-    let mut saved: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
-    match saved["version"].as_u64() {
-        Some(VERSION) => serde_json::from_value(saved["status"].take()).map_err(|_| damaged()),
-        Some(found) => Err(unusable(&format!(
-            "it has format version {found}, and this release reads version {VERSION}"
-        ))),
-        None => Err(damaged()),
-    }
+    let decode = |saved: &mut Value| serde_json::from_value(saved["status"].take()).ok();
+    files::read_versioned(path, VERSION, MAX_SIZE, decode)
 }
 
 /// Never creates the folder, so a late write cannot bring a removed one back.

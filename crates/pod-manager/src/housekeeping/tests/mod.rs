@@ -68,14 +68,7 @@ impl Node {
 pub(crate) fn snapshot(uid: &str, image: &str) -> PodSnapshot {
     let mut pod = test_pod(json!({"containers": [{"name": "main", "image": image}]}));
     pod.metadata.uid = Some(uid.into());
-    PodSnapshot {
-        pod: pod.into(),
-        status: Arc::default(),
-        observed: Arc::default(),
-        last_event: None,
-        probes: Default::default(),
-        volumes: Arc::default(),
-    }
+    PodSnapshot::new(pod.into(), Arc::default())
 }
 
 #[tokio::test]
