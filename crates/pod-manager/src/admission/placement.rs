@@ -27,15 +27,10 @@ pub(super) fn check_os(pod: &Pod) -> Result<(), Rejection> {
 pub(super) fn check_affinity(pod: &Pod, node: &Node) -> Result<(), Rejection> {
     let spec = pod.spec();
     let mut selector = spec.node_selector.iter().flatten();
-    let required = spec.affinity.as_ref().and_then(|affinity| {
-        let affinity = affinity.node_affinity.as_ref()?;
-        Some(
-            &affinity
-                .required_during_scheduling_ignored_during_execution
-                .as_ref()?
-                .node_selector_terms,
-        )
-    });
+    let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
+    let required =
+        affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
+    let required = required.map(|it| &it.node_selector_terms);
     if selector.all(|(key, value)| label(node, key) == Some(value))
         && required.is_none_or(|terms| terms.iter().any(|term| term_matches(term, node)))
     {

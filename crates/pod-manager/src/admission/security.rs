@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{
+    containers,
     names::dotted_sysctl,
     pod::{PodExt, items},
     sysctl::{Namespace, matches},
@@ -68,16 +69,10 @@ pub(super) fn kernel_release() -> String {
 }
 
 pub(super) fn check_app_armor(pod: &Pod, is_enabled: fn() -> bool) -> Result<(), Rejection> {
-    let spec = pod.spec();
-    let contexts = pod
-        .all_containers()
-        .map(|container| &container.security_context)
-        .chain(items(&spec.ephemeral_containers).iter().map(|c| &c.security_context));
-    let mut profiles = contexts
-        .flatten()
-        .map(|context| &context.app_armor_profile)
-        .chain(spec.security_context.iter().map(|context| &context.app_armor_profile))
-        .flatten();
+    let of_pod = pod.spec().security_context.as_ref().and_then(|it| it.app_armor_profile.clone());
+    let mut profiles = containers::with_roles(pod)
+        .filter_map(|(_, it)| it.security_context.as_ref()?.app_armor_profile.clone())
+        .chain(of_pod);
     let is_required = profiles.any(|profile| profile.type_ != "Unconfined")
         || pod.metadata.annotations.iter().flatten().any(|(key, value)| {
             key.starts_with("container.apparmor.security.beta.kubernetes.io/")

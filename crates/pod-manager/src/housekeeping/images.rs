@@ -41,18 +41,6 @@ struct Record {
     is_in_use: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Counts {
-    age: AtomicU64,
-    space: AtomicU64,
-}
-
-impl Counts {
-    pub(super) fn read(&self) -> [(&'static str, u64); 2] {
-        [("age", self.age.load(Relaxed)), ("space", self.space.load(Relaxed))]
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error(transparent)]
@@ -75,7 +63,7 @@ impl House {
         let mut records = self.images.lock().await;
         let mut pass = Pass::new(self);
         for (image, _) in self.survey(&mut records).await? {
-            pass.remove(&image, &self.removed_images.space).await?;
+            pass.remove(&image, &self.removed_for_space).await?;
         }
         pass.finish(&mut records).await
     }
@@ -88,7 +76,7 @@ impl House {
             self.settings.image_max_age.is_some_and(|max_age| idle > max_age)
         };
         for (image, _) in Vec::from_iter(unused.extract_if(.., is_too_old)) {
-            pass.remove(&image, &self.removed_images.age).await?;
+            pass.remove(&image, &self.removed_for_age).await?;
         }
         let made_room = self.make_room(&mut pass, unused).await;
         pass.finish(&mut records).await?;
@@ -116,7 +104,7 @@ impl House {
         // images' sizes nor the disk's figure alone can tell when to stop.
         let mut sizes = 0_u64;
         for (image, _) in unused {
-            if freed < wanted && pass.remove(&image, &self.removed_images.space).await? {
+            if freed < wanted && pass.remove(&image, &self.removed_for_space).await? {
                 sizes = sizes.saturating_add(image.size);
                 freed = sizes.max((space().await?.free - before.free).try_into().unwrap_or(0));
             }

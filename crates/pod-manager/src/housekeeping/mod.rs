@@ -15,7 +15,10 @@ mod unlisted;
 use std::{
     collections::{HashMap, HashSet},
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -55,7 +58,8 @@ struct House {
     unlisted: Mutex<HashMap<String, Arc<Observed>>>,
     images: Mutex<images::Records>,
     listed_images: watch::Sender<Arc<[ContainerImage]>>,
-    removed_images: images::Counts,
+    removed_for_age: AtomicU64,
+    removed_for_space: AtomicU64,
     /// A finished pod's worker does not look again, so it still shows these.
     removed_runs: Mutex<HashSet<String>>,
 }
@@ -78,14 +82,16 @@ impl Housekeeper {
             unlisted: Mutex::default(),
             images: Mutex::default(),
             listed_images: watch::Sender::default(),
-            removed_images: images::Counts::default(),
+            removed_for_age: AtomicU64::default(),
+            removed_for_space: AtomicU64::default(),
             removed_runs: Mutex::default(),
         }))
     }
 
     /// How many images have been removed for each reason: `age` and `space`.
     pub fn removed_images(&self) -> Vec<(&'static str, u64)> {
-        self.0.removed_images.read().into()
+        let House { removed_for_age: age, removed_for_space: space, .. } = &*self.0;
+        vec![("age", age.load(Relaxed)), ("space", space.load(Relaxed))]
     }
 
     /// Changes each time that the images have been looked over.

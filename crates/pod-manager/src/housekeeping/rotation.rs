@@ -5,6 +5,7 @@ use std::{
     collections::HashSet,
     convert::Infallible,
     fs::{self, File},
+    future::ready,
     io::{self, ErrorKind},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{Component, Path, PathBuf},
@@ -85,14 +86,14 @@ impl House {
     }
 
     pub(super) async fn rotate_logs(&self, quiet: &mut QuietLogs) -> Vec<(PathBuf, io::Error)> {
-        let (mut failures, due) = (Vec::new(), self.due_logs(quiet).await);
-        let mut rotations = stream::iter(due)
-            .map(|log| async move { self.rotate(&log).await.map_err(|error| (log.path, error)) })
-            .buffer_unordered(self.settings.log_workers.max(1));
-        while let Some(result) = rotations.next().await {
-            failures.extend(result.err());
-        }
-        failures
+        let rotate =
+            |log: Due| async move { self.rotate(&log).await.err().map(|it| (log.path, it)) };
+        let rotations = stream::iter(self.due_logs(quiet).await).map(rotate);
+        rotations
+            .buffer_unordered(self.settings.log_workers.max(1))
+            .filter_map(ready)
+            .collect()
+            .await
     }
 
     async fn rotate(&self, Due { id, path, is_missing }: &Due) -> io::Result<()> {

@@ -26,6 +26,7 @@ use crate::{
 };
 
 const STARTS_PER_CORE: usize = 4;
+const MIRROR: &str = "kubernetes.io/config.mirror";
 
 /// Runs the pods of one node.
 pub struct PodManager {
@@ -170,27 +171,16 @@ fn apply(update: PodUpdate, workers: &mut Workers, orphans: &mut Orphans) {
     let PodUpdate { op, mut pods, source, unreadable, is_restored, .. } = update;
     unreadable.into_iter().for_each(|pod| orphans.set_spared(pod.uid, op != Op::Remove));
     // A mirror pod only shows a static pod's status.
-    pods.retain(|pod| {
-        !pod.metadata
-            .annotations
-            .as_ref()
-            .is_some_and(|it| it.contains_key("kubernetes.io/config.mirror"))
-    });
+    pods.retain(|pod| pod.metadata.annotations.as_ref().is_none_or(|it| !it.contains_key(MIRROR)));
     if op == Op::Remove {
         pods.into_iter().for_each(|pod| workers.remove(pod));
         return orphans.collect(workers);
     }
 
-    let mut arrivals: Vec<_> = pods
-        .into_iter()
-        .map(|pod| {
-            (
-                orphans.claim(pod.pod.uid())
-                    || pod.status.as_ref().is_some_and(|it| it.start_time.is_some()),
-                pod,
-            )
-        })
-        .collect();
+    let mut arrivals = Vec::from_iter(pods.into_iter().map(|pod| {
+        let has_started = pod.status.as_ref().is_some_and(|it| it.start_time.is_some());
+        (orphans.claim(pod.pod.uid()) || has_started, pod)
+    }));
     // Those that are already here take their share first; the rest are admitted oldest first.
     arrivals.sort_by_key(|(was_here, pod)| (!was_here, pod.metadata.creation_timestamp.clone()));
     // Orphans go first, so that a static pod finds the one that it replaces.

@@ -11,6 +11,7 @@ use pod_source::Source;
 use super::workers::Workers;
 use crate::runtime::FoundPod;
 
+#[derive(Default)]
 pub(super) struct Orphans {
     /// Each source, and whether it has synced.
     sources: Vec<(Source, bool)>,
@@ -24,12 +25,7 @@ pub(super) struct Orphans {
 impl Orphans {
     pub(super) fn new(sources: &[Source], found: Vec<FoundPod>) -> Self {
         let sources = sources.iter().map(|source| (*source, false)).collect();
-        let mut orphans = Self {
-            sources,
-            unclaimed: HashMap::new(),
-            unreadable: HashSet::new(),
-            foreign: HashSet::new(),
-        };
+        let mut orphans = Self { sources, ..Self::default() };
         orphans.add(found);
         orphans
     }
@@ -54,10 +50,7 @@ impl Orphans {
     }
 
     pub(super) fn mark_synced(&mut self, source: Source) {
-        self.sources
-            .iter_mut()
-            .filter(|(known, _)| *known == source)
-            .for_each(|(_, synced)| *synced = true);
+        self.sources.iter_mut().for_each(|(known, synced)| *synced |= *known == source);
     }
 
     pub(super) fn all_synced(&self) -> bool {
@@ -101,9 +94,6 @@ fn stand_in(found: FoundPod) -> Pod {
         ..PodSpec::default()
     };
     let (uid, namespace, name) = (Some(found.uid), Some(found.namespace), Some(found.name));
-    Pod {
-        metadata: ObjectMeta { uid, namespace, name, ..ObjectMeta::default() },
-        spec: Some(spec),
-        status: None,
-    }
+    let metadata = ObjectMeta { uid, namespace, name, ..ObjectMeta::default() };
+    Pod { metadata, spec: Some(spec), status: None }
 }

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod};
 use podwright_core::{
     file::at,
     pod::{PodExt, items},
@@ -53,7 +53,8 @@ pub(crate) fn hostname(pod: &Pod, config: &Config) -> Result<String, FqdnTooLong
 /// The pod's short name and, if it has a subdomain, its full one.
 fn names<'a>(pod: &'a Pod, config: &Config) -> (&'a str, Option<String>) {
     let spec = pod.spec();
-    if let Some(name) = hostname_override(spec) {
+    let overridden: Option<&str> = podwright_core::since!(1.34, spec.hostname_override.as_deref());
+    if let Some(name) = overridden.filter(|name| !name.is_empty()) {
         return (name, None);
     }
     let mut short = spec.hostname.as_deref().filter(|name| !name.is_empty()).unwrap_or(pod.name());
@@ -64,18 +65,6 @@ fn names<'a>(pod: &'a Pod, config: &Config) -> (&'a str, Option<String>) {
         format!("{short}.{subdomain}.{}.svc.{}", pod.namespace(), config.cluster_domain)
     });
     (short, full)
-}
-
-k8s_openapi::k8s_if_ge_1_34! {
-    fn hostname_override(spec: &PodSpec) -> Option<&str> {
-        spec.hostname_override.as_deref().filter(|name| !name.is_empty())
-    }
-}
-
-k8s_openapi::k8s_if_le_1_33! {
-    fn hostname_override(_: &PodSpec) -> Option<&str> {
-        None
-    }
 }
 
 /// Writes the pod's hosts file, unless the container brings its own. It blocks.
