@@ -1,6 +1,6 @@
 //! Durations run on the monotonic clock. The wall clock only labels what happened.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use podwright_core::backoff::Backoff;
@@ -50,6 +50,24 @@ pub(crate) async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => std::future::pending().await,
+    }
+}
+
+/// Tries until it succeeds. Only the first failure is logged.
+pub(crate) async fn retry<T, E: Display, F: Future<Output = Result<T, E>>>(
+    backoff: Backoff,
+    complaint: &str,
+    attempt: impl Fn() -> F,
+) -> T {
+    let mut failures = 0_u32;
+    loop {
+        match attempt().await {
+            Ok(done) => return done,
+            Err(error) if failures == 0 => tracing::warn!("{complaint}: {error}"),
+            Err(_) => {}
+        }
+        failures = failures.saturating_add(1);
+        tokio::time::sleep(backoff.after(failures)).await;
     }
 }
 

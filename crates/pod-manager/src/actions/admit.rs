@@ -79,7 +79,12 @@ fn decide(
     is_final: bool,
 ) -> Result<(Reservation, Option<Preemption>), Rejection> {
     let (pod, NodeContext { config, allocators, state, .. }) = (context.pod(), &*context.node);
-    conditions::check_shutdown(*state.shutting_down.borrow())?;
+    if *state.shutting_down.borrow() {
+        return Err(Rejection::new(
+            "NodeShutdown",
+            "Pod was rejected as the node is shutting down.",
+        ));
+    }
     if !context.is_critical() {
         conditions::check_pressure(&pod, state.pressure.borrow().unwrap_or_default())?;
     }

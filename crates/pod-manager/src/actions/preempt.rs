@@ -1,8 +1,5 @@
 //! Makes room for a critical pod.
 
-use std::sync::Arc;
-
-use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{
     pod::{PodExt, priority},
     resources::Amounts,
@@ -33,8 +30,7 @@ impl Preemption {
             !it.context.is_critical() || (theirs != 0 && theirs < own)
         });
         let pods = |all: &[ActivePod]| Vec::from_iter(all.iter().map(|it| it.context.pod()));
-        let chosen =
-            preemption::victims(lacking, &borrowed(&pods(&leaving)), &borrowed(&pods(&others)))?;
+        let chosen = preemption::victims(lacking, &pods(&leaving), &pods(&others))?;
         let victims = Vec::from_iter(chosen.into_iter().map(|index| others[index].clone()));
         victims.iter().for_each(|victim| victim.disrupt(Disruption::preemption()));
         Some(Self { leaving, victims })
@@ -50,8 +46,4 @@ impl Preemption {
             active_pod.share_freed().await;
         }
     }
-}
-
-fn borrowed(pods: &[Arc<Pod>]) -> Vec<&Pod> {
-    pods.iter().map(Arc::as_ref).collect()
 }

@@ -23,12 +23,6 @@ pub(crate) fn check_pressure(pod: &Pod, pressure: Pressure) -> Result<(), Reject
     Err(Rejection::new("Evicted", format!("The node had condition: [{conditions}]. ")))
 }
 
-pub(crate) fn check_shutdown(is_shutting_down: bool) -> Result<(), Rejection> {
-    let rejection =
-        || Rejection::new("NodeShutdown", "Pod was rejected as the node is shutting down.");
-    if is_shutting_down { Err(rejection()) } else { Ok(()) }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -23,16 +23,13 @@ pub(crate) fn extended_resources(pod: &Pod) -> impl Iterator<Item = &String> {
 
 /// Blocks. The resources that device plugins have given an agent on this node, which its Node may still list.
 pub(crate) fn plugin_resources(root_dir: &Path) -> io::Result<BTreeSet<String>> {
+    let in_checkpoint = |root: &Path| Devices::resources_in(&root.join("device-plugins"));
     let mut resources = in_checkpoint(root_dir)?;
     // An agent with plugins has used this root folder, and kept them in the usual one all the same.
     if root_dir != Path::new(USUAL_ROOT) && root_dir.join("pod-resources").exists() {
         resources.extend(in_checkpoint(Path::new(USUAL_ROOT))?);
     }
     Ok(resources)
-}
-
-fn in_checkpoint(root_dir: &Path) -> io::Result<BTreeSet<String>> {
-    Devices::resources_in(&root_dir.join("device-plugins"))
 }
 
 /// With no `node`, the pod has been admitted before, and keeps what the Node has ceased to list.

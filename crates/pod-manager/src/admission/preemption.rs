@@ -1,5 +1,7 @@
 //! Which pods make room for a critical one, as the kubelet chooses them.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::resources::{Amounts, claimed, qos_class};
 
@@ -8,8 +10,8 @@ use podwright_core::resources::{Amounts, claimed, qos_class};
 /// and a Burstable one likewise.
 pub(crate) fn victims(
     lacking: &Amounts,
-    leaving: &[&Pod],
-    candidates: &[&Pod],
+    leaving: &[Arc<Pod>],
+    candidates: &[Arc<Pod>],
 ) -> Option<Vec<usize>> {
     let mut lacking = leaving.iter().fold(lacking.clone(), |rest, pod| less(rest, &claimed(pod)));
     let claims: Vec<_> = candidates.iter().map(|pod| claimed(pod)).collect();
@@ -17,7 +19,7 @@ pub(crate) fn victims(
     let mut victims = Vec::new();
     for class in ["Guaranteed", "Burstable", "BestEffort"] {
         let mut of_class: Vec<_> =
-            lower.extract_if(.., |index| qos_class(candidates[*index]) == class).collect();
+            lower.extract_if(.., |index| qos_class(&candidates[*index]) == class).collect();
         let mut due = lower.iter().fold(lacking.clone(), |rest, index| less(rest, &claims[*index]));
         while !due.is_empty() {
             let size = |index: usize| ["memory", "cpu"].map(|name| claims[index].get(name));
@@ -58,8 +60,7 @@ mod tests {
 
     #[test]
     fn the_fewest_and_smallest_pods_of_the_lowest_classes_go() {
-        let pod =
-            |resources| test_pod(json!({"containers": [{"name": "c", "resources": resources}]}));
+        let pod = |it| Arc::new(test_pod(json!({"containers": [{"name": "c", "resources": it}]})));
         let burstable = |memory: &str| pod(json!({"requests": {"memory": memory}}));
         let exact = json!({"cpu": "1", "memory": "1000"});
         let pods = [
@@ -69,8 +70,8 @@ mod tests {
             burstable("100"),
             pod(json!({})),
         ];
-        let chosen = |resource: &str, amount, leaving: &[&Pod]| {
-            victims(&[(resource.into(), amount)].into(), leaving, &pods.each_ref())
+        let chosen = |resource: &str, amount, leaving: &[Arc<Pod>]| {
+            victims(&[(resource.into(), amount)].into(), leaving, &pods)
         };
         assert_eq!(chosen("pods", 1, &[]), Some(vec![4]));
         assert_eq!(chosen("memory", 200, &[]), Some(vec![2]));
@@ -78,6 +79,6 @@ mod tests {
         assert_eq!(chosen("memory", 901, &[]), Some(vec![0]));
         assert_eq!(chosen("memory", 1100, &[]), Some(vec![0, 3]));
         assert_eq!(chosen("memory", 1901, &[]), None);
-        assert_eq!(chosen("memory", 200, &[&burstable("200")]), Some(vec![]));
+        assert_eq!(chosen("memory", 200, &[burstable("200")]), Some(vec![]));
     }
 }

@@ -7,7 +7,7 @@ use podwright_core::backoff::Backoff;
 use podwright_resources::Pinning;
 use podwright_volumes::csi::Csi;
 
-use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown};
+use crate::{Housekeeper, context::NodeContext, eviction_manager, shutdown, time::retry};
 
 const PREPARE_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
@@ -27,12 +27,6 @@ pub(super) async fn run(node: &NodeContext, housekeeper: Option<Housekeeper>) ->
 
 /// Pods may use more than a lowered limit allows, until some of them have been evicted.
 async fn prepare(node: &NodeContext) {
-    let mut failures = 0_u32;
-    while let Err(error) = node.runtime.prepare_node().await {
-        if failures == 0 {
-            tracing::warn!("cannot enforce the node's reservations, and will keep trying: {error}");
-        }
-        failures = failures.saturating_add(1);
-        tokio::time::sleep(PREPARE_BACKOFF.after(failures)).await;
-    }
+    let complaint = "cannot enforce the node's reservations, and will keep trying";
+    retry(PREPARE_BACKOFF, complaint, || node.runtime.prepare_node()).await;
 }

@@ -10,7 +10,7 @@ use crate::{
     context::NodeContext,
     files, layout,
     runtime::{FoundPod, RuntimeError},
-    time::RUNTIME_BACKOFF,
+    time::{RUNTIME_BACKOFF, retry},
 };
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -43,22 +43,12 @@ pub(super) async fn next(node: &NodeContext) -> Vec<FoundPod> {
 }
 
 async fn inventory(node: &NodeContext) -> Vec<FoundPod> {
-    let mut failures = 0_u32;
-    loop {
-        let read = async {
-            refresh_status(node).await?;
-            node.runtime.inventory().await
-        };
-        match node.config.metrics.relist(read).await {
-            Ok(inventory) => return inventory,
-            Err(error) if failures == 0 => {
-                tracing::warn!("waiting for the container runtime: {error}")
-            }
-            Err(_) => {}
-        }
-        failures = failures.saturating_add(1);
-        sleep(RUNTIME_BACKOFF.after(failures)).await;
-    }
+    let read = || async {
+        refresh_status(node).await?;
+        node.runtime.inventory().await
+    };
+    let timed = || node.config.metrics.relist(read());
+    retry(RUNTIME_BACKOFF, "waiting for the container runtime", timed).await
 }
 
 async fn refresh_status(node: &NodeContext) -> Result<(), RuntimeError> {

@@ -244,12 +244,8 @@ impl<'a> ContainerView<'a> {
         self.run_history?.kill
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.state == RunState::Running)
-    }
-
     pub(super) fn is_started(&self) -> bool {
-        self.is_running()
+        self.run.as_ref().is_some_and(|run| run.state == RunState::Running)
             && self.run_history.is_none_or(|run| !run.awaits_post_start)
             && (self.spec.startup_probe.is_none()
                 || self.run_history.is_some_and(|run| run.startup_passed))

@@ -75,11 +75,6 @@ impl PodUsage {
         self.containers.iter().filter_map(|container| container.usage.layer).sum()
     }
 
-    /// The volumes that count as ephemeral storage.
-    fn local_volumes(&self) -> FsUsage {
-        self.volumes.iter().filter(|volume| volume.is_ephemeral).map(|volume| volume.used).sum()
-    }
-
     /// All that counts against its limit of `ephemeral-storage`.
     pub fn ephemeral_storage(&self) -> FsUsage {
         self.layers() + self.outside_layers()
@@ -87,7 +82,8 @@ impl PodUsage {
 
     /// What of that is not on the images' file system, if they have one.
     pub(crate) fn outside_layers(&self) -> FsUsage {
-        self.local_volumes() + self.logs + self.node_files
+        let local = self.volumes.iter().filter(|volume| volume.is_ephemeral);
+        local.map(|volume| volume.used).sum::<FsUsage>() + self.logs + self.node_files
     }
 }
 
