@@ -39,7 +39,7 @@ async fn an_orphan_is_stopped_only_once_its_source_has_synced() {
     sim.start_unsynced_agent();
     wait(600).await;
     assert_eq!(sim.journal("term"), [""; 0]);
-    sim.sync();
+    sim.api().sync();
     wait(1).await;
     sim.assert_nothing_left();
 }
@@ -65,10 +65,8 @@ async fn after_a_reboot_init_containers_run_again_in_order() {
     init[0]["imagePullPolicy"] = "Always".into();
     let mut sim = Sim::running(json!({"initContainers": init, "containers": [app()]})).await;
     wait(10).await;
-    sim.kill_agent().await;
-    sim.end_all_processes();
     sim.runtime.state().journal.clear();
-    sim.start_agent();
+    sim.kill_and(Sim::end_all_processes).await;
     wait(2).await;
     assert_eq!(sim.phase("web"), "Pending");
     wait(5).await;
@@ -83,10 +81,8 @@ async fn after_a_reboot_init_containers_run_again_in_order() {
 async fn reboots_in_a_row_are_no_crash_loop() {
     let mut sim = Sim::running(json!({"containers": [app()]})).await;
     for reboot in 1..=4 {
-        sim.kill_agent().await;
-        sim.end_all_processes();
         sim.runtime.state().journal.clear();
-        sim.start_agent();
+        sim.kill_and(Sim::end_all_processes).await;
         wait(5).await;
         assert_eq!(sim.journal("start"), ["start web/app"], "after reboot {reboot}");
     }
@@ -97,7 +93,7 @@ async fn finished_pods_hold_no_capacity() {
     let mut sim = Sim::new(0);
     let one_core = |mut container: Value| {
         container["resources"] = json!({"requests": {"cpu": "1"}});
-        json!({"restartPolicy": "Never", "containers": [container]})
+        one_shot(&[container])
     };
     for name in ["done-1", "done-2", "done-3"] {
         sim.create(name, one_core(exits("app", 0, 0)));
@@ -118,12 +114,9 @@ async fn finished_pods_hold_no_capacity() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_pod_does_not_pass_for_admitted() {
     let mut sim = Sim::running(json!({"hostUsers": false, "containers": [app()]})).await;
-    sim.kill_agent().await;
-    sim.api().edit("web", |pod| {
-        let forbidden = json!({"sysctls": [{"name": "kernel.msgmax", "value": "1"}]});
-        pod.spec = test_pod(json!({"securityContext": forbidden, "containers": [app()]})).spec;
-    });
-    sim.start_agent();
+    let forbidden = json!({"sysctls": [{"name": "kernel.msgmax", "value": "1"}]});
+    let edited = test_pod(json!({"securityContext": forbidden, "containers": [app()]}));
+    sim.kill_and(|sim| sim.api().edit("web", |pod| pod.spec = edited.spec)).await;
     wait(2).await;
     assert_eq!(sim.status("web").reason.unwrap(), "SysctlForbidden");
 }
@@ -139,7 +132,7 @@ async fn restored_pods_are_not_their_sources_sync() {
     sim.api().watcher.as_ref().unwrap().try_send(restored).unwrap();
     wait(600).await;
     assert_eq!(sim.journal("term"), [""; 0]);
-    sim.sync();
+    sim.api().sync();
     wait(1).await;
     sim.assert_nothing_left();
 }

@@ -1,10 +1,6 @@
 //! A made-up kind of device, and a capacity that changes while the manager runs.
 
-use k8s_openapi::api::core::v1::Pod;
-use podwright_core::{
-    pod::PodExt,
-    resources::{Amounts, peak_request},
-};
+use podwright_core::resources::{Amounts, peak_request};
 
 use super::*;
 use crate::{
@@ -46,8 +42,8 @@ impl Allocator for Dongles {
 impl Sim {
     /// The last word of the command of a new pod with these requests, or why it was rejected.
     async fn outcome(&self, name: &str, asked: Value) -> String {
-        let more = json!({"command": ["app"], "resources": {"requests": asked, "limits": asked}});
-        self.create(name, json!({"containers": [container("app", more)]}));
+        let app = asking(container("app", json!({"command": ["app"]})), asked);
+        self.create(name, json!({"containers": [app]}));
         wait(5).await;
         let (state, label) = (self.runtime.state(), format!("{name}/app"));
         match state.processes.iter().find(|process| process.label == label) {
@@ -59,10 +55,9 @@ impl Sim {
 
 #[tokio::test(start_paused = true)]
 async fn a_new_kind_of_device_is_reserved_given_released_and_restored() {
-    let mut sim = Sim::new(0);
-    sim.wiring = |manager| manager.with_allocator(Dongles::default());
+    let mut sim =
+        Sim::with(0, |sim| sim.wiring = Box::new(|it| it.with_allocator(Dongles::default())));
     sim.config.capacity.update(|node| node.extended = [(DONGLE.into(), 2)].into());
-    sim.restart_agent().await;
     let one = || json!({DONGLE: "1"});
     assert_eq!(sim.outcome("greedy", json!({DONGLE: "2"})).await, "TooManyDongles");
     assert_eq!(sim.outcome("a", one()).await, "--dongle=0");

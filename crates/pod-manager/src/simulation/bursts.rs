@@ -11,16 +11,13 @@ fn with_config_map(volume: &str) -> Value {
 }
 
 /// The size of a burst follows this machine's cores.
-async fn roomy() -> Sim {
-    let mut sim = Sim::new(0);
-    sim.config.capacity.update(|node| node.allocatable.pods = 100_000);
-    sim.restart_agent().await;
-    sim
+fn roomy() -> Sim {
+    Sim::with(0, |sim| sim.config.capacity.update(|node| node.allocatable.pods = 100_000))
 }
 
 #[tokio::test(start_paused = true)]
 async fn pods_of_a_burst_take_turns_and_each_costs_one_write() {
-    let (sim, count) = (roomy().await, start_slots() * 4);
+    let (sim, count) = (roomy(), start_slots() * 4);
     sim.runtime.state().sandbox_time = Duration::from_millis(800);
     (0..count).for_each(|index| sim.create(&format!("p{index}"), json!({"containers": [app()]})));
 
@@ -33,9 +30,8 @@ async fn pods_of_a_burst_take_turns_and_each_costs_one_write() {
 
 #[tokio::test(start_paused = true)]
 async fn pods_that_wait_for_the_network_take_their_turns_when_it_comes() {
-    let (mut sim, count) = (roomy().await, start_slots() * 4);
+    let (sim, count) = (roomy(), start_slots() * 4);
     sim.runtime.edit(|it| (it.lacks_network, it.sandbox_time) = (true, Duration::from_secs(1)));
-    sim.restart_agent().await;
     (0..count).for_each(|index| sim.create(&format!("p{index}"), json!({"containers": [app()]})));
     sim.create("host", json!({"containers": [app()], "hostNetwork": true}));
     wait(30).await;
@@ -50,24 +46,22 @@ async fn pods_that_wait_for_the_network_take_their_turns_when_it_comes() {
 
 #[tokio::test(start_paused = true)]
 async fn after_a_reboot_a_pod_that_queues_is_not_shown_as_ready() {
-    let (mut sim, count) = (roomy().await, start_slots() * 4);
+    let (mut sim, count) = (roomy(), start_slots() * 4);
     let spec = json!({"initContainers": [exits("init", 0, 0)], "containers": [app()]});
     let names = Vec::from_iter((0..count).map(|index| format!("p{index}")));
     names.iter().for_each(|name| sim.create(name, spec.clone()));
     wait(10).await;
     assert!(names.iter().all(|name| sim.is_ready(name)));
 
-    sim.kill_agent().await;
-    sim.end_all_processes();
     sim.runtime.state().sandbox_time = Duration::from_secs(5);
-    sim.start_agent();
+    sim.kill_and(Sim::end_all_processes).await;
     wait_millis(1500).await;
     assert!(!names.iter().any(|name| sim.is_ready(name)));
 }
 
 #[tokio::test(start_paused = true)]
 async fn stuck_pods_make_way_and_a_critical_pod_does_not_queue() {
-    let sim = roomy().await;
+    let sim = roomy();
     sim.cluster.config_maps.set("map", Lookup::Pending);
     (0..start_slots()).for_each(|index| sim.create(&format!("p{index}"), with_config_map("own")));
     wait_millis(100).await;
@@ -98,7 +92,7 @@ async fn a_deletion_is_no_news_but_a_change_of_readiness_during_it_is() {
     let more = json!({"command": ["ignore-term"], "readinessProbe": exec("ready")});
     let sim = Sim::new(0);
     sim.set_passing(&["ready"]);
-    sim.create("web", json!({"containers": [container("app", more)]}));
+    sim.create("web", app_with(more));
     wait(5).await;
     let writes = sim.api().writes.len();
 

@@ -41,7 +41,7 @@ struct World {
     is_api_away: bool,
     /// How many calls in a hundred fail, before or after they take effect.
     failure_rate: u8,
-    rng: Option<fastrand::Rng>,
+    rng: fastrand::Rng,
 }
 
 thread_local!(static WORLD: RefCell<World> = RefCell::default());
@@ -74,7 +74,7 @@ impl World {
     }
 
     fn maybe_fail(&mut self) -> Result<(), DriverError> {
-        let fails = self.rng.as_mut().unwrap().u8(..100) < self.failure_rate;
+        let fails = self.rng.u8(..100) < self.failure_rate;
         if fails { Err(DriverError::Refused("injected".into())) } else { Ok(()) }
     }
 
@@ -179,20 +179,19 @@ impl Allocator for Inspector {
 }
 
 impl Sim {
-    async fn with_drivers(seed: u64) -> Self {
-        let mut sim = Self::new(seed);
-        std::fs::create_dir_all(&sim.config.root_dir).unwrap();
-        let checkpoint = sim.config.root_dir.join("dra_manager_state");
-        let (runtime, rng) = (Some(sim.runtime.clone()), Some(fastrand::Rng::with_seed(seed)));
-        WORLD.set(World { checkpoint, runtime, rng, ..World::default() });
-        world(|world| ["gpu", "nic"].map(|name| world.start_driver(name)));
-        sim.wiring = |manager| {
-            let (file, drivers) = world(|it| (it.checkpoint.clone(), it.drivers.clone()));
-            let claims = Claims::open(file.parent().unwrap(), FakeApi, drivers);
-            manager.with_allocator(claims).with_allocator(Inspector)
-        };
-        sim.restart_agent().await;
-        sim
+    fn with_drivers(seed: u64) -> Self {
+        Self::with(seed, |sim| {
+            let root_dir = sim.config.root_dir.clone();
+            std::fs::create_dir_all(&root_dir).unwrap();
+            let checkpoint = root_dir.join("dra_manager_state");
+            let (runtime, rng) = (Some(sim.runtime.clone()), fastrand::Rng::with_seed(seed));
+            WORLD.set(World { checkpoint, runtime, rng, ..World::default() });
+            world(|world| ["gpu", "nic"].map(|name| world.start_driver(name)));
+            sim.wiring = Box::new(move |manager| {
+                let claims = Claims::open(&root_dir, FakeApi, world(|it| it.drivers.clone()));
+                manager.with_allocator(claims).with_allocator(Inspector)
+            });
+        })
     }
 
     fn create_with_claims(&self, label: &str, claims: &[&'static str], mut app: Value) {
@@ -204,19 +203,10 @@ impl Sim {
         self.create(label, spec);
     }
 
-    /// Time passes only once a write of the dead agent has landed, as it would before `kill` returns.
-    async fn kill_and(&mut self, meanwhile: impl FnOnce(&Self)) {
-        self.kill_agent().await;
-        wait_millis(1).await;
-        meanwhile(self);
-        self.start_agent();
-    }
-
     /// Once no unfinished pod has a claim, its devices are given away.
     fn assert_only_unfinished_pods_hold_claims(&self) {
         let is_unfinished = |label: &String| {
-            self.api().pods.contains_key(label)
-                && !matches!(&*self.phase(label), "Succeeded" | "Failed")
+            self.api().pods.contains_key(label) && !status::is_finished(&self.status(label))
         };
         world(|world| {
             for claim in &world.prepared {
@@ -233,10 +223,6 @@ impl Sim {
             assert!(!on_disk.contains("uid-"), "{on_disk}");
         });
     }
-
-    fn has_event(&self, event: &str) -> bool {
-        self.api().events.iter().any(|it| it == event)
-    }
 }
 
 fn calls() -> Vec<String> {
@@ -249,7 +235,7 @@ fn damage_checkpoint(_: &Sim) {
 
 #[tokio::test(start_paused = true)]
 async fn a_shared_claim_is_prepared_once_and_unprepared_before_its_last_pod_is_finished() {
-    let sim = Sim::with_drivers(0).await;
+    let sim = Sim::with_drivers(0);
     sim.create_with_claims("a", &["shared"], app());
     sim.create_with_claims("b", &["shared"], exits("app", 0, 10));
     wait(2).await;
@@ -269,7 +255,7 @@ async fn a_shared_claim_is_prepared_once_and_unprepared_before_its_last_pod_is_f
 #[tokio::test(start_paused = true)]
 async fn a_missing_or_hung_driver_holds_up_only_its_own_pods_and_only_until_it_registers() {
     for hangs in [false, true] {
-        let sim = Sim::with_drivers(0).await;
+        let sim = Sim::with_drivers(0);
         world(|world| {
             if hangs { world.hanging.insert("nic") } else { world.present.remove("nic").is_some() }
         });
@@ -286,7 +272,7 @@ async fn a_missing_or_hung_driver_holds_up_only_its_own_pods_and_only_until_it_r
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_was_never_prepared_goes_without_its_driver() {
-    let mut sim = Sim::with_drivers(0).await;
+    let mut sim = Sim::with_drivers(0);
     world(|world| (world.present.remove("nic"), world.unreserved.insert("thief".into())));
     sim.create_with_claims("early", &["shared", "net"], app());
     sim.create_with_claims("thief", &["solo"], app());
@@ -305,7 +291,7 @@ async fn a_pod_that_was_never_prepared_goes_without_its_driver() {
 /// A kubelet removes the folder of a deleted pod without waiting for its claims.
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_only_the_checkpoint_knows_is_unprepared_once_its_source_has_synced() {
-    let mut sim = Sim::with_drivers(0).await;
+    let mut sim = Sim::with_drivers(0);
     world(|world| world.hanging.insert("nic"));
     sim.create_with_claims("a", &["shared", "net"], app());
     wait(2).await;
@@ -316,14 +302,14 @@ async fn a_pod_that_only_the_checkpoint_knows_is_unprepared_once_its_source_has_
     sim.start_unsynced_agent();
     wait(100).await;
     assert_eq!(calls(), ["prepare shared"]);
-    sim.sync();
+    sim.api().sync();
     wait(1).await;
     sim.assert_no_claim_left();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_restart_needs_neither_driver_nor_api_server_but_a_reboot_prepares_again() {
-    let mut sim = Sim::with_drivers(0).await;
+    let mut sim = Sim::with_drivers(0);
     sim.create_with_claims("a", &["shared"], app());
     wait(2).await;
     world(|world| (world.present.clear(), world.calls.clear(), world.is_api_away = true));
@@ -339,13 +325,9 @@ async fn a_restart_needs_neither_driver_nor_api_server_but_a_reboot_prepares_aga
 
 #[tokio::test(start_paused = true)]
 async fn a_damaged_checkpoint_is_rebuilt_even_for_pods_that_were_deleted_meanwhile() {
-    let mut sim = Sim::with_drivers(0).await;
+    let mut sim = Sim::with_drivers(0);
     sim.create_with_claims("a", &["shared", "net"], app());
-    sim.create_with_claims(
-        "b",
-        &["shared", "solo"],
-        container("app", json!({"command": ["ignore-term"]})),
-    );
+    sim.create_with_claims("b", &["shared", "solo"], stubborn());
     wait(2).await;
     calls();
     sim.kill_and(|sim| (damage_checkpoint(sim), sim.delete("a", 30), sim.delete("b", 30)).0).await;
@@ -357,8 +339,8 @@ async fn a_damaged_checkpoint_is_rebuilt_even_for_pods_that_were_deleted_meanwhi
 
 #[tokio::test(start_paused = true)]
 async fn a_device_waits_for_the_pod_that_had_it_and_was_deleted_by_force() {
-    let sim = Sim::with_drivers(0).await;
-    sim.create_with_claims("old", &["solo"], container("app", json!({"command": ["ignore-term"]})));
+    let sim = Sim::with_drivers(0);
+    sim.create_with_claims("old", &["solo"], stubborn());
     wait(2).await;
     sim.api().remove("old");
     sim.create_with_claims("new", &["heir"], app());
@@ -369,7 +351,7 @@ async fn a_device_waits_for_the_pod_that_had_it_and_was_deleted_by_force() {
 
 #[tokio::test(start_paused = true)]
 async fn a_devices_health_shows_at_once_and_does_not_flap_at_a_restart() {
-    let mut sim = Sim::with_drivers(0).await;
+    let mut sim = Sim::with_drivers(0);
     let report = |is_healthy| {
         let health = DeviceHealth { is_healthy, ..DeviceHealth::default() };
         world(|it| it.present["gpu"].set_health([(("pool".into(), "0".into()), health)].into()));
@@ -405,7 +387,7 @@ async fn a_manager_without_the_allocator_refuses_claims() {
 async fn nothing_leaks_at_whichever_step_of_a_start_or_stop_the_agent_is_killed() {
     // No step of a driver or of the runtime is shorter than 2 ms.
     for (moment, is_forced) in (0..1000).step_by(2).flat_map(|it| [(it, false), (it, true)]) {
-        let mut sim = Sim::with_drivers(0).await;
+        let mut sim = Sim::with_drivers(0);
         let delete = |sim: &Sim| ["a", "b"].map(|pod| sim.delete(pod, GRACE));
         sim.create_with_claims("a", &["shared", "net"], app());
         sim.create_with_claims("b", &["shared"], app());
@@ -436,7 +418,7 @@ async fn nothing_leaks_at_whichever_step_of_a_start_or_stop_the_agent_is_killed(
 async fn no_seeded_history_takes_a_claim_from_its_pod_or_leaks_one() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
-        let (mut sim, mut rng) = (Sim::with_drivers(seed).await, fastrand::Rng::with_seed(!seed));
+        let (mut sim, mut rng) = (Sim::with_drivers(seed), fastrand::Rng::with_seed(!seed));
         world(|world| world.failure_rate = rng.u8(..25));
         for step in 0..25 {
             let driver = rng.choice(["gpu", "nic"]).unwrap();

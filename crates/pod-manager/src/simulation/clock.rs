@@ -29,8 +29,7 @@ const JUMPS: [i64; 2] = [24 * 365, -24 * 365];
 #[tokio::test(start_paused = true)]
 async fn a_jump_moves_no_grace_period_and_no_deadline() {
     for hours in JUMPS {
-        let stubborn = container("app", json!({"command": ["ignore-term"]}));
-        let sim = Sim::running(json!({"containers": [stubborn]})).await;
+        let sim = Sim::running(json!({"containers": [stubborn()]})).await;
         sim.create("timed", json!({"activeDeadlineSeconds": 20, "containers": [app()]}));
         sim.delete("web", 30);
         wait(5).await;
@@ -78,9 +77,8 @@ async fn a_jump_during_a_start_moves_no_probe() {
         let mut probe = exec("up");
         (probe["initialDelaySeconds"], probe["periodSeconds"]) = (60.into(), 10.into());
         let hook = json!({"postStart": {"sleep": {"seconds": 2}}});
-        let slow = container("app", json!({"livenessProbe": probe, "lifecycle": hook}));
         let sim = Sim::new(0);
-        sim.create("web", json!({"containers": [slow]}));
+        sim.create("web", app_with(json!({"livenessProbe": probe, "lifecycle": hook})));
         while sim.journal("start").is_empty() {
             wait_millis(1).await;
         }

@@ -1,6 +1,6 @@
 //! Device plugins in memory, beside an agent that is killed at every step.
 
-use std::{cell::RefCell, collections::BTreeSet, fs, future::pending, path::PathBuf};
+use std::{collections::BTreeSet, convert::Infallible, fs, future::pending, path::PathBuf};
 
 use async_trait::async_trait;
 use podwright_plugins::device::{
@@ -14,11 +14,6 @@ const GPU: &str = "example.com/gpu";
 const HUNG: &str = "example.com/hung";
 /// As long as half a call to the runtime or to a plugin.
 const TICK_MILLIS: u64 = 5;
-
-thread_local! {
-    /// For the next agent, whose wiring is a plain function.
-    static DEVICES: RefCell<Option<Devices>> = const { RefCell::new(None) };
-}
 
 #[derive(Default)]
 struct Plugin {
@@ -69,7 +64,7 @@ impl DevicePlugin for Plugin {
 struct Node {
     sim: Sim,
     devices: Devices,
-    background: JoinHandle<std::convert::Infallible>,
+    background: JoinHandle<Infallible>,
     plugin: Arc<Plugin>,
 }
 
@@ -77,36 +72,34 @@ impl Node {
     async fn new() -> Self {
         let mut sim = Sim::new(0);
         sim.kill_agent().await;
-        sim.wiring = |manager| manager.with_allocator(DEVICES.take().unwrap());
         fs::create_dir_all(&sim.config.root_dir).unwrap();
-        let devices = Self::start(&mut sim);
-        let node = Self {
-            sim,
-            background: tokio::spawn(devices.clone().run()),
-            devices,
-            plugin: Arc::default(),
-        };
+        let (devices, background) = Self::start(&mut sim);
+        let node = Self { sim, devices, background, plugin: Arc::default() };
         node.register(GPU, &node.plugin);
         node
     }
 
-    fn start(sim: &mut Sim) -> Devices {
+    fn start(sim: &mut Sim) -> (Devices, JoinHandle<Infallible>) {
         let root_dir = &sim.config.root_dir;
         let devices = Devices::open(root_dir, root_dir, sim.config.capacity.clone());
-        DEVICES.set(Some(devices.clone()));
+        let allocator = devices.clone();
+        sim.wiring = Box::new(move |manager| manager.with_allocator(allocator.clone()));
         sim.start_agent();
-        devices
+        (devices.clone(), tokio::spawn(devices.run()))
     }
 
-    /// The plugin has yet to register with the new agent.
-    async fn restart(&mut self, meanwhile: impl FnOnce(&Self)) {
+    async fn kill(&mut self) {
         self.sim.kill_agent().await;
         self.background.abort();
         // The clock stands still until a write that was under way has ended.
         wait_millis(1).await;
+    }
+
+    /// The plugin has yet to register with the new agent.
+    async fn restart(&mut self, meanwhile: impl FnOnce(&Self)) {
+        self.kill().await;
         meanwhile(self);
-        self.devices = Self::start(&mut self.sim);
-        self.background = tokio::spawn(self.devices.clone().run());
+        (self.devices, self.background) = Self::start(&mut self.sim);
     }
 
     fn register(&self, resource: &str, plugin: &Arc<Plugin>) {
@@ -121,7 +114,7 @@ impl Node {
     }
 
     fn create(&self, name: &str, resource: &str, count: u32) {
-        self.sim.create(name, json!({"containers": [asking(app(), resource, count)]}));
+        self.sim.create(name, json!({"containers": [with_devices(app(), resource, count)]}));
     }
 
     /// No two running containers have one device, and all runs of a container have the same ones.
@@ -132,12 +125,8 @@ impl Node {
             let record: Value = serde_json::from_str(process.devices.as_ref().unwrap()).unwrap();
             let ids: Vec<String> =
                 serde_json::from_value(record[0]["DeviceIDs"]["-1"].clone()).unwrap();
-            assert_eq!(
-                *first.entry(&process.label).or_insert(ids.clone()),
-                ids,
-                "{}",
-                process.label
-            );
+            let earlier = first.entry(&process.label).or_insert(ids.clone());
+            assert_eq!(*earlier, ids, "{}", process.label);
             for id in ids.into_iter().filter(|_| process.run.is_alive()) {
                 assert!(in_use.insert(id), "{} shares a device", process.label);
             }
@@ -152,10 +141,8 @@ impl Node {
     }
 }
 
-fn asking(mut container: Value, resource: &str, count: u32) -> Value {
-    let amounts = json!({resource: count.to_string()});
-    container["resources"] = json!({"requests": amounts, "limits": amounts});
-    container
+fn with_devices(container: Value, resource: &str, count: u32) -> Value {
+    asking(container, json!({resource: count.to_string()}))
 }
 
 /// What happens, and what is then waited for.
@@ -164,15 +151,12 @@ type Act = (fn(&Node), fn(&Sim) -> bool);
 const HISTORY: &[Act] = &[
     (
         |node| {
-            let stubborn = container("app", json!({"command": ["ignore-term"]}));
-            node.sim.create(
-                "first",
-                json!({
-                    "initContainers": [asking(exits("init", 0, 0), GPU, 1)],
-                    "containers": [asking(stubborn, GPU, 2)],
-                    "terminationGracePeriodSeconds": 1,
-                }),
-            );
+            let spec = json!({
+                "initContainers": [with_devices(exits("init", 0, 0), GPU, 1)],
+                "containers": [with_devices(stubborn(), GPU, 2)],
+                "terminationGracePeriodSeconds": 1,
+            });
+            node.sim.create("first", spec);
             node.create("other", GPU, 1);
         },
         |sim| sim.is_ready("first") && sim.is_ready("other"),
@@ -214,8 +198,7 @@ async fn play(kill_at: u32, damages: bool) -> Vec<u32> {
             steps.extend((node.progress() != before).then_some(tick));
         }
     }
-    node.sim.kill_agent().await;
-    node.background.abort();
+    node.kill().await;
     steps
 }
 
@@ -240,9 +223,8 @@ async fn pods_wait_for_a_plugin_that_is_late_after_a_reboot() {
     node.create("new", GPU, 1);
     wait(1000).await;
     assert_eq!(node.sim.journal("start"), ["start old/app"]);
-    for event in ["old WaitingForDevices", "new WaitingForDevices"] {
-        assert!(node.sim.api().events.iter().any(|it| it == event), "{event}");
-    }
+    assert!(node.sim.has_event("old WaitingForDevices"));
+    assert!(node.sim.has_event("new WaitingForDevices"));
 
     node.register(GPU, &node.plugin);
     wait(1).await;
@@ -257,14 +239,14 @@ async fn pods_wait_for_a_plugin_that_is_late_after_a_reboot() {
 async fn a_plugin_that_hangs_holds_up_only_its_own_pods_and_not_their_deletion() {
     let node = Node::new().await;
     node.register(HUNG, &Arc::new(Plugin { hangs: true, ..Plugin::default() }));
-    let both = [asking(app(), GPU, 1), asking(container("second", json!({})), HUNG, 1)];
+    let both = [with_devices(app(), GPU, 1), with_devices(container("second", json!({})), HUNG, 1)];
     node.sim.create("stuck", json!({"containers": both}));
     wait(10).await;
     node.create("free", GPU, 2);
     wait(1).await;
     assert!(node.sim.is_ready("free"));
     assert_eq!(node.sim.phase("stuck"), "Pending");
-    assert!(node.sim.api().events.iter().any(|it| it == "stuck WaitingForDevices"));
+    assert!(node.sim.has_event("stuck WaitingForDevices"));
 
     ["stuck", "free"].into_iter().for_each(|name| node.sim.delete(name, 1));
     wait(1).await;
@@ -281,16 +263,14 @@ async fn an_agent_without_plugins_restarts_no_container_that_had_a_device() {
     node.create("gpu", GPU, 1);
     node.create("seat", "example.com/seat", 1);
     wait(5).await;
-    node.sim.kill_agent().await;
-    node.background.abort();
-    wait_millis(1).await;
+    node.kill().await;
     let folder = node.sim.config.root_dir.join("device-plugins");
     fs::create_dir(&folder).unwrap();
     fs::rename(node.checkpoint(), folder.join("kubelet_internal_checkpoint")).unwrap();
 
     let sim = &mut node.sim;
     sim.config.capacity.update(|node| node.devices = None);
-    sim.wiring = |manager| manager;
+    sim.wiring = Box::new(|manager| manager);
     sim.start_agent();
     wait(5).await;
     assert!(sim.is_ready("gpu"));

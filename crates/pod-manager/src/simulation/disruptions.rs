@@ -13,7 +13,7 @@ fn pod(priority: i32, cpu: &str) -> Value {
 
 impl Sim {
     /// The next agent finds less of this machine's process IDs free than there are.
-    async fn run_short(&mut self, grace_period: Option<Duration>) {
+    pub(super) async fn run_short(&mut self, grace_period: Option<Duration>) {
         let threshold = Threshold::new(Signal::Pids, Amount::Fixed(i64::MAX));
         self.config.eviction.thresholds = vec![Threshold { grace_period, ..threshold }];
         self.restart_agent().await;
@@ -55,9 +55,8 @@ async fn pods_are_evicted_one_by_one_but_for_the_critical() {
 #[tokio::test(start_paused = true)]
 async fn a_soft_eviction_lengthens_the_grace_period_only_if_it_may() {
     for (overwrites, expected) in [(false, 3), (true, 20)] {
-        let app = container("app", json!({"command": ["ignore-term"]}));
-        let mut sim =
-            Sim::running(json!({"terminationGracePeriodSeconds": 3, "containers": [app]})).await;
+        let spec = json!({"terminationGracePeriodSeconds": 3, "containers": [stubborn()]});
+        let mut sim = Sim::running(spec).await;
         sim.config.eviction.max_pod_grace = Some(seconds(20));
         sim.config.eviction.overwrites_grace = overwrites;
         sim.run_short(Some(seconds(5))).await;
@@ -98,9 +97,8 @@ async fn an_eviction_outlasts_the_agent_by_either_of_its_records() {
 
 #[tokio::test(start_paused = true)]
 async fn critical_pods_wait_for_the_room_that_is_made_for_them() {
-    let mut sim = Sim::new(0);
+    let sim = Sim::new(0);
     sim.config.capacity.update(|node| node.allocatable.cpu_millis = 4000);
-    sim.restart_agent().await;
     sim.create("small", pod(0, "1"));
     sim.create("large", pod(0, "3"));
     wait(1).await;

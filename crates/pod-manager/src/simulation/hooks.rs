@@ -9,8 +9,7 @@ fn with_hook(name: &str, command: &str) -> Value {
 /// kubernetes/kubernetes#122803
 #[tokio::test(start_paused = true)]
 async fn a_hook_that_is_cut_off_runs_again_before_anything_goes_on() {
-    let containers = [with_hook("first", "slow"), app()];
-    let mut sim = Sim::running(json!({"containers": containers})).await;
+    let mut sim = Sim::running(json!({"containers": [with_hook("first", "slow"), app()]})).await;
     wait(1).await;
     sim.restart_agent().await;
     wait(15).await;
@@ -62,7 +61,7 @@ async fn each_run_has_a_hook_of_its_own() {
 async fn a_failed_hook_is_not_forgotten_while_its_container_stops() {
     let mut stubborn = with_hook("app", "fails");
     stubborn["command"] = json!(["ignore-term"]);
-    let mut sim = Sim::running(json!({"restartPolicy": "Never", "containers": [stubborn]})).await;
+    let mut sim = Sim::running(one_shot(&[stubborn])).await;
     wait(5).await;
     sim.restart_agent().await;
     wait(60).await;
@@ -73,7 +72,7 @@ async fn a_failed_hook_is_not_forgotten_while_its_container_stops() {
 #[tokio::test(start_paused = true)]
 async fn a_hook_waits_for_a_runtime_that_is_away() {
     let hooks = json!({"lifecycle": {"preStop": exec("drain")}});
-    let sim = Sim::running(json!({"containers": [container("app", hooks)]})).await;
+    let sim = Sim::running(app_with(hooks)).await;
     sim.set_passing(&["drain"]);
     sim.runtime.edit(|state| state.is_away = true);
     sim.delete("web", 30);
@@ -81,7 +80,7 @@ async fn a_hook_waits_for_a_runtime_that_is_away() {
     sim.runtime.edit(|state| state.is_away = false);
     wait(5).await;
     assert!(sim.times("exec drain").last() >= Some(&6), "it has run once the runtime was back");
-    assert!(!sim.api().events.contains(&"web FailedPreStopHook".into()));
+    assert!(!sim.has_event("web FailedPreStopHook"));
     sim.assert_nothing_left();
 }
 

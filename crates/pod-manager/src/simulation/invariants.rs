@@ -3,7 +3,7 @@
 //! The runtime itself checks that nothing runs twice at once, and the API server that a terminal
 //! phase is final.
 
-use podwright_core::backoff::Backoff;
+use podwright_core::{backoff::Backoff, status::containers};
 
 use super::*;
 
@@ -101,10 +101,6 @@ impl Life {
             assert!(is_true || is_fresh, "{} starts: {container:?}", starts.len());
         }
     }
-}
-
-fn containers(status: &PodStatus) -> impl Iterator<Item = &ContainerStatus> {
-    items(&status.init_container_statuses).iter().chain(items(&status.container_statuses))
 }
 
 /// No probe ever fails, so a run stays started and ready for as long as it runs.

@@ -18,10 +18,8 @@ async fn a_crash_loop_backs_off_as_the_kubelets_does() {
     let gaps: Vec<_> =
         sim.times("start web/app").windows(2).map(|pair| pair[1] - pair[0] - 1).collect();
     assert_eq!(gaps, [0, 10, 20, 40, 80, 160, 300, 300]);
-    assert_eq!(
-        (sim.phase("web"), sim.waiting_reason("web", "app")),
-        ("Running".into(), "CrashLoopBackOff".into())
-    );
+    assert_eq!(sim.phase("web"), "Running");
+    assert_eq!(sim.waiting_reason("web", "app"), "CrashLoopBackOff");
     assert_eq!(sim.container("web", "app").last_state.unwrap().terminated.unwrap().exit_code, 1);
     assert_eq!(sim.runtime.state().processes.len(), 2, "older runs are removed");
 }
@@ -43,15 +41,11 @@ async fn restart_policies_decide_the_phase() {
         ("Always", 0, "Running", 2),
     ];
     for (policy, code, phase, runs) in cases {
-        let sim =
-            Sim::running(json!({"restartPolicy": policy, "containers": [exits("app", code, 1)]}))
-                .await;
+        let spec = json!({"restartPolicy": policy, "containers": [exits("app", code, 1)]});
+        let sim = Sim::running(spec).await;
         wait(5).await;
-        assert_eq!(
-            (sim.phase("web").as_str(), sim.journal("start").len()),
-            (phase, runs),
-            "{policy} {code}"
-        );
+        assert_eq!(sim.phase("web"), phase, "{policy} {code}");
+        assert_eq!(sim.journal("start").len(), runs, "{policy} {code}");
     }
 }
 
@@ -68,9 +62,7 @@ async fn a_stuck_pull_delays_no_other_pod_and_ends_with_its_image() {
     assert_eq!(sim.journal("pull"), ["pull slow:latest"], "one pull serves both");
 
     sim.delete("deleted", 30);
-    sim.api().edit("stuck", |pod| {
-        pod.spec.as_mut().unwrap().containers[0].image = Some("present".into())
-    });
+    sim.edit_spec("stuck", |spec| spec.containers[0].image = Some("present".into()));
     wait(1).await;
     assert!(sim.is_ready("stuck"));
     assert!(!sim.api().pods.contains_key("deleted"));
@@ -101,9 +93,7 @@ async fn an_exit_while_the_runtime_is_away_is_counted() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pruned_container_does_not_run_again() {
-    let mut sim =
-        Sim::running(json!({"restartPolicy": "Never", "containers": [exits("once", 0, 0), app()]}))
-            .await;
+    let mut sim = Sim::running(one_shot(&[exits("once", 0, 0), app()])).await;
     sim.runtime.edit(|state| state.processes.retain(|it| it.label != "web/once"));
     sim.restart_agent().await;
     wait(120).await;
@@ -129,9 +119,7 @@ async fn a_sidecar_that_crashes_before_it_has_started_is_restarted_and_probed_ag
 async fn a_hanging_liveness_probe_fails_and_its_tries_do_not_pile_up() {
     let mut probe = exec("hang");
     probe["periodSeconds"] = 5.into();
-    let sim =
-        Sim::running(json!({"containers": [container("app", json!({"livenessProbe": probe}))]}))
-            .await;
+    let sim = Sim::running(app_with(json!({"livenessProbe": probe}))).await;
     wait(17).await;
     assert_eq!(sim.times("exec hang"), [5, 10, 15]);
     assert_eq!(sim.times("start web/app"), [0, 16]);
@@ -158,7 +146,7 @@ async fn a_status_that_someone_overwrote_is_written_again() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_post_start_hook_stops_its_container_before_it_is_ready() {
     let hooked = container("app", json!({"lifecycle": {"postStart": exec("fails")}}));
-    let sim = Sim::running(json!({"restartPolicy": "Never", "containers": [hooked]})).await;
+    let sim = Sim::running(one_shot(&[hooked])).await;
     assert_eq!(sim.journal("term"), ["term web/app"]);
     assert!(!sim.api().writes.iter().any(|status| is_ready(status)));
 }
@@ -166,15 +154,13 @@ async fn a_failed_post_start_hook_stops_its_container_before_it_is_ready() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_ephemeral_container_holds_back_no_other() {
     let sim = Sim::running(json!({"containers": [app()]})).await;
-    let debug = container("../debug", json!({}));
-    sim.api().edit("web", |pod| {
-        pod.spec = test_pod(json!({"containers": [app()], "ephemeralContainers": [debug]})).spec
-    });
+    let debug = serde_json::from_value(container("../debug", json!({}))).unwrap();
+    sim.edit_spec("web", |spec| spec.ephemeral_containers = Some(vec![debug]));
     wait(1).await;
     sim.crash("web/app");
     wait(1).await;
     assert_eq!(sim.journal("start"), ["start web/app"; 2]);
-    assert!(sim.api().events.contains(&"web Unsupported".into()));
+    assert!(sim.has_event("web Unsupported"));
 }
 
 /// kubernetes/kubernetes#104454
@@ -208,10 +194,8 @@ async fn a_mount_shows_as_recursively_read_only_where_the_runtime_made_it_so() {
 
 #[tokio::test(start_paused = true)]
 async fn the_status_follows_the_nodes_address_and_keeps_the_last() {
-    let mut sim = Sim::new(0);
-    let addresses;
-    (addresses, sim.config.node_ips) = tokio::sync::watch::channel(Vec::new());
-    sim.restart_agent().await;
+    let (addresses, node_ips) = tokio::sync::watch::channel(Vec::new());
+    let sim = Sim::with(0, |sim| sim.config.node_ips = node_ips);
     sim.create("web", json!({"hostNetwork": true, "containers": [app()]}));
     for (ips, shown) in
         [(vec![], ""), (vec![[192, 0, 2, 7].into()], "192.0.2.7"), (vec![], "192.0.2.7")]

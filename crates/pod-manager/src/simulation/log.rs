@@ -22,15 +22,11 @@ fn assert_says(lines: &[String], after_the_start: &[&str]) {
     assert!(lines.len() == expected.len() && each_is_there, "{lines:#?}");
 }
 
-fn with(fields: Value) -> Value {
-    json!({"containers": [container("app", fields)]})
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_start_and_an_end_are_a_line_each() {
-    let deleted = lines(with(json!({})), |sim| sim.delete("web", 30)).await;
+    let deleted = lines(app_with(json!({})), |sim| sim.delete("web", 30)).await;
     assert_says(&deleted, &["it was deleted"]);
-    let job = |code| json!({"restartPolicy": "Never", "containers": [exits("app", code, 5)]});
+    let job = |code| one_shot(&[exits("app", code, 5)]);
     assert_says(&lines(job(0), |_| {}).await, &["phase=\"Succeeded\""]);
     assert_says(&lines(job(3), |_| {}).await, &["exited with code 3", "app exited with code 3"]);
 }
@@ -47,12 +43,12 @@ async fn each_trouble_is_logged_once_with_its_cause() {
             &["Liveness probe failed", "failed liveness probe, will be restarted", "Back-off"],
         ),
     ] {
-        assert_says(&lines(with(fields), |_| {}).await, expected);
+        assert_says(&lines(app_with(fields), |_| {}).await, expected);
     }
     let absent = |sim: &Sim| sim.cluster.config_maps.set("settings", crate::Lookup::Absent);
-    assert_says(&lines(with(from_map), absent).await, &["not found"]);
+    assert_says(&lines(app_with(from_map), absent).await, &["not found"]);
     let oom_kill = |sim: &Sim| sim.run_out_of_memory("web/app", 137);
-    assert_says(&lines(with(json!({})), oom_kill).await, &["OOMKilled"]);
+    assert_says(&lines(app_with(json!({})), oom_kill).await, &["OOMKilled"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -63,7 +59,7 @@ async fn a_runtimes_complaint_is_withheld_if_it_may_quote_a_secret() {
         let log = Log::capture();
         let mut sim = Sim::new(0);
         sim.cluster.secrets.put("db", json!({"data": {"pw": "aHVudGVyMg=="}}));
-        sim.create("web", with(json!({"command": [program], "env": [variable]})));
+        sim.create("web", app_with(json!({"command": [program], "env": [variable]})));
         wait(5).await;
         sim.kill_agent().await;
         assert!(log.count(expected) > 0 && log.count("hunter2") == 0, "{}", log.text());
@@ -73,7 +69,7 @@ async fn a_runtimes_complaint_is_withheld_if_it_may_quote_a_secret() {
 #[tokio::test(start_paused = true)]
 async fn a_trouble_that_lasts_is_brought_up_every_ten_minutes() {
     let log = Log::capture();
-    let _sim = Sim::running(with(json!({"readinessProbe": exec("down")}))).await;
+    let _sim = Sim::running(app_with(json!({"readinessProbe": exec("down")}))).await;
     wait(3500).await;
     assert_eq!(log.count("Readiness probe failed"), 6);
 }

@@ -3,10 +3,7 @@
 use podwright_core::metric::Metric;
 
 use super::*;
-use crate::{
-    eviction::{Amount, Signal, Threshold},
-    usage::volume_counts,
-};
+use crate::usage::volume_counts;
 
 /// How many durations there are, and their sum in whole seconds.
 fn timed(metric: &Metric, labels: &[&str]) -> (u64, u64) {
@@ -42,7 +39,7 @@ async fn a_start_is_timed_once_and_an_idle_pod_has_no_syncs() {
 #[tokio::test(start_paused = true)]
 async fn a_sync_lasts_as_long_as_its_actions() {
     let hook = json!({"lifecycle": {"postStart": {"sleep": {"seconds": 70}}}});
-    let sim = Sim::running(json!({"containers": [container("app", hook)]})).await;
+    let sim = Sim::running(app_with(hook)).await;
     wait(80).await;
     assert_eq!(timed(&sim.config.metrics.syncs, &["create"]), (1, 70));
 }
@@ -60,10 +57,7 @@ async fn each_relist_is_timed() {
 #[tokio::test(start_paused = true)]
 async fn evictions_are_counted_from_zero() {
     let mut sim = Sim::running(json!({"containers": [app()]})).await;
-    let threshold = Threshold::new(Signal::Pids, Amount::Fixed(i64::MAX));
-    sim.config.eviction.thresholds =
-        vec![Threshold { grace_period: Some(seconds(20)), ..threshold }];
-    sim.restart_agent().await;
+    sim.run_short(Some(seconds(20))).await;
     let evictions = || sim.config.metrics.evictions.get(&["pid.available"]).map(|it| it.value);
     wait(1).await;
     assert_eq!(evictions(), Some(0.0));
@@ -73,8 +67,7 @@ async fn evictions_are_counted_from_zero() {
 
 #[tokio::test(start_paused = true)]
 async fn each_try_of_a_probe_is_counted_and_failures_are_not_timed() {
-    let probed = container("app", json!({"readinessProbe": exec("check")}));
-    let sim = Sim::running(json!({"containers": [probed]})).await;
+    let sim = Sim::running(app_with(json!({"readinessProbe": exec("check")}))).await;
     wait_millis(2500).await;
     sim.set_passing(&["check"]);
     wait(5).await;

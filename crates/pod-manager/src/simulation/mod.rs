@@ -41,13 +41,14 @@ use std::{
 
 use api::Api;
 use k8s_openapi::{
-    api::core::v1::{ContainerStatus, Pod, PodStatus},
+    api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus},
     jiff::Timestamp,
 };
 use pod_source::{Op, PodUpdate, Source};
 use podwright_core::{
     duration::seconds,
     pod::{PodExt, items, text},
+    status,
 };
 use runtime::SimRuntime;
 use serde_json::{Value, json};
@@ -70,7 +71,8 @@ struct Sim {
     api: Arc<Mutex<Api>>,
     cluster: Arc<TestCluster>,
     config: Config,
-    wiring: fn(PodManager) -> PodManager,
+    wiring: Box<dyn Fn(PodManager) -> PodManager + Send + Sync>,
+    sources: &'static [Source],
     began: Instant,
     agent: Option<JoinHandle<()>>,
     /// Those that the newest agent has taken on.
@@ -81,6 +83,11 @@ struct Sim {
 
 impl Sim {
     fn new(seed: u64) -> Self {
+        Self::with(seed, |_| {})
+    }
+
+    /// `set_up` comes before the first agent.
+    fn with(seed: u64, set_up: impl FnOnce(&mut Self)) -> Self {
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let mut config = test_cluster::config();
         config.capacity.update(|node| node.allocatable.pods = 110);
@@ -97,13 +104,15 @@ impl Sim {
             api: Arc::default(),
             cluster: Arc::new(cluster),
             config,
-            wiring: |manager| manager,
+            wiring: Box::new(|manager| manager),
+            sources: &[Source::Api],
             began: Instant::now(),
             agent: None,
             managed: crate::Pods::default(),
             shutdown: None,
             _folder: folder,
         };
+        set_up(&mut sim);
         sim.start_agent();
         sim
     }
@@ -118,7 +127,7 @@ impl Sim {
 
     fn start_agent(&mut self) {
         self.start_unsynced_agent();
-        self.sync();
+        self.api().sync();
     }
 
     fn start_unsynced_agent(&mut self) {
@@ -130,19 +139,15 @@ impl Sim {
         self.api().watcher = Some(watcher);
         self.managed = manager.pods();
         self.shutdown = Some(manager.shutdown());
-        let api = self.api.clone();
+        let (api, sources) = (self.api.clone(), self.sources);
         let write = async move {
             while let Some(report) = reported.recv().await {
                 api.lock().unwrap().write(report);
             }
         };
         self.agent = Some(tokio::spawn(async move {
-            tokio::join!(manager.run(updates, &[Source::Api], reports), write);
+            tokio::join!(manager.run(updates, sources, reports), write);
         }));
-    }
-
-    fn sync(&self) {
-        self.api().sync();
     }
 
     async fn kill_agent(&mut self) {
@@ -154,6 +159,14 @@ impl Sim {
 
     async fn restart_agent(&mut self) {
         self.kill_agent().await;
+        self.start_agent();
+    }
+
+    /// Time passes only once a write of the dead agent has landed, as it would before `kill` returns.
+    async fn kill_and(&mut self, meanwhile: impl FnOnce(&Self)) {
+        self.kill_agent().await;
+        wait_millis(1).await;
+        meanwhile(self);
         self.start_agent();
     }
 
@@ -177,10 +190,18 @@ impl Sim {
         });
     }
 
-    fn crash(&self, label: &str) {
+    fn edit_spec(&self, name: &str, edit: impl FnOnce(&mut PodSpec)) {
+        self.api().edit(name, |pod| edit(pod.spec.as_mut().unwrap()));
+    }
+
+    fn end(&self, label: &str, code: i32) {
         self.runtime.edit(|state| {
-            state.processes.iter_mut().filter(|it| it.label == label).for_each(|it| it.end(1))
+            state.processes.iter_mut().filter(|it| it.label == label).for_each(|it| it.end(code))
         });
+    }
+
+    fn crash(&self, label: &str) {
+        self.end(label, 1);
     }
 
     /// The kernel has killed one of its processes, and it has ended with `code`.
@@ -222,29 +243,21 @@ impl Sim {
     }
 
     fn container(&self, pod: &str, name: &str) -> ContainerStatus {
-        let status = self.status(pod);
-        status
-            .init_container_statuses
-            .into_iter()
-            .chain(status.container_statuses)
-            .flatten()
-            .find(|it| it.name == name)
-            .unwrap()
+        status::containers(&self.status(pod)).find(|it| it.name == name).unwrap().clone()
     }
 
     fn waiting_reason(&self, pod: &str, name: &str) -> String {
         self.container(pod, name).state.and_then(|state| state.waiting?.reason).unwrap_or_default()
     }
 
+    fn has_event(&self, event: &str) -> bool {
+        self.api().events.iter().any(|it| it == event)
+    }
+
     /// The runtime's journal entries that begin with `prefix`.
     fn journal(&self, prefix: &str) -> Vec<String> {
-        self.runtime
-            .state()
-            .journal
-            .iter()
-            .map(|it| it.1.clone())
-            .filter(|it| it.starts_with(prefix))
-            .collect()
+        let state = self.runtime.state();
+        state.journal.iter().map(|it| it.1.clone()).filter(|it| it.starts_with(prefix)).collect()
     }
 
     fn instants(&self, entry: &str) -> Vec<Instant> {
@@ -258,16 +271,10 @@ impl Sim {
 
     fn assert_nothing_left(&self) {
         let state = self.runtime.state();
-        assert_eq!(
-            (state.sandboxes.len(), state.processes.len(), self.api().pods.len()),
-            (0, 0, 0)
-        );
+        assert_eq!([state.sandboxes.len(), state.processes.len(), self.api().pods.len()], [0; 3]);
         assert!(state.cgroups.is_empty(), "{:?}", state.cgroups);
-        for folder in [
-            self.config.pods_dir(),
-            self.config.pod_logs_dir.clone(),
-            self.config.container_logs_dir.clone(),
-        ] {
+        let Config { pod_logs_dir, container_logs_dir, .. } = &self.config;
+        for folder in [&self.config.pods_dir(), pod_logs_dir, container_logs_dir] {
             let left: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().collect();
             assert!(left.is_empty(), "{left:?}");
         }
@@ -306,7 +313,7 @@ impl Log {
 }
 
 fn is_ready(status: &PodStatus) -> bool {
-    items(&status.conditions).iter().any(|it| it.type_ == "Ready" && it.status == "True")
+    status::holds(status, "Ready")
 }
 
 /// Lets fake time pass.
@@ -327,6 +334,27 @@ fn container(name: &str, more: Value) -> Value {
 
 fn app() -> Value {
     container("app", json!({}))
+}
+
+/// The spec of a pod whose one container, `app`, has the fields of `more`.
+fn app_with(more: Value) -> Value {
+    json!({"containers": [container("app", more)]})
+}
+
+/// An `app` that ignores SIGTERM.
+fn stubborn() -> Value {
+    container("app", json!({"command": ["ignore-term"]}))
+}
+
+/// The spec of a pod whose containers do not restart.
+fn one_shot(containers: &[Value]) -> Value {
+    json!({"restartPolicy": "Never", "containers": containers})
+}
+
+/// The container, with these requests and the same limits.
+fn asking(mut container: Value, amounts: Value) -> Value {
+    container["resources"] = json!({"requests": amounts, "limits": amounts});
+    container
 }
 
 fn exits(name: &str, code: i32, after: u32) -> Value {

@@ -22,10 +22,8 @@ async fn pods_run_and_restart_for_an_hour_with_no_api_server() {
             "env": [{"name": "B", "valueFrom": {"secretKeyRef": {"name": "key", "key": "b"}}}],
         });
         let login = json!([{"name": "login"}]);
-        sim.create(
-            "web",
-            json!({"imagePullSecrets": login, "containers": [container("app", more)]}),
-        );
+        let spec = json!({"imagePullSecrets": login, "containers": [container("app", more)]});
+        sim.create("web", spec);
         sim.create("steady", json!({"containers": [app()]}));
         wait(5).await;
         if is_adopted {
@@ -55,7 +53,7 @@ async fn pods_run_and_restart_for_an_hour_with_no_api_server() {
 #[tokio::test(start_paused = true)]
 async fn a_runtime_that_hangs_for_an_hour_costs_no_exit_and_no_pod() {
     let sim = Sim::running(json!({"containers": [app()]})).await;
-    sim.create("job", json!({"restartPolicy": "Never", "containers": [exits("app", 7, 100)]}));
+    sim.create("job", one_shot(&[exits("app", 7, 100)]));
     for name in ["steady", "deleted"] {
         sim.create(name, json!({"containers": [app()]}));
     }

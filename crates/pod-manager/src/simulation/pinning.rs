@@ -4,7 +4,7 @@ use podwright_core::id_set;
 use podwright_host::topology::Topology;
 
 use super::{
-    runtime_state::{Process, RESERVED, State, collides},
+    runtime_state::{Process, RESERVED, collides},
     *,
 };
 use crate::{
@@ -22,38 +22,30 @@ impl Cpusets for SimRuntime {
     async fn live_containers(&self) -> Result<Vec<LiveContainer>, RuntimeError> {
         let live = |Process { uid, run, .. }: &Process| {
             let (id, pod_uid, name) = (run.id.clone(), uid.clone(), run.name.clone());
-            run.exit().is_none().then(|| LiveContainer {
-                id,
-                pod_uid,
-                name,
-                is_running: run.is_alive(),
-            })
+            let is_running = run.is_alive();
+            run.exit().is_none().then_some(LiveContainer { id, pod_uid, name, is_running })
         };
         self.call(|state| Ok(state.processes.iter().filter_map(live).collect())).await
     }
 
     async fn cpuset(&self, id: &str) -> Result<Cpuset, RuntimeError> {
-        let find =
-            |state: &State| Some(state.processes.iter().find(|it| it.run.id == id)?.cpuset.clone());
-        self.call(|state| Ok(find(state).unwrap_or_default())).await
+        self.call(|state| Ok(state.process(id).map(|it| it.cpuset.clone()).unwrap_or_default()))
+            .await
     }
 
     /// A container with the command `immovable` cannot be moved unless that is among the `passing`.
     async fn set_cpuset(&self, id: &str, to: &Cpuset) -> Result<(), RuntimeError> {
         self.call(|state| {
-            for Process { cpuset, command, .. } in
-                state.processes.iter_mut().filter(|it| it.run.id == id)
-            {
-                if *command == ["immovable"] && !state.passing.contains("immovable") {
-                    return Err("it is stuck".into());
-                }
-                for (own, new) in
-                    [(&mut cpuset.cpus, &to.cpus), (&mut cpuset.memory_nodes, &to.memory_nodes)]
-                {
-                    if !new.is_empty() {
-                        own.clone_from(new);
-                    }
-                }
+            let is_movable = state.passing.contains("immovable");
+            let Some(Process { cpuset, command, .. }) = state.process(id) else { return Ok(()) };
+            if *command == ["immovable"] && !is_movable {
+                return Err("it is stuck".into());
+            }
+            if !to.cpus.is_empty() {
+                cpuset.cpus.clone_from(&to.cpus);
+            }
+            if !to.memory_nodes.is_empty() {
+                cpuset.memory_nodes.clone_from(&to.memory_nodes);
             }
             Ok(())
         })
@@ -75,19 +67,15 @@ fn config(is_static: bool) -> PinningConfig {
 
 fn pinned(name: &str, cpus: u32, command: &[&str]) -> Value {
     let amounts = json!({"cpu": cpus.to_string(), "memory": "1Mi"});
-    container(
-        name,
-        json!({"command": command, "resources": {"requests": amounts, "limits": amounts}}),
-    )
+    asking(container(name, json!({"command": command})), amounts)
 }
 
 impl Sim {
-    async fn pinning() -> Self {
-        let mut sim = Self::new(0);
-        sim.config.capacity.update(|node| node.allocatable.cpu_millis = 5000);
-        sim.config.pinning = Some(config(true));
-        sim.restart_agent().await;
-        sim
+    fn pinning() -> Self {
+        Self::with(0, |sim| {
+            sim.config.capacity.update(|node| node.allocatable.cpu_millis = 5000);
+            sim.config.pinning = Some(config(true));
+        })
     }
 
     fn create_pinned(&self, name: &str, cpus: u32) {
@@ -121,7 +109,7 @@ impl Sim {
 
 #[tokio::test(start_paused = true)]
 async fn cpus_are_cleared_for_their_owner_and_shared_again_after_it() {
-    let sim = Sim::pinning().await;
+    let sim = Sim::pinning();
     sim.create("shared", json!({"containers": [app()]}));
     wait(1).await;
     assert_eq!(sim.cpusets(), "shared=0-5/");
@@ -147,9 +135,7 @@ async fn cpus_are_cleared_for_their_owner_and_shared_again_after_it() {
 #[test]
 fn what_is_pinned_is_reported_and_cannot_be_resized() {
     let pod = |cpu: &str, memory: &str| {
-        let amounts = json!({"cpu": cpu, "memory": memory});
-        let more = json!({"resources": {"requests": amounts, "limits": amounts}});
-        test_pod(json!({"containers": [container("app", more)]}))
+        test_pod(json!({"containers": [asking(app(), json!({"cpu": cpu, "memory": memory}))]}))
     };
     let pinning = Pinning::new(&config(true), "", Arc::new(SimRuntime::new(0)));
     let capacity = test_cluster::config().capacity;
@@ -173,11 +159,8 @@ fn what_is_pinned_is_reported_and_cannot_be_resized() {
 
 #[tokio::test(start_paused = true)]
 async fn the_owner_waits_for_a_container_that_cannot_be_moved() {
-    let (sim, log) = (Sim::pinning().await, Log::capture());
-    sim.create(
-        "stuck",
-        json!({"containers": [container("app", json!({"command": ["immovable"]}))]}),
-    );
+    let (sim, log) = (Sim::pinning(), Log::capture());
+    sim.create("stuck", app_with(json!({"command": ["immovable"]})));
     wait(1).await;
     sim.create_pinned("a", 1);
     sim.create("other", json!({"containers": [app()]}));
@@ -191,7 +174,7 @@ async fn the_owner_waits_for_a_container_that_cannot_be_moved() {
 
 #[tokio::test(start_paused = true)]
 async fn the_owner_waits_for_a_start_that_an_earlier_agent_began() {
-    let mut sim = Sim::pinning().await;
+    let mut sim = Sim::pinning();
     sim.create("slow", json!({"containers": [app()]}));
     wait(1).await;
     sim.kill_agent().await;
@@ -233,7 +216,7 @@ async fn a_changed_policy_moves_the_running_containers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pod_keeps_its_cpus_with_a_damaged_checkpoint_and_a_source_that_is_late() {
-    let mut sim = Sim::pinning().await;
+    let mut sim = Sim::pinning();
     sim.create_pinned("a", 2);
     wait(1).await;
     sim.create_pinned("b", 1);
@@ -246,7 +229,7 @@ async fn a_pod_keeps_its_cpus_with_a_damaged_checkpoint_and_a_source_that_is_lat
     sim.start_unsynced_agent();
     wait(100).await;
     assert_eq!(sim.cpusets(), "b=3/1");
-    sim.sync();
+    sim.api().sync();
     wait(1).await;
     assert_eq!((sim.cpusets().as_str(), sim.checkpoints()), ("b=3/1", before));
 }
@@ -257,12 +240,11 @@ async fn no_cpu_is_shared_or_leaked_whenever_the_agent_is_killed() {
     for (millis, damages) in (0..60).flat_map(|step| [(step * 5 + 2, false), (step * 5 + 2, true)])
     {
         println!("killed after {millis} ms; damaged: {damages}");
-        let mut sim = Sim::pinning().await;
+        let mut sim = Sim::pinning();
         sim.create("shared", json!({"containers": [app()]}));
         sim.create("old", json!({"containers": [pinned("app", 3, &["ignore-term"])]}));
         wait(1).await;
-        let old = sim.api().pods.remove("old").unwrap();
-        sim.api().announce(Op::Remove, vec![old]);
+        sim.api().remove("old");
         wait_millis(1).await;
         let init = [pinned("init", 3, &["exit", "0", "0"])];
         sim.create("new", json!({"initContainers": init, "containers": [pinned("app", 3, &[])]}));
@@ -286,7 +268,7 @@ async fn no_cpu_is_shared_or_leaked_whenever_the_agent_is_killed() {
 async fn no_cpu_is_shared_or_leaked_on_a_runtime_that_fails() {
     for seed in 0..30 {
         println!("seed {seed}");
-        let (mut sim, mut rng) = (Sim::pinning().await, fastrand::Rng::with_seed(seed));
+        let (mut sim, mut rng) = (Sim::pinning(), fastrand::Rng::with_seed(seed));
         sim.runtime.state().failure_rate = rng.u8(..10);
         for step in 0..25 {
             let names = Vec::from_iter(sim.api().pods.keys().cloned());

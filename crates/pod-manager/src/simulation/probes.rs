@@ -5,11 +5,8 @@ use super::*;
 #[tokio::test(start_paused = true)]
 async fn a_time_out_counts_only_if_it_is_enforced() {
     for is_enforced in [true, false] {
-        let mut sim = Sim::new(0);
-        sim.config.enforces_exec_probe_timeout = is_enforced;
-        sim.restart_agent().await;
-        let slow = container("app", json!({"livenessProbe": exec("hang")}));
-        sim.create("web", json!({"containers": [slow]}));
+        let sim = Sim::with(0, |sim| sim.config.enforces_exec_probe_timeout = is_enforced);
+        sim.create("web", app_with(json!({"livenessProbe": exec("hang")})));
         wait(60).await;
         assert!(sim.journal("exec hang").len() >= 3);
         assert_eq!(sim.container("web", "app").restart_count > 0, is_enforced);
@@ -30,7 +27,7 @@ async fn a_command_expands_as_the_containers_does() {
         ],
         "readinessProbe": exec("$(A)-$(B)-$(C)-$(D)"),
     });
-    sim.create("web", json!({"containers": [container("app", more)]}));
+    sim.create("web", app_with(more));
     wait(5).await;
     sim.restart_agent().await;
     wait(5).await;

@@ -5,9 +5,7 @@ use super::*;
 impl Sim {
     /// The pod `first` waits for a pull that never ends, although a new one would.
     async fn with_hung_pull(slots: Option<usize>) -> Self {
-        let mut sim = Self::new(0);
-        sim.config.max_parallel_image_pulls = slots;
-        sim.restart_agent().await;
+        let sim = Self::with(0, |sim| sim.config.max_parallel_image_pulls = slots);
         sim.runtime.state().hanging.insert("slow:latest".into());
         sim.create("first", pod("slow"));
         wait(2).await;

@@ -11,6 +11,7 @@ use std::{
 
 use super::{
     invariants::{GRACE, Life, Story},
+    runtime_state::Process,
     *,
 };
 
@@ -91,14 +92,8 @@ impl Player {
     fn crash(&mut self, name: &str) {
         let Some(life) = self.story.newest(name) else { return };
         let label = format!("{}/{}", life.label, self.rng.choice(["app", "side"]).unwrap());
-        if self
-            .sim
-            .runtime
-            .state()
-            .processes
-            .iter()
-            .any(|it| it.label == label && it.run.is_alive())
-        {
+        let is_it = |it: &Process| it.label == label && it.run.is_alive();
+        if self.sim.runtime.state().processes.iter().any(is_it) {
             self.sim.crash(&label);
             life.crashes.push(label);
         }

@@ -26,12 +26,6 @@ async fn job(seed: u64) -> Sim {
 }
 
 impl Sim {
-    fn end(&self, label: &str, code: i32) {
-        self.runtime.edit(|state| {
-            state.processes.iter_mut().filter(|it| it.label == label).for_each(|it| it.end(code))
-        });
-    }
-
     fn starts(&self) -> String {
         self.journal("start").join(" ").replace("start web/", "")
     }
@@ -45,7 +39,7 @@ impl Sim {
 #[tokio::test(start_paused = true)]
 async fn a_rule_restarts_a_container_with_back_off_even_in_a_new_sandbox() {
     let app = with_rule(app(), "Restart", "NotIn", 1);
-    let sim = Sim::running(json!({"restartPolicy": "Never", "containers": [app]})).await;
+    let sim = Sim::running(one_shot(&[app])).await;
     for _ in 0..2 {
         sim.end("web/app", 42);
         wait(1).await;
@@ -78,10 +72,8 @@ async fn an_init_container_that_will_run_again_never_shows_as_terminated() {
 async fn init_containers_that_may_not_restart_stay_ended_with_their_sandbox() {
     let inits = [exits("first", 0, 1), container("second", json!({}))];
     let app = with_rule(app(), "Restart", "In", 42);
-    let sim = Sim::running(
-        json!({"restartPolicy": "Never", "initContainers": inits, "containers": [app]}),
-    )
-    .await;
+    let spec = json!({"restartPolicy": "Never", "initContainers": inits, "containers": [app]});
+    let sim = Sim::running(spec).await;
     wait(5).await;
     sim.end_all_processes();
     wait(10).await;
@@ -91,10 +83,8 @@ async fn init_containers_that_may_not_restart_stay_ended_with_their_sandbox() {
 #[tokio::test(start_paused = true)]
 async fn a_new_image_restarts_only_its_own_container() {
     let sim = job(0).await;
-    sim.api().edit("web", |pod| {
-        pod.spec.as_mut().unwrap().init_containers.as_mut().unwrap()[1].image =
-            Some("present:2".into());
-    });
+    let image = Some("present:2".into());
+    sim.edit_spec("web", |spec| spec.init_containers.as_mut().unwrap()[1].image = image);
     wait(90).await;
     assert_eq!(sim.starts(), "init side app once side");
 }
@@ -155,9 +145,7 @@ async fn a_sidecar_that_is_stopped_at_the_end_restarts_nothing() {
     let mut sim = job(0).await;
     sim.end("web/app", 0);
     wait(5).await;
-    sim.kill_agent().await;
-    sim.end("web/side", 143);
-    sim.start_agent();
+    sim.kill_and(|sim| sim.end("web/side", 143)).await;
     wait(60).await;
     assert_eq!((sim.phase("web"), sim.starts()), ("Succeeded".into(), "init side app once".into()));
 }

@@ -6,7 +6,6 @@
 //! `slow` passes after 20 s, and `hang` never ends.
 
 use std::{
-    collections::BTreeSet,
     future::pending,
     sync::{Mutex, MutexGuard},
     time::Duration,
@@ -22,7 +21,6 @@ use tokio::{
 
 use super::{
     clock,
-    resize::Cgroups,
     runtime_state::{Process, State, collides},
 };
 use crate::{runtime::*, time::until};
@@ -37,25 +35,7 @@ pub(super) struct SimRuntime {
 
 impl SimRuntime {
     pub(super) fn new(seed: u64) -> Self {
-        let state = State {
-            sandboxes: Vec::new(),
-            processes: Vec::new(),
-            cgroups: BTreeSet::new(),
-            sizes: Cgroups::default(),
-            journal: Vec::new(),
-            passing: BTreeSet::new(),
-            hanging: BTreeSet::new(),
-            violations: Vec::new(),
-            features: Vec::new(),
-            handlers: Vec::new(),
-            is_away: false,
-            lacks_network: false,
-            is_frozen: false,
-            failure_rate: 0,
-            sandbox_time: Duration::ZERO,
-            rng: fastrand::Rng::with_seed(seed),
-            next_id: 0,
-        };
+        let state = State { rng: fastrand::Rng::with_seed(seed), ..State::default() };
         Self { state: Mutex::new(state), changed: Notify::new() }
     }
 
@@ -203,17 +183,14 @@ impl Runtime for SimRuntime {
         let sandbox_time = self.state().sandbox_time;
         sleep(sandbox_time).await;
         self.call(|state| {
-            state.forbid(
-                state.observed(&pod.uid).sandboxes.iter().any(|it| it.ready),
-                "a second sandbox",
-            );
-            let (id, ips) = (state.new_id(), vec![[10, 0, 0, 1].into()]);
+            let has_one = state.observed(&pod.uid).sandboxes.iter().any(|it| it.ready);
+            state.forbid(has_one, "a second sandbox");
             let sandbox = Sandbox {
-                id,
+                id: state.new_id(),
                 attempt: spec.attempt,
                 ready: true,
                 created_at: clock::wall(),
-                ips,
+                ips: vec![[10, 0, 0, 1].into()],
                 handler: String::new(),
                 user_namespace: spec.user_namespace,
             };
@@ -234,11 +211,7 @@ impl Runtime for SimRuntime {
             let is_in_use =
                 state.processes.iter().any(|it| it.run.sandbox_id == id && it.run.is_alive());
             state.forbid(is_in_use, "a sandbox was stopped under a running container");
-            state
-                .sandboxes
-                .iter_mut()
-                .filter(|(_, it)| it.id == id)
-                .for_each(|(_, it)| it.ready = false);
+            state.sandboxes.iter_mut().for_each(|(_, it)| it.ready &= it.id != id);
             Ok(())
         })
         .await
@@ -283,12 +256,8 @@ impl Runtime for SimRuntime {
     ) -> Result<String, RuntimeError> {
         let (uid, name) = (sandbox.pod.uid(), &spec.container.name);
         self.call(|state| {
-            if state
-                .observed(uid)
-                .runs
-                .iter()
-                .any(|run| run.name == *name && run.attempt == spec.attempt)
-            {
+            let has_the_name = |run: &Run| run.name == *name && run.attempt == spec.attempt;
+            if state.observed(uid).runs.iter().any(has_the_name) {
                 return Err("the name is taken".into());
             }
             let mut sandboxes = state.sandboxes.iter().filter(|it| it.1.id == spec.sandbox_id);
@@ -335,19 +304,13 @@ impl Runtime for SimRuntime {
             }
             (process.run.state, process.run.started_at) = (RunState::Running, Some(clock::wall()));
             if let [_exit, code, after] = &process.command[..] {
-                process.ends = Some((
-                    Instant::now() + seconds(after.parse::<i64>().unwrap()),
-                    code.parse().unwrap(),
-                ));
+                let time = Instant::now() + seconds(after.parse::<i64>().unwrap());
+                process.ends = Some((time, code.parse().unwrap()));
             }
-            let (uid, name, label) =
-                (process.uid.clone(), process.run.name.clone(), process.label.clone());
-            let alive = state
-                .observed(&uid)
-                .runs
-                .into_iter()
-                .filter(|run| run.name == name && run.is_alive());
-            state.forbid(alive.count() > 1, "a container runs twice at once");
+            let Process { uid, label, run, .. } = process.clone();
+            let is_twin = |it: &Run| it.name == run.name && it.id != id && it.is_alive();
+            let runs_twice = state.observed(&uid).runs.iter().any(is_twin);
+            state.forbid(runs_twice, "a container runs twice at once");
             state.forbid(collides(state, id), "an exclusive CPU is shared");
             state.note(format!("start {label}"));
             state.check_sizes(&uid);

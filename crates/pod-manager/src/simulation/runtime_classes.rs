@@ -4,9 +4,8 @@ use super::*;
 
 #[tokio::test(start_paused = true)]
 async fn a_sandbox_is_replaced_under_its_handler_though_the_runtime_does_not_tell_it() {
-    let mut sim = Sim::new(0);
+    let sim = Sim::new(0);
     sim.cluster.runtime_classes.put("vm", json!({"handler": "kata"}));
-    sim.start_agent();
     sim.create("web", json!({"runtimeClassName": "vm", "containers": [app()]}));
     wait(10).await;
     sim.end_all_processes();

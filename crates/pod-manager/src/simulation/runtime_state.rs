@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{clock, resize::Cgroups};
 use crate::runtime::*;
 
+#[derive(Default)]
 pub(super) struct State {
     pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
     pub(super) processes: Vec<Process>,
@@ -36,6 +37,7 @@ pub(super) struct State {
     pub(super) next_id: u32,
 }
 
+#[derive(Clone, Default)]
 pub(super) struct Process {
     pub(super) uid: String,
     pub(super) cpuset: Cpuset,
@@ -66,20 +68,9 @@ impl State {
     }
 
     pub(super) fn observed(&self, uid: &str) -> Observed {
-        Observed {
-            sandboxes: self
-                .sandboxes
-                .iter()
-                .filter(|(pod, _)| pod.uid == uid)
-                .map(|it| it.1.clone())
-                .collect(),
-            runs: self
-                .processes
-                .iter()
-                .filter(|it| it.uid == uid)
-                .map(|it| it.run.clone())
-                .collect(),
-        }
+        let sandboxes = self.sandboxes.iter().filter(|(pod, _)| pod.uid == uid);
+        let runs = self.processes.iter().filter(|it| it.uid == uid).map(|it| it.run.clone());
+        Observed { sandboxes: sandboxes.map(|it| it.1.clone()).collect(), runs: runs.collect() }
     }
 
     pub(super) fn maybe_fail(
@@ -100,12 +91,8 @@ impl Process {
     pub(super) fn end(&mut self, code: i32) {
         if self.run.is_alive() {
             let reason = if code == 0 { "Completed" } else { "Error" }.into();
-            self.run.state = RunState::Exited(Exit {
-                code,
-                reason,
-                finished_at: Some(clock::wall()),
-                ..Exit::default()
-            });
+            let exit = Exit { code, reason, finished_at: Some(clock::wall()), ..Exit::default() };
+            self.run.state = RunState::Exited(exit);
         }
     }
 }

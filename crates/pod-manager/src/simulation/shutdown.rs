@@ -15,9 +15,8 @@ fn begin(sim: &Sim) -> Shutdown {
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_shutdown_stops_no_more_pods_and_fails_none_that_can_run_again() {
     let sim = Sim::new(0);
-    let slow = [container("app", json!({"command": ["ignore-term"]}))];
-    sim.create("web", json!({"containers": slow}));
-    sim.create("job", json!({"restartPolicy": "Never", "containers": slow}));
+    sim.create("web", json!({"containers": [stubborn()]}));
+    sim.create("job", one_shot(&[stubborn()]));
     sim.create("late", json!({"priority": 1000, "containers": [app()]}));
     wait(1).await;
     let shutdown = begin(&sim);
@@ -40,14 +39,12 @@ async fn a_cancelled_shutdown_stops_no_more_pods_and_fails_none_that_can_run_aga
 
 #[tokio::test(start_paused = true)]
 async fn a_static_pod_that_has_stopped_runs_again() {
-    let mut sim = Sim::new(0);
-    let _files = sim.restart_with_files(static_pod("a", json!({"containers": [app()]}))).await;
+    let sim = Sim::with_files(static_pod("a", json!({"containers": [app()]}))).await;
     wait(1).await;
     let shutdown = begin(&sim);
     wait(5).await;
-    let last = || sim.api().writes.last().unwrap().clone();
-    assert_eq!(text(&last().phase), "Failed");
+    assert_eq!(text(&sim.last_write().phase), "Failed");
     shutdown.cancel();
     wait(5).await;
-    assert!(is_ready(&last()) && last().reason.is_none());
+    assert!(is_ready(&sim.last_write()) && sim.last_write().reason.is_none());
 }

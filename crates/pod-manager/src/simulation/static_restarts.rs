@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
 
 use super::{
-    static_pods::{send, static_pod, web},
+    static_pods::{static_pod, web},
     *,
 };
 
@@ -14,7 +14,7 @@ impl Sim {
         self.config.pod_dir("a").join("podwright-status.json")
     }
 
-    fn last_write(&self) -> Arc<PodStatus> {
+    pub(super) fn last_write(&self) -> Arc<PodStatus> {
         self.api().writes.last().unwrap().clone()
     }
 }
@@ -25,8 +25,8 @@ async fn a_restart_changes_no_status_and_the_file_goes_with_the_pod() {
     let mut sim = Sim::new(0);
     sim.set_passing(&["up", "ready"]);
     let probes = json!({"startupProbe": exec("up"), "readinessProbe": exec("ready")});
-    let pods = static_pod("a", json!({"containers": [container("app", probes)]}));
-    let _files = sim.restart_with_files(pods.clone()).await;
+    let pods = static_pod("a", app_with(probes));
+    sim.restart_with_files(pods.clone()).await;
     wait(5).await;
     let before = sim.last_write();
     assert!(is_ready(&before));
@@ -34,40 +34,39 @@ async fn a_restart_changes_no_status_and_the_file_goes_with_the_pod() {
     sim.set_passing(&["ready"]);
     sim.api().writes.clear();
 
-    let files = sim.restart_with_files(pods.clone()).await;
+    sim.restart_with_files(pods.clone()).await;
     wait(120).await;
     assert_eq!(sim.api().writes, [before]);
     assert_eq!(file.metadata().unwrap().nlink(), 1, "the file was written again");
 
-    send(&files, Op::Remove, pods);
+    sim.send(Op::Remove, Source::File, pods);
     wait(5).await;
     sim.assert_nothing_left();
 }
 
 #[tokio::test(start_paused = true)]
 async fn version_1_gives_the_times_and_the_deadline() {
-    let mut sim = Sim::new(0);
     let mut pods = web("a");
-    let _files = sim.restart_with_files(pods.clone()).await;
+    let mut sim = Sim::with_files(pods.clone()).await;
     fs::write(sim.status_file(), VERSION_1).unwrap();
-    let _files = sim.restart_with_files(pods.clone()).await;
+    sim.restart_with_files(pods.clone()).await;
     let status = json!(*sim.last_write());
     assert_eq!(status["startTime"], "2020-01-01T00:00:00Z");
     assert_eq!(status["conditions"][2]["lastTransitionTime"], "2020-01-01T00:00:05Z");
 
     pods[0].spec.as_mut().unwrap().active_deadline_seconds = Some(3600);
-    let _files = sim.restart_with_files(pods).await;
+    sim.restart_with_files(pods).await;
     assert_eq!(sim.journal("term"), ["term web/a"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_newer_or_damaged_file_is_named_and_harms_no_pod() {
     let (mut sim, log) = (Sim::new(0), Log::capture());
-    let _files = sim.restart_with_files(web("a")).await;
+    sim.restart_with_files(web("a")).await;
     let newer = r#"{"version": 2, "status": {"phase": "Failed"}}"#;
     for content in [newer, "", "[]", r#"{"version": 1}"#, &VERSION_1[..40]] {
         fs::write(sim.status_file(), content).unwrap();
-        let _files = sim.restart_with_files(web("a")).await;
+        sim.restart_with_files(web("a")).await;
         assert!(is_ready(&sim.last_write()), "{content}");
     }
     assert_eq!(log.count(&format!("{:?}", sim.status_file())), 5);
@@ -80,12 +79,12 @@ async fn after_a_reboot_a_pod_is_probed_afresh() {
     sim.set_passing(&["ready"]);
     let app = container("app", json!({"readinessProbe": exec("ready")}));
     let pods = static_pod("a", json!({"containers": [app]}));
-    let _files = sim.restart_with_files(pods.clone()).await;
+    sim.restart_with_files(pods.clone()).await;
     wait(5).await;
     sim.api().writes.clear();
     sim.set_passing(&[]);
     sim.end_all_processes();
-    let _files = sim.restart_with_files(pods).await;
+    sim.restart_with_files(pods).await;
     wait(5).await;
     assert_eq!(sim.journal("start").len(), 2);
     assert!(!sim.api().writes.iter().any(|status| is_ready(status)));
@@ -93,16 +92,14 @@ async fn after_a_reboot_a_pod_is_probed_afresh() {
 
 #[tokio::test(start_paused = true)]
 async fn a_finished_pod_stays_so_while_the_runtime_has_its_sandbox() {
-    let mut sim = Sim::new(0);
-    let pods =
-        static_pod("a", json!({"restartPolicy": "Never", "containers": [exits("app", 0, 0)]}));
-    let _files = sim.restart_with_files(pods.clone()).await;
+    let pods = static_pod("a", one_shot(&[exits("app", 0, 0)]));
+    let mut sim = Sim::with_files(pods.clone()).await;
     sim.runtime.state().processes.clear();
-    let _files = sim.restart_with_files(pods.clone()).await;
+    sim.restart_with_files(pods.clone()).await;
     assert_eq!((text(&sim.last_write().phase), sim.journal("start").len()), ("Succeeded", 1));
 
     sim.runtime.state().sandboxes.clear();
-    let _files = sim.restart_with_files(pods).await;
+    sim.restart_with_files(pods).await;
     assert_eq!(sim.journal("start").len(), 2);
 }
 
@@ -112,7 +109,7 @@ async fn a_rejected_pod_is_admitted_afresh() {
     let pods = static_pod("a", json!({"nodeSelector": {"zone": "a"}, "containers": [app()]}));
     for (zone, phase) in [("b", "Failed"), ("c", "Failed"), ("a", "Running")] {
         sim.config.node_labels = [("zone".into(), zone.into())].into();
-        let _files = sim.restart_with_files(pods.clone()).await;
+        sim.restart_with_files(pods.clone()).await;
         wait(5).await;
         assert_eq!(text(&sim.last_write().phase), phase);
     }

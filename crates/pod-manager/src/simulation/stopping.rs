@@ -2,29 +2,20 @@
 
 use super::*;
 
-fn stubborn(mut more: Value) -> Value {
-    more["command"] = json!(["ignore-term"]);
-    container("app", more)
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_hook_and_its_stop_share_one_grace_period() {
-    let sim = Sim::running(
-        json!({"containers": [stubborn(json!({"lifecycle": {"preStop": exec("hang")}}))]}),
-    )
-    .await;
+    let more = json!({"command": ["ignore-term"], "lifecycle": {"preStop": exec("hang")}});
+    let sim = Sim::running(app_with(more)).await;
     sim.delete("web", 20);
     wait(30).await;
-    assert_eq!(
-        [sim.times("exec hang"), sim.times("term web/app"), sim.times("kill web/app")],
-        [[1], [21], [23]]
-    );
+    let times = ["exec hang", "term web/app", "kill web/app"].map(|entry| sim.times(entry));
+    assert_eq!(times, [[1], [21], [23]]);
     sim.assert_nothing_left();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_second_delete_shortens_the_grace_period() {
-    let sim = Sim::running(json!({"containers": [stubborn(json!({}))]})).await;
+    let sim = Sim::running(json!({"containers": [stubborn()]})).await;
     sim.delete("web", 600);
     wait(4).await;
     sim.delete("web", 5);
@@ -36,7 +27,7 @@ async fn a_second_delete_shortens_the_grace_period() {
 async fn a_draining_pod_is_probed_for_readiness_but_not_for_liveness() {
     let sim = Sim::new(0);
     sim.set_passing(&["up"]);
-    sim.create("web", json!({"containers": [stubborn(json!({"readinessProbe": exec("up"), "livenessProbe": exec("up")}))]}));
+    sim.create("web", app_with(json!({"command": ["ignore-term"], "readinessProbe": exec("up"), "livenessProbe": exec("up")})));
     wait(1).await;
     sim.delete("web", 120);
     wait(3).await;
@@ -73,15 +64,13 @@ async fn an_active_deadline_fails_the_pod() {
     let sim = Sim::running(json!({"activeDeadlineSeconds": 30, "containers": [app()]})).await;
     wait(60).await;
     assert_eq!(sim.times("term web/app"), [30]);
-    assert_eq!(
-        (sim.phase("web"), sim.status("web").reason),
-        ("Failed".into(), Some("DeadlineExceeded".into()))
-    );
+    assert_eq!(sim.phase("web"), "Failed");
+    assert_eq!(sim.status("web").reason.unwrap(), "DeadlineExceeded");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_uid_that_returns_starts_again_once_its_old_run_has_stopped() {
-    let spec = json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn(json!({}))]});
+    let spec = json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn()]});
     let sim = Sim::running(spec.clone()).await;
     sim.api().remove("web");
     wait(1).await;

@@ -4,7 +4,7 @@ use super::*;
 
 fn one_core(mut container: Value) -> Value {
     container["resources"] = json!({"requests": {"cpu": "1"}});
-    json!({"restartPolicy": "Never", "containers": [container]})
+    one_shot(&[container])
 }
 
 #[tokio::test(start_paused = true)]
@@ -23,7 +23,7 @@ async fn two_thousand_pods_come_and_go_and_leave_nothing() {
     for batch in 0..100 {
         let names: Vec<_> = (0..20).map(|index| format!("p{batch}-{index}")).collect();
         for (name, main) in names.iter().zip([&service, &exits("app", 0, 0)].iter().cycle()) {
-            sim.create(name, json!({"restartPolicy": "Never", "containers": [main]}));
+            sim.create(name, one_shot(&[(*main).clone()]));
         }
         wait(1).await;
         for name in &names {
@@ -41,8 +41,7 @@ async fn two_thousand_pods_come_and_go_and_leave_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_is_forced_out_and_its_namesake_are_two_pods() {
     for is_agent_down in [false, true] {
-        let stubborn = container("app", json!({"command": ["ignore-term"]}));
-        let spec = json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn]});
+        let spec = json!({"terminationGracePeriodSeconds": 10, "containers": [stubborn()]});
         let mut sim = Sim::running(spec.clone()).await;
         let old = sim.container("web", "app").container_id;
         if is_agent_down {

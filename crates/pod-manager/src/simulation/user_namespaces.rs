@@ -6,11 +6,9 @@ use super::*;
 use crate::runtime::{Feature, IdRange};
 
 /// Its ranges are so long that there are only two.
-async fn small_node(seed: u64) -> Sim {
-    let mut sim = Sim::new(seed);
+fn small_node(seed: u64) -> Sim {
+    let sim = Sim::with(seed, |sim| sim.config.ids_per_pod = 1 << 30);
     sim.runtime.state().features = vec![Feature::UserNamespaces];
-    sim.config.ids_per_pod = 1 << 30;
-    sim.restart_agent().await;
     sim
 }
 
@@ -31,7 +29,7 @@ impl Sim {
 
 #[tokio::test(start_paused = true)]
 async fn a_range_lasts_through_a_reboot_and_is_free_once_its_pod_has_ended() {
-    let mut sim = small_node(0).await;
+    let mut sim = small_node(0);
     ["a", "b"].into_iter().for_each(|name| sim.create(name, pod()));
     wait(2).await;
     let before = ["a", "b"].map(|name| sim.range(name).unwrap());
@@ -43,18 +41,16 @@ async fn a_range_lasts_through_a_reboot_and_is_free_once_its_pod_has_ended() {
     wait(30).await;
     assert_eq!(["a", "b"].map(|name| sim.range(name).unwrap()), before);
     assert_eq!(sim.range("late"), None);
-    assert!(sim.api().events.contains(&"late FailedCreatePodSandBox".into()));
+    assert!(sim.has_event("late FailedCreatePodSandBox"));
 
-    sim.runtime.edit(|it| {
-        it.processes.iter_mut().filter(|it| it.label == "a/app").for_each(|it| it.end(0))
-    });
+    sim.end("a/app", 0);
     wait(30).await;
     assert_eq!((sim.phase("a"), sim.range("late")), ("Succeeded".into(), Some(before[0])));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_lost_or_damaged_record_is_restored_from_the_sandbox() {
-    let mut sim = small_node(0).await;
+    let mut sim = small_node(0);
     ["a", "b"].into_iter().for_each(|name| sim.create(name, pod()));
     wait(2).await;
     let records = |sim: &Sim| ["a", "b"].map(|name| fs::read(sim.record(name)).unwrap());
@@ -78,7 +74,7 @@ async fn a_lost_or_damaged_record_is_restored_from_the_sandbox() {
 #[tokio::test(start_paused = true)]
 async fn no_range_is_shared_or_leaked_whenever_the_agent_is_killed() {
     for seed in 0..40 {
-        let (mut sim, mut random) = (small_node(seed).await, fastrand::Rng::with_seed(seed));
+        let (mut sim, mut random) = (small_node(seed), fastrand::Rng::with_seed(seed));
         sim.runtime.state().failure_rate = 5;
         for name in ["a", "b", "c", "d"] {
             sim.create(name, pod());
@@ -98,7 +94,7 @@ async fn no_range_is_shared_or_leaked_whenever_the_agent_is_killed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_handler_without_user_namespaces_refuses_the_pod_by_name() {
-    let sim = small_node(0).await;
+    let sim = small_node(0);
     sim.cluster.runtime_classes.put("vm", json!({"handler": "old"}));
     sim.create("web", json!({"hostUsers": false, "runtimeClassName": "vm", "containers": [app()]}));
     wait(600).await;

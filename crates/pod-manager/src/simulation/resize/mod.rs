@@ -160,10 +160,8 @@ async fn an_infeasible_size_takes_no_room_under_this_agent_or_the_next() {
         assert_eq!(sim.size("web"), "500 Infeasible");
         sim.resize("web", 500);
         wait(1).await;
-        assert_eq!(
-            (sim.size("web"), sim.resize_events()),
-            ("500".into(), vec!["web ResizeInfeasible".into()])
-        );
+        assert_eq!(sim.size("web"), "500");
+        assert_eq!(sim.resize_events(), ["web ResizeInfeasible"]);
     }
 }
 
@@ -200,19 +198,15 @@ async fn a_size_that_cannot_be_written_down_waits() {
 #[tokio::test(start_paused = true)]
 async fn a_node_that_cannot_resize_shows_no_sizes_and_keeps_the_old() {
     for is_the_runtime in [true, false] {
-        let mut sim = Sim::new(0);
-        (sim.runtime.state().sizes.is_rigid, sim.config.resizes_pods) =
-            (is_the_runtime, is_the_runtime);
-        sim.restart_agent().await;
+        let sim = Sim::with(0, |sim| sim.config.resizes_pods = is_the_runtime);
+        sim.runtime.state().sizes.is_rigid = is_the_runtime;
         sim.create("web", spec(500, "NotRequired"));
         wait(1).await;
         sim.resize("web", 900);
         wait(1).await;
         assert_eq!(sim.container("web", "app").resources, None);
-        assert_eq!(
-            (sim.resize_events(), sim.journal("resize")),
-            (vec!["web ResizeInfeasible".into()], vec![])
-        );
+        assert_eq!(sim.resize_events(), ["web ResizeInfeasible"]);
+        assert_eq!(sim.journal("resize"), [""; 0]);
     }
 }
 
@@ -221,9 +215,7 @@ async fn the_pods_own_resources_are_not_resized() {
     let mut spec = spec(500, "NotRequired");
     spec["resources"] = resources(500);
     let mut sim = Sim::running(spec).await;
-    sim.api().edit("web", |pod| {
-        pod.spec.as_mut().unwrap().resources = serde_json::from_value(resources(900)).unwrap();
-    });
+    sim.edit_spec("web", |spec| spec.resources = serde_json::from_value(resources(900)).unwrap());
     for _ in 0..2 {
         wait(1).await;
         assert_eq!(sim.size("web"), "500 Infeasible");
@@ -240,16 +232,10 @@ async fn huge_pages_are_admitted_by_their_size() {
         ("b", "hugepages-2Mi", Some("OutOfhugepages-2Mi")),
         ("c", "hugepages-64Ki", Some("OutOfhugepages-64Ki")),
     ] {
-        let resources = json!({"requests": {resource: "4Mi"}, "limits": {resource: "4Mi"}});
-        sim.create(
-            name,
-            json!({"containers": [container("app", json!({"resources": resources}))]}),
-        );
+        sim.create(name, json!({"containers": [asking(app(), json!({resource: "4Mi"}))]}));
         wait(3).await;
-        assert_eq!(
-            (sim.status(name).reason.as_deref(), sim.is_ready(name)),
-            (reason, reason.is_none())
-        );
+        assert_eq!(sim.status(name).reason.as_deref(), reason);
+        assert_eq!(sim.is_ready(name), reason.is_none());
     }
 }
 
@@ -268,14 +254,12 @@ async fn the_agent_may_be_killed_at_any_step_and_the_resize_then_taken_back() {
                 wait(30).await;
                 let expected =
                     if second > 2000 { format!("{first} Infeasible") } else { second.to_string() };
-                assert_eq!(sim.size("web"), expected, "{policy} to {first}, killed at {millis} ms");
+                let case = format!("{policy} to {first}, killed at {millis} ms");
+                assert_eq!(sim.size("web"), expected, "{case}");
                 let resizes = if second == 500 { 2 } else { 1 };
                 let restarts = if policy == "NotRequired" { 0..=0 } else { 1..=resizes };
                 let count = sim.container("web", "app").restart_count;
-                assert!(
-                    restarts.contains(&count),
-                    "{policy} to {first}, killed at {millis} ms: {count}"
-                );
+                assert!(restarts.contains(&count), "{case}: {count}");
                 sim.kill_agent().await;
             }
         }

@@ -214,7 +214,7 @@ async fn a_missing_driver_holds_up_only_its_own_pods_and_only_until_it_registers
     storage.create("web", json!({"containers": [app()]}));
     storage.until_running("web", 1).await;
     wait(200).await;
-    assert!(storage.api().events.contains(&"db FailedMount".into()));
+    assert!(storage.has_event("db FailedMount"));
     assert!(log.text().contains(&format!("driver name {NAME} not found")), "{}", log.text());
     storage.start_driver();
     storage.until_running("db", 2).await;
@@ -222,11 +222,9 @@ async fn a_missing_driver_holds_up_only_its_own_pods_and_only_until_it_registers
     storage.stop_driver().await;
     storage.delete("db", 1);
     wait(200).await;
-    assert!(storage.api().events.contains(&"db FailedUnmount".into()));
-    assert_eq!(
-        (storage.api().pods.contains_key("db"), storage.in_use()),
-        (true, vec![unique_name("a")])
-    );
+    assert!(storage.has_event("db FailedUnmount"));
+    assert!(storage.api().pods.contains_key("db"));
+    assert_eq!(storage.in_use(), [unique_name("a")]);
     storage.start_driver();
     storage.delete("web", 1);
     storage.assert_all_goes(3).await;
@@ -246,9 +244,7 @@ async fn a_call_that_may_have_taken_effect_is_undone_and_one_that_was_refused_is
         let (log, storage) = (Log::capture(), Storage::new(0).await);
         storage.fail(method, Some(fault));
         storage.create_with("db", &["a"]);
-        storage
-            .until("a failure", 130, |it| it.api().events.contains(&"db FailedMount".into()))
-            .await;
+        storage.until("a failure", 130, |it| it.has_event("db FailedMount")).await;
         assert!(!log.text().contains(PASSWORD), "{}", log.text());
         storage.delete("db", 1);
         storage.assert_all_goes(130).await;
@@ -309,7 +305,7 @@ async fn a_volume_is_published_again_with_tokens_and_a_failure_then_harms_nothin
     wait(70).await;
     storage.crash("db/app");
     wait(2).await;
-    assert!(storage.api().events.contains(&"db FailedMount".into()));
+    assert!(storage.has_event("db FailedMount"));
     assert_eq!(storage.journal("start"), ["start db/app"; 2]);
     storage.assert_mounted();
 }
