@@ -32,16 +32,23 @@ async fn a_back_off_carries_on() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_orphan_is_stopped_only_once_its_source_has_synced() {
-    let mut sim = Sim::running(json!({"containers": [app()]})).await;
-    sim.kill_agent().await;
-    sim.api().remove("web");
-    sim.start_unsynced_agent();
-    wait(600).await;
-    assert_eq!(sim.journal("term"), [""; 0]);
-    sim.api().sync();
-    wait(1).await;
-    sim.assert_nothing_left();
+async fn an_orphan_is_stopped_only_once_its_source_has_synced_which_restored_pods_do_not_show() {
+    for has_offline_copy in [false, true] {
+        let mut sim = Sim::running(json!({"containers": [app()]})).await;
+        sim.kill_agent().await;
+        sim.api().remove("web");
+        sim.start_unsynced_agent();
+        if has_offline_copy {
+            let mut restored = PodUpdate::new(Op::Add, Source::Api, Vec::<Pod>::new());
+            restored.is_restored = true;
+            sim.api().watcher.as_ref().unwrap().try_send(restored).unwrap();
+        }
+        wait(600).await;
+        assert_eq!(sim.journal("term"), [""; 0]);
+        sim.api().sync();
+        wait(1).await;
+        sim.assert_nothing_left();
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -89,29 +96,6 @@ async fn reboots_in_a_row_are_no_crash_loop() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn finished_pods_hold_no_capacity() {
-    let mut sim = Sim::new(0);
-    let one_core = |mut container: Value| {
-        container["resources"] = json!({"requests": {"cpu": "1"}});
-        one_shot(&[container])
-    };
-    for name in ["done-1", "done-2", "done-3"] {
-        sim.create(name, one_core(exits("app", 0, 0)));
-        wait(1).await;
-    }
-    sim.create("web", one_core(app()));
-    wait(1).await;
-    sim.restart_agent().await;
-    for name in ["fits", "too-much"] {
-        sim.create(name, one_core(app()));
-        wait(2).await;
-    }
-    let phases = ["done-1", "done-3", "web", "fits", "too-much"].map(|name| sim.phase(name));
-    assert_eq!(phases, ["Succeeded", "Succeeded", "Running", "Running", "Failed"]);
-    assert_eq!(sim.status("too-much").reason.unwrap(), "OutOfcpu");
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_refused_pod_does_not_pass_for_admitted() {
     let mut sim = Sim::running(json!({"hostUsers": false, "containers": [app()]})).await;
     let forbidden = json!({"sysctls": [{"name": "kernel.msgmax", "value": "1"}]});
@@ -119,20 +103,4 @@ async fn a_refused_pod_does_not_pass_for_admitted() {
     sim.kill_and(|sim| sim.api().edit("web", |pod| pod.spec = edited.spec)).await;
     wait(2).await;
     assert_eq!(sim.status("web").reason.unwrap(), "SysctlForbidden");
-}
-
-#[tokio::test(start_paused = true)]
-async fn restored_pods_are_not_their_sources_sync() {
-    let mut sim = Sim::running(json!({"containers": [app()]})).await;
-    sim.kill_agent().await;
-    sim.api().remove("web");
-    sim.start_unsynced_agent();
-    let mut restored = PodUpdate::new(Op::Add, Source::Api, Vec::<Pod>::new());
-    restored.is_restored = true;
-    sim.api().watcher.as_ref().unwrap().try_send(restored).unwrap();
-    wait(600).await;
-    assert_eq!(sim.journal("term"), [""; 0]);
-    sim.api().sync();
-    wait(1).await;
-    sim.assert_nothing_left();
 }

@@ -376,14 +376,6 @@ async fn a_devices_health_shows_at_once_and_does_not_flap_at_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_manager_without_the_allocator_refuses_claims() {
-    let claims = json!([{"name": "gpu", "resourceClaimName": "gpu"}]);
-    let sim = Sim::running(json!({"containers": [app()], "resourceClaims": claims})).await;
-    assert!(sim.has_event(&format!("web {}", crate::runtime::Refusal::REASON)));
-    assert_eq!(sim.journal("sandbox"), [""; 0]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn nothing_leaks_at_whichever_step_of_a_start_or_stop_the_agent_is_killed() {
     // No step of a driver or of the runtime is shorter than 2 ms.
     for (moment, is_forced) in (0..1000).step_by(2).flat_map(|it| [(it, false), (it, true)]) {

@@ -1,6 +1,7 @@
 //! Starts, restarts and probes.
 
 use super::*;
+use crate::runtime::Feature;
 
 #[tokio::test(start_paused = true)]
 async fn a_quick_start_is_one_write_and_an_idle_pod_none() {
@@ -127,12 +128,26 @@ async fn a_hanging_liveness_probe_fails_and_its_tries_do_not_pile_up() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_pod_waits_with_one_event() {
-    let sim = Sim::running(json!({"hostUsers": false, "containers": [app()]})).await;
-    wait(600).await;
-    let waiting = sim.container("web", "app").state.unwrap().waiting.unwrap();
-    assert!(text(&waiting.message).contains("spec.hostUsers"), "{waiting:?}");
-    assert_eq!((sim.phase("web").as_str(), sim.journal("").len()), ("Pending", 0));
-    assert_eq!(sim.api().events, ["web Unsupported"]);
+    let claims = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]});
+    let under_old_handler = json!({"hostUsers": false, "runtimeClassName": "vm"});
+    for (mut spec, features, field, ending) in [
+        (json!({"hostUsers": false}), vec![], "spec.hostUsers: ", ""),
+        (under_old_handler, vec![Feature::UserNamespaces], "spec.hostUsers: ", "\"old\""),
+        // This manager has no allocator for them.
+        (claims, vec![], "spec.resourceClaims: ", ""),
+    ] {
+        let sim = Sim::with(0, |sim| sim.runtime.state().features = features);
+        sim.cluster.runtime_classes.put("vm", json!({"handler": "old"}));
+        spec["containers"] = json!([app()]);
+        sim.create("web", spec);
+        wait(1).await;
+        assert!(sim.has_event("web Unsupported"), "{field}");
+        wait(600).await;
+        let why = sim.container("web", "app").state.unwrap().waiting.unwrap().message.unwrap();
+        assert!(why.starts_with(field) && why.ends_with(ending), "{why}");
+        assert_eq!((sim.phase("web").as_str(), sim.journal("").len()), ("Pending", 0));
+        assert_eq!(sim.api().events, ["web Unsupported"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -80,12 +80,10 @@ async fn a_pod_that_a_restore_has_undone_is_stopped_and_frees_its_share() {
 
 /// kubernetes/kubernetes#105523
 #[tokio::test(start_paused = true)]
-async fn after_a_restart_finished_pods_crowd_out_no_running_one() {
+async fn after_a_restart_finished_pods_hold_no_capacity_and_running_ones_do() {
     let mut sim = Sim::new(0);
     sim.config.capacity.update(|node| node.allocatable.cpu_millis = 4000);
-    sim.restart_agent().await;
-    let names = ["a", "b", "c", "d", "x", "y", "z"];
-    for name in names {
+    for name in ["a", "b", "c", "d", "x", "y", "z"] {
         sim.create(name, one_core(if name < "x" { exits("app", 0, 0) } else { app() }));
         wait(1).await;
     }
@@ -93,13 +91,15 @@ async fn after_a_restart_finished_pods_crowd_out_no_running_one() {
     sim.restart_agent().await;
     wait(120).await;
     assert_eq!(sim.api().writes, []);
-    assert_eq!(
-        names.map(|name| sim.phase(name))[..],
-        [&["Succeeded"; 4][..], &["Running"; 3]].concat()
-    );
     assert_eq!([sim.journal("start").len(), sim.journal("term").len()], [7, 0]);
 
     sim.create("last", one_core(app()));
     wait(1).await;
     assert!(sim.is_ready("last"));
+    sim.create("too-much", one_core(app()));
+    wait(2).await;
+    assert_eq!(["a", "b", "c", "d"].map(|name| sim.phase(name)), ["Succeeded"; 4]);
+    assert_eq!(["x", "y", "z", "last"].map(|name| sim.phase(name)), ["Running"; 4]);
+    assert_eq!(sim.phase("too-much"), "Failed");
+    assert_eq!(sim.status("too-much").reason.unwrap(), "OutOfcpu");
 }

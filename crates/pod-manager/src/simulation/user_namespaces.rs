@@ -91,18 +91,3 @@ async fn no_range_is_shared_or_leaked_whenever_the_agent_is_killed() {
         assert!(sim.is_ready("c") && sim.is_ready("d"), "seed {seed}");
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_handler_without_user_namespaces_refuses_the_pod_by_name() {
-    let sim = small_node(0);
-    sim.cluster.runtime_classes.put("vm", json!({"handler": "old"}));
-    sim.create("web", json!({"hostUsers": false, "runtimeClassName": "vm", "containers": [app()]}));
-    wait(600).await;
-    let waiting = sim.container("web", "app").state.unwrap().waiting.unwrap();
-    let message = text(&waiting.message);
-    assert!(message.starts_with("spec.hostUsers: ") && message.ends_with("\"old\""), "{message}");
-    assert_eq!(
-        (sim.journal("").len(), sim.api().events.clone()),
-        (0, vec!["web Unsupported".into()])
-    );
-}
