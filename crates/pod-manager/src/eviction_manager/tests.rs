@@ -6,7 +6,8 @@ use serde_json::json;
 use super::*;
 use crate::{
     eviction::{Amount, Eviction, Threshold},
-    housekeeping::tests::{Fake, snapshot},
+    housekeeping::tests::snapshot,
+    simulation::SimRuntime,
     test_cluster::{self, test_pod},
 };
 
@@ -128,7 +129,7 @@ async fn first_for_disk(root: &Path, sizes: [usize; 2]) -> Option<usize> {
             serde_json::from_value(json!([{"name": "scratch", "emptyDir": {}}])).unwrap();
         pod
     }));
-    let meter = Meter::new(config.into(), Arc::new(Fake::default()));
+    let meter = Meter::new(config.into(), Arc::new(SimRuntime::new(0)));
     let usages = meter.measure(pods, Scope::All).await.unwrap();
     let candidates =
         Vec::from_iter(usages.iter().map(|it| Candidate::new(it, Signal::NodeFs, false)));

@@ -9,6 +9,7 @@ pub(crate) mod clock;
 mod devices;
 mod disruptions;
 mod hooks;
+mod housekeeping;
 mod image_volumes;
 mod invariants;
 mod lifecycle;
@@ -50,7 +51,7 @@ use podwright_core::{
     pod::{PodExt, items, text},
     status,
 };
-use runtime::SimRuntime;
+pub(crate) use runtime::SimRuntime;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{

@@ -28,19 +28,19 @@ use crate::{runtime::*, time::until};
 const CALL_TIME: Duration = Duration::from_millis(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) struct SimRuntime {
+pub(crate) struct SimRuntime {
     state: Mutex<State>,
     changed: Notify,
 }
 
 impl SimRuntime {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let state = State { rng: fastrand::Rng::with_seed(seed), ..State::default() };
         Self { state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// The state, with the exits that are due.
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap();
         for process in &mut state.processes {
             if let Some((_, code)) = process.ends.take_if(|(time, _)| *time <= Instant::now()) {
@@ -48,6 +48,14 @@ impl SimRuntime {
             }
         }
         state
+    }
+
+    pub(super) fn unless_failing(
+        &self,
+        about: &str,
+    ) -> Result<MutexGuard<'_, State>, RuntimeError> {
+        let state = Some(self.state()).filter(|state| !state.failing.contains(&about));
+        state.ok_or_else(|| RuntimeError::Failed(format!("{about} failed")))
     }
 
     pub(super) fn edit<T>(&self, edit: impl FnOnce(&mut State) -> T) -> T {
@@ -102,6 +110,14 @@ impl Runtime for SimRuntime {
         self.call(|_| Ok(status)).await
     }
 
+    fn image_collection(&self) -> Option<&dyn ImageCollection> {
+        self.state().collects_images.then_some(self)
+    }
+
+    fn log_rotation(&self) -> Option<&dyn LogRotation> {
+        Some(self)
+    }
+
     fn cpusets(&self) -> Option<&dyn Cpusets> {
         Some(self)
     }
@@ -129,6 +145,7 @@ impl Runtime for SimRuntime {
     }
 
     async fn inventory(&self) -> Result<Vec<FoundPod>, RuntimeError> {
+        drop(self.unless_failing("inventory")?);
         let with_live = |state: &State, pod: &FoundPod| FoundPod {
             live: state.observed(&pod.uid).live().cloned().collect(),
             containers: (state.processes.iter().filter(|it| it.uid == pod.uid))
@@ -231,7 +248,9 @@ impl Runtime for SimRuntime {
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
-        self.call(|_| Ok(name.starts_with("present").then(Image::default))).await
+        let listed =
+            self.unless_failing("image")?.images.iter().find(|it| it.names == [name]).cloned();
+        self.call(|_| Ok(listed.or(name.starts_with("present").then(Image::default)))).await
     }
 
     async fn pull_image(
@@ -344,6 +363,7 @@ impl Runtime for SimRuntime {
             let is_alive = state.process(id).is_some_and(|it| it.run.is_alive());
             state.forbid(is_alive, "a running container was removed");
             state.processes.retain(|it| it.run.id != id);
+            state.removed.push(id.into());
             Ok(())
         })
         .await

@@ -1,6 +1,6 @@
 //! What the simulated runtime holds, for it to change and for tests to look at.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
 
@@ -8,7 +8,7 @@ use super::{clock, resize::Cgroups};
 use crate::runtime::*;
 
 #[derive(Default)]
-pub(super) struct State {
+pub(crate) struct State {
     pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
     pub(super) processes: Vec<Process>,
     /// By UID.
@@ -33,6 +33,17 @@ pub(super) struct State {
     pub(super) failure_rate: u8,
     /// Beyond the time of any call.
     pub(super) sandbox_time: Duration,
+    /// Calls that always fail: a method's name, or the ID that it is about.
+    pub(crate) failing: Vec<&'static str>,
+    pub(crate) collects_images: bool,
+    pub(crate) images: Vec<Image>,
+    pub(crate) in_use: Vec<String>,
+    pub(crate) image_dir: Option<PathBuf>,
+    /// The IDs of images and containers, in order.
+    pub(crate) removed: Vec<String>,
+    pub(crate) after_removal: Option<Box<dyn FnOnce() + Send>>,
+    /// The log that is reopened.
+    pub(crate) log: PathBuf,
     pub(super) rng: fastrand::Rng,
     pub(super) next_id: u32,
 }
@@ -50,6 +61,13 @@ pub(super) struct Process {
 }
 
 impl State {
+    /// Adds a pod as if an earlier agent had left it.
+    pub(crate) fn plant(&mut self, uid: &str, runs: &[Run]) {
+        let pod = FoundPod { uid: uid.into(), ..FoundPod::default() };
+        self.sandboxes.push((pod, Sandbox::default()));
+        let process = |run| Process { uid: uid.into(), run, ..Process::default() };
+        self.processes.extend(runs.iter().cloned().map(process));
+    }
     pub(super) fn note(&mut self, entry: String) {
         self.journal.push((Instant::now(), entry));
     }

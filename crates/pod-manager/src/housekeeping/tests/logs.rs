@@ -108,8 +108,7 @@ async fn a_quiet_log_is_left_alone_until_it_is_written_moved_or_deleted() {
 #[tokio::test(start_paused = true)]
 async fn a_log_is_rotated_while_the_source_of_its_pod_is_away() {
     let node = running(5);
-    node.runtime.state().observed = (*node.keeper.0.snapshots()[0].observed).clone();
-    node.runtime.state().pods = vec!["a".into()];
+    node.runtime.state().plant("a", &node.keeper.0.snapshots()[0].observed.runs);
     node.keeper.0.pods.remove("a");
     tokio::time::advance(SYNC_PATIENCE).await;
     for (has_synced, expected) in [(false, ["", "1111"]), (true, ["1111", "1111"])] {
@@ -133,7 +132,7 @@ async fn logs_go_only_if_nothing_else_of_their_pod_is_left() {
     symlink(node.path("logs/ns_running_d/main/1.log"), node.path("links/starting")).unwrap();
     symlink(node.path("elsewhere/0.log"), node.path("links/unrelated")).unwrap();
     node.write("root/pods/c/etc-hosts", "");
-    node.runtime.state().pods = vec!["d".into()];
+    node.runtime.state().plant("d", &[]);
 
     node.runtime.state().failing = vec!["inventory"];
     node.keeper.0.remove_leftover_logs().await.unwrap_err();

@@ -2,12 +2,10 @@
 
 mod images;
 mod logs;
-mod runtime;
 
 use std::{fs, path::PathBuf, sync::Arc};
 
 use k8s_openapi::api::core::v1::PodStatus;
-pub(crate) use runtime::Fake;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -16,12 +14,13 @@ use super::{Housekeeper, Housekeeping};
 use crate::{
     PodSnapshot, Pods, files,
     runtime::{Observed, Run, RunState},
+    simulation::SimRuntime,
     test_cluster::{self, test_pod},
 };
 
 struct Node {
     keeper: Housekeeper,
-    runtime: Arc<Fake>,
+    runtime: Arc<SimRuntime>,
     folder: TempDir,
 }
 
@@ -30,7 +29,8 @@ impl Node {
         let (folder, mut config) = (tempfile::tempdir().unwrap(), test_cluster::config());
         [config.root_dir, config.pod_logs_dir, config.container_logs_dir] =
             ["root", "logs", "links"].map(|name| folder.path().join(name));
-        let runtime = Arc::new(Fake::default());
+        let runtime = Arc::new(SimRuntime::new(0));
+        runtime.state().collects_images = true;
         let keeper = Housekeeper::new(settings, config.into(), runtime.clone(), Pods::default());
         Self { keeper, runtime, folder }
     }
