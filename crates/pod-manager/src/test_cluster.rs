@@ -24,13 +24,8 @@ use tokio::sync::watch::Sender;
 use crate::{Allocatable, Cluster, ClusterError, Config, Lookup, Subscription, Token};
 
 /// Objects of one kind, by name. One that was never set is absent.
+#[derive(Default)]
 pub(crate) struct Store<T>(Mutex<BTreeMap<String, Sender<Lookup<T>>>>);
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<T: DeserializeOwned> Store<T> {
     pub(crate) fn put(&self, name: &str, object: Value) {

@@ -184,15 +184,10 @@ mod tests {
         let start = Instant::now();
         let watch =
             ProbeWatch { id: String::new(), kind, passing, run_started: start, last_changed: None };
-        let schedule = Schedule::new(
-            &Probe { initial_delay_seconds: Some(initial_delay), ..Probe::default() },
-            &watch,
-            start,
-        );
-        (
-            schedule.early.iter().map(|time| (*time - start).as_millis()).collect(),
-            (schedule.first - start).as_millis(),
-        )
+        let probe = Probe { initial_delay_seconds: Some(initial_delay), ..Probe::default() };
+        let Schedule { early, first, .. } = Schedule::new(&probe, &watch, start);
+        let millis = |time: Instant| (time - start).as_millis();
+        (early.into_iter().map(millis).collect(), millis(first))
     }
 
     #[test]

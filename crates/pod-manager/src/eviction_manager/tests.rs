@@ -80,10 +80,8 @@ fn what_cannot_be_measured_is_not_short_and_only_a_watched_condition_is_inherite
     assert_eq!(tracker.observe(&readings, now).pressure, Pressure::default());
     (0..CONDITIONS.len()).for_each(|condition| tracker.inherit(condition, now));
     let finding = tracker.observe(&readings, now);
-    assert_eq!(
-        (finding.shortage, finding.pressure),
-        (None, Pressure { disk: true, ..Pressure::default() })
-    );
+    assert_eq!(finding.shortage, None);
+    assert_eq!(finding.pressure, Pressure { disk: true, ..Pressure::default() });
 }
 
 fn candidate(name: &str, priority: i32, request: &str, used: Option<u64>) -> Candidate {
@@ -102,14 +100,9 @@ fn pods_go_in_the_kubelets_order() {
             candidate("excessive", 0, "100", Some(300)),
             candidate("unknown", 9, "0", None),
         ];
-        let next = || {
-            Some(
-                candidates.remove(victim::choose(&candidates, signal)?).pod.spec().containers[0]
-                    .name
-                    .clone(),
-            )
-        };
-        Vec::from_iter(std::iter::from_fn(next)).join(" ")
+        let next = || Some(candidates.remove(victim::choose(&candidates, signal)?).pod);
+        let names = std::iter::from_fn(next).map(|pod| pod.spec().containers[0].name.clone());
+        Vec::from_iter(names).join(" ")
     };
     assert_eq!(order(Signal::Memory), "unknown excessive large important within");
     assert_eq!(order(Signal::Pids), "within large excessive important unknown");

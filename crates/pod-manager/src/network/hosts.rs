@@ -123,11 +123,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Allocatable, test_cluster::test_pod};
+    use crate::test_cluster::{self, test_pod};
 
     fn config() -> Config {
-        let config = Config::new("node", Allocatable::default());
-        Config { cluster_domain: "cluster.local".into(), ..config }
+        Config { cluster_domain: "cluster.local".into(), ..test_cluster::config() }
     }
 
     #[test]
@@ -148,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn writes_the_hosts_file_unless_the_container_has_one() {
+    fn writes_the_hosts_file_unless_the_container_has_one_and_names_a_full_disk() {
         let root = tempfile::tempdir().unwrap();
         let config = Config { root_dir: root.path().into(), ..config() };
         fs::create_dir_all(config.pod_dir("uid-1")).unwrap();
@@ -170,16 +169,10 @@ mod tests {
              fd00::2\tweb.db.default.svc.cluster.local\tweb\n\
              \n# Entries added by HostAliases.\n192.0.2.1\ta\tb\n"
         );
-    }
 
-    #[test]
-    fn a_full_disk_is_named() {
-        let root = tempfile::tempdir().unwrap();
-        let config = Config { root_dir: root.path().into(), ..config() };
         let path = config.pod_dir("uid-1").join("etc-hosts");
-        fs::create_dir_all(config.pod_dir("uid-1")).unwrap();
+        fs::remove_file(&path).unwrap();
         std::os::unix::fs::symlink("/dev/full", &path).unwrap();
-        let pod = test_pod(json!({"containers": [{"name": "main"}]}));
         let error = hosts_mount(&pod, &pod.spec().containers[0], &[], &config).unwrap_err();
         assert!(error.to_string().starts_with(&format!("{}: No space", path.display())), "{error}");
     }

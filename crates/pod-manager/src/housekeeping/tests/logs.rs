@@ -68,10 +68,8 @@ async fn a_log_that_cannot_be_reopened_keeps_its_name_and_a_missing_one_comes_ba
     node.write(LOG, "long enough");
     node.runtime.state().failing = vec!["a"];
     assert_eq!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.len(), 1);
-    assert_eq!(
-        (node.list(FOLDER), contents(&node)),
-        (vec!["0.log".into()], vec!["long enough".into()])
-    );
+    assert_eq!(node.list(FOLDER), ["0.log"]);
+    assert_eq!(contents(&node), ["long enough"]);
 
     node.runtime.state().failing.clear();
     fs::remove_dir_all(node.path("logs")).unwrap();

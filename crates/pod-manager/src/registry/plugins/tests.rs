@@ -53,6 +53,19 @@ impl Plugin {
     }
 }
 
+/// The clock is paused only for this, since it would run ahead of a real process.
+async fn skip(seconds: u64) {
+    pause();
+    advance(Duration::from_secs(seconds)).await;
+    resume();
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
 #[tokio::test]
 async fn an_answer_is_used_as_widely_as_it_says() {
     for (fields, runs) in [
@@ -75,9 +88,7 @@ async fn an_answer_is_used_as_widely_as_it_says() {
 async fn pods_share_a_run_and_its_answer_expires() {
     let plugin = Plugin::answering(r#""cacheKeyType": "Image", "cacheDuration": "10m0s""#);
     for (minutes, runs) in [(0, 1), (5, 1), (6, 2)] {
-        pause();
-        advance(Duration::from_secs(60 * minutes)).await;
-        resume();
+        skip(60 * minutes).await;
         let logins = tokio::join!(plugin.ask("a.example/x"), plugin.ask("a.example/x"));
         assert_eq!((logins, plugin.requests().len()), ((Ok(1), Ok(1)), runs));
     }
@@ -107,21 +118,13 @@ async fn a_failure_says_why_quotes_nothing_and_is_not_kept() {
 async fn a_plugin_that_hangs_is_killed_with_its_children() {
     let plugin = Plugin::running("sleep 600 & echo $! >child; wait");
     let a_minute_passes = async {
-        while !plugin.read("child").ends_with('\n') {
-            sleep(Duration::from_millis(10)).await;
-        }
-        pause();
-        advance(Duration::from_secs(61)).await;
-        resume();
+        until(|| plugin.read("child").ends_with('\n')).await;
+        skip(61).await;
     };
     let (outcome, ()) = tokio::join!(plugin.ask("a.example/x"), a_minute_passes);
     assert_eq!(outcome, Err("it was killed after 60s".into()));
     let stat = format!("/proc/{}/stat", plugin.read("child").trim());
-    let dies = async {
-        while fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")) {
-            sleep(Duration::from_millis(10)).await;
-        }
-    };
+    let dies = until(|| !fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z ")));
     tokio::time::timeout(Duration::from_secs(60), dies).await.unwrap();
 }
 
@@ -131,12 +134,8 @@ async fn a_later_pod_does_not_wait_out_a_run_that_hangs() {
     plugin.provider.args[1]
         .insert_str(0, "cd \"$FOLDER\"; [ -e hung ] || { echo >hung; sleep 600; }; ");
     let later = async {
-        while plugin.read("hung").is_empty() {
-            sleep(Duration::from_millis(10)).await;
-        }
-        pause();
-        advance(Duration::from_secs(11)).await;
-        resume();
+        until(|| !plugin.read("hung").is_empty()).await;
+        skip(11).await;
         plugin.ask("a.example/x").await
     };
     assert_eq!(tokio::join!(plugin.ask("a.example/x"), later), (Ok(1), Ok(1)));
@@ -184,10 +183,8 @@ async fn an_answer_to_a_token_goes_to_no_other_account() {
         let requests = plugin.requests();
         assert_eq!(requests.len(), runs);
         assert_eq!(requests[0]["serviceAccountAnnotations"], json!({"role": "r"}));
-        assert_eq!(
-            json!(plugin.cluster.token_requests.lock().unwrap()[0].audiences),
-            json!(["registry"])
-        );
+        let audiences = json!(plugin.cluster.token_requests.lock().unwrap()[0].audiences);
+        assert_eq!(audiences, json!(["registry"]));
     }
 }
 
