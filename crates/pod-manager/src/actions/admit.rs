@@ -8,7 +8,7 @@ use podwright_resources::{Rejection, Request, Reservation, Step};
 
 use super::{RETRY_BACKOFF, allocate, preempt::Preemption};
 use crate::{
-    Lookup, Severity,
+    Lookup,
     admission::{self, conditions, devices},
     context::{NodeContext, PodContext},
     files,
@@ -64,10 +64,8 @@ pub(super) async fn admit(context: &PodContext, reservation: &mut Option<Reserva
             }
             Ok(Err(rejection)) => {
                 context.warn(None, &rejection.reason, rejection.message.clone()).await;
-                return Outcome::PodFailed(Verdict::Rejected(Reason::new(
-                    rejection.reason,
-                    rejection.message,
-                )));
+                let message = format!("Pod was rejected: {}", rejection.message);
+                return Outcome::PodFailed(Verdict::Failed(Reason::new(rejection.reason, message)));
             }
             Err(refusal) => return refuse(context, refusal).await,
         }
@@ -81,7 +79,12 @@ fn decide(
     is_final: bool,
 ) -> Result<(Reservation, Option<Preemption>), Rejection> {
     let (pod, NodeContext { config, allocators, state, .. }) = (context.pod(), &*context.node);
-    conditions::check_shutdown(*state.shutting_down.borrow())?;
+    if *state.shutting_down.borrow() {
+        return Err(Rejection::new(
+            "NodeShutdown",
+            "Pod was rejected as the node is shutting down.",
+        ));
+    }
     if !context.is_critical() {
         conditions::check_pressure(&pod, state.pressure.borrow().unwrap_or_default())?;
     }
@@ -100,7 +103,7 @@ fn decide(
 pub(super) async fn await_predecessors(context: &PodContext) {
     if context.predecessors.iter().any(|retired| !retired.is_cancelled()) {
         let message = "Waiting for the previous pod of this name to stop".into();
-        context.event(None, Severity::Normal, "Replacing", message).await;
+        context.inform(None, "Replacing", message).await;
     }
     for retired in &context.predecessors {
         retired.cancelled().await;

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod};
 use podwright_core::{
     file::at,
     pod::{PodExt, items},
@@ -53,7 +53,8 @@ pub(crate) fn hostname(pod: &Pod, config: &Config) -> Result<String, FqdnTooLong
 /// The pod's short name and, if it has a subdomain, its full one.
 fn names<'a>(pod: &'a Pod, config: &Config) -> (&'a str, Option<String>) {
     let spec = pod.spec();
-    if let Some(name) = hostname_override(spec) {
+    let overridden: Option<&str> = podwright_core::since!(1.34, spec.hostname_override.as_deref());
+    if let Some(name) = overridden.filter(|name| !name.is_empty()) {
         return (name, None);
     }
     let mut short = spec.hostname.as_deref().filter(|name| !name.is_empty()).unwrap_or(pod.name());
@@ -64,18 +65,6 @@ fn names<'a>(pod: &'a Pod, config: &Config) -> (&'a str, Option<String>) {
         format!("{short}.{subdomain}.{}.svc.{}", pod.namespace(), config.cluster_domain)
     });
     (short, full)
-}
-
-k8s_openapi::k8s_if_ge_1_34! {
-    fn hostname_override(spec: &PodSpec) -> Option<&str> {
-        spec.hostname_override.as_deref().filter(|name| !name.is_empty())
-    }
-}
-
-k8s_openapi::k8s_if_le_1_33! {
-    fn hostname_override(_: &PodSpec) -> Option<&str> {
-        None
-    }
 }
 
 /// Writes the pod's hosts file, unless the container brings its own. It blocks.
@@ -134,11 +123,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Allocatable, test_cluster::test_pod};
+    use crate::test_cluster::{self, test_pod};
 
     fn config() -> Config {
-        let config = Config::new("node", Allocatable::default());
-        Config { cluster_domain: "cluster.local".into(), ..config }
+        Config { cluster_domain: "cluster.local".into(), ..test_cluster::config() }
     }
 
     #[test]
@@ -159,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn writes_the_hosts_file_unless_the_container_has_one() {
+    fn writes_the_hosts_file_unless_the_container_has_one_and_names_a_full_disk() {
         let root = tempfile::tempdir().unwrap();
         let config = Config { root_dir: root.path().into(), ..config() };
         fs::create_dir_all(config.pod_dir("uid-1")).unwrap();
@@ -181,16 +169,10 @@ mod tests {
              fd00::2\tweb.db.default.svc.cluster.local\tweb\n\
              \n# Entries added by HostAliases.\n192.0.2.1\ta\tb\n"
         );
-    }
 
-    #[test]
-    fn a_full_disk_is_named() {
-        let root = tempfile::tempdir().unwrap();
-        let config = Config { root_dir: root.path().into(), ..config() };
         let path = config.pod_dir("uid-1").join("etc-hosts");
-        fs::create_dir_all(config.pod_dir("uid-1")).unwrap();
+        fs::remove_file(&path).unwrap();
         std::os::unix::fs::symlink("/dev/full", &path).unwrap();
-        let pod = test_pod(json!({"containers": [{"name": "main"}]}));
         let error = hosts_mount(&pod, &pod.spec().containers[0], &[], &config).unwrap_err();
         assert!(error.to_string().starts_with(&format!("{}: No space", path.display())), "{error}");
     }

@@ -51,14 +51,8 @@ impl<'a> PodView<'a> {
             observed.ready_sandbox().filter(|_| !history.busy.contains(&Action::StartSandbox));
         let round = super::round::current(pod, observed, history);
         let view = |(role, spec)| ContainerView::new(role, spec, sandbox, round, observed, history);
-        Self {
-            round,
-            pod,
-            observed,
-            history,
-            sandbox,
-            containers: containers::with_roles(pod).map(view).collect(),
-        }
+        let containers = containers::with_roles(pod).map(view).collect();
+        Self { round, pod, observed, history, sandbox, containers }
     }
 
     pub(super) fn with_role(&self, role: Role) -> impl Iterator<Item = &ContainerView<'a>> {
@@ -199,9 +193,7 @@ impl<'a> ContainerView<'a> {
         let last_status = recall::find(&history.status, &spec.name);
         // The runtime may have lost the newest run, but it still happened.
         let lost = last_status
-            .filter(|it| {
-                post_starting.is_none_or(|run| recall::bare_id(&it.container_id) != run.id)
-            })
+            .filter(|it| post_starting.is_none_or(|run| recall::run_id(it) != run.id))
             .filter(|status| {
                 recorded.is_none_or(|run| {
                     !run.is_alive() && i64::from(run.attempt) < status.restart_count.into()
@@ -252,12 +244,8 @@ impl<'a> ContainerView<'a> {
         self.run_history?.kill
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| run.state == RunState::Running)
-    }
-
     pub(super) fn is_started(&self) -> bool {
-        self.is_running()
+        self.run.as_ref().is_some_and(|run| run.state == RunState::Running)
             && self.run_history.is_none_or(|run| !run.awaits_post_start)
             && (self.spec.startup_probe.is_none()
                 || self.run_history.is_some_and(|run| run.startup_passed))

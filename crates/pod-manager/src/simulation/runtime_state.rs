@@ -1,13 +1,14 @@
 //! What the simulated runtime holds, for it to change and for tests to look at.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{clock, resize::Cgroups};
 use crate::runtime::*;
 
-pub(super) struct State {
+#[derive(Default)]
+pub(crate) struct State {
     pub(super) sandboxes: Vec<(FoundPod, Sandbox)>,
     pub(super) processes: Vec<Process>,
     /// By UID.
@@ -32,10 +33,22 @@ pub(super) struct State {
     pub(super) failure_rate: u8,
     /// Beyond the time of any call.
     pub(super) sandbox_time: Duration,
+    /// Calls that always fail: a method's name, or the ID that it is about.
+    pub(crate) failing: Vec<&'static str>,
+    pub(crate) collects_images: bool,
+    pub(crate) images: Vec<Image>,
+    pub(crate) in_use: Vec<String>,
+    pub(crate) image_dir: Option<PathBuf>,
+    /// The IDs of images and containers, in order.
+    pub(crate) removed: Vec<String>,
+    pub(crate) after_removal: Option<Box<dyn FnOnce() + Send>>,
+    /// The log that is reopened.
+    pub(crate) log: PathBuf,
     pub(super) rng: fastrand::Rng,
     pub(super) next_id: u32,
 }
 
+#[derive(Clone, Default)]
 pub(super) struct Process {
     pub(super) uid: String,
     pub(super) cpuset: Cpuset,
@@ -48,6 +61,13 @@ pub(super) struct Process {
 }
 
 impl State {
+    /// Adds a pod as if an earlier agent had left it.
+    pub(crate) fn plant(&mut self, uid: &str, runs: &[Run]) {
+        let pod = FoundPod { uid: uid.into(), ..FoundPod::default() };
+        self.sandboxes.push((pod, Sandbox::default()));
+        let process = |run| Process { uid: uid.into(), run, ..Process::default() };
+        self.processes.extend(runs.iter().cloned().map(process));
+    }
     pub(super) fn note(&mut self, entry: String) {
         self.journal.push((Instant::now(), entry));
     }
@@ -66,20 +86,9 @@ impl State {
     }
 
     pub(super) fn observed(&self, uid: &str) -> Observed {
-        Observed {
-            sandboxes: self
-                .sandboxes
-                .iter()
-                .filter(|(pod, _)| pod.uid == uid)
-                .map(|it| it.1.clone())
-                .collect(),
-            runs: self
-                .processes
-                .iter()
-                .filter(|it| it.uid == uid)
-                .map(|it| it.run.clone())
-                .collect(),
-        }
+        let sandboxes = self.sandboxes.iter().filter(|(pod, _)| pod.uid == uid);
+        let runs = self.processes.iter().filter(|it| it.uid == uid).map(|it| it.run.clone());
+        Observed { sandboxes: sandboxes.map(|it| it.1.clone()).collect(), runs: runs.collect() }
     }
 
     pub(super) fn maybe_fail(
@@ -100,12 +109,8 @@ impl Process {
     pub(super) fn end(&mut self, code: i32) {
         if self.run.is_alive() {
             let reason = if code == 0 { "Completed" } else { "Error" }.into();
-            self.run.state = RunState::Exited(Exit {
-                code,
-                reason,
-                finished_at: Some(clock::wall()),
-                ..Exit::default()
-            });
+            let exit = Exit { code, reason, finished_at: Some(clock::wall()), ..Exit::default() };
+            self.run.state = RunState::Exited(exit);
         }
     }
 }

@@ -68,10 +68,8 @@ async fn a_log_that_cannot_be_reopened_keeps_its_name_and_a_missing_one_comes_ba
     node.write(LOG, "long enough");
     node.runtime.state().failing = vec!["a"];
     assert_eq!(node.keeper.0.rotate_logs(&mut QuietLogs::new()).await.len(), 1);
-    assert_eq!(
-        (node.list(FOLDER), contents(&node)),
-        (vec!["0.log".into()], vec!["long enough".into()])
-    );
+    assert_eq!(node.list(FOLDER), ["0.log"]);
+    assert_eq!(contents(&node), ["long enough"]);
 
     node.runtime.state().failing.clear();
     fs::remove_dir_all(node.path("logs")).unwrap();
@@ -108,8 +106,7 @@ async fn a_quiet_log_is_left_alone_until_it_is_written_moved_or_deleted() {
 #[tokio::test(start_paused = true)]
 async fn a_log_is_rotated_while_the_source_of_its_pod_is_away() {
     let node = running(5);
-    node.runtime.state().observed = (*node.keeper.0.snapshots()[0].observed).clone();
-    node.runtime.state().pods = vec!["a".into()];
+    node.runtime.state().plant("a", &node.keeper.0.snapshots()[0].observed.runs);
     node.keeper.0.pods.remove("a");
     tokio::time::advance(SYNC_PATIENCE).await;
     for (has_synced, expected) in [(false, ["", "1111"]), (true, ["1111", "1111"])] {
@@ -133,7 +130,7 @@ async fn logs_go_only_if_nothing_else_of_their_pod_is_left() {
     symlink(node.path("logs/ns_running_d/main/1.log"), node.path("links/starting")).unwrap();
     symlink(node.path("elsewhere/0.log"), node.path("links/unrelated")).unwrap();
     node.write("root/pods/c/etc-hosts", "");
-    node.runtime.state().pods = vec!["d".into()];
+    node.runtime.state().plant("d", &[]);
 
     node.runtime.state().failing = vec!["inventory"];
     node.keeper.0.remove_leftover_logs().await.unwrap_err();
