@@ -1,11 +1,8 @@
 //! Waiting between attempts, and logging a failure that lasts without flooding the log.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
-use podwright_core::backoff::Backoff;
+use podwright_core::{backoff::Backoff, sync::lock};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -64,7 +61,7 @@ impl FailureLog {
     }
 
     pub(crate) fn failed(&self, error: &ApiError) {
-        let mut last_line = self.last_line.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_line = lock(&self.last_line);
         if last_line.is_some_and(|(at, code)| code == error.code && at.elapsed() < REMINDER_PERIOD)
         {
             return;
@@ -79,7 +76,7 @@ impl FailureLog {
     }
 
     pub(crate) fn succeeded(&self) {
-        if self.last_line.lock().unwrap_or_else(PoisonError::into_inner).take().is_some() {
+        if lock(&self.last_line).take().is_some() {
             info!("able to {} again", self.job);
         }
     }

@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use futures_util::{StreamExt, stream::BoxStream};
 use pod_manager::{ClusterError, Lookup, Subscription};
+use podwright_core::sync::lock;
 use resource_watch::{ErrorKind, Event, Watch};
 use tokio::{sync::watch, time::Instant};
 
@@ -29,7 +30,7 @@ impl<T> Default for SharedWatches<T> {
 impl<T: Send + Sync + 'static> SharedWatches<T> {
     /// Joins the watch under `key`, or starts it. It ends with its last subscription.
     pub(super) fn subscribe(&self, key: String, start: &dyn Fn() -> States<T>) -> Subscription<T> {
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = lock(&self.0);
         if let Some(sender) = running.get(&key) {
             return sender.subscribe();
         }
@@ -42,7 +43,7 @@ impl<T: Send + Sync + 'static> SharedWatches<T> {
                     Some(state) = states.next() => drop(sender.send_replace(state)),
                     () = sender.closed() => {
                         // Under the lock, nobody can join a watch that is ending.
-                        let mut running = running.lock().unwrap_or_else(PoisonError::into_inner);
+                        let mut running = lock(&running);
                         if sender.is_closed() {
                             running.remove(&key);
                             return;

@@ -5,11 +5,7 @@ mod sender;
 #[cfg(test)]
 mod tests;
 
-use std::{
-    collections::VecDeque,
-    sync::{Mutex, MutexGuard},
-    time::SystemTime,
-};
+use std::{collections::VecDeque, sync::Mutex, time::SystemTime};
 
 use pod_manager::{Event, Severity};
 use podwright_core::{pod::PodExt, sync::lock};
@@ -92,18 +88,18 @@ impl Events {
     }
 
     pub(crate) fn forget(&self, uid: &str) {
-        self.state().history.forget(uid);
+        lock(&self.state).history.forget(uid);
     }
 
     /// Has the sender send what is left without holding it back, and then end.
     pub(crate) fn close(&self) {
-        self.state().closed = true;
+        lock(&self.state).closed = true;
         self.changed.notify_one();
     }
 
     fn record(&self, mut latest: Occurrence) {
         latest.message.truncate(latest.message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        let state = &mut *self.state();
+        let state = &mut *lock(&self.state);
         let Some(series) = state.history.record(&mut latest) else { return };
         let is_repeat = series.count > 1;
         if is_repeat && let Some(queued) = state.queue.iter_mut().find(|q| q.series.id == series.id)
@@ -121,9 +117,5 @@ impl Events {
         if state.queue.len() == 1 {
             self.changed.notify_one();
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
     }
 }

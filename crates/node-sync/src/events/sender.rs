@@ -4,7 +4,10 @@ use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, Node};
-use podwright_core::rate::{Bucket, Rate};
+use podwright_core::{
+    rate::{Bucket, Rate},
+    sync::lock,
+};
 use serde_json::json;
 use tokio::{
     sync::{Mutex, MutexGuard},
@@ -97,7 +100,7 @@ impl Sender<'_> {
     async fn next(&self) -> Option<Queued> {
         loop {
             let hold = {
-                let mut state = self.events.state();
+                let mut state = lock(&self.events.state);
                 match state.queue.front().map(|event| self.hold(event.since.elapsed())) {
                     None if state.closed => return None,
                     None => {

@@ -1,7 +1,7 @@
 //! The cluster as the manager sees it: the real one or, while restored pods run, the copy.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc, Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -13,6 +13,7 @@ use k8s_openapi::api::{
     node::v1::RuntimeClass,
 };
 use pod_manager::{Cluster, ClusterError, Lookup, Subscription, Token, async_trait};
+use podwright_core::sync::lock;
 use tokio::sync::watch;
 
 use super::{
@@ -34,17 +35,17 @@ impl Fallback {
     }
 
     pub(super) fn answer_from(&self, saved: Saved) {
-        *self.saved.lock().unwrap_or_else(PoisonError::into_inner) = Some(saved);
+        *lock(&self.saved) = Some(saved);
     }
 
     /// The API server has listed the pods. Returns whether a copy was in force.
     pub(super) fn go_online(&self) -> bool {
         self.has_listed.store(true, Relaxed);
-        self.saved.lock().unwrap_or_else(PoisonError::into_inner).take().is_some()
+        lock(&self.saved).take().is_some()
     }
 
     fn saved<T>(&self, pick: impl FnOnce(&Saved) -> Option<T>) -> Option<T> {
-        self.saved.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(pick)
+        lock(&self.saved).as_ref().and_then(pick)
     }
 }
 

@@ -16,7 +16,8 @@ use pod_manager::{Cluster, Subscription};
 use pod_source::PodEntry;
 use podwright_core::backoff::Backoff;
 use serde_json::{Value, json};
-use tokio::{task::AbortHandle, time::sleep};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     cluster::{Fallback, answer},
@@ -28,15 +29,7 @@ const TOKEN_WAIT: Duration = Duration::from_secs(2);
 const READ_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
 #[derive(Default)]
-pub(super) struct Copying(BTreeMap<Need, Task>);
-
-struct Task(AbortHandle);
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+pub(super) struct Copying(BTreeMap<Need, AbortOnDropHandle<()>>);
 
 impl Copying {
     /// Keeps these pods and what they need, and nothing else.
@@ -48,7 +41,7 @@ impl Copying {
         self.0.retain(|need, _| needs.contains(need));
         for need in needs {
             self.0.entry(need).or_insert_with_key(|need| {
-                Task(tokio::spawn(copy(need.clone(), cluster.clone())).abort_handle())
+                AbortOnDropHandle::new(tokio::spawn(copy(need.clone(), cluster.clone())))
             });
         }
     }

@@ -18,6 +18,7 @@ use std::{
 
 use pod_manager::Cluster;
 use pod_source::{Op, PodEntry, PodUpdate, Removal, Source};
+use podwright_core::{file::found, pod::PodExt};
 use tokio::{
     sync::{mpsc, watch},
     time::sleep,
@@ -60,9 +61,7 @@ impl OfflineCopy {
         let store = Store::open(folder.into(), &mut |name, file| saved.add(name, file))?;
         let mut pods = std::mem::take(&mut saved.pods);
         // The disk may have been cloned from another node's.
-        pods.retain(|_, pod| {
-            pod.spec.as_ref().and_then(|it| it.node_name.as_deref()) == Some(node_name)
-        });
+        pods.retain(|_, pod| pod.spec().node_name.as_deref() == Some(node_name));
         let cluster = Arc::new(Fallback::new(cluster, store));
         let (restored, shutting_down) = (BTreeSet::new(), watch::channel(false).1);
         Ok(Self { cluster, saved: Some(saved), pods, restored, copying: None, shutting_down })
@@ -81,10 +80,7 @@ impl OfflineCopy {
     /// # Errors
     /// If some of it is left.
     pub fn discard(folder: &Path) -> io::Result<bool> {
-        match fs::remove_dir_all(folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
+        Ok(found(fs::remove_dir_all(folder))?.is_some())
     }
 
     /// The cluster to give to the manager. It answers from the copy while that is in force.

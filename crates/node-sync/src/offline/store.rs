@@ -7,12 +7,12 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
 use pod_source::PodEntry;
-use podwright_core::file;
+use podwright_core::{file, sync::lock};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
@@ -85,13 +85,9 @@ impl Store {
         Ok(Self { folder, state: Mutex::new(state), has_changes: Notify::new() })
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Removes all files but these.
     pub(super) fn keep_only(&self, wanted: BTreeSet<String>) {
-        let state = &mut *self.state();
+        let state = &mut *lock(&self.state);
         for (name, _) in state.files.extract_if(.., |name, _| !wanted.contains(name)) {
             state.changes.insert(name, None);
             self.has_changes.notify_one();
@@ -100,12 +96,12 @@ impl Store {
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.state().files.get(name).is_some_and(Option::is_some)
+        lock(&self.state).files.get(name).is_some_and(Option::is_some)
     }
 
     pub(super) fn put_pod(&self, pod: &PodEntry) {
         let name = need::file("pod", &[pod.uid()]);
-        if self.state().wanted.contains(&name) {
+        if lock(&self.state).wanted.contains(&name) {
             self.put_json(name, serde_json::to_vec(&*pod.pod), pod.unknown_fields.clone());
         }
     }
@@ -125,7 +121,7 @@ impl Store {
             serde_json::to_vec(&Envelope { version: VERSION, unknown_fields, object })
         });
         let Ok(content) = content else { return };
-        let (digest, mut state) = (Some(digest(&content)), self.state());
+        let (digest, mut state) = (Some(digest(&content)), lock(&self.state));
         if state.wanted.contains(&name) && state.files.insert(name.clone(), digest) != Some(digest)
         {
             state.changes.insert(name, Some(content));
@@ -140,7 +136,7 @@ impl Store {
             self.has_changes.notified().await;
             sleep(GATHER_TIME).await;
             let (folder, changes) =
-                (self.folder.clone(), std::mem::take(&mut self.state().changes));
+                (self.folder.clone(), std::mem::take(&mut lock(&self.state).changes));
             let Ok((failed, error)) = spawn_blocking(move || apply(&folder, changes)).await else {
                 return;
             };
@@ -155,7 +151,7 @@ impl Store {
                 _ => {}
             }
             for (name, change) in failed {
-                self.state().changes.entry(name).or_insert(change);
+                lock(&self.state).changes.entry(name).or_insert(change);
             }
             if is_failing {
                 sleep(RETRY_PAUSE).await;
@@ -215,10 +211,9 @@ fn apply(folder: &Path, mut changes: Changes) -> (Changes, Option<io::Error>) {
 fn remove(folder: &Path, name: &str) -> io::Result<()> {
     let path = folder.join(name);
     for file in [path.with_added_extension("tmp"), file::aside(&path), path] {
-        match fs::remove_file(file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
+        if file::found(fs::remove_file(file))?.is_some() {
             // A power cut must not bring a deleted pod back.
-            outcome => outcome.and_then(|()| File::open(folder)?.sync_all())?,
+            File::open(folder)?.sync_all()?;
         }
     }
     Ok(())
