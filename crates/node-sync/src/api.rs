@@ -6,6 +6,7 @@
 use std::{
     error::Error,
     fmt::{self, Write},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -13,14 +14,14 @@ use std::{
 use futures_util::future::BoxFuture;
 use http::{Method, Request, header};
 use podwright_core::error::root_cause;
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::time::timeout;
 
 /// Beyond the API server's own limit of a minute, since a request that is cancelled while admission
 /// webhooks work on it would be cancelled at every try. Finding a dead connection is the client's job.
 const TIMEOUT: Duration = Duration::from_secs(70);
 /// A request that takes longer lets the next in its queue go beside it.
-pub(crate) const SLOW: Duration = Duration::from_millis(500);
+const SLOW: Duration = Duration::from_millis(500);
 const JSON: &str = "application/json";
 const STRATEGIC_MERGE: &str = "application/strategic-merge-patch+json";
 const METADATA_ONLY: &str =
@@ -51,8 +52,10 @@ impl Api {
         self.call(Method::PATCH, path, Some(patch), METADATA_ONLY)
     }
 
-    pub(crate) fn delete(&self, path: &str, options: &Value) -> Call {
-        self.call(Method::DELETE, path, Some(options), METADATA_ONLY)
+    /// At once, and only if the object has this UID.
+    pub(crate) fn delete(&self, path: &str, uid: &str) -> Call {
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
+        self.call(Method::DELETE, path, Some(&options), METADATA_ONLY)
     }
 
     /// The reply is a list, which the server refuses to give as one object's metadata.
@@ -71,7 +74,7 @@ impl Api {
         let client = self.0.clone();
         Box::pin(async move {
             let request = request.map_err(ApiError::unanswered)?;
-            match tokio::time::timeout(TIMEOUT, client.request_text(request)).await {
+            match timeout(TIMEOUT, client.request_text(request)).await {
                 Ok(Ok(reply)) => Ok(reply),
                 Ok(Err(kube::Error::Api(status))) => Err(ApiError {
                     code: Some(status.code),
@@ -86,19 +89,25 @@ impl Api {
     }
 }
 
+/// Holds `turn` until the work ends, and hands it back. Slow work gives it up, or a few requests
+/// behind a slow webhook would hold up all others.
+pub(crate) async fn in_turn<T, G>(turn: G, work: impl Future<Output = T>) -> (T, Option<G>) {
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(SLOW, &mut work).await {
+        return (outcome, Some(turn));
+    }
+    drop(turn);
+    (work.await, None)
+}
+
+/// A reply as JSON, or null if it is something else, such as a proxy's page.
+pub(crate) fn parse(reply: &str) -> Value {
+    serde_json::from_str(reply).unwrap_or_default()
+}
+
 /// The resource version of the object in a reply.
 pub(crate) fn version_in(reply: &str) -> Option<u64> {
-    #[derive(Deserialize)]
-    struct Object<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-    }
-    #[derive(Deserialize)]
-    struct Metadata<'a> {
-        #[serde(rename = "resourceVersion")]
-        version: &'a str,
-    }
-    serde_json::from_str::<Object>(reply).ok()?.metadata.version.parse().ok()
+    parse(reply)["metadata"]["resourceVersion"].as_str()?.parse().ok()
 }
 
 /// Why a request failed.

@@ -11,7 +11,8 @@ use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use crate::{
-    api::{Api, ApiError},
+    api::{Api, ApiError, parse},
+    json::items,
     path,
     retry::Retries,
 };
@@ -22,8 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(300);
 
 /// What a certificate is for, which decides who signs it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum CertificateUse {
+pub(crate) enum CertificateUse {
     /// The node's calls to the API server.
     Client,
     /// The node's own HTTPS API.
@@ -49,7 +49,7 @@ pub enum CertificateError {
 ///
 /// `request` is a PKCS #10 request in PEM form, for an elliptic-curve key, with the subject
 /// `O=system:nodes, CN=system:node:NAME`. The result is the chain in PEM form, unchecked.
-pub async fn request_certificate(
+pub(crate) async fn request_certificate(
     client: kube::Client,
     purpose: CertificateUse,
     request: &str,
@@ -68,7 +68,7 @@ pub async fn request_certificate(
         },
     });
     let requests = path::collection::<CertificateSigningRequest>(None);
-    let created = decode(&api.create(&requests, &object).await?);
+    let created = parse(&api.create(&requests, &object).await?);
     let Some(name) = created["metadata"]["name"].as_str() else {
         return Err(CertificateError::Unavailable("the API server's reply has no name".into()));
     };
@@ -84,7 +84,7 @@ pub async fn request_certificate(
         // Unlike the object's own version, a list's is fresh enough to watch from.
         match api.get(&only_ours).await {
             Ok(list) => {
-                let list = decode(&list);
+                let list = parse(&list);
                 if let Some(decision) = decision(&name, &list) {
                     return decision;
                 }
@@ -101,15 +101,11 @@ pub async fn request_certificate(
     }
 }
 
-fn decode(reply: &str) -> Value {
-    serde_json::from_str(reply).unwrap_or_default()
-}
-
 fn decision(name: &str, list: &Value) -> Option<Result<Vec<u8>, CertificateError>> {
     let denied = |what: &str| Some(Err(CertificateError::Denied(format!("{name} {what}"))));
     let Some(request) = list["items"].as_array()?.first() else { return denied("was deleted") };
     let status = &request["status"];
-    for condition in status["conditions"].as_array().into_iter().flatten() {
+    for condition in items(&status["conditions"]) {
         let what = match condition["type"].as_str() {
             Some("Denied") => "was denied",
             Some("Failed") => "could not be signed",

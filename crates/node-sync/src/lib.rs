@@ -21,7 +21,7 @@ mod reviews;
 mod status;
 mod sync;
 
-pub use certificates::{CertificateError, CertificateUse, request_certificate};
+pub use certificates::CertificateError;
 pub use cluster::ApiCluster;
 pub use config::Config;
 pub use dra::DraClient;

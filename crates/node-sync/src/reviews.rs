@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Api, ApiError},
+    api::{Api, ApiError, parse},
     path,
 };
 
@@ -62,8 +62,7 @@ impl Reviews {
     ) -> Result<Value, ClusterError> {
         let reply = self.0.ask(path, &json!({"spec": spec})).await;
         let reply = reply.map_err(|error| ClusterError::new(describe(error)))?;
-        let reply = serde_json::from_str::<Value>(&reply);
-        let status = reply.ok().and_then(|mut reply| reply.get_mut("status").map(Value::take));
+        let status = parse(&reply).get_mut("status").map(Value::take);
         status.ok_or_else(|| ClusterError::new("the API server's reply is not a review"))
     }
 }

@@ -1,6 +1,6 @@
 //! Sends the queued events one at a time, when statuses leave room for them. None waits for a slow one.
 
-use std::{collections::VecDeque, pin::pin, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Event, Node};
@@ -59,14 +59,7 @@ impl Sender<'_> {
     }
 
     async fn deliver(&self, event: Queued, turn: MutexGuard<'_, Bucket>) {
-        let mut first = pin!(self.send(&event));
-        let (mut outcome, _turn) = match timeout(api::SLOW, &mut first).await {
-            Ok(outcome) => (outcome, Some(turn)),
-            Err(_) => {
-                drop(turn);
-                (first.await, None)
-            }
-        };
+        let (mut outcome, _turn) = api::in_turn(turn, self.send(&event)).await;
         let mut retries = Retries::default();
         // The fault may be an outage, or a webhook that fails or hangs on this event alone.
         let mut second_chances = 0..3;

@@ -61,8 +61,7 @@ impl Job {
             }
             Self::Delete { uid } => {
                 let pod = path::object::<Pod>(Some(namespace), name);
-                let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-                match api.delete(&pod, &options).await {
+                match api.delete(&pod, uid).await {
                     Err(error) if error.is_not_found() || error.is_conflict() => Ok(()),
                     outcome => outcome.map(drop),
                 }

@@ -1,14 +1,10 @@
 //! The writes for one pod.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use podwright_core::pod::PodExt;
-use serde_json::json;
-use tokio::{
-    sync::{SemaphorePermit, watch},
-    time::{Instant, timeout},
-};
+use tokio::{sync::watch, time::Instant};
 use tracing::warn;
 
 use super::{Shared, Unwritten, Wanted, lock, patch::StatusPatch};
@@ -65,7 +61,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
         let Some(wanted) = lock(&changes.borrow_and_update()).clone() else { return };
         let deleted = wanted.deleted;
         // Boxed, so that an idle pod does not keep room for a request.
-        let outcome = Box::pin(in_slot(slot, write(&shared, wanted, &mut written))).await;
+        let outcome = Box::pin(api::in_turn(slot, write(&shared, wanted, &mut written))).await.0;
         match outcome {
             Ok(()) if deleted => return,
             Ok(()) => {
@@ -95,17 +91,6 @@ pub(super) async fn run(shared: Arc<Shared>, mut changes: watch::Receiver<Unwrit
                 retries.pause().await;
             }
         }
-    }
-}
-
-/// A slow write gives up its slot, or a few pods behind a slow webhook would hold up all others.
-async fn in_slot<T>(slot: SemaphorePermit<'_>, write: impl Future<Output = T>) -> T {
-    let mut write = pin!(write);
-    let early = timeout(api::SLOW, &mut write).await;
-    drop(slot);
-    match early {
-        Ok(outcome) => outcome,
-        Err(_) => write.await,
     }
 }
 
@@ -140,8 +125,7 @@ async fn write(shared: &Shared, wanted: Wanted, written: &mut Written) -> Result
         shared.note_write();
     }
     if deleted {
-        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-        shared.api.delete(&path, &options).await?;
+        shared.api.delete(&path, uid).await?;
         shared.note_write();
     }
     Ok(())

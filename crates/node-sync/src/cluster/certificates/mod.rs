@@ -9,9 +9,11 @@ mod tests;
 use kube::core::{ApiResource, GroupVersionKind};
 use pem::{EncodeConfig, LineEnding, Pem};
 use pod_manager::ClusterError;
-use serde_json::Value;
 
-use crate::{api::Api, json::items};
+use crate::{
+    api::{self, Api},
+    json::items,
+};
 
 const GROUP: &str = "certificates.k8s.io";
 
@@ -19,7 +21,7 @@ const GROUP: &str = "certificates.k8s.io";
 async fn served(api: &Api, kind: &str) -> Result<ApiResource, ClusterError> {
     for version in ["v1", "v1beta1", "v1alpha1"] {
         let list = match api.get(&format!("/apis/{GROUP}/{version}")).await {
-            Ok(list) => serde_json::from_str::<Value>(&list).unwrap_or_default(),
+            Ok(list) => api::parse(&list),
             Err(error) if error.code == Some(404) => continue,
             Err(error) => return Err(ClusterError::new(error.to_string())),
         };

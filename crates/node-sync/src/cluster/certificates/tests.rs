@@ -2,7 +2,7 @@ use std::{fs, process::Command, time::Duration};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use pod_manager::{CertificateRequest, Cluster, Lookup, PodCertificate, Subscription};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{key::Key, *};
