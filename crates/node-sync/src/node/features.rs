@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pod_manager::runtime::{Feature, Runtime, RuntimeStatus};
+use pod_manager::runtime::{Feature, RuntimeStatus};
 use serde_json::{Value, json};
 
 use crate::json::items;
@@ -23,18 +23,12 @@ pub(super) struct Features {
 }
 
 impl Features {
-    pub(super) fn of(runtime: &dyn Runtime, status: &RuntimeStatus) -> Self {
-        Self::new(status, &|it, handler| runtime.supports(it, handler))
-            .with_sessions(runtime.streaming().is_some())
-    }
-
-    /// The API server then leaves it to the node to translate a session's WebSocket.
-    pub(super) fn with_sessions(mut self, has_sessions: bool) -> Self {
-        self.declared.extend(has_sessions.then_some("ExtendWebSocketsToKubelet"));
-        self
-    }
-
-    pub(super) fn new(status: &RuntimeStatus, has: &dyn Fn(Feature, Option<&str>) -> bool) -> Self {
+    pub(super) fn new(
+        status: &RuntimeStatus,
+        has_sessions: bool,
+        has: &dyn Fn(Feature, Option<&str>) -> bool,
+    ) -> Self {
+        let declared = DECLARED.iter().filter(|it| has(it.0, None)).map(|it| it.1);
         let handler = |(name, can_recurse): (&String, &bool)| {
             let has_users = has(Feature::UserNamespaces, Some(name));
             let features =
@@ -44,7 +38,8 @@ impl Features {
         Self {
             handlers: status.handlers.iter().map(handler).collect(),
             has_strict_groups: status.has_strict_groups,
-            declared: DECLARED.iter().filter(|it| has(it.0, None)).map(|it| it.1).collect(),
+            // The API server then leaves it to the node to translate a session's WebSocket.
+            declared: declared.chain(has_sessions.then_some("ExtendWebSocketsToKubelet")).collect(),
         }
     }
 

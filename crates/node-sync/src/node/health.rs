@@ -68,7 +68,10 @@ impl Monitor<'_> {
                         info!("the container runtime answers");
                     }
                     health.runtime_version = Some(format!("{}://{}", status.name, status.version));
-                    health.features = Features::of(self.runtime, &status);
+                    let has =
+                        |feature, handler: Option<&str>| self.runtime.supports(feature, handler);
+                    health.features =
+                        Features::new(&status, self.runtime.streaming().is_some(), &has);
                     health.readiness = readiness(status);
                     cidrs.pass_on(&mut self.node, self.runtime).await;
                 }

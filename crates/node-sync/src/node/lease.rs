@@ -104,29 +104,3 @@ async fn renew(
         outcome => outcome,
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use pod_manager::Lookup;
-    use tokio::sync::watch;
-
-    use super::*;
-    use crate::fake::Server;
-
-    #[tokio::test(start_paused = true)]
-    async fn behind_a_slow_webhook_the_lease_is_still_renewed_in_time() {
-        let server = Server::new();
-        let api = server.api().with_slow_webhook("/leases/");
-        let node: Node =
-            serde_json::from_value(json!({"metadata": {"name": "n", "uid": "u"}})).unwrap();
-        let (_source, nodes) = watch::channel(Lookup::Present(Arc::new(node.clone())));
-        let config = Config::new(node);
-        tokio::spawn(async move { renew_for_ever(&api, &config, nodes, &Notify::new()).await });
-        assert_eq!(server.seen_after(Duration::from_secs(41)).await.len(), 1);
-        for _ in 0..10 {
-            assert!(!server.seen_after(Duration::from_secs(31)).await.is_empty());
-        }
-    }
-}

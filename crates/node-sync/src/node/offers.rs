@@ -7,55 +7,41 @@ use serde_json::Value;
 
 use crate::json::fields;
 
-/// What the machine says of the things that the Node lists.
-#[derive(Default)]
-pub(super) struct Leftovers {
-    /// `None` if any extended resource could be one, which admission then refuses.
-    pub(super) devices: Option<BTreeSet<String>>,
+/// The extended resources that are devices. `None` if any could be one, which admission then
+/// refuses. Reads nothing unless the `stored` status lists one.
+pub(super) async fn devices(root_dir: Option<PathBuf>, stored: &Value) -> Option<BTreeSet<String>> {
+    fields(&stored["capacity"]).find(|(name, _)| is_extended(name))?;
+    let Some(root_dir) = root_dir else { return Some(BTreeSet::new()) };
+    tokio::task::spawn_blocking(move || device_resources(&root_dir).ok()).await.ok()?
 }
 
-impl Leftovers {
-    /// Reads nothing unless the `stored` status lists an extended resource.
-    pub(super) async fn read(root_dir: Option<PathBuf>, stored: &Value) -> Self {
-        if !fields(&stored["capacity"]).any(|(name, _)| is_extended(name)) {
-            return Self::default();
+/// Adds to our `status` what puts the `stored` one right.
+pub(super) fn correct(status: &mut Value, stored: &Value, devices: Option<BTreeSet<String>>) {
+    for (name, capacity) in fields(&stored["capacity"]) {
+        if !status["capacity"][name].is_null() {
+            continue;
         }
-        let unknown = Self { devices: None };
-        let read = move || {
-            let devices = root_dir.as_deref().map(device_resources);
-            Self { devices: devices.map_or(Some(BTreeSet::new()), Result::ok) }
-        };
-        tokio::task::spawn_blocking(read).await.unwrap_or(unknown)
+        let is_device = devices.as_ref().map(|devices| devices.contains(name));
+        // At zero, as a kubelet leaves the devices of a plugin that has gone.
+        if is_device == Some(true) || name.starts_with("hugepages-") {
+            status["capacity"][name] = "0".into();
+            status["allocatable"][name] = "0".into();
+        } else if is_extended(name) {
+            // An operator sets only the capacity.
+            status["allocatable"][name] = is_device.map_or("0".into(), |_| capacity.clone());
+        }
     }
-
-    /// Adds to our `status` what puts the `stored` one right.
-    pub(super) fn correct(&self, status: &mut Value, stored: &Value) {
-        for (name, capacity) in fields(&stored["capacity"]) {
-            if !status["capacity"][name].is_null() {
-                continue;
-            }
-            let is_device = self.devices.as_ref().map(|devices| devices.contains(name));
-            // At zero, as a kubelet leaves the devices of a plugin that has gone.
-            if is_device == Some(true) || name.starts_with("hugepages-") {
-                status["capacity"][name] = "0".into();
-                status["allocatable"][name] = "0".into();
-            } else if is_extended(name) {
-                // An operator sets only the capacity.
-                status["allocatable"][name] = is_device.map_or("0".into(), |_| capacity.clone());
-            }
+    for (name, _) in fields(&stored["allocatable"]) {
+        let has_capacity = [&*status, stored].iter().any(|it| !it["capacity"][name].is_null());
+        if is_extended(name) && !has_capacity {
+            status["allocatable"][name] = Value::Null;
         }
-        for (name, _) in fields(&stored["allocatable"]) {
-            let has_capacity = [&*status, stored].iter().any(|it| !it["capacity"][name].is_null());
-            if is_extended(name) && !has_capacity {
-                status["allocatable"][name] = Value::Null;
-            }
-        }
-        if !stored["declaredFeatures"].is_null() && status["declaredFeatures"].is_null() {
-            status["declaredFeatures"] = Value::Null;
-        }
-        if !stored["nodeInfo"]["swap"].is_null() && status["nodeInfo"]["swap"].is_null() {
-            status["nodeInfo"]["swap"] = Value::Null;
-        }
+    }
+    if !stored["declaredFeatures"].is_null() && status["declaredFeatures"].is_null() {
+        status["declaredFeatures"] = Value::Null;
+    }
+    if !stored["nodeInfo"]["swap"].is_null() && status["nodeInfo"]["swap"].is_null() {
+        status["nodeInfo"]["swap"] = Value::Null;
     }
 }
 

@@ -1,15 +1,21 @@
 use std::time::Duration;
 
-use pod_manager::{Allocatable, resources::Capacity};
+use pod_manager::{
+    Allocatable,
+    resources::Capacity,
+    runtime::{Feature, RuntimeStatus},
+};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 
 use super::{
+    features::Features,
     health::{Health, Readiness},
     *,
 };
 use crate::{
     Config,
+    api::Api,
     events::Events,
     fake::{Seen, Server, accepted, refused},
     json::condition,
@@ -22,6 +28,13 @@ struct Rig {
     lease_lapsed: Arc<Notify>,
     node: watch::Sender<Lookup<Node>>,
     health: watch::Sender<Option<Health>>,
+}
+
+impl Rig {
+    fn renew_lease(&self, api: Api) {
+        let (node, lapsed) = (self.node.subscribe(), self.lease_lapsed.clone());
+        tokio::spawn(async move { lease::renew_for_ever(&api, &config(), node, &lapsed).await });
+    }
 }
 
 fn template() -> Value {
@@ -134,8 +147,7 @@ async fn registration_is_retried_but_a_deleted_node_stays_deleted() {
 #[tokio::test(start_paused = true)]
 async fn a_renewal_sends_the_whole_lease_only_at_first_and_after_a_failure() {
     let rig = start(present(stored()), Readiness::Ready);
-    let (api, node, lapsed) = (rig.server.api(), rig.node.subscribe(), rig.lease_lapsed.clone());
-    tokio::spawn(async move { lease::renew_for_ever(&api, &config(), node, &lapsed).await });
+    rig.renew_lease(rig.server.api());
     let whole = |seen: Vec<Seen>| {
         let renewals = seen.into_iter().filter(|one| one.body["spec"]["renewTime"].is_string());
         Vec::from_iter(renewals.map(|one| one.body["metadata"]["ownerReferences"].is_array()))
@@ -151,8 +163,7 @@ async fn a_renewal_sends_the_whole_lease_only_at_first_and_after_a_failure() {
 #[tokio::test(start_paused = true)]
 async fn after_the_lease_has_run_out_the_status_does_not_wait_for_the_watch() {
     let rig = start(present(stored()), Readiness::Ready);
-    let (api, node, lapsed) = (rig.server.api(), rig.node.subscribe(), rig.lease_lapsed.clone());
-    tokio::spawn(async move { lease::renew_for_ever(&api, &config(), node, &lapsed).await });
+    rig.renew_lease(rig.server.api());
     let statuses = |seen: &[Seen]| seen.iter().filter(|one| one.line.ends_with("/status")).count();
 
     let healthy = rig.server.seen().await;
@@ -161,6 +172,16 @@ async fn after_the_lease_has_run_out_the_status_does_not_wait_for_the_watch() {
     rig.server.seen().await;
     rig.server.answer(|_| accepted());
     assert_eq!(statuses(&rig.server.seen_after(Duration::from_secs(8)).await), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_a_slow_webhook_the_lease_is_still_renewed_in_time() {
+    let (rig, server) = (start(present(stored()), Readiness::Ready), Server::new());
+    rig.renew_lease(server.api().with_slow_webhook("/leases/"));
+    assert_eq!(server.seen_after(Duration::from_secs(41)).await.len(), 1);
+    for _ in 0..10 {
+        assert!(!server.seen_after(Duration::from_secs(31)).await.is_empty());
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -217,7 +238,7 @@ fn only_what_can_be_served_stays_on_offer() {
     });
     let corrected = |devices| {
         let mut status = json!({});
-        offers::Leftovers { devices }.correct(&mut status, &stored);
+        offers::correct(&mut status, &stored, devices);
         assert!(patch::changes(&status, &stored) && !patch::changes(&status, &status));
         status
     };
@@ -237,29 +258,23 @@ fn the_runtimes_features_are_told_once_it_has_answered() {
     let status = |health: &Health| patch::status(&template(), health, &Value::Null, &json!(0));
     assert_eq!(status(&Health::default()).get("runtimeHandlers"), None);
     let mut known = health(Readiness::Ready).unwrap();
-    let mut runtime = pod_manager::runtime::RuntimeStatus::default();
+    let mut runtime = RuntimeStatus::default();
     (runtime.handlers, runtime.has_strict_groups) = ([("runc".into(), true)].into(), true);
-    let lacking = pod_manager::runtime::Feature::UserNamespacesOnHostNetwork;
-    known.features = super::features::Features::new(&runtime, &|feature, _| feature != lacking);
+    let lacking = Feature::UserNamespacesOnHostNetwork;
+    known.features = Features::new(&runtime, false, &|feature, _| feature != lacking);
     let declared = json!(["RestartAllContainersOnContainerExits", "VolumeBindMountOptions"]);
     assert_eq!(status(&known)["declaredFeatures"], declared);
     let features = json!({"recursiveReadOnlyMounts": true, "userNamespaces": true});
     assert_eq!(status(&known)["runtimeHandlers"], json!([{"name": "runc", "features": features}]));
     assert_eq!(status(&known)["features"], json!({"supplementalGroupsPolicy": true}));
-}
 
-#[test]
-fn websockets_are_declared_only_for_a_runtime_with_sessions() {
-    let declared = |has_sessions: bool| {
-        let runtime = pod_manager::runtime::RuntimeStatus::default();
-        let mut known = health(Readiness::Ready).unwrap();
-        known.features =
-            super::features::Features::new(&runtime, &|_, _| true).with_sessions(has_sessions);
-        patch::status(&template(), &known, &Value::Null, &json!(0))["declaredFeatures"][0].clone()
-    };
-    // The list is sorted.
-    assert_eq!(declared(true), "ExtendWebSocketsToKubelet");
-    assert_eq!(declared(false), "RestartAllContainersOnContainerExits");
+    // WebSockets are declared only for a runtime with sessions. The list is sorted.
+    for (has_sessions, first) in
+        [(true, "ExtendWebSocketsToKubelet"), (false, "RestartAllContainersOnContainerExits")]
+    {
+        known.features = Features::new(&RuntimeStatus::default(), has_sessions, &|_, _| true);
+        assert_eq!(status(&known)["declaredFeatures"][0], first);
+    }
 }
 
 #[test]

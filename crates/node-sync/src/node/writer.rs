@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::{error, info, warn};
 
-use super::{changed, health::Health, offers::Leftovers, patch};
+use super::{changed, health::Health, offers, patch};
 use crate::{
     Config,
     api::{Api, ApiError},
@@ -171,8 +171,8 @@ impl<'a> Writer<'a> {
         if let Some(addresses) = addresses.filter(|_| stands_in || !self.config.external_cloud) {
             status["addresses"] = addresses;
         }
-        let leftovers = Leftovers::read(self.config.root_dir.clone(), &stored["status"]).await;
-        leftovers.correct(&mut status, &stored["status"]);
+        let devices = offers::devices(self.config.root_dir.clone(), &stored["status"]).await;
+        offers::correct(&mut status, &stored["status"], devices);
         if let Some(images) = &*self.images.borrow_and_update() {
             status["images"] = json!(images[..]);
         }
