@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The claim of a `persistentVolumeClaim` or an `ephemeral` volume.
-pub(crate) fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
+pub fn claim_name(pod: &Pod, volume: &Volume) -> Option<String> {
     let named = volume.persistent_volume_claim.as_ref().map(|it| it.claim_name.clone());
     named.or_else(|| volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name(), volume.name)))
 }

@@ -32,6 +32,7 @@ mod tree;
 mod visible;
 
 pub use certificate::{CertificateRequest, PodCertificate};
+pub use claim::claim_name;
 pub use cleanup::{release, remove_pod_dir, unsupported_on_disk};
 pub use disk::in_turn;
 pub use durations::operations_metric;
@@ -45,4 +46,4 @@ pub use operations::{VolumeCount, count_volumes};
 pub use plugins::empty_dir::{has_size_limits, over_limit};
 pub use read::read_file;
 pub use refusal::refusal;
-pub use token::token_request;
+pub use token::{projected_token_request, token_request};

@@ -86,9 +86,11 @@ impl Tokens {
             Some(held) => Some(held.caught_up()),
             None => read(path.clone(), seconds).await,
         };
+        let account = text(&pod.spec().service_account_name);
+        let fetch = || host.token(account, projected_token_request(pod, projection));
         let held = match last {
             Some(held) if Instant::now() < held.refresh_at => held,
-            last => match (fetch(host, pod, projection, seconds).await, last) {
+            last => match (fetch().await.map_err(Error::fetch("token")), last) {
                 (Ok(token), last) if token.is_restored => {
                     let value = last.map_or(token.value, |last| last.value);
                     Held::new(value, RETRY)
@@ -96,11 +98,8 @@ impl Tokens {
                 (Ok(token), _) => hold(token, seconds),
                 (Err(error), Some(last)) => {
                     if !last.is_overdue {
-                        tracing::warn!(
-                            pod = pod.describe(),
-                            error = error.to_string(),
-                            "keeping an old token"
-                        );
+                        let (pod, error) = (pod.describe(), error.to_string());
+                        tracing::warn!(pod, error, "keeping an old token");
                     }
                     Held { is_overdue: true, ..Held::new(last.value, RETRY) }
                 }
@@ -132,16 +131,13 @@ pub fn token_request(pod: &Pod, audiences: Vec<String>, seconds: i64) -> TokenRe
     }
 }
 
-async fn fetch(
-    host: &dyn VolumeHost,
+/// The request for the token of a projection.
+pub fn projected_token_request(
     pod: &Pod,
-    projection: &ServiceAccountTokenProjection,
-    seconds: i64,
-) -> Result<Token, Error> {
-    let audiences = Vec::from_iter(projection.audience.clone().filter(|name| !name.is_empty()));
-    let request = token_request(pod, audiences, seconds);
-    let account = text(&pod.spec().service_account_name);
-    host.token(account, request).await.map_err(Error::fetch("token"))
+    token: &ServiceAccountTokenProjection,
+) -> TokenRequestSpec {
+    let audiences = Vec::from_iter(token.audience.clone().filter(|name| !name.is_empty()));
+    token_request(pod, audiences, token.expiration_seconds.unwrap_or(DEFAULT_SECONDS))
 }
 
 fn hold(token: Token, seconds: i64) -> Held {

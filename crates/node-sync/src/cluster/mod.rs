@@ -17,8 +17,8 @@ use k8s_openapi::{
     api::{
         authentication::v1::TokenRequestSpec,
         core::v1::{
-            ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service,
-            ServiceAccount,
+            ClusterTrustBundleProjection, ConfigMap, Node, PersistentVolume, PersistentVolumeClaim,
+            Pod, Secret, Service, ServiceAccount,
         },
         node::v1::RuntimeClass,
     },
@@ -156,16 +156,13 @@ impl Cluster for ApiCluster {
         self.get(Some(namespace), name).await
     }
 
-    fn trust_anchors(
-        &self,
-        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
-    ) -> Subscription<String> {
+    fn trust_anchors(&self, projection: &ClusterTrustBundleProjection) -> Subscription<String> {
         certificates::anchors::subscribe(&self.api, &self.trust_anchors, projection)
     }
 
     fn pod_certificate(
         &self,
-        pod: &k8s_openapi::api::core::v1::Pod,
+        pod: &Pod,
         request: &pod_manager::CertificateRequest,
     ) -> Subscription<pod_manager::PodCertificate> {
         certificates::issue::subscribe(&self.api, &self.node_name, pod, request)

@@ -8,7 +8,8 @@ use std::sync::{
 use k8s_openapi::api::{
     authentication::v1::TokenRequestSpec,
     core::v1::{
-        ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service, ServiceAccount,
+        ClusterTrustBundleProjection, ConfigMap, Node, PersistentVolume, PersistentVolumeClaim,
+        Pod, Secret, Service, ServiceAccount,
     },
     node::v1::RuntimeClass,
 };
@@ -17,7 +18,7 @@ use podwright_core::sync::lock;
 use tokio::sync::watch;
 
 use super::{
-    need::{TokenNeed, file},
+    need::{audience, file, token_file},
     saved::Saved,
     store::Store,
 };
@@ -81,14 +82,13 @@ impl Cluster for Fallback {
         account: &str,
         request: TokenRequestSpec,
     ) -> Result<Token, ClusterError> {
-        let need = TokenNeed::of(namespace, account, &request);
-        let file = need.file();
+        let (file, audience) = (token_file(&request), audience(&request));
         if let Some(value) = self.saved(|saved| saved.tokens.get(&file).cloned()) {
             return Ok(Token::restored(value));
         }
         let token = self.real.token(namespace, account, request).await?;
         // One for the API server is of no use while that is away, so a newer one is not worth a write.
-        if !need.audience.is_empty() || !self.store.has(&file) {
+        if !audience.is_empty() || !self.store.has(&file) {
             self.store.put(file, &token.value);
         }
         Ok(token)
@@ -124,16 +124,13 @@ impl Cluster for Fallback {
         self.real.service_account(namespace, name).await
     }
 
-    fn trust_anchors(
-        &self,
-        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
-    ) -> Subscription<String> {
+    fn trust_anchors(&self, projection: &ClusterTrustBundleProjection) -> Subscription<String> {
         self.real.trust_anchors(projection)
     }
 
     fn pod_certificate(
         &self,
-        pod: &k8s_openapi::api::core::v1::Pod,
+        pod: &Pod,
         request: &pod_manager::CertificateRequest,
     ) -> Subscription<pod_manager::PodCertificate> {
         self.real.pod_certificate(pod, request)

@@ -2,11 +2,7 @@
 //!
 //! They do not go by what the manager reads: for a pod that it has adopted, that may be nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::core::v1::{ConfigMap, Node, Secret},
@@ -21,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     cluster::{Fallback, answer},
-    need::{self, Need},
+    need::{self, Key, Need},
 };
 
 /// The token that the manager asks for is kept on its way, which saves a request.
@@ -29,20 +25,19 @@ const TOKEN_WAIT: Duration = Duration::from_secs(2);
 const READ_BACKOFF: Backoff = Backoff::from_secs(1, 60);
 
 #[derive(Default)]
-pub(super) struct Copying(BTreeMap<Need, AbortOnDropHandle<()>>);
+pub(super) struct Copying(BTreeMap<Key, AbortOnDropHandle<()>>);
 
 impl Copying {
     /// Keeps these pods and what they need, and nothing else.
     pub(super) fn adjust(&mut self, pods: &BTreeMap<String, PodEntry>, cluster: &Arc<Fallback>) {
-        let mut needs = BTreeSet::new();
+        let mut needs = BTreeMap::new();
         pods.values().for_each(|pod| need::add_all(pod, &mut needs));
         let of_pods = pods.keys().map(|uid| need::file("pod", &[uid]));
-        cluster.store.keep_only(needs.iter().map(Need::file).chain(of_pods).collect());
-        self.0.retain(|need, _| needs.contains(need));
-        for need in needs {
-            self.0.entry(need).or_insert_with_key(|need| {
-                AbortOnDropHandle::new(tokio::spawn(copy(need.clone(), cluster.clone())))
-            });
+        cluster.store.keep_only(needs.values().map(Need::file).chain(of_pods).collect());
+        self.0.retain(|key, _| needs.contains_key(key));
+        for (key, need) in needs {
+            let start = || AbortOnDropHandle::new(tokio::spawn(copy(need, cluster.clone())));
+            self.0.entry(key).or_insert_with(start);
         }
     }
 }
@@ -51,7 +46,7 @@ async fn copy(need: Need, cluster: Arc<Fallback>) {
     let (real, store, file) = (&cluster.real, &cluster.store, || need.file());
     match &need {
         Need::Node => follow(real.node(), |node| store.put(file(), &node.map(for_admission))).await,
-        Need::Services(namespace) => {
+        Need::Services { namespace } => {
             follow(real.services(), |all| {
                 let all = all.into_iter().flatten();
                 let here = all.filter(|it| it.metadata.namespace.as_ref() == Some(namespace));
@@ -69,7 +64,7 @@ async fn copy(need: Need, cluster: Arc<Fallback>) {
             let bare = |it: &Secret| Secret { metadata: only_name(&it.metadata), ..it.clone() };
             follow(real.secret(namespace, name), |it| store.put(file(), &it.map(bare))).await;
         }
-        Need::Claim { .. } | Need::RuntimeClass(_) | Need::Token(_) => {
+        Need::Claim { .. } | Need::RuntimeClass(_) | Need::Token { .. } => {
             let mut failures = 0;
             // The manager reads the same, and reports a failure. Boxed, for the sake of the others' size.
             while Box::pin(read_once(&need, &cluster)).await.is_none() {
@@ -94,7 +89,7 @@ async fn follow<T>(mut subscription: Subscription<T>, keep: impl Fn(Option<&T>))
 async fn read_once(need: &Need, cluster: &Fallback) -> Option<()> {
     let (real, store, file) = (&cluster.real, &cluster.store, need.file());
     match need {
-        Need::Claim { namespace, name, .. } => {
+        Need::Claim { namespace, name } => {
             let mut claim = real.claim(namespace, name).await.ok()?;
             claim.status.as_ref().filter(|status| status.phase.as_deref() == Some("Bound"))?;
             let mut volume = real.volume(claim.spec.as_ref()?.volume_name.as_ref()?).await.ok()?;
@@ -105,10 +100,10 @@ async fn read_once(need: &Need, cluster: &Fallback) -> Option<()> {
             let handler = real.runtime_class(name).await.ok()?.handler;
             store.put(file, &json!({"metadata": {"name": name}, "handler": handler}));
         }
-        Need::Token(token) => {
+        Need::Token { namespace, account, request } => {
             sleep(TOKEN_WAIT).await;
             if !store.has(&file) {
-                cluster.token(&token.namespace, &token.account, token.request()).await.ok()?;
+                cluster.token(namespace, account, *request.clone()).await.ok()?;
             }
         }
         _ => {}

@@ -24,11 +24,14 @@ use super::{need::Need, *};
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/offline/fixture-v1");
 const SECRET: &str = "secret_ns_key.json";
 
-/// The object in one of the fixture's files.
+/// The object in one of a copy's files.
+fn saved(folder: &str, stem: &str) -> Value {
+    let file = fs::read(format!("{folder}/{stem}.json")).unwrap();
+    serde_json::from_slice::<Value>(&file).unwrap()["object"].take()
+}
+
 fn fixture<T: DeserializeOwned>(stem: &str, pointer: &str) -> T {
-    let file: Value =
-        serde_json::from_slice(&fs::read(format!("{FIXTURE}/{stem}.json")).unwrap()).unwrap();
-    serde_json::from_value(file["object"].pointer(pointer).unwrap().clone()).unwrap()
+    T::deserialize(saved(FIXTURE, stem).pointer(pointer).unwrap()).unwrap()
 }
 
 /// A cluster that says nothing until it has `come_up`, and then has the fixture's objects.
@@ -140,10 +143,10 @@ impl Rig {
     }
 
     async fn token(&self, pod: &PodEntry) -> Token {
-        let mut needs = BTreeSet::new();
+        let mut needs = BTreeMap::new();
         need::add_all(pod, &mut needs);
-        let Some(Need::Token(token)) = needs.pop_last() else { panic!("no token") };
-        self.cluster.token("ns", "default", token.request()).await.unwrap()
+        let Some((_, Need::Token { request, .. })) = needs.pop_last() else { panic!("no token") };
+        self.cluster.token("ns", "default", *request).await.unwrap()
     }
 }
 
@@ -163,10 +166,10 @@ fn names(folder: impl AsRef<Path>) -> BTreeSet<String> {
     fs::read_dir(folder).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap()).collect()
 }
 
-fn version_1() -> TempDir {
+fn copy_of(original: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    for name in names(FIXTURE) {
-        fs::copy(Path::new(FIXTURE).join(&name), folder.path().join(name)).unwrap();
+    for name in names(original) {
+        fs::copy(Path::new(original).join(&name), folder.path().join(name)).unwrap();
     }
     folder
 }
@@ -181,7 +184,7 @@ fn shown<T: serde::Serialize>(subscription: &Subscription<T>) -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn version_1_is_restored_with_all_that_its_pod_needs_until_the_api_server_answers() {
-    let folder = version_1();
+    let folder = copy_of(FIXTURE);
     let mut rig = Rig::new(&folder);
     assert_eq!(rig.sent().await, ["RESTORE u1"]);
     let cluster = rig.cluster.clone();
@@ -206,7 +209,7 @@ async fn version_1_is_restored_with_all_that_its_pod_needs_until_the_api_server_
 
 #[tokio::test(start_paused = true)]
 async fn the_first_list_removes_the_restored_pods_that_it_lacks() {
-    let folder = version_1();
+    let folder = copy_of(FIXTURE);
     let mut rig = Rig::new(&folder);
     rig.source.send(PodUpdate::new(Op::Add, Source::File, Vec::<PodEntry>::new())).await.unwrap();
     assert_eq!(rig.sent().await, ["ADD", "RESTORE u1"]);
@@ -217,7 +220,7 @@ async fn the_first_list_removes_the_restored_pods_that_it_lacks() {
 
 #[tokio::test(start_paused = true)]
 async fn a_restored_pod_that_cannot_be_decoded_stays_until_it_is_deleted() {
-    let folder = version_1();
+    let folder = copy_of(FIXTURE);
     let mut rig = Rig::new(&folder);
     rig.sent().await;
     for (op, sent, files) in
@@ -234,7 +237,7 @@ async fn a_restored_pod_that_cannot_be_decoded_stays_until_it_is_deleted() {
 #[tokio::test(start_paused = true)]
 async fn the_pods_stay_as_a_shutdown_found_them_unless_it_is_cancelled() {
     for (is_cancelled, restored) in [(false, "RESTORE u1"), (true, "RESTORE u2")] {
-        let folder = version_1();
+        let folder = copy_of(FIXTURE);
         let mut rig = Rig::new(&folder);
         assert!(rig.cluster.is_offline());
         rig.send(Op::Add, &[web()]).await;
@@ -253,7 +256,7 @@ async fn the_pods_stay_as_a_shutdown_found_them_unless_it_is_cancelled() {
 /// kubernetes/kubernetes#60478
 #[tokio::test(start_paused = true)]
 async fn nothing_is_restored_if_the_api_server_answers_in_time_or_on_another_node() {
-    let folder = version_1();
+    let folder = copy_of(FIXTURE);
     assert_eq!(Rig::open(&folder, "clone").unwrap().sent().await, [""; 0]);
     let mut rig = Rig::new(&folder);
     sleep(HEAD_START - Duration::from_secs(1)).await;
@@ -309,7 +312,7 @@ async fn a_secret_leaves_the_disk_with_its_last_user_and_so_do_its_remains() {
     for (op, last, left) in
         [(Op::Remove, web(), 0), (Op::Update, finished, 0), (Op::Update, deleted, 1)]
     {
-        let folder = version_1();
+        let folder = copy_of(FIXTURE);
         for remains in
             ["secret_ns_key.json.bad", "secret_ns_key.json.tmp", "secret_ns_old.json.tmp"]
         {
@@ -332,7 +335,7 @@ async fn any_damaged_file_is_set_aside_and_costs_only_itself() {
         let whole = fs::read(Path::new(FIXTURE).join(&name)).unwrap();
         let wrong_type = br#"{"version": 1, "object": 7}"#;
         for content in [&whole[..whole.len() / 2], b"", &[0xff, 0], wrong_type] {
-            let folder = version_1();
+            let folder = copy_of(FIXTURE);
             fs::write(folder.path().join(&name), content).unwrap();
             let restored = Rig::new(&folder).sent().await.len();
             assert_eq!(restored, usize::from(name != "pod_u1.json"), "{name}");
@@ -344,7 +347,7 @@ async fn any_damaged_file_is_set_aside_and_costs_only_itself() {
 
 #[tokio::test]
 async fn a_newer_version_is_refused_by_name() {
-    let folder = version_1();
+    let folder = copy_of(FIXTURE);
     fs::write(folder.path().join(SECRET), r#"{"version": 2, "sealed": ""}"#).unwrap();
     let error = Rig::open(&folder, "n").err().unwrap().to_string();
     assert!(error.contains("secret_ns_key.json\" has format version 2"), "{error}");

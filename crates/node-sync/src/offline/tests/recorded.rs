@@ -7,14 +7,7 @@ const UID: &str = "7c1e7850-f85a-4ac1-88a7-b253ecc2f754";
 
 #[tokio::test(start_paused = true)]
 async fn what_the_first_release_wrote_is_served_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    for name in names(RECORDED) {
-        fs::copy(Path::new(RECORDED).join(&name), folder.path().join(name)).unwrap();
-    }
-    let saved = |stem: &str| {
-        let file = fs::read(format!("{RECORDED}/{stem}.json")).unwrap();
-        serde_json::from_slice::<Value>(&file).unwrap()["object"].take()
-    };
+    let folder = copy_of(RECORDED);
     let mut rig = Rig::open(&folder, "lab-node").unwrap();
     let (pod, cluster) = (rig.manager.recv().await.unwrap().pods.remove(0), &rig.cluster);
     let claim = cluster.claim("ns", "disk").await.unwrap();
@@ -26,10 +19,10 @@ async fn what_the_first_release_wrote_is_served_whole() {
         ("services_default", shown(&cluster.services())),
         ("claim_ns_disk", json!([claim, cluster.volume("pv").await.unwrap()])),
     ] {
-        assert_eq!(served, saved(stem), "{stem}");
+        assert_eq!(served, saved(RECORDED, stem), "{stem}");
     }
     for field in ["metadata", "status"] {
-        assert_eq!(shown(&cluster.node())[field], saved("node")[field]);
+        assert_eq!(shown(&cluster.node())[field], saved(RECORDED, "node")[field]);
     }
     assert_eq!(shown(&cluster.config_map("ns", "missing")), "absent");
     assert_eq!(cluster.runtime_class("vm").await.unwrap().handler, "runc");
