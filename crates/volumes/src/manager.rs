@@ -204,16 +204,15 @@ impl Volumes {
     /// As [`release`](crate::release), and has the drivers unmount their volumes too. That takes
     /// as long as a driver does, with an event for each failure.
     pub async fn release(&self, uid: &str) -> Result<(), Error> {
+        let (pod_dir, host) = (cleanup::pod_dir(&self.pods_dir, uid)?, self.host.clone());
         if let Some(csi) = &self.csi {
-            let pod_dir = cleanup::pod_dir(&self.pods_dir, uid)?;
             let targets = csi.targets(&pod_dir).await;
             if !targets.is_empty() {
                 let names = targets.iter().map(|it| it.name.clone()).collect();
-                cleanup::release_before(pod_dir, names, self.host.clone()).await?;
+                cleanup::release_before(pod_dir.clone(), names, host.clone()).await?;
                 csi.release(targets, &self.host).await;
             }
         }
-        let (pod_dir, host) = (cleanup::pod_dir(&self.pods_dir, uid)?, self.host.clone());
         disk::in_turn(pod_dir, move |dir| cleanup::release_volumes(dir, Some(&*host)).map(drop))
             .await?
     }

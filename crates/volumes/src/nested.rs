@@ -72,7 +72,7 @@ pub(crate) fn make(points: &[MountPoint], pod: &Pod) -> Result<(), Error> {
             return visible::make_mount_point(outer, relative, is_dir, || point.is_shared(pod));
         }
         // A link that leads out of the volume may still make sense inside the container.
-        if let Err(error) = sub_path::open_or_make(outer, relative, is_dir) {
+        if let Err(error) = sub_path::open(outer, relative, Some(is_dir)) {
             tracing::warn!(?outer, ?relative, %error, "leaving a mount point to the runtime");
         }
         Ok(())

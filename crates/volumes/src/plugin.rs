@@ -99,13 +99,14 @@ pub(crate) enum Source<'a> {
 }
 
 /// Whose a volume's data is.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Ownership {
     /// The agent writes its files, under `..data`, and refreshes them at each sync.
     Agent,
     /// The pod writes it, and it goes with the pod.
     Pod,
     /// It outlives the pod. It is set up once, and the next agent takes it as it is.
+    #[default]
     External,
 }
 
@@ -135,12 +136,7 @@ impl Spec<'_> {
             path: self.dir(),
             read_only: self.is_claimed_read_only(),
             ownership: self.plugin.ownership(),
-            selinux_relabel: false,
-            keeps_keys: false,
-            memo: None,
-            stale: None,
-            live: None,
-            is_pending: false,
+            ..Ready::default()
         }
     }
 }
@@ -178,7 +174,7 @@ impl Context<'_> {
 }
 
 /// A volume that containers can mount.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Ready {
     /// As in its [`Spec`].
     pub(crate) name: String,

@@ -42,7 +42,7 @@ pub async fn read_file(
 fn read(volume: &Path, path: &Path) -> io::Result<Vec<u8>> {
     // One that no container mounts has no folder.
     volume.metadata()?;
-    let file = sub_path::resolve(volume, path, None).map_err(|error| match error {
+    let file = sub_path::open(volume, path, None).map_err(|error| match error {
         sub_path::Error::Create(error) | sub_path::Error::Prepare(error) => error,
         sub_path::Error::Volume(error) => io::Error::other(error),
     })?;

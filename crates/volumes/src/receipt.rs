@@ -64,10 +64,6 @@ pub(crate) fn read(pod_dir: &Path, volume: &Volume) -> Option<Ready> {
         read_only: receipt["readOnly"].as_bool()?,
         selinux_relabel: receipt["relabel"].as_bool()?,
         ownership: Ownership::External,
-        keeps_keys: false,
-        memo: None,
-        stale: None,
-        live: None,
-        is_pending: false,
+        ..Ready::default()
     })
 }

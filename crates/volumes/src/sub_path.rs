@@ -55,7 +55,7 @@ fn refused(why: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
 
 /// Binds what `sub_path` leads to now at `target`, in place of what it led to before.
 pub(crate) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), Error> {
-    let source = open(volume, sub_path)?;
+    let source = open(volume, sub_path, Some(true))?;
     let stat = fstat(&source)?;
     let attach = || {
         if is_mounted(target)? && stat::stat(target).is_ok_and(|old| is_same_file(&old, &stat)) {
@@ -73,25 +73,12 @@ pub(crate) fn bind(volume: &Path, sub_path: &Path, target: &Path) -> Result<(), 
     attach().map_err(refused)
 }
 
-/// Resolves `sub_path`, making missing folders with the volume's mode.
-pub(crate) fn open(volume: &Path, sub_path: &Path) -> Result<OwnedFd, Error> {
-    open_or_make(volume, sub_path, true)
-}
-
-/// Resolves `sub_path` one name at a time. If the last is missing, `is_dir` says what it becomes.
+/// Resolves `sub_path` one name at a time. With `make`, missing folders are made with the
+/// volume's mode, and it says whether the last name becomes one too, or a file.
 ///
 /// The kernel follows no link and no `..` for us: each step opens one entry of a folder that is
 /// already held, so no rename can lead the walk out of the volume.
-pub(crate) fn open_or_make(volume: &Path, sub_path: &Path, is_dir: bool) -> Result<OwnedFd, Error> {
-    resolve(volume, sub_path, Some(is_dir))
-}
-
-/// As [`open_or_make`] or, for `None`, without making anything.
-pub(crate) fn resolve(
-    volume: &Path,
-    sub_path: &Path,
-    make: Option<bool>,
-) -> Result<OwnedFd, Error> {
+pub(crate) fn open(volume: &Path, sub_path: &Path, make: Option<bool>) -> Result<OwnedFd, Error> {
     let is_dir = make == Some(true);
     let volume = volume.canonicalize().at("stat", volume).map_err(Error::Volume)?;
     let root = pin(AT_FDCWD, &volume)?;

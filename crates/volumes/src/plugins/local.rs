@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Metadata},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use async_trait::async_trait;
@@ -34,16 +34,18 @@ impl VolumePlugin for Local {
     }
 
     fn supports(&self, source: Source<'_>) -> bool {
-        Folder::of(source).is_some()
+        local(source).is_some()
     }
 
-    async fn prepare(&self, _: &Spec<'_>, context: Context<'_>) -> Result<SetUp, Error> {
-        let folder = Folder::of(context.source).unwrap_or_default();
+    async fn prepare(&self, spec: &Spec<'_>, context: Context<'_>) -> Result<SetUp, Error> {
+        let (path, options) = local(context.source).unwrap_or_default();
+        let (flags, _) = parse_options(options, spec.is_claimed_read_only());
+        let path = path.to_owned();
         Ok(Box::new(move |spec: &Spec<'_>| {
-            let root = folder
-                .inspect()
-                .map_err(|why| why.during("NewMounter initialization", spec.name))?;
-            folder.set_up(&root, spec)?;
+            let path = Path::new(&path);
+            let root =
+                inspect(path).map_err(|why| why.during("NewMounter initialization", spec.name))?;
+            set_up(path, &root, flags, spec)?;
             Ok(Ready { selinux_relabel: !spec.is_claimed_read_only(), ..spec.ready() })
         }))
     }
@@ -53,68 +55,58 @@ impl VolumePlugin for Local {
     }
 }
 
-#[derive(Default)]
-struct Folder {
-    path: PathBuf,
-    options: Vec<String>,
+/// The folder's path, and the volume's `mountOptions`.
+fn local(source: Source<'_>) -> Option<(&str, &[String])> {
+    let Source::Persistent(volume) = source else { return None };
+    Some((&volume.local.as_ref()?.path, items(&volume.mount_options)))
 }
 
-impl Folder {
-    fn of(source: Source<'_>) -> Option<Self> {
-        let Source::Persistent(volume) = source else { return None };
-        let path = volume.local.as_ref()?.path.clone().into();
-        Some(Self { path, options: items(&volume.mount_options).to_vec() })
+fn inspect(path: &Path) -> Result<Metadata, Error> {
+    if has_backsteps(path) {
+        return Err(Error::Invalid(format!(
+            "invalid path: {} must not contain '..'",
+            path.display()
+        )));
     }
+    match found(fs::metadata(path)).at("stat", path)? {
+        Some(metadata) if metadata.is_dir() => Ok(metadata),
+        Some(_) => Err(Error::Invalid(format!(
+            "local path {path:?} is not a directory; no other is supported"
+        ))),
+        None => Err(Error::Invalid(format!("path {path:?} does not exist"))),
+    }
+}
 
-    fn inspect(&self) -> Result<Metadata, Error> {
-        let path = &self.path;
-        if has_backsteps(path) {
-            return Err(Error::Invalid(format!(
-                "invalid path: {} must not contain '..'",
-                path.display()
-            )));
+/// `root` is what `inspect` gave.
+fn set_up(path: &Path, root: &Metadata, mut flags: MsFlags, spec: &Spec<'_>) -> Result<(), Error> {
+    let (pod, dir) = (spec.pod, spec.dir());
+    if !is_mounted(&dir)? {
+        // Before the mount, which then vouches for it.
+        if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MsFlags::MS_RDONLY))
+            && needs_fs_group(pod, root, group)
+            && !is_in_use(spec)?
+        {
+            tree::share_with_group(path, group)?;
         }
-        match found(fs::metadata(path)).at("stat", path)? {
-            Some(metadata) if metadata.is_dir() => Ok(metadata),
-            Some(_) => Err(Error::Invalid(format!(
-                "local path {path:?} is not a directory; no other is supported"
-            ))),
-            None => Err(Error::Invalid(format!("path {path:?} does not exist"))),
+        make_dirs(&dir, 0o750)?;
+        mount_bind(path, &dir).at("bind", path)?;
+    }
+    if flags.is_empty() {
+        return Ok(());
+    }
+    // A bind takes flags only from a remount, which would drop those that it inherited.
+    let inherited = statvfs(&dir).at("statfs", &dir)?.flags();
+    for (has, keep) in [
+        (FsFlags::ST_RDONLY, MsFlags::MS_RDONLY),
+        (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
+        (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
+        (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
+    ] {
+        if inherited.contains(has) {
+            flags |= keep;
         }
     }
-
-    /// `root` is what `inspect` gave.
-    fn set_up(&self, root: &Metadata, spec: &Spec<'_>) -> Result<(), Error> {
-        let (pod, dir) = (spec.pod, spec.dir());
-        let (mut flags, _) = parse_options(&self.options, spec.is_claimed_read_only());
-        if !is_mounted(&dir)? {
-            // Before the mount, which then vouches for it.
-            if let Some(group) = fs_group(pod).filter(|_| !flags.contains(MsFlags::MS_RDONLY))
-                && needs_fs_group(pod, root, group)
-                && !is_in_use(spec)?
-            {
-                tree::share_with_group(&self.path, group)?;
-            }
-            make_dirs(&dir, 0o750)?;
-            mount_bind(&self.path, &dir).at("bind", &self.path)?;
-        }
-        if flags.is_empty() {
-            return Ok(());
-        }
-        // A bind takes flags only from a remount, which would drop those that it inherited.
-        let inherited = statvfs(&dir).at("statfs", &dir)?.flags();
-        for (has, keep) in [
-            (FsFlags::ST_RDONLY, MsFlags::MS_RDONLY),
-            (FsFlags::ST_NOSUID, MsFlags::MS_NOSUID),
-            (FsFlags::ST_NODEV, MsFlags::MS_NODEV),
-            (FsFlags::ST_NOEXEC, MsFlags::MS_NOEXEC),
-        ] {
-            if inherited.contains(has) {
-                flags |= keep;
-            }
-        }
-        change(&dir, flags | MsFlags::MS_REMOUNT | MsFlags::MS_BIND).at("remount", &dir)
-    }
+    change(&dir, flags | MsFlags::MS_REMOUNT | MsFlags::MS_BIND).at("remount", &dir)
 }
 
 /// Whether another pod has the volume, and would be locked out by a change of group.

@@ -11,7 +11,7 @@ const SUB_PATH: &str = "/spec/containers/0/volumeMounts/0/subPath";
 
 /// Where a subPath leads, if it is allowed.
 fn resolve(volume: &Path, path: &str) -> Option<PathBuf> {
-    let fd = sub_path::open(volume, path.as_ref()).ok()?;
+    let fd = sub_path::open(volume, path.as_ref(), Some(true)).ok()?;
     Some(fs::read_link(mount::fd_path(fd.as_fd())).unwrap())
 }
 
