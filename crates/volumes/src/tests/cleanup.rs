@@ -1,20 +1,14 @@
-use std::{
-    os::{fd::AsFd, unix::fs::symlink},
-    sync::mpsc,
-};
+use std::{os::fd::AsFd, sync::mpsc};
 
 use futures_util::FutureExt;
 use nix::mount::MsFlags;
+use podwright_host::mount::{mount_id, pin_dir};
 use rustix::{
     mount::{mount_bind, mount_bind_recursive},
     thread::{CapabilitySet, capabilities, set_capabilities},
 };
 
 use super::*;
-
-fn with_empty_dir() -> Node {
-    Node::with_volume(json!({"emptyDir": {}}))
-}
 
 fn bind(from: &Path, at: &Path) {
     fs::create_dir_all(at).unwrap();
@@ -26,7 +20,7 @@ async fn a_tree_of_any_depth_goes_and_what_it_links_to_stays() {
     let node = with_empty_dir();
     let (dir, host) = (node.start().await, node.host_dir());
     symlink(&host, dir.join("link")).unwrap();
-    let mut deepest = podwright_host::mount::pin_dir(&dir).unwrap();
+    let mut deepest = pin_dir(&dir).unwrap();
     for _ in 0..3000 {
         rustix::fs::mkdirat(&deepest, "deeper", 0o700.into()).unwrap();
         deepest = mount::pin(deepest.as_fd(), "deeper".as_ref()).unwrap();
@@ -153,10 +147,7 @@ fn volumes_of_other_kinds_are_left_alone() {
 fn mount_ids_tell_a_bind_mount_on_old_kernels() {
     with_empty_dir().with_own_mounts(async |node| {
         let host = node.host_dir();
-        let id = |path| {
-            podwright_host::mount::mount_id(podwright_host::mount::pin_dir(path).unwrap().as_fd())
-                .unwrap()
-        };
+        let id = |path| mount_id(pin_dir(path).unwrap().as_fd()).unwrap();
         assert_eq!(id(&host), id(node.root.path()));
         bind(&host, &host);
         assert_ne!(id(&host), id(node.root.path()));

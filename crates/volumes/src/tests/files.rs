@@ -1,5 +1,3 @@
-use std::os::unix::fs::symlink;
-
 use super::*;
 
 pub(super) fn with_config_map(mut source: Value, data: Value) -> Node {

@@ -11,7 +11,7 @@ mod tokens;
 
 use std::{
     fs,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, symlink},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -127,6 +127,10 @@ impl Node {
         });
         thread.join().unwrap();
     }
+}
+
+fn with_empty_dir() -> Node {
+    Node::with_volume(json!({"emptyDir": {}}))
 }
 
 fn test_pod(spec: Value) -> Pod {

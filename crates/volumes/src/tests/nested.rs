@@ -53,7 +53,7 @@ async fn a_mount_point_outlasts_edits_and_hides_no_key() {
 
 #[tokio::test]
 async fn a_read_only_empty_dir_gets_mount_points_and_a_host_path_does_not() {
-    let mut node = Node::with_volume(json!({"emptyDir": {}}));
+    let mut node = with_empty_dir();
     node.set("/spec/containers/0/volumeMounts/0/readOnly", json!(true));
     let host = json!({"hostPath": {"path": node.host_dir()}});
     node.add(host, json!({"name": "host", "mountPath": "/data/host", "readOnly": true}));
@@ -64,7 +64,7 @@ async fn a_read_only_empty_dir_gets_mount_points_and_a_host_path_does_not() {
     assert_eq!(listing(&node.host_dir()), ["keep"]);
 
     fs::remove_dir_all(dir.join("in")).unwrap();
-    std::os::unix::fs::symlink(node.host_dir(), dir.join("in")).unwrap();
+    symlink(node.host_dir(), dir.join("in")).unwrap();
     node.start().await;
     assert_eq!(listing(&node.host_dir()), ["keep"]);
 }

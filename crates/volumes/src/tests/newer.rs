@@ -1,7 +1,5 @@
 //! Image volumes, files that are read back, and the owners and modes of Kubernetes 1.37.
 
-use std::os::unix::fs::symlink;
-
 use podwright_runtime::ImageMount;
 
 use super::*;
@@ -30,7 +28,7 @@ async fn an_image_volume_is_left_to_the_runtime_with_its_sub_path() {
 
 #[tokio::test]
 async fn only_a_small_regular_file_inside_an_empty_dir_is_read() {
-    let node = Node::with_volume(json!({"emptyDir": {}}));
+    let node = with_empty_dir();
     let read = async |volume, path| {
         let file = read_file(&node.pods_dir(), &node.pod, volume, path).await;
         file.map(|it| it.map(|bytes| String::from_utf8(bytes).unwrap()))

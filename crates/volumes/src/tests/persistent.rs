@@ -1,5 +1,3 @@
-use std::os::unix::fs::symlink;
-
 use super::*;
 
 /// Its pod claims the persistent volume `pv`, which is yet to be made.

@@ -80,7 +80,7 @@ fn a_token_serves_on_without_its_account_and_its_ca() {
 
 #[tokio::test]
 async fn a_stray_file_or_an_impossible_name_does_not_hold_up_the_cleanup() {
-    let node = Node::with_volume(json!({"emptyDir": {}}));
+    let node = with_empty_dir();
     node.start().await;
     for stray in ["volumes/stray", "volume-subpaths/stray", "volumeDevices"] {
         write(&node.in_pod_dir(stray), "");
@@ -115,7 +115,7 @@ fn a_sub_path_serves_on_when_its_key_has_gone() {
 #[ignore = "needs root"]
 fn an_immutable_file_does_not_hold_up_the_cleanup() {
     use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-    Node::with_volume(json!({"emptyDir": {}})).with_own_mounts(async |node| {
+    with_empty_dir().with_own_mounts(async |node| {
         let dir = node.start().await;
         write(&dir.join("folder/file"), "");
         for (name, flag) in [("folder/file", IFlags::IMMUTABLE), ("folder", IFlags::APPEND)] {

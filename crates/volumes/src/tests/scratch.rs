@@ -1,10 +1,8 @@
-use std::os::unix::fs::symlink;
-
 use super::*;
 
 #[tokio::test]
 async fn an_empty_dir_is_the_pods_own_once_it_is_ready() {
-    let mut node = Node::with_volume(json!({"emptyDir": {}}));
+    let mut node = with_empty_dir();
     let dir = node.start().await;
     assert_eq!(dir, node.in_pod_dir("volumes/kubernetes.io~empty-dir/data"));
     assert!(node.in_pod_dir("plugins/kubernetes.io~empty-dir/data/ready").is_file());
@@ -60,7 +58,7 @@ fn a_tmpfs_is_as_large_as_the_volume_the_pod_and_the_node_allow() {
 
 #[tokio::test]
 async fn a_host_path_is_checked_against_its_type() {
-    let mut node = Node::with_volume(json!({"emptyDir": {}}));
+    let mut node = with_empty_dir();
     let host = node.host_dir();
     let cases = [
         ("none", "", None),

@@ -1,5 +1,5 @@
 use std::{
-    os::{fd::AsFd, unix::fs::symlink},
+    os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -17,7 +17,7 @@ fn resolve(volume: &Path, path: &str) -> Option<PathBuf> {
 
 #[tokio::test]
 async fn links_are_followed_only_inside_the_volume() {
-    let node = Node::with_volume(json!({"emptyDir": {}}));
+    let node = with_empty_dir();
     let (dir, outside) = (node.start().await.canonicalize().unwrap(), node.host_dir());
     write(&dir.join("a/b/file"), "");
     let links = [
@@ -44,7 +44,7 @@ async fn links_are_followed_only_inside_the_volume() {
 
 #[tokio::test]
 async fn a_folder_swapped_for_a_link_never_leads_out() {
-    let node = Node::with_volume(json!({"emptyDir": {}}));
+    let node = with_empty_dir();
     let dir = node.start().await.canonicalize().unwrap();
     write(&dir.join("a/keep"), "");
     symlink(node.host_dir(), dir.join("b")).unwrap();
@@ -70,7 +70,7 @@ async fn a_folder_swapped_for_a_link_never_leads_out() {
 
 #[tokio::test]
 async fn a_bad_sub_path_is_quoted_as_it_was_written() {
-    let mut node = Node::with_volume(json!({"emptyDir": {}}));
+    let mut node = with_empty_dir();
     symlink(node.host_dir(), node.start().await.join("out")).unwrap();
     let cases = [
         ("$(NONE)/$(EMPTY)/$(DIR)", "missing value for EMPTY, NONE"),
@@ -104,7 +104,7 @@ fn a_restarted_container_gets_the_new_content_of_a_key() {
 #[test]
 #[ignore = "needs root"]
 fn a_bound_sub_path_is_proof_against_a_later_swap() {
-    Node::with_volume(json!({"emptyDir": {}})).with_own_mounts(async |mut node| {
+    with_empty_dir().with_own_mounts(async |mut node| {
         let dir = node.start().await;
         node.set(SUB_PATH, json!("part"));
         let bound = node.start().await;
