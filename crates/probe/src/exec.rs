@@ -35,7 +35,7 @@ pub(super) async fn probe(
         Ok(command) => command,
         Err(error) => return Outcome::Error(error.to_string()),
     };
-    let screen = |text| if variables.may_hold_secret() { WITHHELD.to_owned() } else { text };
+    let screen = |text| if variables.may_hold_secret { WITHHELD.to_owned() } else { text };
     match target.runtime.exec(target.container_id, &command, Some(limit)).await {
         Ok(done) if done.exit_code == 0 => Outcome::Success,
         Ok(done) if done.output.is_empty() => Outcome::Failure(String::new()),

@@ -43,17 +43,7 @@ pub(super) async fn probe(
         )));
     };
     let problem = match timer.within(check(stream, &address, action)).await {
-        Some(Ok(Ok(ServingStatus::Serving))) => return Ok(Outcome::Success),
-        Some(Ok(Ok(status))) => {
-            format!("service unhealthy (responded with {:?})", status.as_str_name())
-        }
-        Some(Ok(Err(("Unimplemented", message)))) => format!(
-            "error: this server does not implement the grpc health protocol \
-             (grpc.health.v1.Health): {message}"
-        ),
-        Some(Ok(Err((code, message)))) => {
-            format!("error: health rpc probe failed: rpc error: code = {code} desc = {message}")
-        }
+        Some(Ok(outcome)) => return Ok(outcome),
         Some(Err(error)) => format!("error: health rpc probe failed: {error}"),
         None => format!("timeout: health rpc did not complete within {limit}"),
     };
@@ -71,14 +61,11 @@ async fn connect(address: &Address) -> Result<TcpStream, ProbeError> {
     }
 }
 
-/// The serving status, or the code and message of the server's error.
-type Answer = Result<ServingStatus, (&'static str, String)>;
-
 async fn check(
     stream: TcpStream,
     address: &Address,
     action: &GRPCAction,
-) -> Result<Answer, Failure> {
+) -> Result<Outcome, Failure> {
     let (scheme, stream): (_, Box<dyn Stream>) = match since!(1.37, action.mode.as_deref()) {
         Some("TLS") => {
             let handshake = tls::connector()?.connect(address.host.clone().try_into()?, stream);
@@ -109,13 +96,24 @@ async fn check(
     .await
 }
 
-fn interpret(trailers: &HeaderMap, reply: &[u8]) -> Result<Answer, Failure> {
+fn interpret(trailers: &HeaderMap, reply: &[u8]) -> Result<Outcome, Failure> {
     let code = trailers.get("grpc-status").ok_or("the server does not speak gRPC")?;
     let code = CODES.split(' ').nth(code.to_str()?.parse()?).unwrap_or("Unknown");
-    if code != "OK" {
-        let message = trailers.get("grpc-message").map_or(&[][..], |message| message.as_bytes());
-        return Ok(Err((code, percent_decode(message).decode_utf8_lossy().into_owned())));
-    }
-    let message = reply.get(PREFIX_LEN..).ok_or("the reply is empty")?;
-    Ok(Ok(HealthCheckResponse::decode(message)?.status()))
+    let message = trailers.get("grpc-message").map_or(&[][..], |message| message.as_bytes());
+    let message = percent_decode(message).decode_utf8_lossy();
+    let problem = match code {
+        "OK" => {
+            let reply = reply.get(PREFIX_LEN..).ok_or("the reply is empty")?;
+            match HealthCheckResponse::decode(reply)?.status() {
+                ServingStatus::Serving => return Ok(Outcome::Success),
+                status => format!("service unhealthy (responded with {:?})", status.as_str_name()),
+            }
+        }
+        "Unimplemented" => format!(
+            "error: this server does not implement the grpc health protocol \
+             (grpc.health.v1.Health): {message}"
+        ),
+        _ => return Err(format!("rpc error: code = {code} desc = {message}").into()),
+    };
+    Ok(Outcome::Failure(problem))
 }

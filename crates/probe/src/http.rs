@@ -27,18 +27,11 @@ pub(super) async fn probe(
 ) -> Result<Outcome, ProbeError> {
     let mut get = Get::new(action, target, PROBE_AGENT)?;
     let result = timer.within(get.follow()).await.unwrap_or_else(|| {
-        Err(HandlerError::Failed(
-            match get.answer.status {
-                None => {
-                    "context deadline exceeded (Client.Timeout exceeded while awaiting headers)"
-                }
-                Some(_) => {
-                    "context deadline exceeded \
-                 (Client.Timeout or context cancellation while reading body)"
-                }
-            }
-            .into(),
-        ))
+        let when = match get.answer.status {
+            None => "exceeded while awaiting headers",
+            Some(_) => "or context cancellation while reading body",
+        };
+        Err(HandlerError::Failed(format!("context deadline exceeded (Client.Timeout {when})")))
     });
     match (result, get.answer.status.map(|status| status.as_u16())) {
         (Ok(()), Some(200..300)) => Ok(Outcome::Success),

@@ -16,7 +16,7 @@ use crate::error::ProbeError;
 #[derive(Default)]
 pub struct ProbeVariables {
     values: Variables,
-    may_hold_secret: bool,
+    pub(crate) may_hold_secret: bool,
 }
 
 impl ProbeVariables {
@@ -48,10 +48,6 @@ impl ProbeVariables {
         let named = items(&container.env).iter().filter(|var| names.contains(&*var.name));
         let values = named.map(|var| (var.name.clone(), text(&var.value).to_owned())).collect();
         Self { values, may_hold_secret: false }
-    }
-
-    pub(crate) fn may_hold_secret(&self) -> bool {
-        self.may_hold_secret
     }
 
     pub(crate) fn expand(&self, command: &[String]) -> Result<Vec<String>, ProbeError> {

@@ -104,11 +104,14 @@ where
     let (listener, port) = listen().await;
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let stream: Connection = match &tls {
-                Some(tls) => Box::new(tls.accept(stream).await.unwrap()),
-                None => Box::new(stream),
-            };
-            handle(stream).await;
+            match &tls {
+                None => handle(Box::new(stream)).await,
+                // A client may not speak TLS.
+                Some(tls) => {
+                    let Ok(stream) = tls.accept(stream).await else { continue };
+                    handle(Box::new(stream)).await;
+                }
+            }
         }
     });
     port

@@ -1,11 +1,12 @@
 //! The `protocol` of an HTTP probe, and the `mode` of a gRPC one.
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::*;
 
 /// Answers each request as a healthy gRPC server would, which suits an HTTP probe too.
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, requests: Requests) -> Option<()> {
+async fn answer_h2(stream: Connection, requests: Requests) -> Option<()> {
     let mut connection = h2::server::handshake(stream).await.ok()?;
     loop {
         let (request, mut respond) = connection.accept().await?.ok()?;
@@ -19,20 +20,9 @@ async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, requests: Requests) 
 }
 
 async fn http2_server(tls: Option<TlsAcceptor>) -> (u16, Requests) {
-    let ((listener, port), requests) = (listen().await, Requests::default());
+    let requests = Requests::default();
     let seen = requests.clone();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            match &tls {
-                Some(tls) => match tls.accept(stream).await {
-                    Ok(stream) => serve(stream, seen.clone()).await,
-                    Err(_) => None,
-                },
-                None => serve(stream, seen.clone()).await,
-            };
-        }
-    });
-    (port, requests)
+    (serve(tls, move |stream| answer_h2(stream, seen.clone()).map(drop)).await, requests)
 }
 
 #[tokio::test]
