@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use pod_manager::Heartbeat;
 use tokio::time::timeout;
 
@@ -13,27 +14,18 @@ const SYNC_LOOP: &str = "syncloop";
 /// The manager's loop waits for nothing outside the agent.
 const LOOP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The answer for one check, or else for all that the query does not `exclude`.
-pub(crate) async fn check(
-    heartbeat: Option<&Heartbeat>,
-    only: Option<&str>,
-    query: &str,
-    record: impl Fn(&str, bool),
-) -> Result<String, Problem> {
-    let turns = async |it: &Heartbeat| timeout(LOOP_PATIENCE, it.check()).await == Ok(true);
-    match heartbeat {
-        Some(heartbeat) => report(&CHECKS, turns(heartbeat), only, query, record).await,
-        None => report(&CHECKS[..2], async { true }, only, query, record).await,
-    }
+pub(crate) async fn loop_turns(heartbeat: &Heartbeat) -> bool {
+    timeout(LOOP_PATIENCE, heartbeat.check()).await == Ok(true)
 }
 
-async fn report(
-    checks: &[&str],
-    loop_turns: impl Future<Output = bool>,
+/// The answer for one check, or else for all that the query does not `exclude`.
+pub(crate) async fn check(
+    loop_turns: Option<impl Future<Output = bool>>,
     only: Option<&str>,
     query: &str,
     record: impl Fn(&str, bool),
 ) -> Result<String, Problem> {
+    let checks = if loop_turns.is_some() { &CHECKS[..] } else { &CHECKS[..2] };
     if only.is_some_and(|name| !checks.contains(&name)) {
         return Err(Problem::no_page());
     }
@@ -42,7 +34,7 @@ async fn report(
         Some(only) => only != name,
         None => { pairs }.any(|(key, value)| key == "exclude" && value == name),
     };
-    let has_failed = !is_excluded(SYNC_LOOP) && !loop_turns.await;
+    let has_failed = !is_excluded(SYNC_LOOP) && OptionFuture::from(loop_turns).await == Some(false);
     let made = checks.iter().filter(|name| !is_excluded(name));
     made.for_each(|&name| record(name, name != SYNC_LOOP || !has_failed));
     let lines = String::from_iter(checks.iter().map(|&name| match name {
@@ -74,7 +66,7 @@ mod tests {
             (false, None, "exclude=syncloop", Ok("ok")),
             (false, Some("ping"), "", Ok("ok")),
         ] {
-            let answer = report(&CHECKS, async { turns }, only, query, |_, _| ()).await;
+            let answer = check(Some(async { turns }), only, query, |_, _| ()).await;
             let answer = answer.as_deref().map_err(|Problem(status, _)| status.as_u16());
             assert_eq!(answer, expected, "{turns} {only:?} {query}");
         }

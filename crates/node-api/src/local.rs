@@ -75,7 +75,7 @@ impl LocalServer {
                 Ok(reply::whole(reply::JSON, self.diagnosis().await))
             }
             _ if uri.path() == "/changes" => Ok(changes(&self.pods)),
-            _ => Err(Problem::not_found("404 page not found")),
+            _ => Err(Problem::no_page()),
         }
     }
 

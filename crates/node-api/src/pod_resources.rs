@@ -10,7 +10,8 @@ use pod_manager::{
 use podwright_core::{
     file::at,
     id_set::IdSet,
-    pod::{PodExt, is_sidecar, text},
+    pod::{PodExt, is_sidecar},
+    status::is_finished,
 };
 use podwright_grpc::{Call, Replies, Status, unary};
 use podwright_plugins::pod_resources::*;
@@ -71,8 +72,7 @@ impl PodResourcesServer {
     }
 
     fn list(&self) -> ListPodResourcesResponse {
-        let is_active =
-            |it: &PodSnapshot| !matches!(text(&it.status.phase), "Succeeded" | "Failed");
+        let is_active = |it: &PodSnapshot| !is_finished(&it.status);
         let active = self.pods.list().into_iter().map(|pod| pod.snapshot()).filter(is_active);
         ListPodResourcesResponse {
             pod_resources: active.map(|it| self.describe(&it.pod)).collect(),

@@ -9,6 +9,7 @@ const MAX_ENTRIES: usize = 256;
 /// Tokens are about a kilobyte. Far longer ones are reviewed each time.
 const MAX_KEY: usize = 4 << 10;
 
+#[derive(Default)]
 pub(super) struct Cache<T>(Mutex<HashMap<String, Entry<T>>>);
 
 struct Entry<T> {
@@ -24,10 +25,6 @@ impl<T> Entry<T> {
 }
 
 impl<T: Clone> Cache<T> {
-    pub(super) fn new() -> Self {
-        Self(Mutex::default())
-    }
-
     pub(super) fn get(&self, key: &str) -> Option<T> {
         let entries = lock(&self.0);
         let entry = entries.get(key).filter(|entry| !entry.time_left().is_zero())?;
@@ -56,7 +53,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_short_lived_verdicts_stays_bounded_and_spares_the_others() {
-        let cache = Cache::new();
+        let cache = Cache::default();
         cache.put("good", true, Duration::MAX);
         for index in 0..2 * MAX_ENTRIES {
             cache.put(&index.to_string(), false, Duration::from_secs(600));

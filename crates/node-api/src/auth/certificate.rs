@@ -1,8 +1,6 @@
 //! Who a client certificate stands for.
 
-use std::time::UNIX_EPOCH;
-
-use k8s_openapi::api::authentication::v1::UserInfo;
+use k8s_openapi::{api::authentication::v1::UserInfo, jiff::Timestamp};
 use rustls::pki_types::CertificateDer;
 
 /// The subject of a certificate that the TLS handshake has verified.
@@ -26,7 +24,6 @@ impl Subject {
 
     /// None once the certificate has expired, which a connection may outlive.
     pub(super) fn user(&self) -> Option<&UserInfo> {
-        let now = i64::try_from(UNIX_EPOCH.elapsed().ok()?.as_secs()).ok()?;
-        (now <= self.expires_at).then_some(&self.user)
+        (Timestamp::now().as_second() <= self.expires_at).then_some(&self.user)
     }
 }

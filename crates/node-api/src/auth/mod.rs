@@ -64,8 +64,8 @@ impl AuthFilter {
             config,
             reviewer,
             token_reviews,
-            users: Arc::new(Cache::new()),
-            rights: Cache::new(),
+            users: Arc::default(),
+            rights: Cache::default(),
             last_warning: Mutex::default(),
         }
     }

@@ -2,13 +2,14 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Read},
+    io::{self, Read},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::rotated::{self, Part};
+use podwright_core::file::found;
 
 use super::{
     backlog::{Backlog, CHUNK},
@@ -126,10 +127,7 @@ impl LogFile {
 
     fn successors(&self, inode: u64) -> io::Result<Option<Successors>> {
         // It is opened before the listing, so that a rotation in between skips no file.
-        let live = match File::open(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
-        };
+        let Some(live) = found(File::open(&self.path))? else { return Ok(None) };
         if live.metadata()?.ino() == inode {
             return Ok(None);
         }

@@ -10,14 +10,11 @@ mod tail;
 mod tests;
 mod watch;
 
-use std::{
-    io,
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{io, path::Path, time::Duration};
 
 use file::{LogFile, Progress};
 use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
+use k8s_openapi::jiff::Timestamp;
 use options::Options;
 use pod_manager::{PodSnapshot, Pods};
 use podwright_core::{containers, status::bare_id};
@@ -47,7 +44,7 @@ impl Logs {
         let name = wanted.name;
         let missing = || Problem::not_found(format!("pod {name:?} does not exist"));
         let mut pod = wanted.find(pods).ok_or_else(missing)?;
-        let mut options = Options::parse(query, SystemTime::now())?;
+        let mut options = Options::parse(query, Timestamp::now())?;
         let snapshot = pod.snapshot();
         if containers::find(&snapshot.pod, container).is_none() {
             let message = format!("container {container:?} not found in pod {name:?}");

@@ -1,8 +1,8 @@
 //! The query of a request for logs.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::reply::Problem;
 
@@ -19,7 +19,7 @@ pub(super) struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(query: &str, now: SystemTime) -> Result<Self, Problem> {
+    pub(super) fn parse(query: &str, now: Timestamp) -> Result<Self, Problem> {
         let mut options = Self::default();
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             if options.set(&name, &value, now).is_none() {
@@ -29,7 +29,7 @@ impl Options {
         Ok(options)
     }
 
-    fn set(&mut self, name: &str, value: &str, now: SystemTime) -> Option<()> {
+    fn set(&mut self, name: &str, value: &str, now: Timestamp) -> Option<()> {
         let is_on = value != "0" && !value.eq_ignore_ascii_case("false");
         let positive = || value.parse().ok().filter(|number: &u64| *number > 0);
         match (name, value) {
@@ -38,10 +38,8 @@ impl Options {
             ("timestamps", _) => self.timestamps = is_on,
             ("sinceTime", _) => self.since = Some(value.parse().ok()?),
             ("sinceSeconds", _) => {
-                let now = now.duration_since(UNIX_EPOCH).ok()?;
-                let since = now.saturating_sub(Duration::from_secs(positive()?));
-                let since = SignedDuration::try_from(since).ok()?;
-                self.since = Some(Timestamp::from_duration(since).ok()?);
+                let since = now.checked_sub(Duration::from_secs(positive()?));
+                self.since = Some(since.unwrap_or_default().max(Timestamp::UNIX_EPOCH));
             }
             ("tail", "all") | ("stream", "All") => {}
             ("tailLines" | "tail", _) => self.tail_lines = Some(value.parse().ok()?),
@@ -61,7 +59,7 @@ mod tests {
 
     #[test]
     fn reads_good_values_and_names_bad_ones() {
-        let parse = |query| Options::parse(query, UNIX_EPOCH + Duration::from_secs(100));
+        let parse = |query| Options::parse(query, Timestamp::from_second(100).unwrap());
         let since = |query| parse(query).unwrap().since.unwrap().as_second();
         assert_eq!(since("sinceSeconds=30"), 70);
         assert_eq!(since("sinceSeconds=9223372036854775807"), 0);

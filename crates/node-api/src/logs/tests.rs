@@ -52,7 +52,7 @@ impl Container {
     async fn logs(&mut self, query: &str) -> Client {
         let (alive, exit) = oneshot::channel();
         self.alive.push(alive);
-        let options = Options::parse(query, SystemTime::now()).unwrap();
+        let options = Options::parse(query, Timestamp::now()).unwrap();
         let chunks = Logs::default().stream(&self.path(""), options, exit.map(drop).boxed()).await;
         Client(chunks.unwrap().boxed())
     }

@@ -64,10 +64,10 @@ impl ReadOnlyServer {
             _ if !route.accepts(request.method()) => {
                 return Err(Problem::not_allowed("405: Method Not Allowed"));
             }
-            Route::Health(only) => reply::whole(
-                reply::TEXT,
-                health::check(self.heartbeat.as_ref(), only, query, record).await?,
-            ),
+            Route::Health(only) => {
+                let loop_turns = self.heartbeat.as_ref().map(health::loop_turns);
+                reply::whole(reply::TEXT, health::check(loop_turns, only, query, record).await?)
+            }
             Route::Pods => reply::pod_list(&self.pods),
             Route::Stats(page) => {
                 let stats = self.stats.as_ref().ok_or_else(Problem::no_page)?;

@@ -4,7 +4,7 @@
 use std::fs;
 
 use pod_manager::{
-    ManagedPod, PodSnapshot,
+    PodSnapshot,
     runtime::{Operation, Refusal, RunState},
     usage::{PodUsage, VolumeUsage, volume_counts},
 };
@@ -78,10 +78,6 @@ impl Stats {
         self.health.write(&mut page);
         self.start_time(&mut page);
         page
-    }
-
-    fn all_pods(&self) -> Vec<PodSnapshot> {
-        self.pods.list().iter().map(ManagedPod::snapshot).collect()
     }
 
     fn start_time(&self, page: &mut Exposition) {

@@ -117,8 +117,12 @@ impl Stats {
         self.meter.measure(self.running(), scope).await
     }
 
+    fn all_pods(&self) -> Vec<PodSnapshot> {
+        self.pods.list().iter().map(ManagedPod::snapshot).collect()
+    }
+
     fn running(&self) -> Vec<PodSnapshot> {
-        let mut pods = Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot));
+        let mut pods = self.all_pods();
         pods.retain(|pod| pod.observed.ready_sandbox().is_some());
         pods
     }
