@@ -20,31 +20,22 @@ pub struct Exposition {
     header: String,
 }
 
-/// The type of a metric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Kind {
-    /// It only grows, until the process ends.
-    Counter,
-    /// It goes up and down.
-    Gauge,
-}
-
 impl Exposition {
     /// Begins a metric. It is left out if no sample follows.
-    pub fn family(&mut self, name: &'static str, kind: Kind, help: &'static str) -> &mut Self {
-        self.begin(name, if kind == Kind::Counter { "counter" } else { "gauge" }, help)
+    pub fn family(&mut self, name: &'static str, kind: Type, help: &'static str) -> &mut Self {
+        let kind = match kind {
+            Type::Counter => "counter",
+            Type::Gauge => "gauge",
+            Type::Histogram(_) => "histogram",
+        };
+        self.family = name;
+        self.header = format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        self
     }
 
     /// Adds a sample to the metric that was last begun. A label's value may be any text.
     pub fn sample(&mut self, labels: &[(&'static str, &str)], value: f64) -> &mut Self {
         self.line("", labels, value, None)
-    }
-
-    pub(super) fn begin(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
-        (self.family, self.header) =
-            (name, format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"));
-        self
     }
 
     /// Adds a whole metric.
@@ -54,12 +45,7 @@ impl Exposition {
     }
 
     pub(super) fn begin_metric(&mut self, metric: &Metric) {
-        let kind = match metric.kind {
-            Type::Counter => "counter",
-            Type::Gauge => "gauge",
-            Type::Histogram(_) => "histogram",
-        };
-        self.begin(metric.name, kind, metric.help);
+        self.family(metric.name, metric.kind, metric.help);
     }
 
     /// Adds the series of a metric that has been begun, each with these further labels.
@@ -134,8 +120,8 @@ mod tests {
     #[test]
     fn a_labels_value_stays_text_and_an_empty_family_is_left_out() {
         let mut page = Exposition::default();
-        page.family("none", Kind::Gauge, "Nothing");
-        page.family("calls_total", Kind::Counter, "Calls").sample(&[], 1.0);
+        page.family("none", Type::Gauge, "Nothing");
+        page.family("calls_total", Type::Counter, "Calls").sample(&[], 1.0);
         let time = Timestamp::from_millisecond(1500).ok();
         page.line("", &[("a", "x\"} 9\n\\"), ("b", "")], 0.25, time);
         let expected = "# HELP calls_total Calls\n# TYPE calls_total counter\ncalls_total 1\n\

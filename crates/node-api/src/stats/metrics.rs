@@ -17,7 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     Exposition,
-    Kind::{Counter, Gauge},
+    Kind::{Counter, Gauge, Histogram},
     Stats, identity, proc, unix_seconds,
 };
 
@@ -140,9 +140,9 @@ fn operations(page: &mut Exposition, operations: &[Operation]) {
     for operation in operations {
         page.sample(&[label(operation)], operation.errors as f64);
     }
-    page.begin(
+    page.family(
         "kubelet_runtime_operations_duration_seconds",
-        "histogram",
+        Histogram(&[]),
         "How long those calls took",
     );
     for operation in operations {

@@ -11,7 +11,7 @@ mod summary;
 
 use std::{sync::Arc, time::Duration};
 
-pub use exposition::{Exposition, Kind};
+pub use exposition::Exposition;
 use hyper::HeaderMap;
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::{
@@ -19,6 +19,7 @@ use pod_manager::{
     runtime::{Runtime, RuntimeError},
     usage::{Meter, PodUsage, Scope},
 };
+pub use podwright_core::metric::Type as Kind;
 use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
 use crate::reply::{self, Problem, Response};
