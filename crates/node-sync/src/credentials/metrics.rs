@@ -79,7 +79,7 @@ impl Metrics {
         let method = request.method().clone();
         let mut call = Call { metrics: self, host, method, began, status: None };
         let response = client.send(request).await?;
-        call.answered(response.status());
+        call.status = Some(response.status());
         Ok(response)
     }
 }
@@ -92,12 +92,6 @@ struct Call<'a> {
     /// A watch is not timed.
     began: Option<Instant>,
     status: Option<StatusCode>,
-}
-
-impl Call<'_> {
-    fn answered(&mut self, status: StatusCode) {
-        self.status = Some(status);
-    }
 }
 
 impl Drop for Call<'_> {
