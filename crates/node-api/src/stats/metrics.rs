@@ -4,7 +4,7 @@
 use std::fs;
 
 use pod_manager::{
-    ManagedPod, PodSnapshot,
+    PodSnapshot,
     runtime::{Operation, Refusal, RunState},
     usage::{PodUsage, VolumeUsage, volume_counts},
 };
@@ -17,7 +17,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     Exposition,
-    Kind::{Counter, Gauge},
+    Kind::{Counter, Gauge, Histogram},
     Stats, identity, proc, unix_seconds,
 };
 
@@ -80,10 +80,6 @@ impl Stats {
         page
     }
 
-    fn all_pods(&self) -> Vec<PodSnapshot> {
-        self.pods.list().iter().map(ManagedPod::snapshot).collect()
-    }
-
     fn start_time(&self, page: &mut Exposition) {
         page.family("process_start_time_seconds", Gauge, "When the agent started, in Unix time")
             .sample(&[], unix_seconds(self.started_at));
@@ -144,9 +140,9 @@ fn operations(page: &mut Exposition, operations: &[Operation]) {
     for operation in operations {
         page.sample(&[label(operation)], operation.errors as f64);
     }
-    page.begin(
+    page.family(
         "kubelet_runtime_operations_duration_seconds",
-        "histogram",
+        Histogram(&[]),
         "How long those calls took",
     );
     for operation in operations {

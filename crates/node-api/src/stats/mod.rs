@@ -11,7 +11,7 @@ mod summary;
 
 use std::{sync::Arc, time::Duration};
 
-pub use exposition::{Exposition, Kind};
+pub use exposition::Exposition;
 use hyper::HeaderMap;
 use k8s_openapi::jiff::Timestamp;
 use pod_manager::{
@@ -19,6 +19,7 @@ use pod_manager::{
     runtime::{Runtime, RuntimeError},
     usage::{Meter, PodUsage, Scope},
 };
+pub use podwright_core::metric::Type as Kind;
 use tokio::{sync::Mutex, task::spawn_blocking, time::timeout};
 
 use crate::reply::{self, Problem, Response};
@@ -117,8 +118,12 @@ impl Stats {
         self.meter.measure(self.running(), scope).await
     }
 
+    fn all_pods(&self) -> Vec<PodSnapshot> {
+        self.pods.list().iter().map(ManagedPod::snapshot).collect()
+    }
+
     fn running(&self) -> Vec<PodSnapshot> {
-        let mut pods = Vec::from_iter(self.pods.list().iter().map(ManagedPod::snapshot));
+        let mut pods = self.all_pods();
         pods.retain(|pod| pod.observed.ready_sandbox().is_some());
         pods
     }

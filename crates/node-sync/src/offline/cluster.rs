@@ -1,22 +1,24 @@
 //! The cluster as the manager sees it: the real one or, while restored pods run, the copy.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc, Mutex,
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use k8s_openapi::api::{
     authentication::v1::TokenRequestSpec,
     core::v1::{
-        ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Secret, Service, ServiceAccount,
+        ClusterTrustBundleProjection, ConfigMap, Node, PersistentVolume, PersistentVolumeClaim,
+        Pod, Secret, Service, ServiceAccount,
     },
     node::v1::RuntimeClass,
 };
 use pod_manager::{Cluster, ClusterError, Lookup, Subscription, Token, async_trait};
+use podwright_core::sync::lock;
 use tokio::sync::watch;
 
 use super::{
-    need::{TokenNeed, file},
+    need::{audience, file, token_file},
     saved::Saved,
     store::Store,
 };
@@ -34,17 +36,17 @@ impl Fallback {
     }
 
     pub(super) fn answer_from(&self, saved: Saved) {
-        *self.saved.lock().unwrap_or_else(PoisonError::into_inner) = Some(saved);
+        *lock(&self.saved) = Some(saved);
     }
 
     /// The API server has listed the pods. Returns whether a copy was in force.
     pub(super) fn go_online(&self) -> bool {
         self.has_listed.store(true, Relaxed);
-        self.saved.lock().unwrap_or_else(PoisonError::into_inner).take().is_some()
+        lock(&self.saved).take().is_some()
     }
 
     fn saved<T>(&self, pick: impl FnOnce(&Saved) -> Option<T>) -> Option<T> {
-        self.saved.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(pick)
+        lock(&self.saved).as_ref().and_then(pick)
     }
 }
 
@@ -80,14 +82,13 @@ impl Cluster for Fallback {
         account: &str,
         request: TokenRequestSpec,
     ) -> Result<Token, ClusterError> {
-        let need = TokenNeed::of(namespace, account, &request);
-        let file = need.file();
+        let (file, audience) = (token_file(&request), audience(&request));
         if let Some(value) = self.saved(|saved| saved.tokens.get(&file).cloned()) {
             return Ok(Token::restored(value));
         }
         let token = self.real.token(namespace, account, request).await?;
         // One for the API server is of no use while that is away, so a newer one is not worth a write.
-        if !need.audience.is_empty() || !self.store.has(&file) {
+        if !audience.is_empty() || !self.store.has(&file) {
             self.store.put(file, &token.value);
         }
         Ok(token)
@@ -123,16 +124,13 @@ impl Cluster for Fallback {
         self.real.service_account(namespace, name).await
     }
 
-    fn trust_anchors(
-        &self,
-        projection: &k8s_openapi::api::core::v1::ClusterTrustBundleProjection,
-    ) -> Subscription<String> {
+    fn trust_anchors(&self, projection: &ClusterTrustBundleProjection) -> Subscription<String> {
         self.real.trust_anchors(projection)
     }
 
     fn pod_certificate(
         &self,
-        pod: &k8s_openapi::api::core::v1::Pod,
+        pod: &Pod,
         request: &pod_manager::CertificateRequest,
     ) -> Subscription<pod_manager::PodCertificate> {
         self.real.pod_certificate(pod, request)
