@@ -46,6 +46,18 @@ pub(crate) enum Level {
     Trace,
 }
 
+impl From<Level> for LevelFilter {
+    fn from(level: Level) -> Self {
+        match level {
+            Level::Error => Self::ERROR,
+            Level::Warn => Self::WARN,
+            Level::Info => Self::INFO,
+            Level::Debug => Self::DEBUG,
+            Level::Trace => Self::TRACE,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Format {
     #[value(alias = "")]
@@ -55,7 +67,7 @@ pub(crate) enum Format {
 
 pub(crate) fn init(level: Level, format: Format) {
     set_format(format);
-    let (filter, handle) = reload::Layer::new(filter(level));
+    let (filter, handle) = reload::Layer::new(filter(level.into()));
     FILTER.get_or_init(|| handle);
     // Reporting a failed write to stderr would panic.
     let lines = tracing_subscriber::fmt::layer()
@@ -78,8 +90,8 @@ pub(crate) fn configure(settings: &ServiceSettings) {
     }
 }
 
-pub(crate) fn set_level(level: Level) {
-    let _subscriber_is_gone = FILTER.get().map(|handle| handle.reload(filter(level)));
+pub(crate) fn set_level(level: impl Into<LevelFilter>) {
+    let _subscriber_is_gone = FILTER.get().map(|handle| handle.reload(filter(level.into())));
 }
 
 /// Until the next [`set_level`].
@@ -95,14 +107,7 @@ pub(crate) fn is_json() -> bool {
     IS_JSON.load(Ordering::Relaxed)
 }
 
-fn filter(level: Level) -> Targets {
-    let level = match level {
-        Level::Error => LevelFilter::ERROR,
-        Level::Warn => LevelFilter::WARN,
-        Level::Info => LevelFilter::INFO,
-        Level::Debug => LevelFilter::DEBUG,
-        Level::Trace => LevelFilter::TRACE,
-    };
+fn filter(level: LevelFilter) -> Targets {
     Targets::new()
         .with_default(level)
         .with_targets(TRANSPORTS.map(|target| (target, level.min(LevelFilter::INFO))))

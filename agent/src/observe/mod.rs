@@ -82,8 +82,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         observer = observer.probe_concurrency(probes);
     }
     if args.node_config {
-        let flag = LevelFilter::current().into_level();
-        observer = observer.node_config().on_log_level(move |level| set_log_level(level.or(flag)));
+        let flag = LevelFilter::current();
+        let set = move |level: Option<Level>| logging::set_level(level.map_or(flag, Into::into));
+        observer = observer.node_config().on_log_level(set);
     }
     observer = args.markers.add_to(observer)?;
     let observer = observer.build()?;
@@ -118,16 +119,6 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     systemd::stopping().await;
     outcome
-}
-
-fn set_log_level(level: Option<Level>) {
-    logging::set_level(match level {
-        Some(Level::TRACE) => logging::Level::Trace,
-        Some(Level::DEBUG) => logging::Level::Debug,
-        Some(Level::INFO) => logging::Level::Info,
-        Some(Level::WARN) => logging::Level::Warn,
-        Some(Level::ERROR) | None => logging::Level::Error,
-    });
 }
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
