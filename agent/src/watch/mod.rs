@@ -7,7 +7,7 @@ mod table;
 
 use std::{io, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use node_sync::credentials::kubeconfig;
 use pod_source::{Handle, Manifests, PodFilter, PodJson, PodSource, PodView};
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
@@ -113,10 +113,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 
     tokio::select! {
         ended = running => Ok(ended?),
-        printed = printing => match printed? {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            printed => printed.context("cannot write to stdout"),
-        },
+        printed = printing => printed?,
         Err(error) = first_list(&handle, &args.node) => Err(error),
         Ok(()) = stdout_closed() => Ok(()),
         _ = interrupt.recv() => Ok(()),

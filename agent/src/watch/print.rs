@@ -1,13 +1,13 @@
 //! From messages to stdout.
 
-use std::io::{self, Write};
-
+use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use pod_source::{PodUpdate, Shape, Updates};
 use resource_watch::{Owner, OwnerChains};
 use tokio::sync::mpsc;
 
 use super::owners;
+use crate::inspect::print;
 
 /// Messages that are ready together are written together, up to about this many bytes.
 const BATCH: usize = 64 << 10;
@@ -17,7 +17,7 @@ pub(super) async fn messages<P: Shape>(
     chains: Option<OwnerChains>,
     metadata: fn(&P) -> ObjectMeta,
     mut format: impl FnMut(&PodUpdate<P>, Option<&[Vec<Owner>]>, &mut String),
-) -> io::Result<()> {
+) -> Result<()> {
     let (sender, batches) = mpsc::channel(1);
     // On a thread of its own, so that a full pipe does not stop the watch.
     let mut writer = tokio::task::spawn_blocking(|| write(batches));
@@ -44,11 +44,9 @@ pub(super) async fn messages<P: Shape>(
     }
 }
 
-fn write(mut batches: mpsc::Receiver<String>) -> io::Result<()> {
-    while let Some(text) = batches.blocking_recv() {
-        let mut stdout = io::stdout().lock();
-        stdout.write_all(text.as_bytes())?;
-        stdout.flush()?;
-    }
+fn write(mut batches: mpsc::Receiver<String>) -> Result<()> {
+    while let Some(text) = batches.blocking_recv()
+        && print(text.as_bytes())?
+    {}
     Ok(())
 }
