@@ -9,7 +9,6 @@ use std::{
 use futures_util::future::join_all;
 use kube::Client;
 use resource_watch::{Accessor, Event, Query};
-use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::mpsc;
 
@@ -26,7 +25,7 @@ use crate::{
 /// What the accessor caches of an object.
 struct Cached {
     id: Arc<Id>,
-    version: String,
+    version: Box<str>,
     /// Taken with its event, so that only bindings which keep full objects pay for them.
     json: Mutex<Option<Arc<RawValue>>>,
 }
@@ -127,22 +126,18 @@ fn forward(event: &Event<Cached>, updates: &mpsc::UnboundedSender<Update>) {
 
 impl Cached {
     fn decode(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Metadata,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Metadata {
-            namespace: Box<str>,
-            name: Box<str>,
-            uid: Box<str>,
-            resource_version: String,
-        }
-        let Head { metadata: Metadata { namespace, name, uid, resource_version } } =
-            serde_json::from_str(json)?;
-        let json = Mutex::new(Some(without_managed_fields(json)?.into()));
-        Ok(Self { id: Arc::new(Id { namespace, name, uid }), version: resource_version, json })
+        type Members<'a> = BTreeMap<String, &'a RawValue>;
+        let mut object: Members<'_> = serde_json::from_str(json)?;
+        let mut metadata: Members<'_> =
+            serde_json::from_str(object.get("metadata").map_or("{}", |it| it.get()))?;
+        // The watch may leave a `null` in their place, which a pod does not have.
+        metadata.remove("managedFields");
+        let text = |key| serde_json::from_str(metadata.get(key).map_or("\"\"", |it| it.get()));
+        let id = Id { namespace: text("namespace")?, name: text("name")?, uid: text("uid")? };
+        let (version, metadata) = (text("resourceVersion")?, to_raw_value(&metadata)?);
+        object.insert("metadata".into(), &metadata);
+        let json = Mutex::new(Some(to_raw_value(&object)?.into()));
+        Ok(Self { id: Arc::new(id), version, json })
     }
 
     fn take(&self) -> Option<Object> {
@@ -154,16 +149,4 @@ impl PartialEq for Cached {
     fn eq(&self, other: &Self) -> bool {
         (&self.id, &self.version) == (&other.id, &other.version)
     }
-}
-
-/// The watch leaves a `null` in their place, which a pod does not have.
-fn without_managed_fields(json: &str) -> serde_json::Result<Box<RawValue>> {
-    type Members<'a> = BTreeMap<String, &'a RawValue>;
-    let mut object: Members<'_> = serde_json::from_str(json)?;
-    let mut metadata: Members<'_> =
-        serde_json::from_str(object.get("metadata").map_or("{}", |it| it.get()))?;
-    metadata.remove("managedFields");
-    let metadata = to_raw_value(&metadata)?;
-    object.insert("metadata".into(), &metadata);
-    to_raw_value(&object)
 }
