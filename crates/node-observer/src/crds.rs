@@ -13,13 +13,6 @@ pub(crate) struct Names {
     pub(crate) description: &'static str,
 }
 
-/// Fails unless the CRD's file is what `Spec` makes.
-/// Each column of `kubectl get` is a name, a type and a JSON path.
-pub(crate) fn check<Spec: JsonSchema>(names: Names, columns: &[[&str; 3]]) {
-    let file = format!("deploy/base/crds/{}.yaml", names.plural);
-    compare(&file, make::<Spec>("podwright.io", &names, columns));
-}
-
 pub(crate) fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
@@ -30,6 +23,7 @@ pub(crate) fn schema<T: JsonSchema>() -> Value {
     schema
 }
 
+/// Each column of `kubectl get` is a name, a type and a JSON path.
 pub(crate) fn make<Spec: JsonSchema>(group: &str, names: &Names, columns: &[[&str; 3]]) -> Value {
     let age = ["Age", "date", ".metadata.creationTimestamp"];
     let columns = columns.iter().chain([&age]);
@@ -63,6 +57,7 @@ pub(crate) fn make<Spec: JsonSchema>(group: &str, names: &Names, columns: &[[&st
     })
 }
 
+/// Fails unless the file holds this CRD.
 pub(crate) fn compare(file: &str, crd: Value) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(file);
     let command = "UPDATE_CRDS=1 cargo test -p podwright-node-observer crd";
@@ -120,13 +115,9 @@ pub(crate) fn label_selector(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
-pub(crate) fn int_or_string(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"x-kubernetes-int-or-string": true})
-}
-
 /// A container's `Probe`.
-pub(crate) fn probe(generator: &mut SchemaGenerator) -> Schema {
-    let (text, port) = (json!({"type": "string"}), int_or_string(generator));
+pub(crate) fn probe(_: &mut SchemaGenerator) -> Schema {
+    let (text, port) = (json!({"type": "string"}), json!({"x-kubernetes-int-or-string": true}));
     let number = json!({"type": "integer", "format": "int32"});
     json_schema!({
         "type": "object",

@@ -52,20 +52,9 @@ impl Reports {
         (Self { queue, reported: Arc::default() }, queued)
     }
 
-    /// Logs what is wrong with an object, and puts it in an event. Each `generation` of the
+    /// Puts a message in an event of the type `kind`, and logs a `Warning`. Each `generation` of the
     /// object, which may be any number, gets one however often and on however many nodes this is called.
     pub(crate) fn add(
-        &self,
-        object: ObjectReference,
-        generation: i64,
-        reason: &'static str,
-        message: &str,
-    ) {
-        self.add_as("Warning", object, generation, reason, message);
-    }
-
-    /// The same, for an event of any type. Only a `Warning` is logged.
-    pub(crate) fn add_as(
         &self,
         kind: &'static str,
         object: ObjectReference,
@@ -158,7 +147,7 @@ mod tests {
         let (reports, mut queued) = Reports::new();
         for (uid, generation) in [("a", 1), ("a", 1), ("b", 1), ("a", 2), ("b", 1)] {
             let object = ObjectReference { uid: Some(uid.into()), ..Default::default() };
-            reports.add(object, generation, "Invalid", &"é\x1b\n€".repeat(1000));
+            reports.add("Warning", object, generation, "Invalid", &"é\x1b\n€".repeat(1000));
         }
         let mut seen = Vec::new();
         while let Ok(report) = queued.try_recv() {

@@ -110,7 +110,7 @@ impl Engine {
                     wait.get().is_none()
                 };
                 match (!paused).then(|| queues.take(queue, may_run))? {
-                    Some(run) if self.hooks[run.hook].has_rate() => {
+                    Some(run) if self.hooks[run.hook].rate.is_some() => {
                         Some(Ok(queues.batch(queue, run)))
                     }
                     Some(run) => Some(Ok(vec![run])),

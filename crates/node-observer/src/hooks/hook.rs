@@ -21,37 +21,20 @@ use super::{
 };
 use crate::{BoxError, lock};
 
-/// What the hooks of an observer write to.
-pub(super) struct Outputs {
-    pub(super) patcher: Patcher,
-    pub(super) metrics: CustomMetrics,
-}
-
 pub(super) struct Hook {
     pub(super) program: Program,
     pub(super) metrics: HookMetrics,
-    rate: Option<(Rate, Mutex<Bucket>)>,
-    outputs: Arc<Outputs>,
+    pub(super) rate: Option<Rate>,
+    pub(super) bucket: Mutex<Bucket>,
+    /// All hooks of an observer share these two.
+    pub(super) patcher: Arc<Patcher>,
+    pub(super) custom_metrics: CustomMetrics,
 }
 
 impl Hook {
-    pub(super) fn new(
-        program: Program,
-        metrics: HookMetrics,
-        rate: Option<Rate>,
-        outputs: Arc<Outputs>,
-    ) -> Self {
-        Self { program, metrics, rate: rate.map(|rate| (rate, Mutex::default())), outputs }
-    }
-
-    pub(super) fn has_rate(&self) -> bool {
-        self.rate.is_some()
-    }
-
     /// Counts a run, or says how long it is until there may be one.
     pub(super) fn take_turn(&self) -> Result<(), Duration> {
-        let Some((rate, bucket)) = &self.rate else { return Ok(()) };
-        lock(bucket).take(*rate, Instant::now().into_std())
+        self.rate.map_or(Ok(()), |rate| lock(&self.bucket).take(rate, Instant::now().into_std()))
     }
 
     pub(super) async fn run(&self, contexts: Vec<BindingContext>) -> Result<(), Failure> {
@@ -82,12 +65,12 @@ impl Hook {
         }
         let operations = blocking(move || patch::parse(&written)).await;
         let operations = operations.map_err(|error| printable(&error.to_string()))?;
-        Ok(self.outputs.patcher.apply(&operations, has_failed).await?)
+        Ok(self.patcher.apply(&operations, has_failed).await?)
     }
 
     /// A bad metric does not fail the run, which would repeat its effects for ever.
     async fn record(&self, written: std::io::Result<Vec<u8>>) {
-        let (hook, metrics) = (self.program.name.clone(), self.outputs.metrics.clone());
+        let (hook, metrics) = (self.program.name.clone(), self.custom_metrics.clone());
         let (count, why) = match written {
             Ok(written) if written.is_empty() => return,
             Ok(written) => {

@@ -101,14 +101,11 @@ pub(super) async fn find(
     client: &Client,
     kind: &KindName,
 ) -> Result<Option<Found>, DiscoveryError> {
-    match &kind.api_version {
-        Some(api_version) => find_in(client, api_version, &kind.name).await,
-        None => find_anywhere(client, &kind.name).await,
+    let name = &kind.name;
+    if let Some(api_version) = &kind.api_version {
+        return find_in(client, api_version, name).await;
     }
-}
-
-/// The first group that has it wins, as with kubectl.
-async fn find_anywhere(client: &Client, name: &str) -> Result<Option<Found>, DiscoveryError> {
+    // The first group that has it wins, as with kubectl.
     if let Some(found) = find_in(client, "v1", name).await? {
         return Ok(Some(found));
     }

@@ -36,7 +36,7 @@ use self::{
     custom_metrics::CustomMetrics,
     engine::Engine,
     feed::Listener,
-    hook::{Hook, Outputs},
+    hook::Hook,
     metrics::Metrics,
     patch::Patcher,
     process::{Failure, Program},
@@ -64,11 +64,14 @@ async fn run(folder: PathBuf, context: Context, starting: Blocker) -> Result<(),
     let (programs, configs): (Vec<_>, Vec<_>) = load(&folder, &context).await?.into_iter().unzip();
     let (metrics, custom) = (Metrics::register(&context), CustomMetrics::default());
     lock(&context.status.unprefixed).register_collector(Box::new(custom.clone()));
-    let outputs =
-        Arc::new(Outputs { patcher: Patcher::new(context.client.clone()), metrics: custom });
-    let hooks = programs.into_iter().zip(&configs).map(|(program, config)| {
-        let metrics = metrics.of_hook(&program.name);
-        Hook::new(program, metrics, config.rate, outputs.clone())
+    let patcher = Arc::new(Patcher::new(context.client.clone()));
+    let hooks = programs.into_iter().zip(&configs).map(|(program, config)| Hook {
+        metrics: metrics.of_hook(&program.name),
+        program,
+        rate: config.rate,
+        bucket: Default::default(),
+        patcher: patcher.clone(),
+        custom_metrics: custom.clone(),
     });
     let (hooks, queues) = (hooks.collect(), Queues::new(configs, &metrics));
     let (queue_count, bindings) = (queues.count(), queues.bindings().collect::<Vec<_>>());

@@ -134,7 +134,8 @@ impl Shared {
 
     /// Puts a warning on a pod, once for each `subject`.
     fn warn(&self, pod: &PodId, reason: &'static str, subject: &str, message: &str) {
-        self.context.reports.add(pod.reference(), topic((reason, subject)), reason, message);
+        let topic = topic((reason, subject));
+        self.context.reports.add("Warning", pod.reference(), topic, reason, message);
     }
 }
 
@@ -170,8 +171,8 @@ async fn run(shared: Arc<Shared>, markers: Markers, starting: Blocker) -> Result
         if let Change::Present(marker) = change
             && let Some(problem) = &marker.problem
         {
-            let reference = marker.reference.clone();
-            shared.context.reports.add(reference, marker.generation, "InvalidMarker", problem);
+            let (object, generation) = (marker.reference.clone(), marker.generation);
+            shared.context.reports.add("Warning", object, generation, "InvalidMarker", problem);
         }
         // Pods that are not listed yet are enqueued when they are.
         let present = pods.reader().list().unwrap_or_default();

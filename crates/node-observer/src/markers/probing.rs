@@ -104,7 +104,7 @@ fn announce(shared: &Shared, pod: &PodId, job: &Job, Verdict { state, message }:
     };
     let topic = topic((reason, &job.marker, &job.name, Timestamp::now().as_second() / 60));
     let message = format!("probe {:?} of marker {} {outcome}", job.name, job.marker);
-    shared.context.reports.add_as("Normal", pod.reference(), topic, reason, &message);
+    shared.context.reports.add("Normal", pod.reference(), topic, reason, &message);
 }
 
 /// `None` if the probe could not be made, which counts neither way.

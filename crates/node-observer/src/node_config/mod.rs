@@ -163,8 +163,8 @@ fn remember(state: &mut State, event: &Event<Object>, context: &Context) {
                     uid: metadata.uid.clone(),
                     ..Default::default()
                 };
-                let generation = metadata.generation.unwrap_or(0);
-                context.reports.add(subject, generation, "InvalidNodeConfig", &why.to_string());
+                let (generation, why) = (metadata.generation.unwrap_or(0), why.to_string());
+                context.reports.add("Warning", subject, generation, "InvalidNodeConfig", &why);
                 state.invalid.insert(name);
             }
         }

@@ -45,6 +45,7 @@ enum LogLevel {
 }
 
 /// A valid spec.
+#[derive(Debug)]
 pub(super) struct Config {
     pub(super) nodes: Selector,
     pub(super) priority: i32,
@@ -85,7 +86,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::crds::{Names, check};
+    use crate::crds::{self, Names};
 
     #[test]
     fn the_crd_is_that_of_these_types() {
@@ -100,7 +101,8 @@ mod tests {
             ["Log level", "string", ".spec.logLevel"],
             ["Hooks paused", "boolean", ".spec.hooksPaused"],
         ];
-        check::<Spec>(names, &columns);
+        let crd = crds::make::<Spec>("podwright.io", &names, &columns);
+        crds::compare("deploy/base/crds/nodeconfigs.yaml", crd);
     }
 
     #[test]

@@ -13,7 +13,7 @@ use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metri
 use super::{setting::Setting, spec::Config};
 use crate::lock;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct State {
     pub(super) node_labels: BTreeMap<String, String>,
     /// The last valid spec of each object, by name.
@@ -24,7 +24,7 @@ pub(super) struct State {
     pub(super) in_force: BTreeMap<Setting, Choice>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Choice {
     pub(super) config: String,
     pub(super) value: String,
@@ -40,6 +40,7 @@ impl State {
     }
 }
 
+#[derive(Debug)]
 pub(super) struct Metrics(pub(super) Arc<Mutex<State>>);
 
 impl Collector for Metrics {
@@ -56,11 +57,5 @@ impl Collector for Metrics {
             family.encode_family(&labels)?.encode_gauge(&1_i64)?;
         }
         Ok(())
-    }
-}
-
-impl fmt::Debug for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Metrics").finish_non_exhaustive()
     }
 }
