@@ -1,26 +1,17 @@
 //! The lab keeps the promises that other tests rely on.
 
-use crate::support::{BUSYBOX, Lab, NODE};
+use serde_json::json;
+
+use crate::support::{Lab, NODE, pod_with, script};
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_pod_reaches_the_api_at_its_service_address() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("service-address").await;
-    namespace
-        .apply(&format!(
-            "
-apiVersion: v1
-kind: Pod
-metadata: {{name: client}}
-spec:
-  restartPolicy: Never
-  containers:
-    - name: main
-      image: {BUSYBOX}
-      command: [sh, -c, 'nc -w 10 10.202.0.1 443 -e true']"
-        ))
-        .await;
+    let main = script("nc -w 10 10.202.0.1 443 -e true");
+    let client = pod_with("client", json!({"restartPolicy": "Never", "containers": [main]}));
+    namespace.apply(&client.to_string()).await;
     namespace.wait_for_phase("client", "Succeeded").await;
 
     let cidr = lab.kubectl(&["get", "node", NODE, "-o", "jsonpath={.spec.podCIDR}"]).await;

@@ -27,7 +27,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{BUSYBOX, DEADLINE, Lab, NODE, NODE_IP, Namespace, wait_for};
+use crate::support::{BUSYBOX, DEADLINE, Lab, NODE, NODE_IP, Namespace, deployment, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
@@ -288,19 +288,15 @@ async fn the_log_shipper_enriches_a_containers_first_line() {
         // While the hook waits, the kubelet sends no status. The long line is written in two pieces.
         let hook = Caller::listen().await;
         let say = "echo first; printf '%020000d\\n' 7 >&2; trap exit TERM; sleep 3600 & wait";
-        let pod = json!({"metadata": {"labels": {"app": "web"}}, "spec": {
+        let spec = json!({
             "nodeName": NODE, "hostPID": true, "terminationGracePeriodSeconds": 1,
             "initContainers": [{"name": "brief", "image": BUSYBOX, "command": ["echo", "only"]}],
             "containers": [{
                 "name": "app", "image": BUSYBOX, "command": ["sh", "-c", say],
                 "lifecycle": {"postStart": {"exec": {"command": ["sh", "-c", hook.command]}}},
             }],
-        }});
-        let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": pod});
-        let deployment = json!({
-            "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec,
         });
-        namespace.apply(&deployment.to_string()).await;
+        namespace.apply(&deployment(1, spec).to_string()).await;
         let _call = hook.accept().await;
         let mut lines = [lines_of("brief", 1).await, lines_of("app", 2).await].concat();
         lines.sort_by_key(|line| line["log"].as_str().unwrap().len());

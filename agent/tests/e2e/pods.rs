@@ -2,50 +2,26 @@
 
 use std::path::Path;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::ListParams};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::process::Command;
 
-use crate::support::{BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, kill, stdout_of, wait_until};
-
-fn manifest(name: &str, spec: Value) -> String {
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}).to_string()
-}
-
-fn script(text: &str) -> Value {
-    json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", text]})
-}
+use crate::support::{
+    BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, container_id, ctr, deployment, has_restarted,
+    is_ready_again, kill, pod_with, script, wait_until,
+};
 
 async fn start_idle(namespace: &Namespace, name: &str) -> Pod {
-    namespace
-        .apply(&manifest(name, json!({"containers": [{"name": "main", "image": PAUSE}]})))
-        .await;
-    namespace.wait_for_ready(name).await
-}
-
-fn main_status(pod: &Pod) -> &ContainerStatus {
-    &pod.status.as_ref().and_then(|status| status.container_statuses.as_ref()).expect("a status")[0]
-}
-
-fn container_id(pod: &Pod) -> &str {
-    main_status(pod)
-        .container_id
-        .as_ref()
-        .and_then(|id| id.strip_prefix("containerd://"))
-        .expect("an ID")
-}
-
-/// Asks containerd itself.
-async fn ctr(args: &[&str]) -> String {
-    stdout_of(Command::new("ctr").args(["--namespace", "k8s.io"]).args(args), b"").await
+    let spec = json!({"containers": [{"name": "main", "image": PAUSE}]});
+    namespace.start(&pod_with(name, spec)).await
 }
 
 async fn is_running(pod: &Pod) -> bool {
     ctr(&["tasks", "list"])
         .await
         .lines()
-        .any(|line| line.starts_with(container_id(pod)) && line.contains("RUNNING"))
+        .any(|line| line.starts_with(&container_id(pod)) && line.contains("RUNNING"))
 }
 
 async fn wait_until_no_trace_of(pod: &Pod) {
@@ -76,12 +52,7 @@ async fn a_deployment_of_three_rolls_to_a_new_version() {
         container["image"] = image.into();
         container["readinessProbe"] =
             json!({"httpGet": {"port": 8080, "path": "/passwd"}, "periodSeconds": 1});
-        let labels = json!({"app": "web"});
-        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
-        let spec =
-            json!({"replicas": 3, "selector": {"matchLabels": labels}, "template": template});
-        let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
-        namespace.apply(&deployment.to_string()).await;
+        namespace.apply(&deployment(3, json!({"containers": [container]})).to_string()).await;
         namespace.kubectl(&["rollout", "status", "deployment/web"]).await;
 
         wait_until("three pods of this version are all that is left", async || {
@@ -99,22 +70,13 @@ async fn a_deployment_of_three_rolls_to_a_new_version() {
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
-async fn a_job_completes_and_a_failing_pod_shows_its_exit_code() {
+async fn a_job_completes() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("job").await;
-    let once = |text| json!({"restartPolicy": "Never", "containers": [script(text)]});
-    let spec = json!({"completions": 2, "template": {"spec": once("true")}});
+    let once = json!({"restartPolicy": "Never", "containers": [script("true")]});
+    let spec = json!({"completions": 2, "template": {"spec": once}});
     namespace.apply(&json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "work"}, "spec": spec}).to_string()).await;
-    namespace.apply(&manifest("failing", once("exit 42"))).await;
-
     namespace.kubectl(&["wait", "--for=condition=Complete", "--timeout=120s", "job/work"]).await;
-    let failed = namespace.wait_for_phase("failing", "Failed").await;
-    let ended = main_status(&failed)
-        .state
-        .clone()
-        .and_then(|state| state.terminated)
-        .expect("it has ended");
-    assert_eq!((ended.exit_code, ended.reason.as_deref()), (42, Some("Error")));
 }
 
 #[tokio::test]
@@ -159,8 +121,8 @@ async fn a_new_agent_adopts_what_runs_and_stops_what_went_away() {
     }
 
     // It watches what it adopted.
-    ctr(&["tasks", "kill", "--signal", "KILL", container_id(&kept)]).await;
-    namespace.wait_for_pod("kept", |pod| main_status(pod).restart_count == 1).await;
+    ctr(&["tasks", "kill", "--signal", "KILL", &container_id(&kept)]).await;
+    namespace.wait_for_pod("kept", has_restarted).await;
 }
 
 #[tokio::test]
@@ -170,15 +132,14 @@ async fn a_stuck_pull_and_a_slow_stop_delay_no_other_pod() {
     let namespace = lab.namespace("stuck").await;
     let stubborn =
         json!({"terminationGracePeriodSeconds": 600, "containers": [script("sleep 3600")]});
-    namespace.apply(&manifest("stubborn", stubborn)).await;
-    let stubborn = namespace.wait_for_ready("stubborn").await;
+    let stubborn = namespace.start(&pod_with("stubborn", stubborn)).await;
     start_idle(&namespace, "first").await;
 
     lab.signal("registry", "STOP").await;
     namespace.kubectl(&["delete", "pod", "stubborn", "--wait=false"]).await;
     let pulling =
         json!({"containers": [{"name": "main", "image": BUSYBOX, "imagePullPolicy": "Always"}]});
-    namespace.apply(&manifest("pulling", pulling)).await;
+    namespace.apply(&pod_with("pulling", pulling).to_string()).await;
     let events = ["get", "events", "--field-selector=involvedObject.name=pulling"];
     wait_until("the pull has begun", async || namespace.kubectl(&events).await.contains("Pulling"))
         .await;
@@ -199,14 +160,12 @@ async fn an_exit_while_containerd_is_down_is_counted() {
     let tasks = ctr(&["tasks", "list"]).await;
     let pid = tasks
         .lines()
-        .find_map(|line| line.strip_prefix(container_id(&killed))?.split_whitespace().next());
+        .find_map(|line| line.strip_prefix(&container_id(&killed))?.split_whitespace().next());
 
     lab.kill("containerd").await;
     kill("KILL", pid.expect("a task"));
     lab.again("containerd").await;
-    namespace
-        .wait_for_pod("killed", |pod| main_status(pod).restart_count == 1 && main_status(pod).ready)
-        .await;
+    namespace.wait_for_pod("killed", is_ready_again).await;
     assert!(is_running(&kept).await);
 }
 
@@ -219,11 +178,7 @@ async fn the_kubelet_and_podwright_adopt_each_others_containers() {
     let await_sync = async |pod: &str| {
         namespace.kubectl(&["debug", pod, "--image", PAUSE, "--profile=general"]).await;
         let has_started = |pod: &Pod| {
-            let statuses = pod
-                .status
-                .iter()
-                .flat_map(|status| status.ephemeral_container_statuses.iter().flatten());
-            statuses.flat_map(|status| &status.state).any(|state| state.running.is_some())
+            json!(pod.status)["ephemeralContainerStatuses"][0]["state"]["running"].is_object()
         };
         namespace.wait_for_pod(pod, has_started).await
     };

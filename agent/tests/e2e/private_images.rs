@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::{
-    support::{Lab, Namespace},
+    support::{Lab, Namespace, has_restarted, main_status},
     swap::pod,
 };
 
@@ -37,18 +37,14 @@ pub(crate) fn pod_of(name: &str, image: &str, policy: &str) -> Value {
     pod
 }
 
-fn container_status(pod: &Pod) -> Value {
-    json!(pod.status)["containerStatuses"][0].clone()
-}
-
 async fn starts(namespace: &Namespace, name: &str, image: &str, policy: &str) -> bool {
     namespace.apply(&pod_of(name, image, policy).to_string()).await;
     let is_decided = |pod: &Pod| {
-        let status = container_status(pod);
+        let status = main_status(pod);
         let reason = status["state"]["waiting"]["reason"].as_str();
         status["ready"] == true || reason.is_some_and(|reason| reason.contains("Image"))
     };
-    container_status(&namespace.wait_for_pod(name, is_decided).await)["ready"] == true
+    main_status(&namespace.wait_for_pod(name, is_decided).await)["ready"] == true
 }
 
 #[tokio::test]
@@ -60,7 +56,7 @@ async fn an_image_is_only_for_those_who_could_pull_it() {
     set_login(&owner, "lab-password").await;
     set_login(&other, "guess").await;
     assert!(starts(&owner, "first", &image, "IfNotPresent").await);
-    let first = container_status(&owner.wait_for_ready("first").await);
+    let first = main_status(&owner.wait_for_ready("first").await);
     let digest = first["imageID"].as_str().expect("a digest");
 
     let started = tokio::join!(
@@ -77,6 +73,5 @@ async fn an_image_is_only_for_those_who_could_pull_it() {
     owner.kubectl(&["delete", "secret", "login"]).await;
     assert!(!starts(&owner, "third", &image, "Never").await);
     owner.try_kubectl(&["exec", "first", "--", "kill", "1"]).await;
-    let has_restarted = |pod: &Pod| container_status(pod)["restartCount"] == 1;
     owner.wait_for_pod("first", has_restarted).await;
 }

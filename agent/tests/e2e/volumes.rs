@@ -4,27 +4,26 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use crate::support::{BUSYBOX, Lab, Namespace, stdout_of, wait_until, wait_within};
+use crate::support::{
+    Lab, Namespace, figure, is_ready_again, main_status, stdout_of, wait_until, wait_within,
+};
+use crate::swap::{self, claim_disk};
 
 const IDLE: &str = "trap exit TERM; sleep 3600 & wait";
 
-/// A pod that runs `script`, with each volume at `/NAME`.
+/// A pod for the scheduler that runs `script`, with each volume at `/NAME`.
 fn pod(name: &str, script: &str, volumes: Value) -> Value {
-    let mount = |volume: &Value| {
-        let name = volume["name"].as_str().expect("a volume's name");
-        json!({"name": name, "mountPath": format!("/{name}")})
-    };
-    let mounts: Vec<_> = volumes.as_array().expect("a list").iter().map(mount).collect();
-    let container = json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", script], "volumeMounts": mounts});
-    let spec =
-        json!({"containers": [container], "volumes": volumes, "terminationGracePeriodSeconds": 1});
-    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
+    let mut pod = swap::pod(name, volumes);
+    pod["spec"].as_object_mut().expect("a spec").remove("nodeName");
+    pod["spec"]["containers"][0]["command"][2] = script.into();
+    pod["spec"]["terminationGracePeriodSeconds"] = 1.into();
+    pod
 }
 
 /// Sets the keys `a` and `b` of both the ConfigMap and the Secret `settings`.
@@ -50,17 +49,8 @@ fn scratch() -> Value {
     json!({"name": "scratch", "emptyDir": {}})
 }
 
-async fn start(namespace: &Namespace, pod: &Value) -> Pod {
-    namespace.apply(&pod.to_string()).await;
-    namespace.wait_for_ready(pod["metadata"]["name"].as_str().expect("a pod's name")).await
-}
-
 async fn shell(namespace: &Namespace, pod: &str, script: &str) -> String {
     namespace.kubectl(&["exec", pod, "--", "sh", "-c", script]).await
-}
-
-fn status(pod: &Pod) -> Option<&ContainerStatus> {
-    pod.status.as_ref()?.container_statuses.as_ref()?.first()
 }
 
 fn pod_dir(pod: &Pod) -> PathBuf {
@@ -98,7 +88,7 @@ async fn edits_arrive_without_a_periodic_sync_and_switch_all_files_together() {
     // Notes each pair of values that it sees in one version.
     let script = "while sleep 0.02; do for dir in config secret; do
         (cd -P /$dir/..data && a=$$(cat a) && b=$$(cat b) && touch /scratch/$dir-$a$b); done; done";
-    start(&namespace, &pod("reader", script, json!([config(), secret(), scratch()]))).await;
+    namespace.start(&pod("reader", script, json!([config(), secret(), scratch()]))).await;
 
     // The kubelet's periodic sync comes a minute apart or more, so it could not serve all three.
     for value in ["1", "2", "3"] {
@@ -123,7 +113,7 @@ async fn a_container_restarts_with_the_new_content_of_a_sub_path() {
     let script = "until rm /scratch/crash 2>/dev/null; do sleep 0.1; done; exit 1";
     let mut app = pod("app", script, json!([config(), scratch()]));
     app["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!("a");
-    let app = start(&namespace, &app).await;
+    let app = namespace.start(&app).await;
 
     set_settings(&namespace, "new").await;
     let key = pod_dir(&app).join("volumes/kubernetes.io~configmap/config/a");
@@ -131,8 +121,7 @@ async fn a_container_restarts_with_the_new_content_of_a_sub_path() {
     assert_eq!(shell(&namespace, "app", "cat /config").await, "old");
 
     fs::write(pod_dir(&app).join("volumes/kubernetes.io~empty-dir/scratch/crash"), "").unwrap();
-    let restarted = |status: &ContainerStatus| status.restart_count == 1 && status.ready;
-    namespace.wait_for_pod("app", |pod| status(pod).is_some_and(restarted)).await;
+    namespace.wait_for_pod("app", is_ready_again).await;
     assert_eq!(shell(&namespace, "app", "cat /config").await, "new");
 }
 
@@ -148,7 +137,7 @@ async fn keys_of_a_secret_are_mounted_inside_a_config_map() {
     let main = &mut app["spec"]["containers"][0];
     main["volumeMounts"] = json!([main["volumeMounts"][0], key("/config/pin"), key("/config/b")]);
     main["terminationMessagePath"] = json!("/config/in/message");
-    start(&namespace, &app).await;
+    namespace.start(&app).await;
     let script = "cd /config; cat a b pin; echo bye >in/message";
     assert_eq!(shell(&namespace, "app", script).await, "oldoldold");
 
@@ -165,7 +154,7 @@ async fn keys_of_a_secret_are_mounted_inside_a_config_map() {
 async fn a_pod_with_the_longest_name_runs_has_logs_and_leaves_nothing() {
     let lab = Lab::shared().await;
     let (namespace, name) = (lab.namespace("long-name").await, "n".repeat(253));
-    let app = start(&namespace, &pod(&name, &format!("echo up; {IDLE}"), json!([scratch()]))).await;
+    let app = namespace.start(&pod(&name, &format!("echo up; {IDLE}"), json!([scratch()]))).await;
     wait_until("it has logs", async || namespace.kubectl(&["logs", &name]).await == "up\n").await;
     let logs = || {
         let all = ["/var/log/pods", "/var/log/containers"].map(|it| fs::read_dir(it).unwrap());
@@ -186,14 +175,10 @@ async fn volumes_of_one_config_map_hold_no_copies_of_it() {
     let namespace = lab.namespace("many-volumes").await;
     set_settings(&namespace, &"x".repeat(500_000)).await;
     let status = format!("/proc/{}/status", lab.script(&["pid", "node"]).await.trim());
-    let peak_kib = || {
-        let status = read(&status);
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
-    };
+    let peak_kib = || figure(&status, "VmHWM:");
     let before = peak_kib();
     let volume = |index| json!({"name": format!("v{index}"), "configMap": {"name": "settings"}});
-    start(&namespace, &pod("app", IDLE, (0..150).map(volume).collect())).await;
+    namespace.start(&pod("app", IDLE, (0..150).map(volume).collect())).await;
     assert!(peak_kib() < before + (75 << 10), "from {before} to {} KiB", peak_kib());
 }
 
@@ -203,7 +188,7 @@ async fn volumes_of_one_config_map_hold_no_copies_of_it() {
 async fn an_orphaned_folder_is_unmounted_before_it_is_removed() {
     let lab = Lab::exclusive().await;
     let (namespace, host) = (lab.namespace("orphan").await, host_dir(&lab));
-    let orphan = start(&namespace, &pod("orphan", IDLE, json!([scratch()]))).await;
+    let orphan = namespace.start(&pod("orphan", IDLE, json!([scratch()]))).await;
 
     lab.kill("node").await;
     namespace.kubectl(&["delete", "pod", "orphan", "--force"]).await;
@@ -241,8 +226,7 @@ async fn a_sub_path_does_not_follow_a_link_out_of_its_volume() {
     }
     for (name, ..) in cases {
         let refused = namespace.wait_for_pod(name, |pod| {
-            let waiting = status(pod).and_then(|status| status.state.as_ref()?.waiting.as_ref());
-            json!(waiting)
+            main_status(pod)["state"]["waiting"]
                 == json!({
                     "reason": "CreateContainerConfigError",
                     "message": r#"failed to prepare subPath for volumeMount "scratch" of container "main""#,
@@ -259,28 +243,11 @@ async fn secrets_stay_in_memory_and_deletion_leaves_only_persistent_data() {
     let lab = Lab::shared().await;
     let (namespace, host) = (lab.namespace("deletion").await, host_dir(&lab));
     set_settings(&namespace, "1").await;
-    let (volume, path) = (namespace.name(), host.path().display());
-    let storage = "accessModes: [ReadWriteOnce], storageClassName: ''";
-    let anywhere = "{matchExpressions: [{key: kubernetes.io/hostname, operator: Exists}]}";
-    namespace
-        .apply(&format!(
-            "
-apiVersion: v1
-kind: PersistentVolume
-metadata: {{name: {volume}}}
-spec: {{{storage}, capacity: {{storage: 1Mi}}, local: {{path: {path}}},
-  nodeAffinity: {{required: {{nodeSelectorTerms: [{anywhere}]}}}}}}
----
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {{name: disk}}
-spec: {{{storage}, volumeName: {volume}, resources: {{requests: {{storage: 1Mi}}}}}}"
-        ))
-        .await;
+    claim_disk(&namespace, json!({"local": {"path": host.path()}})).await;
     let disk = json!({"name": "disk", "persistentVolumeClaim": {"claimName": "disk"}});
     let mut app = pod("app", IDLE, json!([disk, config(), secret(), scratch()]));
     app["spec"]["containers"][0]["volumeMounts"][0]["subPath"] = json!("part");
-    let app = start(&namespace, &app).await;
+    let app = namespace.start(&app).await;
 
     let script =
         "echo -n written > /disk/file; stat -f -c %T /secret /var/run/secrets/*/serviceaccount";
@@ -291,7 +258,7 @@ spec: {{{storage}, volumeName: {volume}, resources: {{requests: {{storage: 1Mi}}
     namespace.kubectl(&["delete", "pod", "app"]).await;
     wait_until_nothing_is_left(&app).await;
     assert_eq!(read(host.path().join("part/file")), "written");
-    lab.kubectl(&["delete", "persistentvolume", volume, "--wait=false"]).await;
+    lab.kubectl(&["delete", "persistentvolume", namespace.name(), "--wait=false"]).await;
 }
 
 #[tokio::test]
@@ -300,7 +267,7 @@ async fn a_restart_of_the_agent_disturbs_no_volume() {
     let lab = Lab::exclusive().await;
     let namespace = lab.namespace("volume-restart").await;
     set_settings(&namespace, "1").await;
-    let app = start(&namespace, &pod("app", IDLE, json!([secret(), scratch()]))).await;
+    let app = namespace.start(&pod("app", IDLE, json!([secret(), scratch()]))).await;
     shell(&namespace, "app", "touch /scratch/file").await;
     let script = "ls /scratch; readlink /var/run/secrets/*/serviceaccount/..data";
     let before = (shell(&namespace, "app", script).await, mounts_of(&app));
@@ -309,14 +276,13 @@ async fn a_restart_of_the_agent_disturbs_no_volume() {
     namespace.kubectl(&["create", "secret", "generic", "gone", "--from-literal=a=kept"]).await;
     let gone = json!({"name": "gone", "secret": {"secretName": "gone"}});
     let crash = "until rm /scratch/crash 2>/dev/null; do sleep 0.1; done; exit 1";
-    let bereft = start(&namespace, &pod("bereft", crash, json!([gone, scratch()]))).await;
+    let bereft = namespace.start(&pod("bereft", crash, json!([gone, scratch()]))).await;
     namespace.kubectl(&["delete", "secret", "gone"]).await;
 
     lab.kill("node").await;
     lab.again("node").await;
     fs::write(pod_dir(&bereft).join("volumes/kubernetes.io~empty-dir/scratch/crash"), "").unwrap();
-    let restarted = |status: &ContainerStatus| status.restart_count == 1 && status.ready;
-    namespace.wait_for_pod("bereft", |pod| status(pod).is_some_and(restarted)).await;
+    namespace.wait_for_pod("bereft", is_ready_again).await;
     assert_eq!(shell(&namespace, "bereft", "cat /gone/a").await, "kept");
 
     // The second edit shows that the sync which brought the first has ended.
@@ -337,7 +303,7 @@ async fn an_ephemeral_container_gets_a_volume_that_no_other_mounts() {
     let mut app = pod("app", IDLE, json!([config()]));
     let mut debugger = app["spec"]["containers"][0].clone();
     app["spec"]["containers"][0]["volumeMounts"] = json!([]);
-    start(&namespace, &app).await;
+    namespace.start(&app).await;
 
     debugger["name"] = json!("debugger");
     debugger["command"] = json!(["test", "-s", "/config/a"]);
@@ -369,7 +335,7 @@ async fn pods_share_one_watch_which_ends_with_the_last_of_them() {
     for name in ["one", "two", "three"] {
         let mut pod = pod(name, IDLE, json!([secret()]));
         pod["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "settings"}}]);
-        start(&namespace, &pod).await;
+        namespace.start(&pod).await;
     }
     wait_until("a watch is open", async || secret_watches(&lab).await > 0).await;
     assert_eq!(secret_watches(&lab).await, 1);

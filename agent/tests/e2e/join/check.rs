@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::newcomer::Newcomer;
-use crate::support::{Lab, NODE, NODE_IP, PODWRIGHT, output_of, wait_until};
+use crate::support::{Lab, NODE, NODE_IP, PODWRIGHT, output_of, pod_with, wait_until};
 
 pub(crate) struct Report(pub(crate) String);
 
@@ -70,8 +70,7 @@ async fn every_problem_is_reported_at_once_and_nothing_is_changed() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let container = json!({"name": "main", "image": "a"});
     let spec = json!({"containers": [container], "volumes": [{"name": "v", "gitRepo": {}}]});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec});
-    fs::write(folder.path().join("a.json"), pod.to_string()).unwrap();
+    fs::write(folder.path().join("a.json"), pod_with("a", spec).to_string()).unwrap();
     fs::write(folder.path().join("b.yaml"), "kind: [").unwrap();
     let flags = format!(
         "--max-pods=many --runonce --root-dir={0}/root --cert-dir={0}/b.yaml/pki \

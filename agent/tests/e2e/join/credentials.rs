@@ -1,13 +1,13 @@
 //! Kubeconfigs as clouds and operators write them.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use k8s_openapi::{ByteString, jiff::Timestamp};
 use serde_json::json;
 use tokio::process::Command;
 
 use super::newcomer::Newcomer;
-use crate::support::{Lab, NODE_IP, output_of, wait_until};
+use crate::support::{Lab, NODE_IP, install, output_of, pod_with, wait_until};
 
 /// What `podwright check` says of the cluster, and all else.
 async fn check(node: &Newcomer<'_>, variables: &[(&str, &str)]) -> String {
@@ -31,8 +31,7 @@ async fn static_pods_do_not_wait_for_a_credential_plugin_and_the_node_joins_once
     assert!(check(&node, &[]).await.contains("plugin cannot be run: No such file"));
 
     let main = json!({"name": "main", "image": "none", "command": ["touch", node.path("ran")]});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "early"},
-        "spec": {"restartPolicy": "Never", "containers": [main]}});
+    let pod = pod_with("early", json!({"restartPolicy": "Never", "containers": [main]}));
     fs::write(node.path("pod.json"), pod.to_string()).unwrap();
     node.start(&["--port=10271", "--pod-manifest-path=pod.json"]);
     wait_until("the static pod runs", async || node.path("ran").exists()).await;
@@ -40,9 +39,8 @@ async fn static_pods_do_not_wait_for_a_credential_plugin_and_the_node_joins_once
     // The API server rejects its first certificate, on a connection that stays open.
     fs::write(node.path("expired"), expired).unwrap();
     fs::write(node.path("valid"), valid).unwrap();
-    fs::write(node.path("draft"), "#!/bin/sh\nif mkdir once; then cat expired; else cat valid; fi")
-        .unwrap();
-    fs::set_permissions(node.path("draft"), fs::Permissions::from_mode(0o755)).unwrap();
+    install(&node.path("draft"), "#!/bin/sh\nif mkdir once; then cat expired; else cat valid; fi")
+        .await;
     fs::rename(node.path("draft"), node.path("plugin")).unwrap();
     node.await_heartbeat_after(Timestamp::MIN).await;
     assert!(node.path("once").exists() && !node.read("log").contains("PRIVATE KEY"));

@@ -4,5 +4,5 @@ mod authorities;
 mod certificates;
 pub(crate) mod check;
 mod credentials;
-mod newcomer;
+pub(crate) mod newcomer;
 mod providers;

@@ -15,12 +15,12 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Lab, NODE_IP, PODWRIGHT, wait_until};
+use crate::support::{Lab, NODE_IP, PODWRIGHT, wait_for, wait_until};
 
 const ROLES: &str = "system:certificates.k8s.io:certificatesigningrequests";
 
 /// Takes its objects out of the cluster when dropped.
-pub(super) struct Newcomer<'a> {
+pub(crate) struct Newcomer<'a> {
     lab: &'a Lab,
     pub(super) name: &'static str,
     folder: TempDir,
@@ -29,11 +29,11 @@ pub(super) struct Newcomer<'a> {
 
 impl<'a> Newcomer<'a> {
     /// The name has six letters, since it is the ID of its bootstrap token too.
-    pub(super) fn new(lab: &'a Lab, name: &'static str) -> Self {
+    pub(crate) fn new(lab: &'a Lab, name: &'static str) -> Self {
         Self { lab, name, folder: tempfile::tempdir().expect("a folder"), agent: None }
     }
 
-    pub(super) fn path(&self, relative: &str) -> PathBuf {
+    pub(crate) fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().join(relative)
     }
 
@@ -70,15 +70,7 @@ impl<'a> Newcomer<'a> {
     }
 
     pub(super) fn write_kubeconfig(&self, file: &str, user: Value) {
-        let authority = self.lab.path("pki/ca.crt");
-        let cluster =
-            json!({"server": "https://127.0.0.1:6443", "certificate-authority": authority});
-        let kubeconfig = json!({
-            "current-context": "lab",
-            "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "me", "user": user}],
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "me"}}],
-        });
+        let kubeconfig = self.lab.kubeconfig(user);
         fs::write(self.path(file), kubeconfig.to_string()).expect("a writable file");
     }
 
@@ -122,7 +114,7 @@ impl<'a> Newcomer<'a> {
     }
 
     /// Starts the agent afresh, with a new log.
-    pub(super) fn start(&mut self, more: &[&str]) {
+    pub(crate) fn start(&mut self, more: &[&str]) {
         self.stop();
         let log = File::create(self.path("log")).expect("a log");
         let mut run = self.command("run");
@@ -141,14 +133,13 @@ impl<'a> Newcomer<'a> {
             .await;
     }
 
-    /// Waits until the API server has taken a heartbeat that was sent after this time.
-    pub(super) async fn await_heartbeat_after(&self, time: Timestamp) {
+    /// The time of a heartbeat that the API server has taken, once one was sent after this time.
+    pub(crate) async fn await_heartbeat_after(&self, time: Timestamp) -> Timestamp {
         let leases = Api::<Lease>::namespaced(self.lab.client(), "kube-node-lease");
-        wait_until("the Lease is renewed", async || {
-            let spec = leases.get(self.name).await.ok().and_then(|lease| lease.spec);
-            spec.and_then(|spec| spec.renew_time).is_some_and(|renewed| renewed.0 > time)
+        wait_for("the Lease is renewed", async || {
+            Some(leases.get(self.name).await.ok()?.spec?.renew_time?.0).filter(|at| *at > time)
         })
-        .await;
+        .await
     }
 
     /// The CertificateSigningRequests that this node's token or certificate has made.

@@ -1,11 +1,11 @@
 //! Credential provider plugins, with the lab's registry that wants a password.
 
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::fs;
 
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::support::{LAB_SCRIPT, Lab, NODE, PODWRIGHT};
+use crate::support::{Cleanup, Lab, NODE, install, pod_with};
 
 const VERSION: &str = "credentialprovider.kubelet.k8s.io/v1";
 const ROLE: &str = "registry-audience";
@@ -18,18 +18,6 @@ cat <<END
  "cacheKeyType": "Registry", "auth": {"127.0.0.1:5001": {"username": "lab", "password": "$PASSWORD"}}}
 END
 "#;
-
-/// Gives the node its usual flags again.
-struct Restore;
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        let _ = Command::new(LAB_SCRIPT).args(["agent", PODWRIGHT]).status();
-        let _ = Command::new("kubectl")
-            .args(["delete", "clusterrole,clusterrolebinding", ROLE])
-            .output();
-    }
-}
 
 fn provider(name: &str, argument: &str) -> Value {
     json!({
@@ -56,14 +44,13 @@ async fn plugins_give_the_logins_for_their_images() {
         "requiredServiceAccountAnnotationKeys": ["lab.test/role"],
     });
     for name in ["node", "token", "broken"] {
-        fs::write(folder.path().join(name), PLUGIN).unwrap();
-        fs::set_permissions(folder.path().join(name), PermissionsExt::from_mode(0o755)).unwrap();
+        install(&folder.path().join(name), PLUGIN).await;
         lab.script(&["image", &format!("by-{name}:1")]).await;
     }
     let config = json!({"apiVersion": "kubelet.config.k8s.io/v1", "kind": "CredentialProviderConfig", "providers": providers});
     fs::write(folder.path().join("providers.json"), config.to_string()).unwrap();
 
-    let _restore = Restore;
+    let _role = Cleanup::new("kubectl", &["delete", "clusterrole,clusterrolebinding", ROLE]);
     let verb = "request-serviceaccounts-token-audience";
     let rule = json!({"apiGroups": [""], "resources": ["lab-registry"], "verbs": [verb]});
     let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": ROLE}, "rules": [rule]});
@@ -80,18 +67,15 @@ async fn plugins_give_the_logins_for_their_images() {
     namespace.kubectl(&["annotate", "serviceaccount/default", "lab.test/role=puller"]).await;
     let [config, bin_dir] = ["config", "bin-dir"]
         .map(|flag| format!("--image-credential-provider-{flag}={}", folder.path().display()));
-    let read_log = || fs::read_to_string(lab.path("log/node.log")).unwrap();
-    let log_start = read_log().len();
-    lab.script(&["agent", PODWRIGHT, &config, &bin_dir, "--log-level=debug"]).await;
+    let log = lab.follow_log();
+    let _agent = lab.agent_with(&[&config, &bin_dir, "--log-level=debug"]).await;
 
     let has_failed_to_pull = |pod: &Pod| json!(pod.status).to_string().contains("failed to pull");
     for (name, plugin) in [("a", "node"), ("b", "node"), ("c", "token"), ("d", "broken")] {
         let image = format!("127.0.0.1:5001/by-{plugin}:1");
         let main = json!({"name": "main", "image": image, "imagePullPolicy": "Always", "command": ["true"]});
         let spec = json!({"nodeName": NODE, "restartPolicy": "Never", "containers": [main]});
-        let pod =
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-        namespace.apply(&pod.to_string()).await;
+        namespace.apply(&pod_with(name, spec).to_string()).await;
         match plugin {
             "broken" => namespace.wait_for_pod(name, has_failed_to_pull).await,
             _ => namespace.wait_for_phase(name, "Succeeded").await,
@@ -110,7 +94,7 @@ async fn plugins_give_the_logins_for_their_images() {
     );
     assert_eq!(of_token["serviceAccountAnnotations"], json!({"lab.test/role": "puller"}));
     let token = of_token["serviceAccountToken"].as_str().unwrap();
-    let log = read_log().split_off(log_start);
+    let log = log();
     assert!(log.contains("broken gave no login for 127.0.0.1:5001/by-broken:1"), "{log}");
     assert!(!log.contains("lab-password") && !log.contains(token));
     namespace.kubectl(&["delete", "pods", "--all"]).await;

@@ -1,9 +1,6 @@
 //! Addresses that come late, change, or are a cloud controller's to set.
 
-use super::{
-    neighbour::{Neighbour, sh},
-    *,
-};
+use super::{neighbour::Neighbour, *};
 use crate::support::NODE_IP;
 
 fn addresses(ip: &str, name: &str) -> Value {
@@ -64,7 +61,8 @@ async fn the_given_address_stands_in_until_a_cloud_controller_has_set_others() {
     let lost = json!([{"type": "Ready", "status": "Unknown"}]);
     patch_status(&lab, &["node", "cloudy"], json!({"addresses": theirs, "conditions": lost})).await;
     node.wait_for_host_ip(Some("10.200.0.77")).await;
-    let after = node.wait_for_node("it is ready", |it| condition(it, "Ready")["status"] == "True");
+    let after = node
+        .wait_for_node("it is ready", |it| condition(&it["status"], "Ready")["status"] == "True");
     assert_eq!(after.await["status"]["addresses"], theirs);
     node.remove().await;
 }

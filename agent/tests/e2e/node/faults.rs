@@ -4,16 +4,16 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::*;
+use crate::support::BUSYBOX;
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_restart_changes_nothing_in_the_node_or_in_a_pod() {
     let lab = Lab::exclusive().await;
     let namespace = lab.namespace("restart").await;
-    namespace.apply(&pod("steady", "sleep 3600").to_string()).await;
-    let version = namespace.wait_for_ready("steady").await.resource_version();
+    let version = namespace.start(&pod("steady", "sleep 3600")).await.resource_version();
     let status = async || {
-        let mut status = node(&lab).await["status"].take();
+        let mut status = lab.node(NODE).await["status"].take();
         for condition in status["conditions"].as_array_mut().unwrap() {
             condition["lastHeartbeatTime"].take();
         }
@@ -29,7 +29,7 @@ async fn a_restart_changes_nothing_in_the_node_or_in_a_pod() {
     lab.kill("node").await;
     lab.again("node").await;
     wait_for_renewal(&lab).await;
-    let log = follow_log(&lab);
+    let log = lab.follow_log();
     lab.stop("node").await;
     assert!(log().contains("the pods keep running"), "{}", log());
     lab.again("node").await;
@@ -52,10 +52,9 @@ async fn what_happens_while_the_api_server_is_away_is_reported_afterwards() {
         json!([{"name": "v", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}]);
     waiter["spec"]["containers"][0]["volumeMounts"] =
         json!([{"name": "v", "mountPath": "/signals"}]);
-    namespace.apply(&waiter.to_string()).await;
-    namespace.wait_for_ready("waiter").await;
+    namespace.start(&waiter).await;
 
-    let log = follow_log(&lab);
+    let log = lab.follow_log();
     lab.kill("apiserver").await;
     std::fs::write(folder.join("go"), "").unwrap();
     wait_until("the agent has a status to send", async || log().contains("cannot update pods"))
@@ -73,15 +72,15 @@ async fn what_happens_while_the_api_server_is_away_is_reported_afterwards() {
 async fn the_node_is_not_ready_while_the_runtime_hangs_or_is_down() {
     let lab = Lab::exclusive().await;
     let is_down = async || {
-        let node = wait_for_readiness(&lab, "False").await;
-        let message = condition(&node, "Ready")["message"].as_str().unwrap();
+        let node = lab.wait_for_condition("Ready", "False").await;
+        let message = condition(&node["status"], "Ready")["message"].as_str().unwrap();
         assert!(message.starts_with("container runtime is down"), "{message}");
     };
     lab.signal("containerd", "STOP").await;
     is_down().await;
     wait_for_renewal(&lab).await;
     lab.signal("containerd", "CONT").await;
-    wait_for_readiness(&lab, "True").await;
+    lab.wait_for_condition("Ready", "True").await;
 
     lab.kill("containerd").await;
     is_down().await;

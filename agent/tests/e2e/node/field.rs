@@ -39,7 +39,7 @@ async fn an_idle_agent_keeps_to_its_budget() {
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_leftover_beside_a_manifest_gets_a_warning_that_names_both() {
     let lab = Lab::shared().await;
-    let log = follow_log(&lab);
+    let log = lab.follow_log();
     let [manifest, leftover] =
         ["", ".bak"].map(|end| lab.path(&format!("manifests/kept.yaml{end}")));
     fs::write(&leftover, pod("stale", "true").to_string()).unwrap();

@@ -2,8 +2,10 @@
 
 use std::{fs, path::PathBuf, time::Duration};
 
+use k8s_openapi::api::core::v1::Pod;
+
 use super::*;
-use crate::support::{Namespace, kill, try_kill};
+use crate::support::{Namespace, container_id, kill, try_kill};
 
 /// Runs a pod whose readiness probe passes once, and from then on waits for `child`.
 async fn run_with_hanging_probe(namespace: &Namespace, first_process: &str, child: &str) {
@@ -50,7 +52,9 @@ async fn a_probe_script_that_hangs_fails_and_does_not_pile_up() {
         assert!(stuck <= 2, "{stuck} of `{child}` are stuck");
         assert_eq!(lines_printed(&namespace, "ps | grep 'sleep 888[8]$'").await, 1);
         namespace
-            .wait_for_pod("probed", |pod| condition(&json!(pod), "Ready")["status"] == "False")
+            .wait_for_pod("probed", |pod| {
+                condition(&json!(pod.status), "Ready")["status"] == "False"
+            })
             .await;
     };
     let two_at_once = async {
@@ -114,15 +118,15 @@ async fn a_hanging_probe_does_not_fill_a_container_that_reaps_nothing_with_zombi
 struct Frozen(String);
 
 /// The PID of the first process of a pod's container.
-fn first_process(pod: &Value) -> String {
-    let id = pod["status"]["containerStatuses"][0]["containerID"].as_str().expect("an ID");
-    let task = id.replace("containerd://", "/run/containerd/io.containerd.runtime.v2.task/k8s.io/");
+fn first_process(pod: &Pod) -> String {
+    let task =
+        format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{}", container_id(pod));
     fs::read_to_string(format!("{task}/init.pid")).expect("the container's PID")
 }
 
 impl Frozen {
     /// The runtime's shim for a pod, through which each call about that pod goes.
-    fn shim_of(pod: &Value) -> Self {
+    fn shim_of(pod: &Pod) -> Self {
         let first = first_process(pod);
         let shim = Self(figure(&format!("/proc/{first}/status"), "PPid:").to_string());
         kill("STOP", &shim.0);
@@ -150,8 +154,7 @@ async fn a_probe_that_passes_while_the_runtime_is_frozen_has_not_timed_out() {
         "exec": {"command": ["sh", "-c", script]},
         "periodSeconds": 1, "timeoutSeconds": LIMIT.as_secs(), "failureThreshold": 1,
     });
-    namespace.apply(&probed.to_string()).await;
-    let probed = json!(namespace.wait_for_ready("probed").await);
+    let probed = namespace.start(&probed).await;
     let file = |name| PathBuf::from(format!("/proc/{}/root/tmp/{name}", first_process(&probed)));
     let [hold, go, tries] = ["hold", "go", "tries"].map(file);
     let tries = || fs::read(&tries).expect("the container runs").len();
@@ -183,9 +186,10 @@ async fn a_probe_that_passes_while_the_runtime_is_frozen_has_not_timed_out() {
 async fn the_node_stays_ready_and_runs_other_pods_while_the_runtime_hangs_for_one() {
     let lab = Lab::exclusive().await;
     let namespace = lab.namespace("hung-pod").await;
-    namespace.apply(&pod("hung", "sleep 3600").to_string()).await;
-    let frozen = Frozen::shim_of(&json!(namespace.wait_for_ready("hung").await));
-    let ready = async || condition(&wait_for_readiness(&lab, "True").await, "Ready").clone();
+    let frozen = Frozen::shim_of(&namespace.start(&pod("hung", "sleep 3600")).await);
+    let ready = async || {
+        condition(&lab.wait_for_condition("Ready", "True").await["status"], "Ready").clone()
+    };
     let before = ready().await;
 
     namespace.kubectl(&["delete", "pod", "hung", "--wait=false"]).await;

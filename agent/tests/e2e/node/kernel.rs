@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::{neighbour::sh, *};
+use super::*;
 use crate::support::PODWRIGHT;
 
 const VALUES: [(&str, &str); 6] = [

@@ -4,10 +4,7 @@ use std::fs;
 
 use runtime_process::TAINT_KEY;
 
-use super::{
-    neighbour::{Neighbour, sh},
-    *,
-};
+use super::{neighbour::Neighbour, *};
 use crate::support::CsiDriver;
 
 const NAME: &str = "inherited";
@@ -56,7 +53,7 @@ async fn devices_and_drivers_are_withdrawn_but_a_mounted_volume_stays_in_use() {
 
     node.start(&["env"], &["--node-ip=127.0.0.1", "--node-status-update-frequency=1s"]);
     let has_no_id = |it: &Value| {
-        condition(it, "Ready")["status"] == "True"
+        condition(&it["status"], "Ready")["status"] == "True"
             && it["metadata"]["annotations"][NODE_ID].is_null()
     };
     let status = &node.wait_for_node("the drivers' IDs have gone", has_no_id).await["status"];

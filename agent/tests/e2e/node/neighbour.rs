@@ -20,9 +20,7 @@ impl<'a> Neighbour<'a> {
     pub(super) fn new(lab: &'a Lab, name: &'static str) -> Self {
         let folder = TempDir::new_in(lab.path("run")).expect("a folder");
         let main = json!({"name": "main", "image": "host", "command": ["sleep", "600"]});
-        let spec = json!({"containers": [main], "hostNetwork": true});
-        let pod =
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "idle"}, "spec": spec});
+        let pod = pod_with("idle", json!({"containers": [main], "hostNetwork": true}));
         fs::write(folder.path().join("idle.json"), pod.to_string()).expect("a manifest");
         Self { lab, name, folder, agent: None }
     }
@@ -45,9 +43,7 @@ impl<'a> Neighbour<'a> {
     }
 
     pub(super) async fn wait_for_node(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        let nodes = Api::<Node>::all(self.lab.client());
-        let read = async || json!(nodes.get_opt(self.name).await.expect("an answer"));
-        wait_for(what, async || Some(read().await).filter(&holds)).await
+        wait_for(what, async || Some(self.lab.node(self.name).await).filter(&holds)).await
     }
 
     /// Waits until the static pod runs, and has this host IP.
@@ -74,8 +70,4 @@ impl<'a> Neighbour<'a> {
         command.args([verb, "--root-dir=root"]).current_dir(&self.folder);
         command
     }
-}
-
-pub(super) async fn sh(script: &str) -> String {
-    stdout_of(Command::new("sh").args(["-ec", script]), b"").await
 }

@@ -1,9 +1,6 @@
 //! What a node serves to strangers, if its configuration asks for that.
 
-use super::{
-    neighbour::{Neighbour, sh},
-    *,
-};
+use super::{neighbour::Neighbour, *};
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]

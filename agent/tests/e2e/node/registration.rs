@@ -9,7 +9,7 @@ use crate::support::NODE_IP;
 #[ignore = "needs a cluster: run scripts/test"]
 async fn the_node_describes_this_machine_and_owns_its_lease() {
     let lab = Lab::shared().await;
-    let node = wait_for_readiness(&lab, "True").await;
+    let node = lab.wait_for_condition("Ready", "True").await;
     let (status, info) = (&node["status"], &node["status"]["nodeInfo"]);
     assert_eq!(node["metadata"]["labels"]["kubernetes.io/hostname"], NODE);
     assert_eq!(
@@ -24,7 +24,7 @@ async fn the_node_describes_this_machine_and_owns_its_lease() {
         info["bootID"],
         std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim()
     );
-    assert_eq!(condition(&node, "MemoryPressure")["status"], "False");
+    assert_eq!(condition(&node["status"], "MemoryPressure")["status"], "False");
 
     wait_for_renewal(&lab).await;
     assert_eq!(lease(&lab).await["metadata"]["ownerReferences"][0]["uid"], node["metadata"]["uid"]);
@@ -34,7 +34,7 @@ async fn the_node_describes_this_machine_and_owns_its_lease() {
 #[ignore = "needs a cluster: run scripts/test"]
 async fn only_what_the_node_owns_is_put_right() {
     let lab = Lab::exclusive().await;
-    let before = wait_for_readiness(&lab, "True").await;
+    let before = lab.wait_for_condition("Ready", "True").await;
     let theirs = json!({"type": "example.com/Healthy", "status": "True"});
     let meddling = json!({
         "conditions": [theirs, {"type": "Ready", "status": "Unknown"}],
@@ -45,11 +45,11 @@ async fn only_what_the_node_owns_is_put_right() {
     lab.kubectl(&["label", "node", NODE, "kubernetes.io/arch-"]).await;
 
     let after = wait_for("the label and the condition are back", async || {
-        let node = wait_for_readiness(&lab, "True").await;
+        let node = lab.wait_for_condition("Ready", "True").await;
         (node["metadata"]["labels"] == before["metadata"]["labels"]).then_some(node)
     })
     .await;
-    assert_eq!(*condition(&after, "example.com/Healthy"), theirs);
+    assert_eq!(*condition(&after["status"], "example.com/Healthy"), theirs);
     assert_eq!(after["status"]["capacity"]["example.com/widget"], "3");
     assert_eq!(after["status"]["capacity"]["pods"], "250");
     assert_eq!(after["status"]["addresses"], before["status"]["addresses"]);
@@ -66,13 +66,13 @@ async fn only_what_the_node_owns_is_put_right() {
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_deleted_node_comes_back_only_with_the_next_start() {
     let lab = Lab::exclusive().await;
-    let log = follow_log(&lab);
+    let log = lab.follow_log();
     lab.kubectl(&["delete", "node", NODE]).await;
     wait_until("the log gives the cure", async || log().contains("restart podwright to register"))
         .await;
     assert!(log().contains(&format!("the Node {NODE} has been deleted")), "{}", log());
     lab.stop("node").await;
-    assert!(node(&lab).await.is_null());
+    assert!(lab.node(NODE).await.is_null());
 
     // All that containerd does with a pod CIDR here is to log that it has no template for it.
     let cidrs_told = || {
@@ -82,7 +82,7 @@ async fn a_deleted_node_comes_back_only_with_the_next_start() {
     let before = cidrs_told();
     lab.again("node").await;
     wait_until("the runtime is told the new pod CIDR", async || cidrs_told() > before).await;
-    let uid = wait_for_readiness(&lab, "True").await["metadata"]["uid"].clone();
+    let uid = lab.wait_for_condition("Ready", "True").await["metadata"]["uid"].clone();
     wait_until("the Lease belongs to the new Node alone", async || {
         let owners = lease(&lab).await["metadata"]["ownerReferences"].clone();
         owners[0]["uid"] == uid && owners[1].is_null()

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::{ResourceExt, api::ListParams};
 
 use super::*;
+use crate::support::container_id;
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -14,15 +15,15 @@ async fn others_conditions_stay_and_what_the_node_clears_is_cleared() {
     gated["spec"]["readinessGates"] = json!([{"conditionType": "example.com/gate"}]);
     namespace.apply(&gated.to_string()).await;
     let running = json!(namespace.wait_for_phase("gated", "Running").await);
-    assert_eq!(condition(&running, "Ready")["reason"], "ReadinessGatesNotReady");
+    assert_eq!(condition(&running["status"], "Ready")["reason"], "ReadinessGatesNotReady");
 
     let gate = json!({"type": "example.com/gate", "status": "True", "reason": "Theirs"});
     let meddling = json!({"conditions": [gate], "message": "stale", "podIPs": [running["status"]["podIPs"][0], {"ip": "2001:db8::1"}]});
     patch_status(&lab, &["-n", namespace.name(), "pod", "gated"], meddling).await;
 
     let ready = json!(namespace.wait_for_ready("gated").await);
-    assert_eq!(*condition(&ready, "example.com/gate"), gate);
-    assert_eq!(condition(&ready, "Ready")["reason"], Value::Null);
+    assert_eq!(*condition(&ready["status"], "example.com/gate"), gate);
+    assert_eq!(condition(&ready["status"], "Ready")["reason"], Value::Null);
     assert_eq!(ready["status"]["message"], Value::Null);
     assert_eq!(ready["status"]["podIPs"], running["status"]["podIPs"]);
 
@@ -35,15 +36,14 @@ async fn others_conditions_stay_and_what_the_node_clears_is_cleared() {
 async fn a_pod_that_is_forced_out_leaves_its_successor_alone() {
     let lab = Lab::exclusive().await;
     let namespace = lab.namespace("reborn").await;
-    let manifest = pod("web", "sleep 3600").to_string();
-    namespace.apply(&manifest).await;
-    let first = namespace.wait_for_ready("web").await;
+    let manifest = pod("web", "sleep 3600");
+    let first = namespace.start(&manifest).await;
 
     // The agent wakes to a pod that is terminating, with the news of its successor right behind.
     lab.signal("node", "STOP").await;
     namespace.kubectl(&["delete", "pod", "web", "--wait=false"]).await;
     namespace.kubectl(&["delete", "pod", "web", "--force"]).await;
-    namespace.apply(&manifest).await;
+    namespace.apply(&manifest.to_string()).await;
     lab.signal("node", "CONT").await;
 
     let folder = format!("/var/lib/kubelet/pods/{}", first.uid().unwrap());
@@ -51,8 +51,7 @@ async fn a_pod_that_is_forced_out_leaves_its_successor_alone() {
     let second = namespace.wait_for_ready("web").await;
     assert_ne!(second.uid(), first.uid());
     assert_eq!(second.metadata.deletion_timestamp, None);
-    let container = |pod: &Pod| json!(pod.status)["containerStatuses"][0]["containerID"].clone();
-    assert_ne!(container(&second), container(&first));
+    assert_ne!(container_id(&second), container_id(&first));
 }
 
 #[tokio::test]

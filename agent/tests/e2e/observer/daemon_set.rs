@@ -5,11 +5,14 @@ use std::fs;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, ResourceExt, api::ListParams};
+use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::Command;
 
 use super::{DEPLOY, get, node_config::NodeConfig, value_in};
-use crate::support::{BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, stdout_of, wait_for, wait_until};
+use crate::support::{
+    BUSYBOX, Lab, Namespace, PAUSE, PODWRIGHT, pod_with, stdout_of, wait_for, wait_until,
+};
 
 const ACCOUNT: &str = "--as=system:serviceaccount:podwright:podwright-observe";
 const REGISTRY: &str = "127.0.0.1:5000";
@@ -140,17 +143,12 @@ async fn the_base_is_unprivileged(installation: &Installation<'_>) {
 }
 
 async fn start_web_server(namespace: &Namespace) {
-    let pod = format!(
-        "
-apiVersion: v1
-kind: Pod
-metadata: {{name: web, labels: {{app: web}}}}
-spec:
-  terminationGracePeriodSeconds: 1
-  containers: [{{name: main, image: '{BUSYBOX}', command: [httpd, -f, -p, '8080', -h, /tmp]}}]"
-    );
-    namespace.apply(&pod).await;
-    namespace.wait_for_ready("web").await;
+    let command = ["httpd", "-f", "-p", "8080", "-h", "/tmp"];
+    let main = json!({"name": "main", "image": BUSYBOX, "command": command});
+    let mut web =
+        pod_with("web", json!({"terminationGracePeriodSeconds": 1, "containers": [main]}));
+    web["metadata"]["labels"]["app"] = "web".into();
+    namespace.start(&web).await;
 }
 
 async fn a_node_config_pauses_hooks(

@@ -12,6 +12,9 @@ use std::{
     process::{ExitStatus, Stdio},
 };
 
+use k8s_openapi::api::core::v1::Event;
+use kube::{Api, api::ListParams};
+use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -20,7 +23,9 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{DEADLINE, Lab, NODE, PODWRIGHT, kill, wait_for, wait_until};
+use crate::support::{
+    DEADLINE, Lab, NODE, Namespace, PAUSE, PODWRIGHT, kill, pod_with, wait_for, wait_until,
+};
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
@@ -41,6 +46,21 @@ async fn install_crds(lab: &Lab) {
         true
     })
     .await;
+}
+
+async fn add_pod(namespace: &Namespace, name: &str, node: &str) {
+    let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": PAUSE}]});
+    namespace.apply(&pod_with(name, spec).to_string()).await;
+}
+
+/// The messages of the events that have these fields, once there is one.
+async fn messages(events: Api<Event>, fields: &str) -> Vec<String> {
+    wait_for(&format!("an event with {fields}"), async || {
+        let events = events.list(&ListParams::default().fields(fields)).await.ok()?;
+        let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
+        (!messages.is_empty()).then_some(messages)
+    })
+    .await
 }
 
 /// A process of `podwright observe`, as the lab's administrator. It is killed when dropped.
@@ -110,6 +130,11 @@ impl Observer {
     /// The value of a series, which is named with its labels.
     async fn metric(&self, series: &str) -> Option<f64> {
         value_in(&self.get("/metrics").await.1, series)
+    }
+
+    async fn wait_for_metric(&self, series: &str, value: Option<f64>) {
+        let what = format!("{series} is {value:?}");
+        wait_until(&what, async || self.metric(series).await == value).await;
     }
 
     /// Sends SIGTERM, and expects a clean exit.

@@ -1,11 +1,10 @@
 //! `--node-config`.
 
-use k8s_openapi::api::core::v1::Event;
-use kube::{Api, api::ListParams};
+use kube::Api;
 use tokio::process::Command;
 
-use super::{DEPLOY, Observer, install_crds};
-use crate::support::{Lab, NODE, output_of, wait_for, wait_until};
+use super::{DEPLOY, Observer, install_crds, messages};
+use crate::support::{Lab, NODE, output_of, wait_until};
 
 /// A `NodeConfig`, which is deleted when dropped.
 pub(super) struct NodeConfig(pub(super) &'static str);
@@ -35,13 +34,7 @@ impl NodeConfig {
     /// The messages of its events, once it has some.
     pub(super) async fn complaints(&self, lab: &Lab) -> Vec<String> {
         let uid = lab.kubectl(&["get", "nodeconfig", self.0, "-o=jsonpath={.metadata.uid}"]).await;
-        let about = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        wait_for("an event about the NodeConfig", async || {
-            let events = Api::<Event>::all(lab.client()).list(&about).await.ok()?;
-            let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
-            (!messages.is_empty()).then_some(messages)
-        })
-        .await
+        messages(Api::all(lab.client()), &format!("involvedObject.uid={uid}")).await
     }
 }
 
@@ -51,11 +44,6 @@ impl Drop for NodeConfig {
             ["delete", "nodeconfig", self.0, "--ignore-not-found", "--request-timeout=30s"];
         let _ = std::process::Command::new("kubectl").args(delete).output();
     }
-}
-
-async fn wait_for_metric(observer: &Observer, series: &str, value: Option<f64>) {
-    let what = format!("{series} is {value:?}");
-    wait_until(&what, async || observer.metric(series).await == value).await;
 }
 
 #[tokio::test]
@@ -78,12 +66,12 @@ async fn it_changes_settings_on_the_nodes_it_selects_and_a_mistake_gets_one_even
     assert!(!observer.log().contains("DEBUG"));
     config.set(&format!("{{{selector}, logLevel: debug, hookTimeout: 1m30s}}")).await;
     let timeout = config.series("hookTimeout", "90s");
-    wait_for_metric(&observer, &timeout, Some(1.0)).await;
+    observer.wait_for_metric(&timeout, Some(1.0)).await;
     observer.wait_for_log("logLevel is debug, from the NodeConfig settings").await;
 
     config.set(&format!("{{{selector}, hookTimeout: soon}}")).await;
     for observer in [&observer, &other] {
-        wait_for_metric(observer, "podwright_node_configs_invalid", Some(1.0)).await;
+        observer.wait_for_metric("podwright_node_configs_invalid", Some(1.0)).await;
         // A line at `debug`.
         observer.wait_for_log("the event about NodeConfig settings is there").await;
     }
@@ -95,13 +83,13 @@ async fn it_changes_settings_on_the_nodes_it_selects_and_a_mistake_gets_one_even
     other.stop().await;
 
     drop(config);
-    wait_for_metric(&observer, &timeout, None).await;
+    observer.wait_for_metric(&timeout, None).await;
     observer.wait_for_log("logLevel is back to its value at start").await;
     let config = NodeConfig("later");
     config.set("{hookTimeout: never}").await;
     config.complaints(&lab).await;
     drop(config);
-    wait_for_metric(&observer, "podwright_node_configs_invalid", Some(0.0)).await;
+    observer.wait_for_metric("podwright_node_configs_invalid", Some(0.0)).await;
     let log = observer.log();
     let since = log.split_once("logLevel is back").unwrap().1;
     assert!(since.contains("later: InvalidNodeConfig") && !since.contains("DEBUG"));

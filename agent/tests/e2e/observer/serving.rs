@@ -1,7 +1,7 @@
 //! The command with no part turned on: its flags, health and metrics.
 
-use super::Observer;
-use crate::support::{Lab, PAUSE, wait_until};
+use super::{Observer, add_pod};
+use crate::support::Lab;
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -13,13 +13,9 @@ async fn it_counts_the_pods_of_its_own_node() {
     assert_eq!(observer.get("/healthz").await, (200, "ok\n".into()));
     assert_eq!(observer.metric("podwright_pods").await, Some(0.0));
 
-    for (name, node) in [("theirs", format!("{node}-other")), ("ours", node.into())] {
-        let spec = format!("{{nodeName: {node}, containers: [{{name: a, image: '{PAUSE}'}}]}}");
-        let pod = format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: {name}}}\nspec: {spec}");
-        namespace.apply(&pod).await;
-    }
-    wait_until("the pod is counted", async || observer.metric("podwright_pods").await == Some(1.0))
-        .await;
+    add_pod(&namespace, "theirs", &format!("{node}-other")).await;
+    add_pod(&namespace, "ours", node).await;
+    observer.wait_for_metric("podwright_pods", Some(1.0)).await;
     assert_eq!(observer.metric("podwright_pod_watch_events_total").await, Some(1.0));
     assert_eq!(observer.metric("podwright_pod_watch_up").await, Some(1.0));
     observer.stop().await;

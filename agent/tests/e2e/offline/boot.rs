@@ -8,10 +8,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::*;
-use crate::{
-    support::{output_of, wait_for},
-    swap::claim_disk,
-};
+use crate::{support::wait_for, swap::claim_disk};
 
 const COPY: &str = "/var/lib/kubelet/podwright/offline";
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -19,7 +16,7 @@ const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 /// Ends the pod's processes and empties its tmpfs, as a power cut does.
 async fn cut_power(pod: &Pod) {
     let uid = pod.uid().expect("a UID");
-    on_node(&format!(
+    sh(&format!(
         r#"export CONTAINERD_NAMESPACE=k8s.io
         for id in $(ctr containers list --quiet 'labels."io.kubernetes.pod.uid"=={uid}'); do
           ctr tasks kill --signal KILL "$id" || true
@@ -62,7 +59,7 @@ async fn the_last_known_pods_start_and_then_the_api_server_wins() {
         (namespace.wait_for_ready("kept").await, namespace.wait_for_ready("moved").await);
 
     // The flag comes to pods that already run, so the agent has no need of its own for what it saves.
-    let agent = OwnAgent::start(&lab, &[]).await;
+    let agent = start_agent(&lab, &[]).await;
     let copy = Path::new(COPY);
     let of_ours = |file: &&PathBuf| {
         let name = file.to_string_lossy();
@@ -86,18 +83,14 @@ async fn the_last_known_pods_start_and_then_the_api_server_wins() {
     cut_power(&kept).await;
     cut_power(&moved).await;
     lab.again("node").await;
-    let ask = async |args: &[&str]| {
-        let output = output_of(Command::new(PODWRIGHT).args(args).args(["-n", ns]), b"").await;
-        String::from_utf8_lossy(&output.stdout).into_owned()
-    };
     wait_until("both pods run again", async || {
-        ask(&["logs", "kept"]).await == "oldold hush 5432 443 run run\n"
-            && ask(&["pods"]).await.matches("1/1").count() == 2
+        ask(ns, &["logs", "kept"]).await == "oldold hush 5432 443 run run\n"
+            && ask(ns, &["pods"]).await.matches("1/1").count() == 2
     })
     .await;
     let volumes = format!("/var/lib/kubelet/pods/{}/volumes", kept.uid().unwrap());
     let read_token = format!("cat {volumes}/kubernetes.io~projected/*/token");
-    let saved_token = on_node(&read_token).await;
+    let saved_token = sh(&read_token).await;
 
     lab.again("apiserver").await;
     let moved_dir = Path::new("/var/lib/kubelet/pods").join(moved.uid().unwrap());
@@ -106,7 +99,7 @@ async fn the_last_known_pods_start_and_then_the_api_server_wins() {
         shell(namespace, "kept", "cat /config/a /secret/a").await == "newnew"
     })
     .await;
-    wait_until("the token is new", async || on_node(&read_token).await != saved_token).await;
+    wait_until("the token is new", async || sh(&read_token).await != saved_token).await;
     let restarts = wait_for("the status is written", async || {
         Some(identity(&namespace.wait_for_ready("kept").await)[2].clone()).filter(|it| *it != 0)
     });

@@ -7,46 +7,29 @@ use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::*;
-use crate::{support::NODE, swap::static_pod};
+use crate::{
+    support::{NODE, mount_tmpfs},
+    swap::static_pod,
+};
 
-/// A file system of 2 MiB.
-struct SmallDisk(TempDir);
-
-impl SmallDisk {
-    async fn new(lab: &Lab) -> Self {
-        let disk = Self(TempDir::new_in(lab.path("run")).expect("a folder"));
-        let mut mount = Command::new("mount");
-        stdout_of(mount.args(["-t", "tmpfs", "-o", "size=2m", "small"]).arg(disk.0.path()), b"")
-            .await;
-        disk
-    }
-
-    /// Keeps it full throughout `work`, since the agent frees room as earlier tests' pods go.
-    async fn while_full(&self, work: impl Future<Output = ()>) {
-        let mut filler = NamedTempFile::new_in(self.0.path()).expect("a file");
-        let page = [0; 4096];
-        let mut fill = || {
-            let error =
-                (0..=512).try_for_each(|_| filler.write_all(&page)).expect_err("it has room");
-            assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
-        };
-        fill();
-        let refill = async {
-            loop {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-                fill();
-            }
-        };
-        tokio::select! {
-            () = work => {}
-            () = refill => {}
+/// Keeps a disk of 2 MiB full during `work`, since the agent frees room as earlier tests' pods go.
+async fn while_full(disk: &Path, work: impl Future<Output = ()>) {
+    let mut filler = NamedTempFile::new_in(disk).expect("a file");
+    let page = [0; 4096];
+    let mut fill = || {
+        let error = (0..=512).try_for_each(|_| filler.write_all(&page)).expect_err("it has room");
+        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    };
+    fill();
+    let refill = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+            fill();
         }
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = process::Command::new("umount").arg("--lazy").arg(self.0.path()).status();
+    };
+    tokio::select! {
+        () = work => {}
+        () = refill => {}
     }
 }
 
@@ -59,9 +42,10 @@ fn is_whole(file: &Path) -> bool {
 async fn a_full_disk_and_damaged_files_harm_no_running_pod() {
     let lab = Lab::exclusive().await;
     let namespace = &lab.namespace("full").await;
-    let disk = SmallDisk::new(&lab).await;
-    let root = disk.0.path();
-    let _agent = OwnAgent::start(&lab, &["--root-dir", root.to_str().unwrap()]).await;
+    let disk = TempDir::new_in(lab.path("run")).unwrap();
+    let root = disk.path();
+    let _mounted = mount_tmpfs(root.to_str().unwrap(), "2m").await;
+    let _agent = start_agent(&lab, &["--root-dir", root.to_str().unwrap()]).await;
     let await_log = async |parts: &[&str]| {
         wait_until(&parts.join(" "), async || {
             let log = fs::read_to_string(lab.path("log/node.log")).unwrap();
@@ -99,7 +83,7 @@ async fn a_full_disk_and_damaged_files_harm_no_running_pod() {
 
     // Each of the three kinds of file gets something new to say.
     lab.kill("node").await;
-    disk.while_full(async {
+    while_full(root, async {
         lab.again("node").await;
         set_settings(namespace, "new").await;
         shell(namespace, plane, "touch /unready").await;

@@ -7,33 +7,19 @@ mod shutdown;
 use std::{
     fs,
     path::{Path, PathBuf},
-    process,
 };
 
 use tokio::process::Command;
 
 use crate::{
-    support::{LAB_SCRIPT, Lab, PODWRIGHT, stdout_of, wait_until},
+    support::{Cleanup, LAB_SCRIPT, Lab, PODWRIGHT, output_of, sh, wait_until},
     swap::{identity, pod, set_settings, shell},
 };
 
-/// Puts the lab's usual agent back when dropped.
-struct OwnAgent;
-
-impl OwnAgent {
-    async fn start(lab: &Lab, flags: &[&str]) -> Self {
-        let agent = Self;
-        lab.script(&[&["agent", PODWRIGHT, "--offline-restore"], flags].concat()).await;
-        agent
-    }
-}
-
-impl Drop for OwnAgent {
-    fn drop(&mut self) {
-        for args in [&["again", "apiserver"][..], &["agent", PODWRIGHT]] {
-            let _ = process::Command::new(LAB_SCRIPT).args(args).status();
-        }
-    }
+/// Dropping the result puts back the API server, and then the lab's usual agent.
+async fn start_agent(lab: &Lab, flags: &[&str]) -> [Cleanup; 2] {
+    let api_server = Cleanup::new(LAB_SCRIPT, &["again", "apiserver"]);
+    [api_server, lab.agent_with(&[&["--offline-restore"], flags].concat()).await]
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
@@ -44,6 +30,8 @@ fn holds(file: &Path, part: &str) -> bool {
     fs::read_to_string(file).is_ok_and(|text| text.contains(part))
 }
 
-async fn on_node(script: &str) -> String {
-    stdout_of(Command::new("sh").args(["-ec", script]), b"").await
+/// What a command of podwright prints of a namespace.
+async fn ask(namespace: &str, args: &[&str]) -> String {
+    let output = output_of(Command::new(PODWRIGHT).args(args).args(["-n", namespace]), b"").await;
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

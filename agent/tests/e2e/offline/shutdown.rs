@@ -7,7 +7,7 @@ use super::*;
 use crate::{
     private_images::{pod_of, push, set_login},
     resources::logind::Logind,
-    support::{NODE, output_of},
+    support::{NODE, container_id, has_restarted, main_status},
 };
 
 #[tokio::test]
@@ -20,8 +20,7 @@ async fn the_pods_that_a_shutdown_stopped_run_their_own_images_again() {
                    shutdownGracePeriod: 200s\nshutdownGracePeriodCriticalPods: 100s";
     fs::write(settings.path().join("shutdown.conf"), periods).unwrap();
     let logind = Logind::start(&lab).await;
-    let _agent =
-        OwnAgent::start(&lab, &[&format!("--config-dir={}", settings.path().display())]).await;
+    let _agent = start_agent(&lab, &[&format!("--config-dir={}", settings.path().display())]).await;
 
     let image = push(&lab, namespace, "old").await;
     set_login(namespace, "lab-password").await;
@@ -43,23 +42,19 @@ async fn the_pods_that_a_shutdown_stopped_run_their_own_images_again() {
     let manifest = manifest.unwrap();
     fs::write(&manifest, of_file.to_string()).unwrap();
     let names = ["told", "untold", &format!("static-{NODE}")];
-    for name in names {
-        namespace.wait_for_ready(name).await;
-    }
+    namespace.wait_for_all_ready(&names).await;
     // Another pod moves the tag. It also holds up the shutdown until the test lets it go.
     push(&lab, namespace, "new").await;
     let mut mover = runs("mover", &image, "until [ -e /go ]; do sleep 0.1; done;");
     mover["spec"]["restartPolicy"] = "Never".into();
-    namespace.apply(&mover.to_string()).await;
-    let mover = namespace.wait_for_ready("mover").await;
+    let mover = namespace.start(&mover).await;
 
     wait_until("the agent holds a lock", async || logind.is_inhibited()).await;
     logind.prepare_for_shutdown(true).await;
     namespace.wait_for_phase("told", "Failed").await;
     lab.kill("apiserver").await;
-    let id = json!(mover.status)["containerStatuses"][0]["containerID"].take();
-    let id = id.as_str().unwrap().trim_start_matches("containerd://");
-    on_node(&format!("ctr -n k8s.io tasks exec --exec-id go {id} touch /go || true")).await;
+    let id = container_id(&mover);
+    sh(&format!("ctr -n k8s.io tasks exec --exec-id go {id} touch /go || true")).await;
     wait_until("the agent lets go", async || !logind.is_inhibited()).await;
 
     for process in ["node", "registry", "private-registry"] {
@@ -67,23 +62,17 @@ async fn the_pods_that_a_shutdown_stopped_run_their_own_images_again() {
     }
     logind.prepare_for_shutdown(false).await;
     lab.again("node").await;
-    let ask = async |args: &[&str]| {
-        let output = output_of(Command::new(PODWRIGHT).args(args).args(["-n", ns]), b"").await;
-        String::from_utf8_lossy(&output.stdout).into_owned()
-    };
-    wait_until("they run again", async || ask(&["pods"]).await.matches("1/1").count() == 3).await;
+    wait_until("they run again", async || ask(ns, &["pods"]).await.matches("1/1").count() == 3)
+        .await;
     for name in names {
-        wait_until("it is the old image", async || ask(&["logs", name]).await == "old\n").await;
+        wait_until("it is the old image", async || ask(ns, &["logs", name]).await == "old\n").await;
     }
 
     lab.again("apiserver").await;
-    let has_ended_again = |pod: &Pod| {
-        let main = &json!(pod.status)["containerStatuses"][0];
-        main["restartCount"] == 1 && main["state"]["terminated"].is_object()
-    };
+    let has_ended_again =
+        |pod: &Pod| has_restarted(pod) && main_status(pod)["state"]["terminated"].is_object();
     let told = json!(namespace.wait_for_pod("told", has_ended_again).await.status);
     assert_eq!([&told["phase"], &told["reason"]], ["Failed", "Terminated"]);
-    let has_restarted = |pod: &Pod| json!(pod.status)["containerStatuses"][0]["restartCount"] == 1;
     let untold = json!(namespace.wait_for_pod("untold", has_restarted).await.status);
     assert_eq!(json!([untold["phase"], untold["reason"]]), json!(["Running", null]));
     let mover = json!(namespace.wait_for_phase("mover", "Failed").await.status);

@@ -1,8 +1,7 @@
 use podwright_host::Cgroup;
 
 use super::*;
-
-const ROOT_DIR: &str = "/var/lib/kubelet";
+use crate::support::mount_tmpfs;
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -31,7 +30,7 @@ async fn the_pod_that_takes_the_memory_goes_and_the_condition_outlasts_a_restart
     assert_eq!([&disruption["reason"], &disruption["message"]], ["TerminationByKubelet", message]);
     wait_for_event(&lab, "hog", "Evicted", message).await;
     wait_for_event(&lab, NODE, "EvictionThresholdMet", "Attempting to reclaim memory").await;
-    wait_for_condition(&lab, "MemoryPressure", "True").await;
+    lab.wait_for_condition("MemoryPressure", "True").await;
     let since = async || {
         condition(&node_status(&lab).await, "MemoryPressure")["lastTransitionTime"].clone()
     };
@@ -49,35 +48,12 @@ async fn the_pod_that_takes_the_memory_goes_and_the_condition_outlasts_a_restart
     tuned.relieve("MemoryPressure").await;
 }
 
-/// A tmpfs over the root folder.
-struct SmallDisk;
-
-impl SmallDisk {
-    fn mount() -> Self {
-        let mut mount = Command::new("mount");
-        assert!(
-            mount
-                .args(["-t", "tmpfs", "-o", "size=64m", "tmpfs", ROOT_DIR])
-                .status()
-                .unwrap()
-                .success()
-        );
-        Self
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _unmounted = Command::new("umount").args(["--lazy", ROOT_DIR]).status();
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_soft_eviction_for_disk_is_finished_by_the_next_agent() {
     let lab = Lab::exclusive().await;
     let namespace = lab.namespace("disk").await;
-    let _disk = SmallDisk::mount();
+    let _disk = mount_tmpfs("/var/lib/kubelet", "64m").await;
     let settings = "evictionSoft: {nodefs.available: 50%}
                     evictionSoftGracePeriod: {nodefs.available: 1ms}
                     evictionMaxPodGracePeriod: 10";
@@ -85,9 +61,7 @@ async fn a_soft_eviction_for_disk_is_finished_by_the_next_agent() {
     let fill = |size: u32| format!("dd if=/dev/zero of=/scratch/file bs=1M count={size}");
     create(&namespace, "modest", &fill(1), json!({}), json!({})).await;
     create(&namespace, "needed", &fill(24), json!({}), critical()).await;
-    for name in ["modest", "needed"] {
-        namespace.wait_for_ready(name).await;
-    }
+    namespace.wait_for_all_ready(&["modest", "needed"]).await;
     let script =
         format!("trap 'echo asked to stop; rm /scratch/file' TERM; {}; sleep 600 & wait", fill(16));
     create(&namespace, "filler", &script, json!({}), json!({"terminationGracePeriodSeconds": 600}))
@@ -97,7 +71,7 @@ async fn a_soft_eviction_for_disk_is_finished_by_the_next_agent() {
     let logs = async || namespace.try_kubectl(&["logs", "filler"]).await.stdout;
     let is_asked = async || String::from_utf8_lossy(&logs().await).contains("asked to stop");
     wait_until("the filler is asked to stop", is_asked).await;
-    wait_for_condition(&lab, "DiskPressure", "True").await;
+    lab.wait_for_condition("DiskPressure", "True").await;
     lab.kill("node").await;
     lab.again("node").await;
     let filler = failed(&namespace, "filler", "Evicted").await;
@@ -121,9 +95,7 @@ async fn unused_images_go_when_their_disk_is_short() {
     user["image"] = "127.0.0.1:5000/reclaimed:1".into();
     create(&namespace, "user", "", json!({}), json!({"containers": [user]})).await;
     create(&namespace, "needed", "", json!({}), critical()).await;
-    for name in ["user", "needed"] {
-        namespace.wait_for_ready(name).await;
-    }
+    namespace.wait_for_all_ready(&["user", "needed"]).await;
     let list = ["run", "ctr", "--namespace=k8s.io", "images", "list", "--quiet"];
     let is_listed = async || lab.script(&list).await.contains("/reclaimed:");
     assert!(is_listed().await);
@@ -132,7 +104,7 @@ async fn unused_images_go_when_their_disk_is_short() {
     let tuned =
         Tuned::start(&lab, "evictionHard: {imagefs.available: 99.999%}\nimageMinimumGCAge: 1s")
             .await;
-    wait_for_condition(&lab, "DiskPressure", "True").await;
+    lab.wait_for_condition("DiskPressure", "True").await;
     wait_until("the image has gone", async || !is_listed().await).await;
     assert_untouched(&namespace, "needed").await;
     tuned.relieve("DiskPressure").await;
@@ -147,9 +119,7 @@ async fn a_pod_is_held_to_its_limits_of_ephemeral_storage() {
     let fill = |file: &str| format!("dd if=/dev/zero of={file} bs=1M count=3");
     create(&namespace, "within", &fill("/scratch/file"), limit("9Mi"), json!({})).await;
     create(&namespace, "needed", &fill("/scratch/file"), limit("2Mi"), critical()).await;
-    for name in ["within", "needed"] {
-        namespace.wait_for_ready(name).await;
-    }
+    namespace.wait_for_all_ready(&["within", "needed"]).await;
     create(&namespace, "volume", &fill("/scratch/file"), limit("2Mi"), json!({})).await;
     for (name, file) in [("layer", "/file"), ("message", "/dev/termination-log")] {
         let pair =
@@ -169,7 +139,7 @@ async fn a_pod_is_held_to_its_limits_of_ephemeral_storage() {
     ] {
         let status = failed(&namespace, name, "Evicted").await;
         assert_eq!(status["message"], message);
-        assert_eq!(condition(&status, "DisruptionTarget"), Value::Null);
+        assert_eq!(*condition(&status, "DisruptionTarget"), Value::Null);
     }
     for name in ["within", "needed"] {
         assert_untouched(&namespace, name).await;
@@ -184,9 +154,7 @@ async fn a_critical_pod_takes_the_place_of_another() {
     let most = requesting(memory_capacity(&lab).await / 10 * 6);
     create(&namespace, "small", "", requesting("16Mi"), json!({})).await;
     create(&namespace, "large", "", most.clone(), json!({})).await;
-    for name in ["small", "large"] {
-        namespace.wait_for_ready(name).await;
-    }
+    namespace.wait_for_all_ready(&["small", "large"]).await;
     create(&namespace, "needed", "", most, critical()).await;
     namespace.wait_for_ready("needed").await;
 

@@ -3,14 +3,10 @@
 use std::{fs, os::unix::fs::symlink, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-    time::timeout,
-};
+use tokio::{process::Command, time::timeout};
 
 use super::{Tuned, create, node_status, wait_for_event};
-use crate::support::{BUSYBOX, DEADLINE, Lab, NODE, PAUSE, stdout_of, wait_until};
+use crate::support::{BUSYBOX, DEADLINE, Lab, NODE, PAUSE, ctr, lines, stdout_of, wait_until};
 
 fn names_in(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -38,7 +34,7 @@ async fn a_follower_loses_and_repeats_no_line_while_the_node_rotates_its_log() {
 
     let mut kubectl = namespace.kubectl_command(&["logs", "-f", "app"]);
     let mut kubectl = kubectl.stdout(Stdio::piped()).spawn().unwrap();
-    let mut output = BufReader::new(kubectl.stdout.take().unwrap()).lines();
+    let mut output = lines(&mut kubectl.stdout);
     let mut next_line = async || timeout(DEADLINE, output.next_line()).await.unwrap().unwrap();
     assert_eq!(next_line().await.as_deref(), Some("begin"));
     signal("go");
@@ -77,8 +73,7 @@ async fn a_follower_loses_and_repeats_no_line_while_the_node_rotates_its_log() {
 
 /// The tags that containerd has.
 async fn tags() -> Vec<String> {
-    let all =
-        stdout_of(Command::new("ctr").args(["-n", "k8s.io", "images", "ls", "-q"]), b"").await;
+    let all = ctr(&["images", "ls", "-q"]).await;
     all.lines().filter(|name| !name.contains("sha256:")).map(String::from).collect()
 }
 
@@ -99,14 +94,8 @@ async fn only_what_nothing_needs_is_collected() {
     for (name, image) in [&unused, &finished, &awaited] {
         lab.script(&["image", image.trim_start_matches("127.0.0.1:5000/")]).await;
         let containers = json!([{"name": "main", "image": image, "command": ["true"]}]);
-        create(
-            &namespace,
-            name,
-            "",
-            json!({}),
-            json!({"restartPolicy": "Never", "containers": containers}),
-        )
-        .await;
+        let spec = json!({"restartPolicy": "Never", "containers": containers});
+        create(&namespace, name, "", json!({}), spec).await;
     }
     for (name, image) in [&unused, &finished, &awaited] {
         namespace.wait_for_phase(name, "Succeeded").await;
@@ -118,17 +107,10 @@ async fn only_what_nothing_needs_is_collected() {
     let containers =
         Vec::from_iter(named.map(|(n, tag)| json!({"name": format!("c{n}"), "image": tag})));
     let init = json!([{"name": "wait", "image": BUSYBOX, "command": ["sleep", "999"]}]);
-    create(
-        &namespace,
-        "waiting",
-        "",
-        json!({}),
-        json!({"initContainers": init, "containers": containers}),
-    )
-    .await;
+    let spec = json!({"initContainers": init, "containers": containers});
+    create(&namespace, "waiting", "", json!({}), spec).await;
     wait_until("the deleted pods' containers are gone", async || {
-        let all =
-            stdout_of(Command::new("ctr").args(["-n", "k8s.io", "containers", "ls"]), b"").await;
+        let all = ctr(&["containers", "ls"]).await;
         let logs = names_in("/var/log/pods".as_ref());
         !all.contains(&unused.1)
             && !logs.iter().any(|it| it.contains("_unused_") || it.contains("_awaited_"))

@@ -10,12 +10,13 @@ mod shutdown;
 
 use std::{fs, process::Command};
 
-use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Api;
+use k8s_openapi::api::core::v1::Pod;
 use podwright_core::quantity;
 use serde_json::{Value, json};
 
-use crate::support::{BUSYBOX, ExclusiveLab, LAB_SCRIPT, Lab, NODE, Namespace, wait_until};
+use crate::support::{
+    BUSYBOX, ExclusiveLab, LAB_SCRIPT, Lab, NODE, Namespace, condition, pod_with, wait_until,
+};
 
 /// The lab's node with other settings, until this is dropped.
 struct Tuned<'a> {
@@ -44,7 +45,7 @@ impl<'a> Tuned<'a> {
     /// A condition would outlast a restart, if its threshold did.
     async fn relieve(&self, kind: &str) {
         self.restart_with("evictionHard: {}").await;
-        wait_for_condition(self.lab, kind, "False").await;
+        self.lab.wait_for_condition(kind, "False").await;
     }
 }
 
@@ -57,21 +58,11 @@ impl Drop for Tuned<'_> {
 }
 
 async fn node_status(lab: &Lab) -> Value {
-    json!(Api::<Node>::all(lab.client()).get(NODE).await.unwrap().status)
+    lab.node(NODE).await["status"].take()
 }
 
 async fn memory_capacity(lab: &Lab) -> i64 {
     quantity::value(node_status(lab).await["capacity"]["memory"].as_str().unwrap()).unwrap()
-}
-
-fn condition(status: &Value, kind: &str) -> Value {
-    let mut all = status["conditions"].as_array().into_iter().flatten();
-    all.find(|it| it["type"] == kind).cloned().unwrap_or_default()
-}
-
-async fn wait_for_condition(lab: &Lab, kind: &str, status: &str) {
-    let holds = async || condition(&node_status(lab).await, kind)["status"] == status;
-    wait_until(&format!("{kind} is {status}"), holds).await;
 }
 
 /// A container that runs `script`, and then idles until SIGKILL.
@@ -94,8 +85,7 @@ async fn create(namespace: &Namespace, name: &str, script: &str, resources: Valu
         "volumes": [{"name": "scratch", "emptyDir": {}}],
     });
     spec.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-    namespace.apply(&pod.to_string()).await;
+    namespace.apply(&pod_with(name, spec).to_string()).await;
 }
 
 fn critical() -> Value {
@@ -106,10 +96,6 @@ fn requesting(memory: impl ToString) -> Value {
     json!({"requests": {"memory": memory.to_string()}})
 }
 
-async fn status(namespace: &Namespace, name: &str) -> Value {
-    json!(namespace.api::<Pod>().get(name).await.unwrap().status)
-}
-
 /// The status of the pod once it has failed, which it must do for this reason.
 async fn failed(namespace: &Namespace, name: &str, reason: &str) -> Value {
     let status = json!(namespace.wait_for_phase(name, "Failed").await.status);
@@ -118,7 +104,7 @@ async fn failed(namespace: &Namespace, name: &str, reason: &str) -> Value {
 }
 
 async fn assert_untouched(namespace: &Namespace, name: &str) {
-    let status = status(namespace, name).await;
+    let status = json!(namespace.api::<Pod>().get(name).await.unwrap().status);
     let restarts = &status["containerStatuses"][0]["restartCount"];
     assert_eq!(json!([status["phase"], status["reason"], restarts]), json!(["Running", null, 0]));
 }

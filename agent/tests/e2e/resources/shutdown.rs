@@ -1,5 +1,6 @@
 use super::{logind::Logind, *};
-use crate::support::PAUSE;
+use crate::static_pods::{Manifest, web};
+use crate::support::{PAUSE, has_restarted};
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
@@ -14,14 +15,9 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     let long_grace = json!({"terminationGracePeriodSeconds": 600});
     create(&namespace, "spared", script, json!({}), long_grace.clone()).await;
     create(&namespace, "needed", "", json!({}), critical()).await;
-    let (manifest, mirror) = (lab.path("manifests/shutdown.json"), format!("static-{NODE}"));
-    let spec = json!({"containers": [{"name": "main", "image": PAUSE}]});
-    let metadata = json!({"name": "static", "namespace": namespace.name()});
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
-    fs::write(&manifest, pod.to_string()).unwrap();
-    for name in ["spared", "needed", &mirror] {
-        namespace.wait_for_ready(name).await;
-    }
+    let (manifest, mirror) = (Manifest::new(&lab, &namespace), web());
+    manifest.write(json!({"containers": [{"name": "main", "image": PAUSE}]}));
+    namespace.wait_for_all_ready(&["spared", "needed", &mirror]).await;
     // The bus may come after the agent.
     let logind = Logind::start(&lab).await;
     wait_until("the agent holds a lock", async || logind.is_inhibited()).await;
@@ -39,18 +35,14 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     logind.prepare_for_shutdown(false).await;
     namespace.wait_for_pod("spared", |pod| !is_disrupted(pod)).await;
     namespace.try_kubectl(&["exec", "spared", "--", "touch", "/scratch/go"]).await;
-    namespace
-        .wait_for_pod("spared", |pod| {
-            json!(pod.status)["containerStatuses"][0]["restartCount"] == 1
-        })
-        .await;
+    namespace.wait_for_pod("spared", has_restarted).await;
     assert_untouched(&namespace, "needed").await;
-    wait_for_condition(&lab, "Ready", "True").await;
+    lab.wait_for_condition("Ready", "True").await;
     create(&namespace, "slow", script, json!({}), long_grace).await;
     namespace.wait_for_ready("slow").await;
 
     logind.prepare_for_shutdown(true).await;
-    wait_for_condition(&lab, "Ready", "False").await;
+    lab.wait_for_condition("Ready", "False").await;
     assert_eq!(condition(&node_status(&lab).await, "Ready")["message"], "node is shutting down");
     create(&namespace, "late", "", json!({}), critical()).await;
     failed(&namespace, "late", "NodeShutdown").await;
@@ -68,7 +60,7 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
 
     logind.prepare_for_shutdown(false).await;
     wait_until("the agent holds a lock again", async || logind.is_inhibited()).await;
-    wait_for_condition(&lab, "Ready", "True").await;
+    lab.wait_for_condition("Ready", "True").await;
     wait_for_event(&lab, NODE, "Shutdown", "detected shutdown cancellation").await;
 
     // Of the pods that have failed, only the static one comes back: now, and as after a reboot.
@@ -79,6 +71,6 @@ async fn a_shutdown_waits_until_the_pods_have_stopped_in_order() {
     lab.kill("node").await;
     lab.again("node").await;
     namespace.wait_for_ready(&mirror).await;
-    fs::remove_file(manifest).unwrap();
+    drop(manifest);
     failed(&namespace, "slow", "Terminated").await;
 }

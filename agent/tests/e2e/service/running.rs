@@ -10,7 +10,7 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::support::{PODWRIGHT, output_of, stdout_of, wait_for, wait_until};
+use crate::support::{PODWRIGHT, kill, output_of, wait_for, wait_until};
 
 /// An agent whose API server never answers and whose runtime is not there.
 ///
@@ -82,8 +82,7 @@ async fn the_watchdog_is_fed_with_no_api_server_and_no_runtime() {
              waiting for the container runtime\nWATCHDOG=1\n"
         );
     }
-    let pid = service.agent.id().unwrap().to_string();
-    stdout_of(Command::new("sh").args(["-c", "kill $0", &pid]), b"").await;
+    kill("TERM", &service.agent.id().unwrap().to_string());
     while service.message().await != "STOPPING=1\n" {}
     assert!(service.agent.wait().await.unwrap().success());
 }

@@ -14,53 +14,47 @@ use resource_watch::{Accessor, Change, ErrorKind, Query, ReadError};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::timeout};
 
-use crate::support::{DEADLINE, Lab, Namespace, PAUSE, wait_for, wait_until};
+use crate::support::{Cleanup, DEADLINE, Lab, Namespace, PAUSE, wait_for, wait_until};
 
 /// The kind `Widget`, in a group of the test's own. Removed when dropped.
-pub(super) struct Widgets {
+pub(crate) struct Widgets {
     pub(super) group: String,
+    _removal: Cleanup,
 }
 
 impl Widgets {
-    pub(super) fn group(namespace: &Namespace) -> String {
+    pub(crate) fn group(namespace: &Namespace) -> String {
         format!("{}.test.podwright.io", namespace.name())
     }
 
-    pub(super) async fn install(namespace: &Namespace, scope: &str) -> Self {
-        let widgets = Self { group: Self::group(namespace) };
+    pub(crate) async fn install(namespace: &Namespace, scope: &str) -> Self {
+        let group = Self::group(namespace);
+        let name = format!("widgets.{group}");
+        let _removal = Cleanup::new("kubectl", &["delete", "crd", &name, "--timeout=60s"]);
         let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
         let definition = json!({
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
-            "metadata": {"name": format!("widgets.{}", widgets.group)},
+            "metadata": {"name": name},
             "spec": {
-                "group": widgets.group,
+                "group": group,
                 "scope": scope,
                 "names": {"kind": "Widget", "plural": "widgets"},
                 "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
             },
         });
         namespace.apply(&definition.to_string()).await;
-        let path = format!("/apis/{}/v1", widgets.group);
+        let path = format!("/apis/{group}/v1");
         wait_until("widgets are served", async || {
             namespace.try_kubectl(&["get", "--raw", &path]).await.status.success()
         })
         .await;
-        widgets
+        Self { group, _removal }
     }
 
-    pub(super) fn object(&self, name: &str, size: u32) -> Value {
+    pub(crate) fn object(&self, name: &str, size: u32) -> Value {
         let version = format!("{}/v1", self.group);
         json!({"apiVersion": version, "kind": "Widget", "metadata": {"name": name}, "size": size})
-    }
-}
-
-impl Drop for Widgets {
-    fn drop(&mut self) {
-        let name = format!("widgets.{}", self.group);
-        let _ = std::process::Command::new("kubectl")
-            .args(["delete", "crd", &name, "--timeout=60s"])
-            .output();
     }
 }
 

@@ -4,13 +4,13 @@ use std::{fs, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, BufReader, Lines},
+    io::{AsyncRead, BufReader, Lines},
     process::{Child, Command},
     time::timeout,
 };
 
 use super::Pods;
-use crate::support::{DEADLINE, Lab, NODE, PODWRIGHT, output_of};
+use crate::support::{DEADLINE, Lab, NODE, PODWRIGHT, lines, output_of};
 
 fn watch(args: &[&str]) -> Command {
     let mut command = Command::new(PODWRIGHT);
@@ -25,10 +25,6 @@ fn watch(args: &[&str]) -> Command {
 
 pub(super) fn start(args: &[&str]) -> Child {
     watch(args).spawn().expect("podwright starts")
-}
-
-pub(super) fn lines<R: AsyncRead>(pipe: &mut Option<R>) -> Lines<BufReader<R>> {
-    BufReader::new(pipe.take().expect("a pipe")).lines()
 }
 
 pub(super) async fn next(lines: &mut Lines<BufReader<impl AsyncRead + Unpin>>) -> String {

@@ -1,12 +1,11 @@
 //! The agent's Lease, by way of a network that fails.
 
-use std::{fs, process::Stdio};
+use std::{fs, time::Duration};
 
-use k8s_openapi::api::coordination::v1::Lease;
-use tokio::process::Command;
+use k8s_openapi::jiff::Timestamp;
 
-use super::{proxy::Proxy, *};
-use crate::support::{Lab, NODE_IP, PODWRIGHT, wait_for};
+use super::{config, proxy::Proxy};
+use crate::{join::newcomer::Newcomer, support::Lab};
 
 /// The node controller's patience before Kubernetes 1.32, which has since been 50 s.
 const GRACE_SECONDS: i64 = 40;
@@ -15,33 +14,20 @@ const GRACE_SECONDS: i64 = 40;
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_connection_that_swallows_packets_is_replaced_before_the_node_is_lost() {
-    let (lab, folder) = (Lab::shared().await, tempfile::tempdir().unwrap());
+    let lab = Lab::shared().await;
     let proxy = Proxy::start(config(&lab.path("admin.kubeconfig"))).await;
     let address = proxy.config.cluster_url.authority().unwrap().as_str();
     let kubeconfig = fs::read_to_string(lab.path("admin.kubeconfig")).unwrap();
-    fs::write(folder.path().join("kubeconfig"), kubeconfig.replace("127.0.0.1:6443", address))
-        .unwrap();
-    let mut run = Command::new(PODWRIGHT);
-    run.args(["run", "--runtime=process", "--root-dir=root", "--cert-dir=pki", "--port=10254"]);
-    run.args(["--healthz-port=0", "--kubeconfig=kubeconfig", "--hostname-override=silenced"]);
-    run.args(["--node-ip", NODE_IP]).current_dir(&folder).stderr(Stdio::null());
-    let mut agent = run.kill_on_drop(true).spawn().unwrap();
+    let mut node = Newcomer::new(&lab, "silent");
+    fs::write(node.path("kubelet.conf"), kubeconfig.replace("127.0.0.1:6443", address)).unwrap();
+    node.start(&["--port=10254"]);
 
-    let leases = Api::<Lease>::namespaced(lab.client(), "kube-node-lease");
-    let renewal_after = async |second: i64| {
-        wait_for("the Lease is renewed", async || {
-            let renewed = leases.get_opt("silenced").await.unwrap()?.spec?.renew_time?;
-            Some(renewed.0.as_second()).filter(|renewed| *renewed > second)
-        })
-        .await
-    };
-    let last = renewal_after(0).await;
+    let last = node.await_heartbeat_after(Timestamp::MIN).await;
     let connections = proxy.accepted();
     proxy.silence();
-    let next = renewal_after(last).await;
+    let next = node.await_heartbeat_after(last + Duration::from_secs(1)).await;
 
-    agent.kill().await.unwrap();
-    lab.kubectl(&["delete", "node", "silenced"]).await;
     assert!(proxy.accepted() > connections);
-    assert!(next - last < GRACE_SECONDS, "no heartbeat for {} s", next - last);
+    let gap = next.as_second() - last.as_second();
+    assert!(gap < GRACE_SECONDS, "no heartbeat for {gap} s");
 }

@@ -2,7 +2,7 @@
 //!
 //! The pods here are bound to nodes that do not exist, so only the test changes them.
 
-mod accessor;
+pub(crate) mod accessor;
 mod cli;
 mod contract;
 mod faults;

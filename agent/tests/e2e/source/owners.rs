@@ -12,9 +12,9 @@ use tokio::{
 
 use super::{
     accessor::Widgets,
-    cli::{lines, next, start},
+    cli::{next, start},
 };
-use crate::support::{DEADLINE, Lab, Namespace, PAUSE, wait_for};
+use crate::support::{DEADLINE, Lab, Namespace, PAUSE, deployment, lines, pod_with, wait_for};
 
 /// Watches the made-up node that has the namespace's name.
 struct Watcher<'a> {
@@ -83,11 +83,7 @@ async fn apply_owned(namespace: &Namespace, mut object: Value, owner: &Value) {
 
 /// Returns the chain of its pod.
 async fn deploy(namespace: &Namespace) -> [Value; 2] {
-    let labels = json!({"app": "web"});
-    let template = json!({"metadata": {"labels": labels}, "spec": pod_spec(namespace)});
-    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
-    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec});
-    namespace.apply(&deployment.to_string()).await;
+    namespace.apply(&deployment(1, pod_spec(namespace)).to_string()).await;
     [link(namespace, "replicasets").await, link(namespace, "deployments").await]
 }
 
@@ -128,8 +124,7 @@ async fn custom_kinds_are_followed_until_they_form_a_cycle() {
     }
     apply_owned(&namespace, widgets.object("a", 1), &chain[1]).await;
     apply_owned(&namespace, widgets.object("b", 1), &chain[0]).await;
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": pod_spec(&namespace)});
-    apply_owned(&namespace, pod, &chain[0]).await;
+    apply_owned(&namespace, pod_with("p", pod_spec(&namespace)), &chain[0]).await;
     Watcher::start(&namespace, &["-o", "json"]).until_chain(&json!(chain)).await;
 }
 

@@ -1,7 +1,7 @@
 //! A TCP proxy on loopback that fails as networks do.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicUsize, Ordering::SeqCst},
 };
 
@@ -26,7 +26,7 @@ pub(super) struct Proxy {
     /// For the connections that are open.
     orders: watch::Sender<Order>,
     /// How many bytes the server may send on each new connection before it is cut.
-    allowance: Arc<Mutex<usize>>,
+    allowance: Arc<AtomicUsize>,
     accepted: Arc<AtomicUsize>,
 }
 
@@ -37,24 +37,14 @@ impl Proxy {
         config.cluster_url = format!("https://{}", listener.local_addr().expect("an address"))
             .parse()
             .expect("a URL");
-        let allowance = Arc::new(Mutex::new(usize::MAX));
-        let proxy = Self {
-            config,
-            orders: watch::Sender::new(Order::Cut),
-            allowance,
-            accepted: Arc::default(),
-        };
-        let accepting = proxy.clone();
+        let (orders, allowance) = (watch::Sender::new(Order::Cut), Arc::new(usize::MAX.into()));
+        let proxy = Self { config, orders, allowance, accepted: Arc::default() };
+        let Self { orders, allowance, accepted, .. } = proxy.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                accepting.accepted.fetch_add(1, SeqCst);
-                let allowance = *accepting.allowance.lock().expect("not poisoned");
-                tokio::spawn(forward(
-                    client,
-                    server.clone(),
-                    allowance,
-                    accepting.orders.subscribe(),
-                ));
+                accepted.fetch_add(1, SeqCst);
+                let (server, allowance) = (server.clone(), allowance.load(SeqCst));
+                tokio::spawn(forward(client, server, allowance, orders.subscribe()));
             }
         });
         proxy
@@ -66,7 +56,7 @@ impl Proxy {
 
     /// Each new connection is closed once the server has sent `bytes` on it.
     pub(super) fn allow(&self, bytes: usize) {
-        *self.allowance.lock().expect("not poisoned") = bytes;
+        self.allowance.store(bytes, SeqCst);
     }
 
     /// Closes the open connections.

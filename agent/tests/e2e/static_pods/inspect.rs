@@ -2,13 +2,10 @@
 
 use std::{path::Path, process::Stdio};
 
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-};
+use tokio::process::Command;
 
 use super::*;
-use crate::support::{PODWRIGHT, output_of, stdout_of, wait_for, wait_until};
+use crate::support::{PODWRIGHT, lines, output_of, pod_with, stdout_of, wait_for, wait_until};
 
 fn podwright(args: &[&str], root_dir: &Path) -> Command {
     let mut command = Command::new(PODWRIGHT);
@@ -79,7 +76,7 @@ async fn pods_says_why_a_pod_waits_and_logs_follows_it() {
 
     let mut follow = podwright(&["logs", "-f", &only, &web()], root_dir);
     let mut follower = follow.stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines();
+    let mut lines = lines(&mut follower.stdout);
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "first");
     fs::write(shared.join("again"), "").unwrap();
     assert_eq!(lines.next_line().await.unwrap().unwrap(), "last");
@@ -122,9 +119,7 @@ async fn pods_agrees_with_kubectl_gives_the_cause_and_steers_no_terminal() {
             "nodeName": NODE, "restartPolicy": policy, "terminationGracePeriodSeconds": 1,
             "initContainers": init, "containers": main,
         });
-        let pod =
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
-        namespace.apply(&pod.to_string()).await;
+        namespace.apply(&pod_with(name, spec).to_string()).await;
     }
     for (name, .., columns, cause) in pods {
         let start = format!("{name} {columns} ");

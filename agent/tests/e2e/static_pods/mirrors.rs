@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::*;
-use crate::support::wait_until;
+use crate::support::{container_id, wait_until};
 
 /// The keys whose values differ from run to run, or between agents by design.
 const VARYING: &str = "uid containerID imageID startTime startedAt lastTransitionTime \
@@ -24,10 +24,6 @@ fn mask(value: &mut Value) {
         }
         _ => {}
     }
-}
-
-fn container_id(pod: &Pod) -> Value {
-    json!(pod)["status"]["containerStatuses"][0]["containerID"].take()
 }
 
 /// `kubeadm-mirror.json` is what the kubelet 1.34 gives. This test passes on it too, and leaves

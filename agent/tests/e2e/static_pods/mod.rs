@@ -8,22 +8,22 @@ use std::{fs, path::PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{BUSYBOX, Lab, NODE, Namespace};
+use crate::support::{BUSYBOX, Lab, NODE, Namespace, script};
 
 /// A file in the lab's manifest folder, which goes when this is dropped.
-struct Manifest {
+pub(crate) struct Manifest {
     path: PathBuf,
     namespace: String,
 }
 
 impl Manifest {
-    fn new(lab: &Lab, namespace: &Namespace) -> Self {
+    pub(crate) fn new(lab: &Lab, namespace: &Namespace) -> Self {
         let namespace = namespace.name().to_owned();
         Self { path: lab.path(&format!("manifests/{namespace}.yaml")), namespace }
     }
 
     /// Describes the pod `web`.
-    fn write(&self, spec: Value) {
+    pub(crate) fn write(&self, spec: Value) {
         let metadata = json!({"name": "web", "namespace": self.namespace});
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         self.write_text(&pod.to_string());
@@ -43,10 +43,6 @@ impl Drop for Manifest {
 }
 
 /// The name under which `web` runs.
-fn web() -> String {
+pub(crate) fn web() -> String {
     format!("web-{NODE}")
-}
-
-fn script(text: &str) -> Value {
-    json!({"name": "main", "image": BUSYBOX, "command": ["sh", "-c", text]})
 }

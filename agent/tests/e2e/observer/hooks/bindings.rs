@@ -1,6 +1,7 @@
 //! What hooks are told, and which ones are refused.
 
 use super::*;
+use crate::source::accessor::Widgets;
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/hooks");
 
@@ -26,8 +27,7 @@ async fn a_burst_of_deletions_reaches_a_busy_hook_whole_and_in_order() {
     for name in ["d", "a", "e", "c", "b"] {
         delete_pod(&namespace, name).await;
     }
-    let waiting = async || observer.metric(r#"podwright_hook_queue_length{queue="main"}"#).await;
-    wait_for("five events wait", async || waiting().await.filter(|length| *length == 5.0)).await;
+    observer.wait_for_metric(r#"podwright_hook_queue_length{queue="main"}"#, Some(5.0)).await;
     fs::remove_file(hook.0.path().join(".busy")).unwrap();
 
     let mut expected = vec!["pods Synchronization a b c d e first".to_owned()];
@@ -109,26 +109,16 @@ async fn other_kinds_are_found_by_any_name_and_give_events_and_snapshots() {
 async fn a_kind_that_is_installed_later_is_waited_for() {
     let lab = Lab::shared().await;
     let namespace = lab.namespace("hooks-late").await;
-    let group = format!("{}.example.com", namespace.name());
-    let hook = Recorder::new(json!([{"kind": "Late", "apiVersion": format!("{group}/v1")}])).await;
+    let version = format!("{}/v1", Widgets::group(&namespace));
+    let hook = Recorder::new(json!([{"kind": "Widget", "apiVersion": version}])).await;
     let mut observer = Observer::spawn(&lab, &[&hook.flag()]);
-    observer.wait_for_log("a hook waits for the kind \"late\"").await;
+    observer.wait_for_log("a hook waits for the kind \"widget\"").await;
     assert_eq!(observer.get("/readyz").await.0, 503);
 
-    let name = format!("lates.{group}");
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-        "metadata": {"name": name},
-        "spec": {"group": group, "scope": "Cluster", "names": {"kind": "Late", "plural": "lates"},
-            "versions": [{"name": "v1", "served": true, "storage": true,
-                "schema": {"openAPIV3Schema": {"type": "object"}}}]},
-    });
-    namespace.apply(&crd.to_string()).await;
+    let widgets = Widgets::install(&namespace, "Cluster").await;
     hook.contexts(1).await;
-    let late =
-        json!({"apiVersion": format!("{group}/v1"), "kind": "Late", "metadata": {"name": "a"}});
-    namespace.apply(&late.to_string()).await;
-    lab.kubectl(&["delete", "crd", &name]).await;
+    namespace.apply(&widgets.object("a", 1).to_string()).await;
+    drop(widgets);
     let summary = hook.summary(3).await;
     assert_eq!(
         summary,

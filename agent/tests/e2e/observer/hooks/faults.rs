@@ -72,17 +72,14 @@ async fn hooks_go_on_in_an_outage_and_then_hear_what_they_missed() {
     let kubeconfig = format!("--kubeconfig={}/.kubeconfig", hook.0.path().display());
     let link = relay(listener.clone());
     let mut observer = Observer::start(&lab, &[&hook.flag(), &kubeconfig]).await;
-    let wait_for_metric = async |series: &str, value| {
-        wait_until(series, async || observer.metric(series).await == Some(value)).await;
-    };
 
     hook.write(".busy", "");
     add_pod(&namespace, "a", NODE).await;
     hook.contexts(2).await;
     add_pod(&namespace, "b", NODE).await;
-    wait_for_metric(r#"podwright_hook_queue_length{queue="main"}"#, 1.0).await;
+    observer.wait_for_metric(r#"podwright_hook_queue_length{queue="main"}"#, Some(1.0)).await;
     drop(link);
-    wait_for_metric("podwright_pod_watch_up", 0.0).await;
+    observer.wait_for_metric("podwright_pod_watch_up", Some(0.0)).await;
     delete_pod(&namespace, "a").await;
     add_pod(&namespace, "a", NODE).await;
     fs::remove_file(hook.0.path().join(".busy")).unwrap();

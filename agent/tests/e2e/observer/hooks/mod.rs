@@ -4,14 +4,13 @@ mod bindings;
 mod faults;
 mod patches;
 
-use std::{fs, path::Path};
+use std::fs;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::process::Command;
 
-use super::Observer;
-use crate::support::{Lab, NODE, Namespace, PAUSE, stdout_of, wait_for};
+use super::{Observer, add_pod};
+use crate::support::{Lab, NODE, Namespace, PAUSE, install, wait_for};
 
 /// A folder with one hook, which records its binding contexts and is busy while `.busy` exists.
 struct Recorder(TempDir);
@@ -62,23 +61,8 @@ impl Recorder {
     }
 }
 
-/// A file that this process has open for writing may be busy when another test forks.
-async fn install(path: &Path, script: &str) {
-    let mut install = Command::new("sh");
-    stdout_of(install.args(["-c", r#"cat > "$0"; chmod +x "$0""#]).arg(path), script.as_bytes())
-        .await;
-}
-
 fn only(namespace: &Namespace) -> Value {
     json!({"nameSelector": {"matchNames": [namespace.name()]}})
-}
-
-async fn add_pod(namespace: &Namespace, name: &str, node: &str) {
-    let pod = json!({
-        "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name},
-        "spec": {"nodeName": node, "containers": [{"name": "main", "image": PAUSE}]},
-    });
-    namespace.apply(&pod.to_string()).await;
 }
 
 async fn delete_pod(namespace: &Namespace, name: &str) {

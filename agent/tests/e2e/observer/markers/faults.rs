@@ -6,8 +6,7 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn probing_starts_when_the_container_and_the_runtime_appear() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
+    let (_turn, lab, namespace) = enter().await;
     let folder = tempfile::tempdir().unwrap();
     let socket = folder.path().join("cri.sock");
     let args = ["--probe-markers", "--container-runtime-endpoint", socket.to_str().unwrap()];
@@ -42,8 +41,7 @@ async fn probing_starts_when_the_container_and_the_runtime_appear() {
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn an_invalid_marker_gets_one_event_from_all_nodes_and_blocks_no_other() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
+    let (_turn, lab, namespace) = enter().await;
     let _observer = Observer::start(&lab, &["--probe-markers"]).await;
     let second = Observer::start(&lab, &["--probe-markers", "--node=elsewhere"]).await;
     let mut empty = condition_marker("Empty", by_http());
@@ -70,8 +68,7 @@ async fn an_invalid_marker_gets_one_event_from_all_nodes_and_blocks_no_other() {
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_hung_or_talkative_command_holds_up_no_other_probe() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
+    let (_turn, lab, namespace) = enter().await;
     let _observer = Observer::start(&lab, &[WITH_EXEC, &["--probe-concurrency=1"]].concat()).await;
     let mut hung = condition_marker("Hung", json!({"exec": {"command": ["sleep", "600"]}}));
     hung["spec"]["probes"][0]["probe"]["timeoutSeconds"] = 1.into();

@@ -5,13 +5,12 @@ use super::{super::DEPLOY, *};
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn a_probe_without_marks_shows_in_events_and_in_the_counts() {
-    let (_turn, lab) = enter().await;
+    let (_turn, lab, namespace) = enter().await;
     let crd = format!("{DEPLOY}/kruise/crd");
     lab.kubectl(&["apply", "-f", &crd]).await;
     lab.kubectl(&["wait", "--for=condition=Established", "-f", &crd]).await;
     // An earlier test's second node may hold it, which would delay the counts by a minute.
     lab.kubectl(&["delete", "lease", "podwright-marker-counts", "--ignore-not-found"]).await;
-    let namespace = lab.namespace("kruise").await;
     let mut deaf = game("deaf");
     deaf["spec"]["containers"][0]["command"] = json!(["sleep", "3600"]);
     let probe =

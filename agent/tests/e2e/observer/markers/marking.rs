@@ -5,8 +5,7 @@ use super::*;
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn every_kind_of_probe_marks_the_pod_and_opens_its_readiness_gate() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
+    let (_turn, lab, namespace) = enter().await;
     let mut observer = Observer::start(&lab, WITH_EXEC).await;
     let mut pod = game("game");
     pod["spec"]["readinessGates"] = json!([{"conditionType": "Idle"}]);
@@ -43,16 +42,14 @@ async fn every_kind_of_probe_marks_the_pod_and_opens_its_readiness_gate() {
 
     namespace.kubectl(&["delete", "podprobemarkers.podwright.io", "--all"]).await;
     wait_for_marks(&namespace, "game", "").await;
-    let scheduled = async || observer.metric("podwright_marker_probes_scheduled").await;
-    wait_for("no probe is left", async || scheduled().await.filter(|count| *count == 0.0)).await;
+    observer.wait_for_metric("podwright_marker_probes_scheduled", Some(0.0)).await;
     observer.stop().await;
 }
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn only_what_was_written_is_removed_even_after_the_agent_was_down() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
+    let (_turn, lab, namespace) = enter().await;
     let mut observer = Observer::start(&lab, &["--probe-markers"]).await;
     let mut labelled = game("labelled");
     labelled["metadata"]["labels"]["idle"] = "yes".into();
@@ -89,8 +86,8 @@ async fn only_what_was_written_is_removed_even_after_the_agent_was_down() {
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn deleting_a_marker_leaves_its_namesake_in_another_namespace_alone() {
-    let (_turn, lab) = enter().await;
-    let (kept, dropped) = (lab.namespace("markers").await, lab.namespace("markers").await);
+    let (_turn, lab, kept) = enter().await;
+    let dropped = lab.namespace("markers").await;
     let _observer = Observer::start(&lab, WITH_EXEC).await;
     for namespace in [&kept, &dropped] {
         apply(namespace, &[game("game"), marker("idle", by_exec())]).await;

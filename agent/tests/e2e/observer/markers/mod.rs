@@ -5,12 +5,12 @@ mod kruise;
 mod marking;
 mod policy;
 
-use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{ListParams, Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::{Observer, install_crds};
+use super::{Observer, install_crds, messages};
 use crate::support::{BUSYBOX, CONTAINERD, DEADLINE, Lab, NODE, Namespace, wait_for, wait_within};
 
 const LEDGER: &str = "podwright.io/probe-marks";
@@ -19,11 +19,12 @@ const SUCCEEDED: &str = "+ Idle=True cost=-1 idle=yes";
 const FAILED: &str = "+ Idle=False idle=no";
 
 /// An observer acts on every marker in the cluster, so these tests take turns.
-async fn enter() -> (MutexGuard<'static, ()>, Lab) {
+async fn enter() -> (MutexGuard<'static, ()>, Lab, Namespace) {
     static TURN: Mutex<()> = Mutex::const_new(());
     let (turn, lab) = (TURN.lock().await, Lab::shared().await);
     install_crds(&lab).await;
-    (turn, lab)
+    let namespace = lab.namespace("markers").await;
+    (turn, lab, namespace)
 }
 
 /// A pod that has the file `/tmp/idle`, and serves it on its port `web`.
@@ -113,14 +114,7 @@ async fn wait_for_counts(namespace: &Namespace, marker: &str, expected: [&str; 2
 
 /// The events of this reason about the object of this name, once there is one.
 async fn events(namespace: &Namespace, object: &str, reason: &str) -> Vec<String> {
-    let query =
-        ListParams::default().fields(&format!("involvedObject.name={object},reason={reason}"));
-    wait_for(&format!("an event {reason} on {object}"), async || {
-        let events = namespace.api::<Event>().list(&query).await.expect("events");
-        let messages: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
-        (!messages.is_empty()).then_some(messages)
-    })
-    .await
+    messages(namespace.api(), &format!("involvedObject.name={object},reason={reason}")).await
 }
 
 /// Waits until `count` more probes have passed.

@@ -3,57 +3,41 @@
 use std::fs;
 
 use kube::{Api, Client, Config, config::Kubeconfig};
+use tempfile::NamedTempFile;
 use tokio::process::Command;
 
 use super::{super::DEPLOY, *};
-use crate::support::{stdout_of, wait_until};
+use crate::support::{Cleanup, stdout_of, wait_until};
 
 /// All of the overlays but the DaemonSet, which has no image here, and the CRDs, which are shared.
-struct Installed(tempfile::NamedTempFile);
-
-impl Installed {
-    async fn new(lab: &Lab) -> Self {
-        let all = lab.kubectl(&["kustomize", &format!("{DEPLOY}/exec")]).await;
-        let is = |kind: &str, object: &str| object.contains(&format!("\nkind: {kind}\n"));
-        let (daemon_set, rest): (Vec<_>, Vec<_>) = (all.split("\n---\n"))
-            .filter(|object| !is("CustomResourceDefinition", object))
-            .partition(|object| is("DaemonSet", object));
-        let installed = Self(tempfile::NamedTempFile::new().expect("a file"));
-        fs::write(&installed.0, rest.join("\n---\n")).expect("the manifests");
-        lab.kubectl(&["apply", "-f", &installed.0.path().to_string_lossy()]).await;
-        // A template that the namespace's Pod Security level would refuse gets a warning.
-        let check = ["apply", "--dry-run=server", "--warnings-as-errors", "-f", "-"];
-        stdout_of(Command::new("kubectl").args(check), daemon_set[0].as_bytes()).await;
-        installed
-    }
-}
-
-impl Drop for Installed {
-    fn drop(&mut self) {
-        let mut kubectl = std::process::Command::new("kubectl");
-        let _ = kubectl.args(["delete", "--timeout=120s", "-f"]).arg(self.0.path()).output();
-    }
+async fn install(lab: &Lab) -> (Cleanup, NamedTempFile) {
+    let all = lab.kubectl(&["kustomize", &format!("{DEPLOY}/exec")]).await;
+    let is = |kind: &str, object: &str| object.contains(&format!("\nkind: {kind}\n"));
+    let (daemon_set, rest): (Vec<_>, Vec<_>) = (all.split("\n---\n"))
+        .filter(|object| !is("CustomResourceDefinition", object))
+        .partition(|object| is("DaemonSet", object));
+    let file = NamedTempFile::new().expect("a file");
+    fs::write(&file, rest.join("\n---\n")).expect("the manifests");
+    let path = file.path().display().to_string();
+    let installed = (Cleanup::new("kubectl", &["delete", "--timeout=120s", "-f", &path]), file);
+    lab.kubectl(&["apply", "-f", &path]).await;
+    // A template that the namespace's Pod Security level would refuse gets a warning.
+    let check = ["apply", "--dry-run=server", "--warnings-as-errors", "-f", "-"];
+    stdout_of(Command::new("kubectl").args(check), daemon_set[0].as_bytes()).await;
+    installed
 }
 
 /// A kubeconfig of the observer's service account.
 async fn credentials(lab: &Lab, binding: &[&str]) -> String {
     let create = ["create", "token", "podwright-observe", "--namespace=podwright"];
     let token = lab.kubectl(&[&create, binding].concat()).await;
-    let cluster = json!({"server": "https://127.0.0.1:6443", "certificate-authority": lab.path("pki/ca.crt")});
-    let kubeconfig = json!({
-        "current-context": "lab",
-        "clusters": [{"name": "lab", "cluster": cluster}],
-        "users": [{"name": "observer", "user": {"token": token.trim()}}],
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "observer", "namespace": "podwright"}}],
-    });
+    let mut kubeconfig = lab.kubeconfig(json!({"token": token.trim()}));
+    kubeconfig["contexts"][0]["context"]["namespace"] = "podwright".into();
     kubeconfig.to_string()
 }
 
-async fn pods_as(kubeconfig: &str, namespace: &Namespace) -> Api<Pod> {
-    let kubeconfig = Kubeconfig::from_yaml(kubeconfig).expect("a kubeconfig");
-    let config = Config::from_custom_kubeconfig(kubeconfig, &Default::default())
-        .await
-        .expect("a valid kubeconfig");
+fn pods_as(kubeconfig: &str, namespace: &Namespace) -> Api<Pod> {
+    let config = Kubeconfig::from_yaml(kubeconfig).and_then(Config::try_from).expect("a config");
     Api::namespaced(Client::try_from(config).expect("a client"), namespace.name())
 }
 
@@ -67,16 +51,14 @@ async fn denial(pods: &Api<Pod>, pod: &str, patch: &Value) -> String {
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
 async fn the_service_account_can_mark_its_own_nodes_pods_and_no_more() {
-    let (_turn, lab) = enter().await;
-    let namespace = lab.namespace("markers").await;
-    let _installed = Installed::new(&lab).await;
-    apply(&namespace, &[game("game")]).await;
-    namespace.wait_for_ready("game").await;
+    let (_turn, lab, namespace) = enter().await;
+    let _installed = install(&lab).await;
+    namespace.start(&game("game")).await;
     let bound = credentials(&lab, &["--bound-object-kind=Node", "--bound-object-name", NODE]).await;
-    let pods = pods_as(&bound, &namespace).await;
+    let pods = pods_as(&bound, &namespace);
 
     let mark = json!({"metadata": {"labels": {"a": "b"}}});
-    let unbound = pods_as(&credentials(&lab, &[]).await, &namespace).await;
+    let unbound = pods_as(&credentials(&lab, &[]).await, &namespace);
     let wrong_node = "only pods on the node that its token is bound to";
     let is_in_force = async || denial(&unbound, "game", &mark).await.contains(wrong_node);
     wait_until("the policy is in force", is_in_force).await;
@@ -106,7 +88,7 @@ async fn the_service_account_can_mark_its_own_nodes_pods_and_no_more() {
     assert!(denied.unwrap_err().to_string().contains("cannot patch resource"));
 
     // Those rights are all that the observer needs.
-    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let kubeconfig = NamedTempFile::new().unwrap();
     fs::write(&kubeconfig, bound).unwrap();
     let args = ["--probe-markers", "--kubeconfig", kubeconfig.path().to_str().unwrap()];
     let _observer = Observer::start(&lab, &args).await;

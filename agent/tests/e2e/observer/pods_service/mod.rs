@@ -6,15 +6,12 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use podwright_grpc::{Client, Method};
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::Command,
-    time::timeout,
-};
+use tokio::{process::Command, time::timeout};
 
 use super::Observer;
 use crate::support::{
-    DEADLINE, Lab, Namespace, PAUSE, PODWRIGHT, output_of, stdout_of, wait_within,
+    DEADLINE, Lab, Namespace, PAUSE, PODWRIGHT, container_id, lines, output_of, stdout_of,
+    wait_within,
 };
 
 /// Each message has one field, as prost's wrappers of these types do.
@@ -85,7 +82,7 @@ async fn the_command_curl_and_python_find_a_real_container() {
     assert_eq!(fs::metadata(&socket).unwrap().permissions().mode() & 0o777, 0o600);
     let mut watch = Command::new(PYTHON_CLIENT);
     let mut watcher = watch.arg(&socket).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let mut lines = BufReader::new(watcher.stdout.take().unwrap()).lines();
+    let mut lines = lines(&mut watcher.stdout);
     let mut prints = async |end: &str| {
         let read = async { while !lines.next_line().await.unwrap().unwrap().contains(end) {} };
         timeout(DEADLINE, read).await.unwrap_or_else(|_| panic!("Python has not printed {end}"));
@@ -145,9 +142,7 @@ pub(super) async fn the_daemon_set_finds_a_process(namespace: &Namespace) {
 
 /// Its ID, a PID and its cgroup.
 fn first_container(pod: &Pod) -> (String, String, String) {
-    let status = json!(pod.status);
-    let id = status["containerStatuses"][0]["containerID"].as_str().expect("it has run");
-    let id = id.trim_start_matches("containerd://");
+    let id = &container_id(pod);
     let found = fs::read_dir("/proc").expect("/proc").flatten().find_map(|process| {
         let cgroups = fs::read_to_string(process.path().join("cgroup")).ok()?;
         let cgroup = cgroups.lines().find(|line| line.contains(id))?.splitn(3, ':').last()?;
