@@ -2,14 +2,18 @@
 
 mod command;
 mod csi;
+mod host;
 mod lab;
 mod namespace;
+mod objects;
 mod wait;
 
 pub(crate) use command::{kill, output_of, stdout_of, try_kill, try_output_of};
 pub(crate) use csi::{CsiCall, CsiDriver};
+pub(crate) use host::*;
 pub(crate) use lab::{ExclusiveLab, Lab};
 pub(crate) use namespace::Namespace;
+pub(crate) use objects::*;
 pub(crate) use wait::{DEADLINE, wait_for, wait_until, wait_within};
 
 /// The `podwright` binary that was built with these tests.
