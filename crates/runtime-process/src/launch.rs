@@ -40,6 +40,12 @@ pub(crate) fn write_container(
         switch_user: rights.is_root(),
         no_new_privileges: spec.security.allow_privilege_escalation == Some(false),
         binds: if rights.can_mount { binds(spec, pod) } else { Vec::new() },
+        options: podwright_supervisor::Options {
+            stdin: spec.container.stdin == Some(true),
+            stdin_once: spec.container.stdin_once == Some(true),
+            tty: spec.container.tty == Some(true),
+            ..Default::default()
+        },
     };
     launch.write(&entry.folder)?;
 

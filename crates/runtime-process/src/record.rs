@@ -33,6 +33,8 @@ pub(crate) struct Launch {
     pub(crate) switch_user: bool,
     pub(crate) no_new_privileges: bool,
     pub(crate) binds: Vec<Bind>,
+    #[serde(default)]
+    pub(crate) options: podwright_supervisor::Options,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -40,8 +40,9 @@ impl Container for Processes {
     type Launch = Launch;
 
     fn new(_: &Path, record: ContainerRecord<Footprint>, launch: Launch) -> (Self, Options) {
+        let options = launch.options;
         let (launch, spawner) = (Cell::new(Some(launch)), OnceCell::new());
-        (Self { record, launch, spawner, mount_points: RefCell::default() }, Options::default())
+        (Self { record, launch, spawner, mount_points: RefCell::default() }, options)
     }
 
     async fn spawn(

@@ -172,15 +172,12 @@ pub(crate) fn check_container(
     rights: &Rights,
 ) -> Result<(), Refusal> {
     const NO_IMAGE: &str = "it must be set, since the process runtime reads no image";
-    const NO_INPUT: &str = "the process runtime has no interactive sessions";
     let maps_port = (items(&container.ports).iter())
         .any(|it| it.host_port.is_some_and(|port| port != 0 && port != it.container_port));
     check(
         path,
         &[
             (items(&container.command).is_empty(), "command", NO_IMAGE),
-            (container.stdin == Some(true), "stdin", NO_INPUT),
-            (container.tty == Some(true), "tty", NO_INPUT),
             (maps_port, "ports", HOST_NETWORK),
             (!items(&container.volume_devices).is_empty(), "volumeDevices", NO_ISOLATION),
             (

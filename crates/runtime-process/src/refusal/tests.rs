@@ -50,7 +50,6 @@ fn what_no_host_process_can_honour_is_named() {
     let security = |context| json!({"securityContext": context});
     for (container, field) in [
         (json!({"command": [], "args": ["true"]}), "command"),
-        (json!({"tty": true}), "tty"),
         (json!({"resources": {"limits": {"hugepages-2Mi": "2Mi"}}}), "resources"),
         (json!({"ports": [{"containerPort": 80, "hostPort": 81}]}), "ports"),
         (security(json!({"capabilities": {"drop": ["ALL"]}})), "securityContext.capabilities"),
