@@ -14,7 +14,6 @@ use pod_manager::runtime::Image;
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
 use podwright_images::{Config, Error, Store};
 use tokio::sync::watch;
-use tracing::error;
 
 use crate::{inspect::print, logging, run::serve::crypto_provider};
 
@@ -104,7 +103,7 @@ pub(crate) async fn run(args: Args, rootless: bool) -> Result<()> {
             let failures = names.iter().filter_map(|name| remove(&store, name).err());
             let mut failures = Vec::from_iter(failures);
             let last = failures.pop();
-            failures.iter().for_each(|why| error!("{why:#}"));
+            failures.iter().for_each(|why| _ = crate::fail(why));
             return last.map_or(Ok(()), Err);
         }
     };

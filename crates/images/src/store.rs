@@ -158,7 +158,8 @@ impl Store {
     }
 
     /// Adds the images in an OCI or Docker archive, which may be compressed, and may be a pipe.
-    /// With a `name`, it must hold one image, which gets that name too.
+    /// With a `name`, it must hold one image, which gets that name too. Dropping the future
+    /// stops the import once the archive has been read through.
     ///
     /// They are on the disk when this returns, since there may be no registry to bring them back.
     pub async fn import(&self, archive: File, name: Option<&str>) -> Result<Vec<Image>, Error> {

@@ -156,10 +156,10 @@ impl<R: BufRead> Reader<R> {
             }
         }
         self.expect(entry.size)?;
-        if sparse.has_map_in_content {
-            sparse.map = self.sparse_map()?;
-        }
         if let Some(size) = sparse.size {
+            if sparse.has_map_in_content {
+                sparse.map = self.sparse_map()?;
+            }
             entry.path = sparse.name.take().unwrap_or(entry.path);
             entry.extents = Some(sparse.extents(size, self.end - self.position)?);
             entry.size = size;

@@ -311,6 +311,14 @@ fn bad_entries_are_refused_by_name() {
 }
 
 #[test]
+fn a_sparse_file_with_no_size_is_an_ordinary_one() {
+    let content = format!("{:512}", "0\n");
+    let mut stack = Stack::new();
+    let root = stack.add(&[file("a", &content).pax("GNU.sparse.major", "1")]);
+    assert_eq!(listing(&root)["a"], content);
+}
+
+#[test]
 fn a_stream_may_end_with_its_last_byte_of_content() {
     let tar = pack(&[file("a", "abc")]);
     assert_eq!(lines(&Stack::new().unpack(&tar[..3 * 512 + 3]).unwrap()), ["a abc"]);

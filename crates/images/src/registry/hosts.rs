@@ -43,8 +43,8 @@ enum Problem {
     Io(#[from] std::io::Error),
     #[error(transparent)]
     Encoding(#[from] text::NotUnicode),
-    #[error("line {0}: {1}")]
-    Syntax(usize, String),
+    #[error("hosts.toml, line {0}: {1}")]
+    Syntax(u64, String),
     #[error("a host is not an http or https URL, or has a password in it")]
     Url,
     #[error("the capability {0:?} is not pull, resolve, push or referrers")]
@@ -122,10 +122,20 @@ impl Settings {
         };
         let text = text::decode(&bytes)?;
         toml::from_str(&text).map_err(|error| {
+            let complaint =
+                |text: &str| toml::from_str::<Self>(text).err().map(|it| it.message().to_owned());
+            if let Some(invisible) = text::Invisible::to_blame(&text, complaint) {
+                return Problem::Syntax(invisible.line, invisible.to_string());
+            }
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            // What serde found in the wrong place stands between quotes.
-            let why = String::from_iter(error.message().split('"').step_by(2));
-            Problem::Syntax(before.matches('\n').count() + 1, text::printable(&why))
+            // serde quotes what it found in the wrong place.
+            let why = match error.message().rsplit_once(", expected ") {
+                Some((found, wanted)) if found.starts_with("invalid type") => {
+                    format!("expected {wanted}")
+                }
+                _ => error.message().into(),
+            };
+            Problem::Syntax(before.matches('\n').count() as u64 + 1, text::printable(&why))
         })
     }
 

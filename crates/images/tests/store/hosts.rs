@@ -65,6 +65,7 @@ async fn bad_settings_are_named_and_never_quoted() {
     let name = registry.push("1", &Built::of(&["file"]));
     for (toml, words) in [
         ("\n[header]\nauthorization = secret", "line 3"),
+        ("\nserver =\u{a0}'a'", "line 2: column 9 has a no-break space"),
         ("header = 'secret'", "line 1"),
         ("[host.a]\nskip_verify = 'secret'", "expected a boolean"),
         ("header = {a = \"secret\\n\"}", "the header \"a\""),
