@@ -1,13 +1,16 @@
 //! The `podwright` binary.
 
 mod heap;
+mod images;
 mod inspect;
 mod kubelet;
 mod logging;
 mod observe;
 mod plain_http;
 mod pods_service;
+mod records;
 mod root_dir;
+mod rootless;
 mod run;
 mod socket;
 mod start_up_code;
@@ -15,7 +18,12 @@ mod stop;
 mod systemd;
 mod watch;
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -60,8 +68,10 @@ enum Command {
     Run(Box<Flags>),
     /// Report all that would go wrong with `run` and these flags, and change nothing
     Check(Box<Flags>),
-    /// End the pods that the process runtime has left running
+    /// End the pods that the built-in runtime or the process runtime has left running
     Stop(stop::Args),
+    /// List, pull, import and remove the images of the built-in runtime
+    Images(images::Args),
     #[command(name = runtime_process::SUPERVISE, hide = true)]
     Supervise { folder: PathBuf },
     /// Run hooks and probe markers for the pods of a node, beside any kubelet
@@ -87,7 +97,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = match kubelet::parse() {
+    if let Some(outcome) = runtime_oci::run_helper() {
+        // The agent quotes this.
+        return outcome.map_or_else(|error| fail_plainly(&error), |()| ExitCode::SUCCESS);
+    }
+    let mut cli = match kubelet::parse() {
         Some(kubelet) => Cli { command: Command::Run(kubelet.flags), log: kubelet.log },
         None => Cli::parse(),
     };
@@ -98,6 +112,9 @@ fn main() -> ExitCode {
         return printed.map_or_else(|error| fail(&error), |_| ExitCode::SUCCESS);
     }
     logging::init(cli.log.log_level, cli.log.log_format);
+    if let Err(error) = rootless::enter(&mut cli.command) {
+        return fail(&error);
+    }
     heap::use_one_arena();
     let keeps_running =
         matches!(cli.command, Command::Run(_) | Command::Observe(_) | Command::Watch(_));
@@ -106,6 +123,11 @@ fn main() -> ExitCode {
         Err(error) => return fail(&anyhow!("cannot start the log's thread: {error}")),
     };
     execute(cli.command).map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
+}
+
+fn fail_plainly(error: &io::Error) -> ExitCode {
+    let _closed = writeln!(io::stderr(), "{error}");
+    ExitCode::FAILURE
 }
 
 fn fail(error: &anyhow::Error) -> ExitCode {
@@ -132,6 +154,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Run(flags) => run::run(*flags).await,
             Command::Check(flags) => run::check::run(*flags).await,
             Command::Stop(args) => stop::run(args).await,
+            Command::Images(args) => images::run(args).await,
             Command::Supervise { folder } => Ok(runtime_process::supervise(&folder).await?),
             Command::Observe(args) => observe::run(*args).await,
             Command::Watch(args) => watch::run(args).await,

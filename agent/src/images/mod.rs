@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use pod_manager::runtime::Image;
 use podwright_config::empty_flag::{self, OptionalPath, OrEmpty};
-use podwright_images::{Config, Error, Store};
+use podwright_images::{Error, Store};
 use tokio::sync::watch;
 
 use crate::{inspect::print, logging, run::serve::crypto_provider};
@@ -26,7 +26,9 @@ pub(crate) struct Args {
     output: show::Format,
     /// The agent's root folder [default: as for `podwright run`]
     #[arg(long, global = true, value_name = "DIR", value_parser = empty_flag::path(), or_empty())]
-    root_dir: OptionalPath,
+    pub(crate) root_dir: OptionalPath,
+    #[arg(skip)]
+    pub(crate) is_rootless: bool,
     /// A folder of containerd's hosts.toml files; may be repeated [default: /etc/containerd/certs.d]
     #[arg(long, global = true, value_name = "DIR")]
     registry_config_dir: Vec<PathBuf>,
@@ -60,11 +62,9 @@ enum Action {
     },
 }
 
-/// `rootless` says that this process is root only in a user namespace.
-pub(crate) async fn run(args: Args, rootless: bool) -> Result<()> {
+pub(crate) async fn run(args: Args) -> Result<()> {
     let root_dir = podwright_config::resolve_root_dir(args.root_dir.as_deref())?;
-    let mut config = Config::new(root_dir.join("oci/images"));
-    config.rootless = rootless;
+    let mut config = crate::run::oci::defaults(&root_dir, args.is_rootless).images;
     if !args.registry_config_dir.is_empty() {
         config.hosts_dirs = args.registry_config_dir;
     }

@@ -11,10 +11,11 @@ mod kernel;
 mod local;
 mod lock_file;
 mod metrics;
+pub(crate) mod oci;
 mod offline;
 mod pods_service;
-pub(crate) mod process;
-mod serve;
+mod process;
+pub(crate) mod serve;
 mod shutdown;
 mod standalone;
 mod takeover;
@@ -65,9 +66,14 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.server.enabled &= client.is_some();
     let root_dir = settings.pods.root_dir.clone();
     let _lock = crate::root_dir::lock(&root_dir)?;
-    if flags.runtime == RuntimeKind::Cri {
+    // Only a CRI runtime can have a kubelet's pods.
+    let is_cri = flags.runtime == RuntimeKind::Cri;
+    if is_cri {
         takeover::begin(&settings, client.as_ref()).await?;
+    } else if flags.owns_machine() {
+        takeover::require_no_kubelet(&root_dir)?;
     }
+    crate::records::require_only(&root_dir, flags.runtime)?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
 
@@ -79,19 +85,18 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     settings.pods.node_ips = own_ips.clone();
     settings.sync.node_ips =
         Some(if settings.publishes_ips { own_ips.clone() } else { watch::channel(Vec::new()).1 });
-    let runs_processes = flags.runtime == RuntimeKind::Process;
     let runtime: Arc<dyn Runtime> = match flags.runtime {
-        RuntimeKind::Cri => {
-            process::require_no_pods(&root_dir)?;
-            let runtime = Arc::new(CriRuntime::new(settings.runtime.clone()));
-            folders::create(&settings.pods, runtime.clone());
-            runtime
-        }
+        RuntimeKind::Cri => Arc::new(CriRuntime::new(settings.runtime.clone())),
+        RuntimeKind::Oci => Arc::new(oci::runtime(&flags, &mut settings)?),
         RuntimeKind::Process => Arc::new(process::runtime(&mut settings)?),
     };
+    let owns_machine = flags.owns_machine();
+    if owns_machine {
+        folders::create(&settings.pods, runtime.clone());
+    }
     let api = NodeApi::bind(&settings)?;
     let devices =
-        if runs_processes { None } else { devices::open(&root_dir, &settings.pods.capacity).await };
+        if owns_machine { devices::open(&root_dir, &settings.pods.capacity).await } else { None };
     limits::raise_open_files(settings.max_open_files);
     limits::set_oom_score_adj(settings.oom_score_adj);
     tokio::spawn(kernel::set_up(settings.kernel, runtime.clone()));
@@ -102,12 +107,12 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
     if let Some(manifests) = settings.manifests {
         source = source.files(manifests);
-        if !runs_processes {
+        if is_cri {
             source = source.adopt(takeover::static_pods(runtime.clone(), Source::File));
         }
     }
     if let Some(mut url) = settings.manifest_url {
-        if !runs_processes {
+        if is_cri {
             url = url.adopt(takeover::static_pods(runtime.clone(), Source::Http));
         }
         source = source.url(url);
@@ -121,7 +126,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let (cluster, mut sync): (Arc<dyn Cluster>, _) = match &client {
         Some(client) => {
             let cluster = Arc::new(ApiCluster::new(client.clone(), name.clone()));
-            if runs_processes {
+            if flags.runtime == RuntimeKind::Process {
                 taint_check = Some(process::require_taint(cluster.node()).await?);
             }
             if settings.sync.external_cloud {
@@ -147,8 +152,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let (manager, updates) =
         offline::manager(&flags, &settings.pods, runtime.clone(), cluster, updates)?;
     let (manager, plugins, devices) = devices::wire(devices, manager, plugins);
-    let pod_resources = devices::pod_resources((!runs_processes).then_some(&root_dir), &manager);
-    let dra_client = client.clone().filter(|_| !runs_processes);
+    let pod_resources = devices::pod_resources(owns_machine.then_some(&root_dir), &manager);
+    let dra_client = client.clone().filter(|_| owns_machine);
     let (manager, plugins) = dra::wire(manager, plugins, dra_client, &name, &root_dir);
     let (housekeeper, stats) = housekeeping::new(
         settings.housekeeping,
@@ -201,8 +206,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     systemd::stopping().await;
     info!("stopping; the pods keep running");
     let _late = tokio::time::timeout(DRAIN_TIME, sync).await;
-    if is_interrupted && runs_processes {
-        process::say_how_to_stop(&*runtime, &flags, &root_dir).await;
+    if is_interrupted && !is_cri {
+        crate::stop::say_how_to_stop(&*runtime, &flags, &root_dir).await;
     }
     Ok(())
 }

@@ -140,7 +140,7 @@ fn listen(address: SocketAddr, key: &str) -> Result<TcpListener> {
 }
 
 /// The process's default provider, which this installs if need be.
-pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(deprecated, reason = "it has no post-quantum key exchange, but kube links it anyway")]
     let ring = rustls::crypto::ring::default_provider();
     let _already_chosen = ring.clone().install_default();

@@ -5,6 +5,7 @@
 mod csi;
 mod differential;
 mod dra;
+mod image_store;
 mod join;
 mod lab;
 mod lookups;

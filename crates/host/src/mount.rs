@@ -66,6 +66,11 @@ pub fn mount_id(fd: BorrowedFd<'_>) -> io::Result<String> {
     id.map(str::to_owned).ok_or_else(|| io::Error::other("/proc shows no mount ID"))
 }
 
+/// Whether something is mounted at a path. One that is missing has nothing.
+pub fn is_mounted(path: &Path) -> io::Result<bool> {
+    Ok(in_parent(path, |dir, name| is_mount_root(dir, pin(dir, name)?.as_fd()))? == Some(true))
+}
+
 /// Unmounts all that is stacked on an entry.
 pub fn unmount_at(dir: BorrowedFd<'_>, name: &Path) -> io::Result<()> {
     let path = fd_path(dir).join(name);

@@ -54,6 +54,8 @@ pub use pods::{ManagedPod, PodSnapshot, Pods};
 pub use podwright_resources::{self as resources, Allocatable};
 pub use podwright_runtime as runtime;
 pub use podwright_volumes::{CertificateRequest, HostError, PodCertificate, Token, csi};
-pub use registry::{CredentialProvider, ImageVerification, TokenAttributes};
+pub use registry::{
+    CredentialProvider, ImageVerification, TokenAttributes, node_logins::node_logins,
+};
 pub use report::{Event, Report, Severity};
 pub use shutdown::Shutdown;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::{Config, cni::Network, rootless, tool::Installed};
+use crate::{Config, cni::Network, rootless};
 
 /// The first with `openat2`, `mount_setattr`, and overlays that are volatile or made without root.
 const OLDEST_KERNEL: [u32; 2] = [5, 12];
@@ -12,31 +12,19 @@ const OLDEST_KERNEL: [u32; 2] = [5, 12];
 const NO_UPPER_LAYERS: [(u32, &str); 3] =
     [(0x794c_7630, "overlayfs"), (0x6969, "NFS"), (0x6573_5546, "FUSE")];
 
-/// What is wrong with this machine for these settings. Each line names its cure.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Problems {
-    /// No container can run.
-    pub fatal: Vec<String>,
-    /// Some cannot.
-    pub warnings: Vec<String>,
-}
-
-/// Call it before a rootless runtime has entered its user namespace, or on root's settings.
-pub fn problems(config: &Config) -> Problems {
-    let mut found = Problems { fatal: of_machine(config), warnings: Vec::new() };
-    found.fatal.extend(Installed::all(config).err().map(|error| error.to_string()));
-    if !config.is_rootless() {
-        let network = Network::load(&config.cni_conf_dir, &config.cni_bin_dirs).err();
-        let consequence = "until then, only pods with hostNetwork start";
-        found.warnings.extend(network.map(|error| format!("{error}; {consequence}")));
-    } else if rootless::subordinate_ranges().is_none() {
+/// What some pods will lack with these settings. Each line names its cure.
+pub fn limitations(config: &Config) -> Vec<String> {
+    let lack = if config.is_rootless() {
         let what = "containers can run only as their root, and cannot change user";
-        found.warnings.push(format!("{what}; {}", rootless::MORE_IDS));
-    }
-    found
+        (!rootless::has_group(1)).then(|| format!("{what}; {}", rootless::MORE_IDS))
+    } else {
+        let error = Network::load(&config.cni_conf_dir, &config.cni_bin_dirs).err();
+        error.map(|error| format!("{error}; until then, only pods with hostNetwork start"))
+    };
+    Vec::from_iter(lack)
 }
 
+/// Why no container could run. Each line names its cure.
 pub(crate) fn of_machine(config: &Config) -> Vec<String> {
     let mut problems = Vec::new();
     let machine = rustix::system::uname();

@@ -45,7 +45,7 @@ impl Node {
         spec: &ContainerSpec,
     ) -> io::Result<()> {
         let installed = self.tool(&sandbox.handler)?;
-        let image = self.images.lease(&spec.image.id, &entry.folder).map_err(described)?;
+        let image = self.images()?.lease(&spec.image.id, &entry.folder).map_err(described)?;
         make_private_dir(bundle, sandbox.user_namespace)?;
         let users = sandbox.user_namespace.map(|range| {
             File::open(self.pin(&spec.sandbox_id, Kind::User)).map(|it| (it, range.host_id))

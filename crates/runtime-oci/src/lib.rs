@@ -19,7 +19,7 @@ mod tool;
 mod usage;
 mod user_file;
 
-pub use check::{Problems, problems};
+pub use check::limitations;
 pub use config::{Config, Handler};
 pub use helper::run_helper;
 pub use k8s_openapi;

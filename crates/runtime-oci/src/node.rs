@@ -6,17 +6,19 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Mutex, OnceLock},
 };
 
 use podwright_core::file::at;
 use podwright_host::{
+    mount::is_mounted,
     process::is_in_container,
     tree::{self, OnMount},
 };
 use podwright_runtime::{IdRange, Run};
 use podwright_supervisor::{Backend, ContainerRecord, Entry, Process, sweep};
 use runtime_linux::Kernel;
+use rustix::mount::{MountFlags, mount};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,7 +32,7 @@ pub(crate) const READY: &str = "ready";
 
 pub(crate) struct Node {
     pub(crate) config: Config,
-    pub(crate) images: podwright_images::Store,
+    images: OnceLock<podwright_images::Store>,
     pub(crate) kernel: Kernel,
     pub(crate) forker: Forker,
     pub(crate) tools: BTreeMap<String, Installed>,
@@ -62,22 +64,31 @@ impl Details {
 }
 
 impl Node {
-    pub(crate) fn open(config: Config) -> io::Result<Self> {
-        let tools = Installed::all(&config)?;
-        // A pod with its own user namespace must get through to its root file system.
-        for (folder, mode) in [(&config.pods_dir(), 0o700), (&config.run_dir, 0o711)] {
+    pub(crate) fn new(config: Config, tools: BTreeMap<String, Installed>) -> Self {
+        let (kernel, forker) = (Kernel::running(), Forker::new(config.helper.clone()));
+        Self { config, images: OnceLock::new(), kernel, forker, tools, pod_cidrs: Mutex::default() }
+    }
+
+    pub(crate) fn make_folders(&self) -> io::Result<()> {
+        let (pods_dir, run_dir) = (&self.config.pods_dir(), &self.config.run_dir);
+        for folder in [pods_dir, run_dir] {
             DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
-            fs::set_permissions(folder, Permissions::from_mode(mode)).map_err(at(folder))?;
         }
-        let images = podwright_images::Store::open(config.images.clone());
-        Ok(Self {
-            images: images.map_err(described)?,
-            kernel: Kernel::running(),
-            forker: Forker::new(config.helper.clone()),
-            pod_cidrs: Mutex::default(),
-            tools,
-            config,
-        })
+        // It goes with the user namespace, as `/run` does with a reboot.
+        if self.config.is_rootless() && !is_mounted(run_dir)? {
+            let mounted = mount("run", run_dir, "tmpfs", MountFlags::empty(), None);
+            mounted.map_err(|error| at(run_dir)(error.into()))?;
+        }
+        // A pod with its own user namespace must get through to its root file system.
+        fs::set_permissions(run_dir, Permissions::from_mode(0o711)).map_err(at(run_dir))
+    }
+
+    pub(crate) fn images(&self) -> io::Result<&podwright_images::Store> {
+        if let Some(store) = self.images.get() {
+            return Ok(store);
+        }
+        let store = podwright_images::Store::open(self.config.images.clone()).map_err(described)?;
+        Ok(self.images.get_or_init(|| store))
     }
 
     pub(crate) fn tool(&self, handler: &str) -> io::Result<&Installed> {

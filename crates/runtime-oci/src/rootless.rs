@@ -5,7 +5,7 @@ use std::{
     ops::Range,
     os::{
         fd::OwnedFd,
-        unix::{fs::DirBuilderExt, net::UnixStream, process::CommandExt},
+        unix::{net::UnixStream, process::CommandExt},
     },
     process::{Command, Stdio},
 };
@@ -16,13 +16,13 @@ use nix::{
     unistd::{self, getegid, geteuid},
 };
 use podwright_core::{
-    file::{about, at},
+    file::about,
     pod::{PodExt, items},
 };
 use podwright_host::subordinate_ids;
 use podwright_runtime::{Refusal, Source};
 use podwright_supervisor::{Store, User};
-use rustix::mount::{self, MountFlags, MountPropagationFlags};
+use rustix::mount::{MountPropagationFlags, mount_change};
 
 use crate::{Config, forker, program};
 
@@ -40,14 +40,10 @@ pub fn enter_user_namespace(config: &Config) -> io::Result<()> {
         joined.map_err(|it| about("cannot join the namespaces of the pods that run")(it.into()))?;
         return folder.map_or(Ok(()), env::set_current_dir);
     }
-    let run_dir = &config.run_dir;
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(run_dir).map_err(at(run_dir))?;
     let enter = || {
         setns(new_user_namespace(config)?, CloneFlags::CLONE_NEWUSER)?;
         unshare(CloneFlags::CLONE_NEWNS)?;
-        mount::mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        // It goes with the namespace, as `/run` does with a reboot.
-        Ok(mount::mount("run", run_dir, "tmpfs", MountFlags::empty(), None)?)
+        Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
     };
     enter().map_err(|error: io::Error| {
         let cure = "run as root, or allow user namespaces: see user.max_user_namespaces, and \
@@ -90,7 +86,7 @@ fn map_ids(pid: u32) -> io::Result<()> {
 }
 
 /// For users and for groups: the program that maps them, and this user's range.
-pub(crate) fn subordinate_ranges() -> Option<[(std::path::PathBuf, Range<u64>); 2]> {
+fn subordinate_ranges() -> Option<[(std::path::PathBuf, Range<u64>); 2]> {
     let user = unistd::User::from_uid(geteuid()).ok()??;
     let find = |program, file| {
         let text = fs::read_to_string(file).ok()?;

@@ -25,6 +25,7 @@ use crate::{
     node::{Node, described},
     resizing::Bundle,
     rootless,
+    tool::Installed,
     usage::Layers,
 };
 
@@ -42,21 +43,38 @@ impl OciRuntime {
     /// A runtime that adopts whatever its folder has on record. It blocks, and fails with the cure
     /// on a machine where no container could run.
     pub fn open(config: Config) -> io::Result<Self> {
-        if let Some(problem) = check::of_machine(&config).into_iter().next() {
-            return Err(io::Error::other(problem));
+        let runtime = Self::inspect(config)?;
+        runtime.pods.backend().make_folders()?;
+        runtime.pods.backend().images()?;
+        Ok(runtime)
+    }
+
+    /// The same, but it changes nothing. It serves to tell what the runtime would refuse.
+    pub fn inspect(config: Config) -> io::Result<Self> {
+        match (check::of_machine(&config), Installed::all(&config)) {
+            (problems, Ok(tools)) if problems.is_empty() => Ok(Self::new(Node::new(config, tools))),
+            (mut problems, tools) => {
+                problems.extend(tools.err().map(|error| error.to_string()));
+                Err(io::Error::other(problems.join(". ")))
+            }
         }
-        Ok(Self {
-            pods: Pods::new(Store(config.pods_dir()), Node::open(config)?),
+    }
+
+    fn new(node: Node) -> Self {
+        Self {
+            pods: Pods::new(Store(node.config.pods_dir()), node),
             cgroups: Cgroups::default(),
             layers: Arc::default(),
             operations: Operations::default(),
             updates: tokio::sync::Mutex::default(),
-        })
+        }
     }
 
     /// Ends all pods, as [`Pods::stop_all`] describes. No manager may be running.
-    pub async fn stop_all(&self) -> Vec<Result<String, RuntimeError>> {
-        self.pods.stop_all(async |id| self.stop_sandbox(id).await).await
+    pub async fn stop_all(config: Config) -> Vec<Result<String, RuntimeError>> {
+        // The records say which programs their pods need.
+        let runtime = Self::new(Node::new(config, Default::default()));
+        runtime.pods.stop_all(async |id| runtime.stop_sandbox(id).await).await
     }
 
     /// `None` without root.
@@ -87,7 +105,7 @@ impl OciRuntime {
         + Send
         + 'static,
     ) -> Result<T, RuntimeError> {
-        self.pods.on_disk(|node, _| work(&node.images).map_err(described)).await
+        self.pods.on_disk(|node, _| work(node.images()?).map_err(described)).await
     }
 
     async fn end_sandbox(&self, id: &str) -> Result<(), RuntimeError> {
@@ -221,7 +239,8 @@ impl Runtime for OciRuntime {
         login: Option<&Credentials>,
         _sandbox: &SandboxSpec,
     ) -> Result<Image, RuntimeError> {
-        let pull = self.pods.backend().images.pull(name, login);
+        let images = self.on_images(|images| Ok(images.clone())).await?;
+        let pull = images.pull(name, login);
         self.counted("pull_image", async { pull.await.map_err(described).map_err(failed) }).await
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use podwright_host::cgroup::Leaf;
-use podwright_supervisor::{LAUNCH_FILE, Record};
+use podwright_supervisor::{LAUNCH_FILE, Options, Record};
 use serde::{Deserialize, Serialize};
 
 use crate::mount_points;
@@ -33,8 +33,8 @@ pub(crate) struct Launch {
     pub(crate) switch_user: bool,
     pub(crate) no_new_privileges: bool,
     pub(crate) binds: Vec<Bind>,
-    #[serde(default)]
-    pub(crate) options: podwright_supervisor::Options,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) options: Options,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +42,10 @@ pub(crate) struct Bind {
     pub(crate) source: PathBuf,
     pub(crate) target: PathBuf,
     pub(crate) read_only: bool,
+}
+
+fn is_default(options: &Options) -> bool {
+    *options == Options::default()
 }
 
 impl Record for Launch {

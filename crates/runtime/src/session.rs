@@ -27,7 +27,7 @@ pub trait Sessions: Sync {
 
 /// The two directions of a session with a process. Each waits while the other end is slow.
 pub struct Session {
-    /// It fails once the process has ended.
+    /// It fails once the process has ended, and may not be used after that.
     pub input: Pin<Box<dyn Sink<SessionInput, Error = io::Error> + Send>>,
     /// It ends after an `Exited` or a `Failed`. If it ends without either, the session was lost.
     pub output: BoxStream<'static, SessionOutput>,

@@ -1,13 +1,13 @@
 //! Makes and removes the mounts of volumes.
 
-use std::{fs, io, os::fd::AsFd, path::Path};
+use std::{fs, io, path::Path};
 
 use nix::{
     errno::Errno,
     mount::{self, MsFlags},
 };
 pub(crate) use podwright_host::mount::{change, fd_path, pin};
-use podwright_host::mount::{in_parent, is_mount_root, unmount_at};
+use podwright_host::mount::{in_parent, unmount_at};
 
 use crate::{
     disk::{At, found},
@@ -16,8 +16,7 @@ use crate::{
 
 /// Blocks. Whether something is mounted at a path. One that is missing has nothing.
 pub fn is_mounted(path: &Path) -> Result<bool, Error> {
-    let mounted = in_parent(path, |dir, name| is_mount_root(dir, pin(dir, name)?.as_fd()));
-    Ok(mounted.at("stat", path)? == Some(true))
+    podwright_host::mount::is_mounted(path).at("stat", path)
 }
 
 /// Unmounts and removes a mount point. What is found beneath is data, and is not deleted.

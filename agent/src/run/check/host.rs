@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::report::Section;
 use crate::{
-    run::{process, serve::NodeApi, takeover},
+    run::{serve::NodeApi, takeover},
     socket,
 };
 
@@ -34,12 +34,12 @@ pub(super) fn files(flags: &Flags, settings: &Settings) -> Section {
         }));
     }
 
-    if flags.runtime == RuntimeKind::Process {
-        section.unless_ok(process::state_dir(&pods.root_dir).map(drop));
-    } else {
-        section.unless_ok(process::require_no_pods(&pods.root_dir));
+    section.unless_ok(crate::records::require_only(&pods.root_dir, flags.runtime));
+    if flags.runtime != RuntimeKind::Process {
         if !geteuid().is_root() {
-            section.problem("mounting volumes takes root; run as root, or use --runtime process");
+            section.problem(
+                "mounting volumes takes root; run as root, or use --runtime oci or process",
+            );
         }
         if let Some(path) = &pods.resolv_conf
             && let Err(error) = File::open(path)

@@ -8,10 +8,11 @@ use pod_manager::{runtime::Runtime, takeover::refusal};
 use pod_source::{Builder, PodSource};
 use podwright_config::{Flags, RuntimeKind, Settings};
 use runtime_cri::CriRuntime;
+use runtime_oci::{OciRuntime, runtime_linux::cgroup_problems};
 use runtime_process::ProcessRuntime;
 
 use super::report::Section;
-use crate::run::{first_list::first_list, process, takeover};
+use crate::run::{first_list::first_list, oci, takeover};
 
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 
@@ -21,10 +22,12 @@ pub(super) async fn check(
     client: Option<&Client>,
 ) -> Vec<Section> {
     if flags.runtime == RuntimeKind::Process {
-        // A folder that cannot be used is among the findings about files.
-        let Ok(folder) = process::state_dir(&settings.pods.root_dir) else { return Vec::new() };
+        let folder = crate::records::of_processes(&settings.pods.root_dir);
         let runtime = ProcessRuntime::new(runtime_process::Config::new(folder));
         return vec![manifests(settings, &runtime).await];
+    }
+    if flags.runtime == RuntimeKind::Oci {
+        return check_built_in(flags, settings).await;
     }
     let mut config = settings.runtime.clone();
     config.request_timeout = config.request_timeout.min(TIME_LIMIT);
@@ -34,9 +37,7 @@ pub(super) async fn check(
     let answers = status.is_ok();
     section.unless_ok(status);
 
-    let mut cgroups = Section::new("cgroups");
-    runtime.cgroup_problems().await.iter().for_each(|line| cgroups.problem(line));
-    cgroups.fine("the controllers are there, and the driver can be used");
+    let cgroups = cgroups(&runtime.cgroup_problems().await);
     let mut running = Section::new("pods");
     if answers {
         let outcome = check_running(&mut running, settings, client).await;
@@ -45,6 +46,32 @@ pub(super) async fn check(
         running.warn("those that run cannot be checked until the runtime answers");
     }
     vec![section, cgroups, manifests(settings, &runtime).await, running]
+}
+
+fn cgroups(problems: &[String]) -> Section {
+    let mut section = Section::new("cgroups");
+    problems.iter().for_each(|line| section.problem(line));
+    section.fine("the controllers are there, and the driver can be used");
+    section
+}
+
+async fn check_built_in(flags: &Flags, settings: &Settings) -> Vec<Section> {
+    let (mut section, mut others) = (Section::new("runtime"), Vec::new());
+    if !flags.is_rootless {
+        let linux = &settings.runtime.linux;
+        others.push(cgroups(&cgroup_problems(linux, linux.cgroup_driver).await));
+    }
+    let inspect = async {
+        let config = oci::config(flags, settings)?;
+        runtime_oci::limitations(&config).iter().for_each(|line| section.warn(line));
+        let runtime = OciRuntime::inspect(config)?;
+        section.fine(&format!("the built-in runtime {} can run", runtime.status().await?.version));
+        others.push(manifests(settings, &runtime).await);
+        Ok(())
+    };
+    let outcome = inspect.await;
+    section.unless_ok(outcome);
+    [section].into_iter().chain(others).collect()
 }
 
 /// Fails if the runtime does not answer.

@@ -91,7 +91,7 @@ fn record(root_dir: &Path) {
     }
 }
 
-fn require_no_kubelet(root_dir: &Path) -> Result<()> {
+pub(super) fn require_no_kubelet(root_dir: &Path) -> Result<()> {
     ensure!(
         !kubelet_runs(root_dir),
         "a kubelet is using {}; stop it first, which leaves its pods running",

@@ -1,4 +1,4 @@
-//! Both runtimes, against the contract of `Runtime`.
+//! The runtimes, against the contract of `Runtime`.
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! The command line of `podwright run`.
 
 mod config_flags;
+mod oci;
 mod pods_socket;
 mod table;
 mod version;
@@ -9,8 +10,7 @@ use clap::ArgAction::Set;
 
 use self::config_flags::ConfigFlags;
 pub(crate) use self::config_flags::Override;
-pub use self::pods_socket::PodsSocketFlags;
-pub use self::version::VersionFlag;
+pub use self::{oci::OciFlags, pods_socket::PodsSocketFlags, version::VersionFlag};
 use crate::empty_flag::{self, OptionalPath, OrEmpty};
 
 /// The kubelet's flags. Most stand for a key of the config file, and win over it.
@@ -71,6 +71,12 @@ pub struct Flags {
     pub pods_socket: PodsSocketFlags,
     #[command(flatten)]
     pub(crate) config_flags: ConfigFlags,
+    /// The built-in runtime
+    #[command(flatten)]
+    pub oci: OciFlags,
+    /// Whether the built-in runtime has root only in a user namespace. It is no flag.
+    #[arg(skip)]
+    pub is_rootless: bool,
 }
 
 /// What `--runtime` chooses.
@@ -80,11 +86,18 @@ pub enum RuntimeKind {
     #[default]
     #[value(alias = "")]
     Cri,
+    /// The built-in runtime, which has crun or runc run images. It needs no daemon, and no root
+    Oci,
     /// Processes of the host, with no isolation. It needs no root
     Process,
 }
 
 impl Flags {
+    /// Whether the machine is the agent's, as it is a kubelet's. If not, it keeps to its root folder.
+    pub fn owns_machine(&self) -> bool {
+        self.runtime != RuntimeKind::Process && !self.is_rootless
+    }
+
     pub(crate) fn overrides(&self) -> Vec<Override> {
         self.config_flags.overrides.clone()
     }

@@ -5,13 +5,13 @@ use std::path::{self, Path, PathBuf};
 use node_sync::credentials::Config;
 
 use super::keys::Keys;
-use crate::flags::{Flags, RuntimeKind};
+use crate::flags::Flags;
 
 pub(super) fn read(keys: &mut Keys, flags: &Flags, root_dir: &Path) -> Config {
     let absolute = |flag: &Option<PathBuf>| path::absolute(flag.as_ref()?).ok();
-    let default_dir = match flags.runtime {
-        RuntimeKind::Cri => "/var/lib/kubelet/pki".into(),
-        RuntimeKind::Process => root_dir.join("pki"),
+    let default_dir = match flags.owns_machine() {
+        true => "/var/lib/kubelet/pki".into(),
+        false => root_dir.join("pki"),
     };
     let settings = Config {
         kubeconfig: absolute(&flags.kubeconfig),

@@ -67,7 +67,7 @@ fn node_ip(keys: &mut Keys, flags: &Flags) -> NodeIp {
         return NodeIp::Detected {
             prefer_v6: ips.first().is_some_and(IpAddr::is_ipv6),
             // Host processes with no cluster can do with loopback.
-            or_loopback: flags.runtime == RuntimeKind::Process && flags.kubeconfig.is_none(),
+            or_loopback: flags.runtime != RuntimeKind::Cri && flags.kubeconfig.is_none(),
         };
     }
     if ips.len() > 2

@@ -3,7 +3,7 @@
 use podwright_host::{MachineInfo, sysctl::KERNEL_DEFAULTS};
 
 use super::keys::Keys;
-use crate::flags::{Flags, RuntimeKind};
+use crate::flags::Flags;
 
 const PROTECT: &str = "protectKernelDefaults";
 const CHAINS: &str = "makeIPTablesUtilChains";
@@ -27,7 +27,7 @@ pub(super) fn read(keys: &mut Keys, flags: &Flags, machine: &MachineInfo) -> Ker
             }
         }
     }
-    if flags.kubeconfig.is_some() && flags.runtime == RuntimeKind::Cri {
+    if flags.kubeconfig.is_some() && flags.owns_machine() {
         return KernelSettings {
             sets_defaults: protects != Some(true),
             makes_chains: makes_chains != Some(false),

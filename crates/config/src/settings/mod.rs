@@ -199,6 +199,9 @@ impl Settings {
         for (flag, instead) in &flags.config_flags.ignored {
             keys.warn(flag, &format!("is ignored: {instead}"));
         }
+        for flag in flags.oci.given().filter(|_| flags.runtime != RuntimeKind::Oci) {
+            keys.problem(flag, "it needs --runtime oci");
+        }
         unsupported::account_for_the_rest(keys);
 
         match runtime {
@@ -234,13 +237,13 @@ impl Settings {
 
 fn gather_keys(flags: &Flags, root_dir: &Path) -> Result<Keys, Box<dyn Error>> {
     let config = flags.config.as_deref().map(path::absolute).transpose()?;
-    let defaults = match flags.runtime {
-        RuntimeKind::Cri if config.is_some() => eviction::add_default_thresholds,
-        _ => |_: &mut _| {},
+    let defaults = match flags.owns_machine() && config.is_some() {
+        true => eviction::add_default_thresholds,
+        false => |_: &mut _| {},
     };
     let mut file = file::read_all(config.as_deref(), defaults, flags.config_dir.as_deref())?;
-    if flags.runtime == RuntimeKind::Process {
-        process::add_defaults(&mut file, root_dir);
+    if !flags.owns_machine() {
+        process::add_defaults(&mut file, root_dir, flags.is_rootless);
     }
     let folder = config.as_deref().and_then(Path::parent).unwrap_or(Path::new("/"));
     Ok(Keys::new(file, folder.into(), flags.overrides()))

@@ -19,7 +19,7 @@ use super::{
     reserved::Reserved,
     topology,
 };
-use crate::flags::{Flags, RuntimeKind};
+use crate::flags::Flags;
 
 const CPU_POLICY: &str = "cpuManagerPolicy";
 const CPU_OPTIONS: &str = "cpuManagerPolicyOptions";
@@ -49,8 +49,11 @@ pub(super) fn read(
         (TOPOLOGY_POLICY, config.topology.policy != TopologyPolicy::None),
     ];
     let mut in_use = in_use.into_iter().filter_map(|(key, is_set)| is_set.then_some(key));
-    if flags.runtime == RuntimeKind::Process {
-        let why = "not supported, since the process runtime pins nothing; remove it";
+    if !flags.owns_machine() {
+        let why = match flags.is_rootless {
+            true => "not supported without root; remove it",
+            false => "not supported, since the process runtime pins nothing; remove it",
+        };
         in_use.for_each(|key| keys.problem(key, why));
         return None;
     }

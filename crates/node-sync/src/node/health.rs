@@ -70,8 +70,11 @@ impl Monitor<'_> {
                     health.runtime_version = Some(format!("{}://{}", status.name, status.version));
                     let has =
                         |feature, handler: Option<&str>| self.runtime.supports(feature, handler);
-                    health.features =
-                        Features::new(&status, self.(runtime.streaming().is_some() || runtime.sessions().is_some()), &has);
+                    health.features = Features::new(
+                        &status,
+                        self.runtime.streaming().is_some() || self.runtime.sessions().is_some(),
+                        &has,
+                    );
                     health.readiness = readiness(status);
                     cidrs.pass_on(&mut self.node, self.runtime).await;
                 }

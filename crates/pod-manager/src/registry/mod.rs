@@ -2,6 +2,7 @@
 mod keyring;
 mod login;
 mod name;
+pub(crate) mod node_logins;
 mod plugins;
 mod records;
 mod single_flight;

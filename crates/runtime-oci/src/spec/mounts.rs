@@ -111,7 +111,8 @@ impl Inputs<'_> {
         let asked = MountOptions::of(&self.spec.container, mount);
         let mut options = Vec::from_iter(asked.flags.iter().map(String::as_str));
         if let Some(image) = &mount.image {
-            let lease = self.node.images.lease(&image.id, &self.entry.folder).map_err(described)?;
+            let lease =
+                self.node.images()?.lease(&image.id, &self.entry.folder).map_err(described)?;
             let files = self.overlays.mount(&format!("image-{index}"), &lease.layers, None)?;
             options.extend(["rprivate", "ro"]);
             return Ok(bind(&mount.container_path, &files.resolve(&image.sub_path)?, &options));

@@ -3,7 +3,7 @@
 use std::{io, os::fd::OwnedFd, path::Path};
 
 use rustix::process::Pid;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::children::Children;
 use crate::record::{ContainerRecord, Record};
@@ -43,7 +43,7 @@ pub trait Container {
 }
 
 /// How the first process is treated.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     /// Whether it has an input, to which attached clients write.
     pub stdin: bool,
