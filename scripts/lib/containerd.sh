@@ -2,7 +2,6 @@
 # containerd as the lab's runtime. crio.sh has the same functions.
 
 start_cri() {
-  pod_network "$LAB/cni-dual-stack" lab1 10.203.0.0/24 fd00:10:203::/64
   cat >"$LAB/containerd.toml" <<TOML
 version = 2
 root = "$LAB/containerd"

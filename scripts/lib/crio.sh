@@ -4,14 +4,7 @@
 start_cri() {
   local programs handler
   programs=$(realpath "$LAB_RUNTIME")
-  # crun refuses cgroup v1 with a v2 mount beside it, and CRI-O would ask for the huge pages that are counted there.
-  # Only the lab's view changes. crun still writes to that folder, so it must hold some hierarchy.
-  if run mountpoint -q /sys/fs/cgroup/unified; then
-    run umount /sys/fs/cgroup/unified
-    run mount --bind /sys/fs/cgroup/freezer /sys/fs/cgroup/unified
-    awk '$2 != 0' /proc/cgroups >"$LAB/run/cgroups"
-    run mount --bind "$LAB/run/cgroups" /proc/cgroups
-  fi
+  hide_cgroup_v2
   # The machine may lack CAP_SYS_RESOURCE. Unlike containerd, CRI-O then still asks for it, and for negative OOM scores.
   cat >"$LAB/crun" <<SH
 #!/bin/sh

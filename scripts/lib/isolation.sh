@@ -91,3 +91,13 @@ destroy_cgroups() {
     echo "-$controller" 2>/dev/null >$root/cgroup.subtree_control || true
   done <"$LAB/run/enabled-controllers"
 }
+
+# crun refuses cgroup v1 with a v2 mount beside it, and CRI-O would ask for the huge pages that are counted there.
+# Only the lab's view changes. crun still writes to that folder, so it must hold some hierarchy.
+hide_cgroup_v2() {
+  [ "$(run stat -fc %T /sys/fs/cgroup/unified 2>/dev/null)" = cgroup2fs ] || return 0
+  run umount /sys/fs/cgroup/unified
+  run mount --bind /sys/fs/cgroup/freezer /sys/fs/cgroup/unified
+  awk '$2 != 0' /proc/cgroups >"$LAB/run/cgroups"
+  run mount --bind "$LAB/run/cgroups" /proc/cgroups
+}

@@ -37,6 +37,13 @@ evictionHard: {memory.available: 100Mi}
 YAML
 }
 
+# start_built_in BINARY [ARG...]
+start_built_in() {
+  hide_cgroup_v2
+  start_node "$1" run --runtime oci --cni-conf-dir "$LAB/cni" --cni-bin-dir "$(cni_folder)" \
+    --oci-handler "dual-stack=crun,$LAB/cni-dual-stack" "${@:2}"
+}
+
 # start_node COMMAND...: replace the process named "node", and wait until the Node is Ready.
 start_node() {
   if is_running node; then stop node; fi

@@ -59,9 +59,11 @@ pod_network() {
 
 # Sets CRI to the name of the runtime's process, and loads the functions of lib/$CRI.sh. Only `up` has the choice.
 load_runtime() {
-  if [ "$1" = up ]; then
+  if [[ ($1 = up && ${LAB_RUNTIME:-} = oci) || ($1 != up && -e $LAB/oci) ]]; then
+    CRI=oci
+  elif [ "$1" = up ]; then
     [ -z "${LAB_RUNTIME:-}" ] || [ -x "$LAB_RUNTIME/containerd" ] || [ -x "$LAB_RUNTIME/crio" ] ||
-      die "LAB_RUNTIME must be a folder with containerd or crio in it"
+      die "LAB_RUNTIME must be oci, or a folder with containerd or crio in it"
     if [[ -n ${LAB_RUNTIME:-} && -x $LAB_RUNTIME/crio ]]; then CRI=crio; else CRI=containerd; fi
   elif [ -e "$LAB/crio.toml" ]; then CRI=crio; else CRI=containerd; fi
   # shellcheck source=containerd.sh
@@ -73,6 +75,7 @@ start_runtime() {
   start_registry registry $REGISTRY
   start_registry private-registry $PRIVATE_REGISTRY "auth: {htpasswd: {realm: lab, path: $LAB/htpasswd}}"
   pod_network "$LAB/cni" lab0 "$POD_CIDR"
+  pod_network "$LAB/cni-dual-stack" lab1 10.203.0.0/24 fd00:10:203::/64
   start_cri
   build_layer
   await registry curl -sf http://$REGISTRY/v2/

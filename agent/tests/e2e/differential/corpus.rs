@@ -11,8 +11,10 @@ use super::scenario::Scenario;
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/differential");
 /// The runtimes that have recordings of their own where they differ from the lab's usual one, with
 /// how a Node's `containerRuntimeVersion` begins on each.
-pub(super) const RUNTIMES: [(&str, &str); 2] =
-    [("containerd2", "containerd://2."), ("cri-o", "cri-o://")];
+pub(super) const RUNTIMES: [(&str, &str); 3] =
+    [("containerd2", "containerd://2."), ("cri-o", "cri-o://"), (BUILT_IN, "oci://")];
+/// No kubelet runs on it, so its recordings are podwright's own.
+pub(super) const BUILT_IN: &str = "oci";
 
 pub(super) struct Entry {
     /// `topic/scenario`, where the topic is the file's name.
@@ -112,5 +114,16 @@ fn deliberate_differences_are_real_and_documented() {
         );
         let outcome = |agent| std::fs::read(entry.recording(agent)).unwrap();
         assert!(outcome(Agent::Kubelet) != outcome(Agent::Podwright), "{name} no longer differs");
+    }
+}
+
+#[test]
+fn differences_on_the_built_in_runtime_are_documented() {
+    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/oci-runtime.md");
+    let page = std::fs::read_to_string(page).unwrap();
+    for entry in all() {
+        let is_listed = page.contains(&format!("`{}`", entry.name));
+        let differs = entry.recording_on(Agent::Podwright, BUILT_IN).exists();
+        assert_eq!(is_listed, differs, "docs/reference/oci-runtime.md, and `{}`", entry.name);
     }
 }

@@ -108,7 +108,8 @@ async fn judge(lab: &Lab, entry: &Entry, runtime: Option<&str>) -> Verdict {
     let agent = Agent::running_in(lab);
     let (usual, own) = (entry.recording(agent), runtime.map(|it| entry.recording_on(agent, it)));
     let recording = std::env::var_os("RECORD").is_some();
-    if recording && agent == Agent::Podwright && entry.scenario.differs.is_none() {
+    let may_differ = entry.scenario.differs.is_some() || runtime == Some(corpus::BUILT_IN);
+    if recording && agent == Agent::Podwright && !may_differ {
         return Verdict::Differs(
             "podwright is recorded only where a scenario says `differs`".into(),
         );

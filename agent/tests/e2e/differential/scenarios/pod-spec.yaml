@@ -116,7 +116,7 @@ pod-certificates:
         done
 
 user-namespace:
-  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])'
+  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])|^oci'
   objects: [{kind: Secret, name: login, stringData: {word: hush}}]
   setup: echo from the node >file; chown 1000:50 file
   pod:
@@ -137,7 +137,7 @@ user-namespace:
         sed "s/$first/FIRST/g" /var/lib/kubelet/pods/$(kubectl get pod subject -o jsonpath={.metadata.uid})/userns
 
 image-volume:
-  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])|^cri-o'
+  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])|^cri-o|^oci'
   ignore: [event Pull]
   images: {data: {}}
   pod: {volumes: [{name: data, image: {reference: "127.0.0.1:5000/$NAMESPACE/data:1"}}]}
@@ -146,7 +146,7 @@ image-volume:
     volumeMounts: [{name: data, mountPath: /data}, {name: data, mountPath: /part, subPath: etc}]
 
 stop-signal:
-  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])'
+  requires: kubectl get node lab-node -o jsonpath={.status.nodeInfo.containerRuntimeVersion} | grep -Eq '//v?2\.([3-9]|[1-9][0-9])|^oci'
   images: {app: {StopSignal: SIGUSR1}}
   metadata: {finalizers: [example.com/keep]}
   pod: {os: {name: linux}}
