@@ -98,6 +98,6 @@ install_lab() {
     compgen -G "$TOOLS/conda-meta/kubernetes-server-${version}[-.]*" >/dev/null ||
       die "$TOOLS holds another Kubernetes than $version; set LAB_TOOLS to a new folder"
   fi
-  install_conda crun:crun etcd:etcd kube-{apiserver,scheduler,controller-manager}":kubernetes-server=$version" \
+  install_conda crun:crun=1.27 etcd:etcd kube-{apiserver,scheduler,controller-manager}":kubernetes-server=$version" \
     "kubelet:kubernetes-node=$version" "kubectl:kubernetes-client=$version"
 }

@@ -16,7 +16,7 @@ use nix::{
 use podwright_core::file::found;
 use rustix::{
     fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx},
-    mount::{OpenTreeFlags, open_tree},
+    mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree},
 };
 
 /// A handle on the entry itself, be it a link, a device or the root of a dead mount.
@@ -93,17 +93,23 @@ pub fn change(target: &Path, flags: MsFlags) -> Result<(), Errno> {
     mount::mount(None::<&str>, target, None::<&str>, flags, None::<&str>)
 }
 
-/// A copy of the mount at a path, which is not attached anywhere yet. It is read-only and, with a
-/// user namespace, shows its files' owners as that namespace maps them.
-pub fn read_only_copy(path: &Path, user_namespace: Option<BorrowedFd<'_>>) -> io::Result<OwnedFd> {
+/// A read-only bind mount of a path, which is not attached anywhere.
+pub fn read_only_copy(path: &Path) -> io::Result<OwnedFd> {
+    copy(path, libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+/// Binds `source` at `target`, where its files' owners are as a user namespace maps them. Later
+/// mounts reach the copy, but none goes back.
+pub fn bind_id_mapped(source: &Path, target: &Path, users: BorrowedFd<'_>) -> io::Result<()> {
+    let copy = copy(source, libc::MOUNT_ATTR_IDMAP, users.as_raw_fd() as _)?;
+    move_mount(copy, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    Ok(change(target, MsFlags::MS_SLAVE | MsFlags::MS_REC)?)
+}
+
+fn copy(path: &Path, attr_set: u64, userns_fd: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let copy = open_tree(CWD, path, flags)?;
-    let attributes = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY | user_namespace.map_or(0, |_| libc::MOUNT_ATTR_IDMAP),
-        attr_clr: 0,
-        propagation: MsFlags::MS_PRIVATE.bits() as _,
-        userns_fd: user_namespace.map_or(0, |fd| fd.as_raw_fd() as _),
-    };
+    let copy = open_tree(CWD, path, flags | OpenTreeFlags::AT_RECURSIVE)?;
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
     let (fd, size) = (copy.as_raw_fd(), size_of_val(&attributes));
     #[expect(unsafe_code, reason = "mount_setattr has no wrapper")]
     // SAFETY: it reads an empty C string, and a `mount_attr` of the size that it is told.

@@ -8,6 +8,8 @@ use crate::{Config, cni::Network, rootless};
 
 /// The first with `openat2`, `mount_setattr`, and overlays that are volatile or made without root.
 const OLDEST_KERNEL: [u32; 2] = [5, 12];
+/// The first that can map the users of a tmpfs, which a pod with a user namespace needs.
+pub(crate) const MAPS_TMPFS: [u32; 2] = [6, 3];
 /// By their magic numbers.
 const NO_UPPER_LAYERS: [(u32, &str); 3] =
     [(0x794c_7630, "overlayfs"), (0x6969, "NFS"), (0x6573_5546, "FUSE")];
@@ -27,10 +29,8 @@ pub fn limitations(config: &Config) -> Vec<String> {
 /// Why no container could run. Each line names its cure.
 pub(crate) fn of_machine(config: &Config) -> Vec<String> {
     let mut problems = Vec::new();
-    let machine = rustix::system::uname();
-    let release = machine.release().to_string_lossy();
-    let numbers = release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse().ok());
-    if Vec::<u32>::from_iter(numbers.take(2))[..] < OLDEST_KERNEL[..] {
+    let release = kernel_release();
+    if !kernel_is_at_least(OLDEST_KERNEL) {
         problems.push(format!("Linux {release} is too old; upgrade it to 5.12, or use containerd"));
     }
     // The kernel loads the module on first use.
@@ -53,4 +53,14 @@ pub(crate) fn of_machine(config: &Config) -> Vec<String> {
             .push("mounting images takes CAP_SYS_ADMIN; give it, or run as another user".into());
     }
     problems
+}
+
+fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+pub(crate) fn kernel_is_at_least(version: [u32; 2]) -> bool {
+    let release = kernel_release();
+    let numbers = release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse().ok());
+    Vec::<u32>::from_iter(numbers.take(2))[..] >= version[..]
 }

@@ -12,16 +12,18 @@ use std::{
 };
 
 use podwright_core::file::{about, at, found, read_bounded};
-use podwright_host::mount::{fd_path, pin_dir, read_only_copy};
+use podwright_host::mount::{bind_id_mapped, fd_path, pin_dir};
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, mkdirat, openat2},
-    mount::{MountFlags, MoveMountFlags, mount, move_mount},
+    fs::{Mode, OFlags, ResolveFlags, mkdirat, openat2},
+    mount::{MountFlags, mount},
 };
 
 use crate::node::wipe;
 
 /// In a container's own folder: what it has written.
 pub(crate) const UPPER: &str = "upper";
+/// In the bundle, for as long as it takes to mount an image for a user namespace.
+const LAYERS: &str = "layers";
 const MAX_ACCOUNT_FILE: u64 = 16 << 20;
 
 /// How the images of one container are mounted.
@@ -51,17 +53,11 @@ impl Overlays<'_> {
             root.map_or(Ok(()), |root| chown(&path, Some(root), Some(root)))?;
             io::Result::Ok(path)
         };
-        let (target, mapped) = (make(self.bundle.join(name))?, self.bundle.join("layers"));
+        let target = make(self.bundle.join(name))?;
         let mut lower = layers.to_vec();
-        if let Some(((users, _), store)) =
-            self.users.as_ref().zip(layers.iter().find_map(|it| it.parent()))
-        {
-            let copy = read_only_copy(store, Some(users.as_fd()));
-            let copy =
-                copy.map_err(about("cannot map the image's users, which takes Linux 5.19"))?;
-            let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
-            move_mount(copy, "", CWD, make(mapped.clone())?, flags)?;
-            lower.iter_mut().for_each(|it| *it = mapped.join(it.file_name().unwrap_or_default()));
+        if let Some(store) = layers.iter().find_map(|it| it.parent()) {
+            let store = self.id_mapped(store, LAYERS)?;
+            lower.iter_mut().for_each(|it| *it = store.join(it.file_name().unwrap_or_default()));
         }
         // The kernel wants two folders at least.
         if lower.len() + usize::from(keep_in.is_some()) < 2 {
@@ -70,8 +66,19 @@ impl Overlays<'_> {
         let written = keep_in.map(|it| [UPPER, "work"].map(|name| make(it.join(name))));
         let written = written.into_iter().flatten().collect::<io::Result<Vec<_>>>()?;
         let mounted = self.overlay(&target, &lower, &written);
-        wipe(&mapped).and(mounted)?;
+        wipe(&self.bundle.join(LAYERS)).and(mounted)?;
         Ok(Rootfs(pin_dir(&target)?))
+    }
+
+    /// Where a file or folder of the host is as the pod should see it. In a user namespace that is a
+    /// mount at `name` in the bundle, on which its owners are those that it has on the host.
+    pub(crate) fn id_mapped(&self, source: &Path, name: &str) -> io::Result<PathBuf> {
+        let Some((users, _)) = &self.users else { return Ok(source.into()) };
+        let target = self.bundle.join(name);
+        if source.is_dir() { fs::create_dir(&target) } else { fs::write(&target, "") }?;
+        let subject = format!("the file system of {} cannot map users", source.display());
+        bind_id_mapped(source, &target, users.as_fd()).map_err(about(subject))?;
+        Ok(target)
     }
 
     /// The folders are named by descriptors, so that 128 fit the options, whatever their paths.

@@ -140,14 +140,12 @@ impl Runtime for OciRuntime {
         rootless::refusal(pod, source).filter(|_| !self.has_root())
     }
 
-    fn supports(&self, feature: Feature, handler: Option<&str>) -> bool {
-        let node = self.pods.backend();
-        let mut tools = node.tools.iter().filter(|(name, _)| handler.is_none_or(|it| it == *name));
+    fn supports(&self, feature: Feature, _handler: Option<&str>) -> bool {
         match feature {
             Feature::UserNamespaces => {
                 self.has_root()
-                    && node.config.linux.user_namespaces
-                    && tools.any(|(_, tool)| tool.has_id_mapped_mounts)
+                    && self.pods.backend().config.linux.user_namespaces
+                    && check::kernel_is_at_least(check::MAPS_TMPFS)
             }
             Feature::ImageVolumes
             | Feature::ImageVolumeSubPaths
@@ -283,11 +281,7 @@ impl Runtime for OciRuntime {
     async fn environment(&self, id: &str) -> Result<Option<Variables>, RuntimeError> {
         let entry = self.pods.container(id)?;
         let bundle = self.pods.on_disk(move |_, _| Bundle::read(&entry)).await?;
-        Ok(bundle.map(|bundle| {
-            let all = bundle.spec["process"]["env"].as_array().into_iter().flatten();
-            let pairs = all.filter_map(|variable| variable.as_str()?.split_once('='));
-            pairs.map(|(name, value)| (name.into(), value.into())).collect()
-        }))
+        Ok(bundle.map(|bundle| crate::spec::variables(&bundle.spec)))
     }
 
     fn image_collection(&self) -> Option<&dyn ImageCollection> {

@@ -31,7 +31,6 @@ pub(crate) struct Installed {
     /// Such as `crun-1.27`.
     pub(crate) version: String,
     pub(crate) has_recursive_read_only: bool,
-    pub(crate) has_id_mapped_mounts: bool,
 }
 
 impl Tool {
@@ -117,7 +116,6 @@ impl Installed {
         Ok(Self {
             version: format!("{kind}-{number}"),
             has_recursive_read_only: options.is_some_and(|all| all.iter().any(|it| it == "rro")),
-            has_id_mapped_mounts: features["linux"]["mountExtensions"]["idmap"]["enabled"] == true,
             tool: Tool { program, root, flags: Vec::from_iter(flag.map(String::from)) },
         })
     }

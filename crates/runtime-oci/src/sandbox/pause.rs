@@ -47,7 +47,7 @@ impl Pause {
         // After an upgrade, the new program serves.
         let path = env::current_exe()?.to_string_lossy().into_owned();
         let path = Path::new(path.trim_end_matches(" (deleted)"));
-        read_only_copy(path, None).map(Self).map_err(at(path))
+        read_only_copy(path).map(Self).map_err(at(path))
     }
 
     pub(super) fn exec(self) -> io::Result<()> {

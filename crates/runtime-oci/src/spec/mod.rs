@@ -10,12 +10,12 @@ mod resources;
 mod seccomp;
 mod user;
 
-use std::io;
+use std::{collections::HashMap, io};
 
 use podwright_core::pod::PodExt;
 use podwright_host::cgroup::Hierarchy;
 use podwright_images::ImageConfig;
-use podwright_runtime::{ContainerSpec, IdRange, SandboxSpec};
+use podwright_runtime::{ContainerSpec, IdRange, SandboxSpec, Variables};
 use podwright_supervisor::{Entry, Options, Record, State, Store, User};
 use runtime_linux::{CgroupDriver, PidNamespace, PodResources, Security};
 use serde_json::{Value, json};
@@ -30,6 +30,8 @@ use crate::{
 
 pub(crate) const FILE: &str = "config.json";
 pub(crate) const ROOTFS: &str = "rootfs";
+/// The annotation that tells the pod's variables from the image's: their names, joined by `=`.
+const VARIABLES: &str = "podwright.io/variables";
 
 /// All that a container's spec follows from.
 pub(crate) struct Inputs<'a> {
@@ -96,6 +98,8 @@ impl Inputs<'_> {
         ] {
             annotations[format!("io.kubernetes.cri.{key}")] = value.into();
         }
+        let names = Vec::from_iter(self.spec.env.iter().map(|(name, _)| name.as_str()));
+        annotations[VARIABLES] = names.join("=").into();
         let spec = json!({
             "ociVersion": "1.1.0",
             "root": {"path": ROOTFS, "readonly": self.has_read_only_root()},
@@ -164,6 +168,14 @@ impl Inputs<'_> {
         }
         Ok(all)
     }
+}
+
+/// The variables that the pod gave the container with this spec.
+pub(crate) fn variables(spec: &Value) -> Variables {
+    let all = spec["process"]["env"].as_array().into_iter().flatten();
+    let all = HashMap::<_, _>::from_iter(all.filter_map(|it| it.as_str()?.split_once('=')));
+    let names = spec["annotations"][VARIABLES].as_str().unwrap_or_default().split('=');
+    names.filter_map(|name| Some((name.into(), (*all.get(name)?).into()))).collect()
 }
 
 /// An OCI runtime may take `null` for an error, so what is `None` is left out.

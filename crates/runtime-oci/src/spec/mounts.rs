@@ -11,9 +11,10 @@ use podwright_core::file::at;
 use podwright_host::mount::propagates;
 use podwright_runtime::{Mount, Propagation};
 use runtime_linux::MountOptions;
+use rustix::fs::{StatVfsMountFlags as Flags, statvfs};
 use serde_json::{Value, json};
 
-use super::{Inputs, cdi, set};
+use super::{Inputs, cdi};
 use crate::{
     node::described,
     rootless,
@@ -41,7 +42,8 @@ impl Inputs<'_> {
             json!({"destination": it.container_path, "type": kind, "source": it.host_path, "options": it.options})
         }));
         let is_taken = |path: &Path| own.iter().any(|it| destination(it) == path);
-        mounts.list = [self.system_mounts(), self.sandbox_mounts(), self.image_volumes()?].concat();
+        mounts.list =
+            [self.system_mounts(), self.sandbox_mounts()?, self.image_volumes()?].concat();
         mounts.list.retain(|it| {
             let path = destination(it);
             !(is_taken(path) || (path.starts_with("/dev") && is_taken("/dev".as_ref())))
@@ -79,7 +81,7 @@ impl Inputs<'_> {
         mounts
     }
 
-    fn sandbox_mounts(&self) -> Vec<Value> {
+    fn sandbox_mounts(&self) -> io::Result<Vec<Value>> {
         let (folder, access) =
             (&self.sandbox_entry.folder, if self.has_read_only_root() { "ro" } else { "rw" });
         let shm = match self.node.namespaces_of(self.sandbox).contains(&Kind::Ipc) {
@@ -91,7 +93,11 @@ impl Inputs<'_> {
             ("/etc/resolv.conf", folder.join(RESOLV_CONF), access),
             ("/dev/shm", shm, "rw"),
         ];
-        mounts.map(|(to, from, access)| self.mapped(bind(to, &from, &["rprivate", access]))).into()
+        let mount = |(to, from, access): (&str, PathBuf, _)| {
+            let from = self.overlays.id_mapped(&from, &to.replace('/', "-"))?;
+            Ok(bind(to, &from, &["rprivate", access]))
+        };
+        mounts.into_iter().map(mount).collect()
     }
 
     /// The folders that an image declares stay writable under a read-only root.
@@ -126,6 +132,9 @@ impl Inputs<'_> {
             || io::Error::other(format!("{} is not on a shared mount", source.display()));
         options.push(match mount.propagation {
             Propagation::None => "rprivate",
+            Propagation::Bidirectional if self.sandbox.user_namespace.is_some() => {
+                return Err(io::Error::other("no mount can propagate out of a user namespace"));
+            }
             Propagation::Bidirectional if propagates(source, "shared")? => {
                 all.root_propagation.insert("rshared")
             }
@@ -137,7 +146,8 @@ impl Inputs<'_> {
             }
             _ => return Err(unshared()),
         });
-        options.push(if mount.read_only { "ro" } else { "rw" });
+        let is_locked = statvfs(source).is_ok_and(|it| it.f_flag.contains(Flags::RDONLY));
+        options.push(if mount.read_only || is_locked { "ro" } else { "rw" });
         let is_possible = self.installed.has_recursive_read_only;
         if mount.recursive_read_only && !is_possible {
             let version = &self.installed.version;
@@ -147,19 +157,18 @@ impl Inputs<'_> {
             options.push("rro");
             all.recursive_read_only.push(mount.container_path.clone());
         }
-        Ok(self.mapped(bind(&mount.container_path, source, &options)))
-    }
-
-    /// In a user namespace, the host's files are shown with the owners that they have on the host.
-    fn mapped(&self, mut mount: Value) -> Value {
-        set(&mut mount, "uidMappings", self.id_mappings());
-        set(&mut mount, "gidMappings", self.id_mappings());
-        mount
+        let source = self.overlays.id_mapped(source, &format!("volume-{index}"))?;
+        Ok(bind(&mount.container_path, &source, &options))
     }
 }
 
+/// It keeps the restrictions of its source's mount, which the OCI runtime would lift.
 fn bind(destination: &str, source: &Path, options: &[&str]) -> Value {
-    let (source, options) = (source.to_string_lossy(), [&["rbind"], options].concat());
+    let flags = statvfs(source).map_or(Flags::empty(), |it| it.f_flag);
+    let kept = [(Flags::NOSUID, "nosuid"), (Flags::NODEV, "nodev"), (Flags::NOEXEC, "noexec")];
+    let kept = kept.into_iter().filter_map(|(flag, name)| flags.contains(flag).then_some(name));
+    let options = Vec::from_iter(["rbind"].into_iter().chain(kept).chain(options.iter().copied()));
+    let source = source.to_string_lossy();
     json!({"destination": destination, "type": "bind", "source": source, "options": options})
 }
 

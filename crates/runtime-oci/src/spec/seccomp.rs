@@ -3,6 +3,7 @@
 use std::io;
 
 use nix::{libc, sched::CloneFlags};
+use podwright_core::file::about;
 use runtime_linux::Profile;
 use rustix::thread::CapabilitySet;
 use serde_json::{Map, Value, json};
@@ -25,7 +26,10 @@ pub(super) fn profile(asked: &Profile, granted: CapabilitySet) -> io::Result<Opt
     Ok(match asked {
         Profile::Unconfined => None,
         Profile::RuntimeDefault => Some(default(granted)),
-        Profile::Localhost(path) => Some(user_file::read::<Map<_, _>>(path.as_ref())?.into()),
+        Profile::Localhost(path) => {
+            let profile = user_file::read::<Map<_, _>>(path.as_ref());
+            Some(profile.map_err(about("cannot load the seccomp profile"))?.into())
+        }
     })
 }
 

@@ -109,7 +109,7 @@ host-ipc:
 
 shared-process-namespace:
   pod: {shareProcessNamespace: true, containers: [{name: other, run: /bin/httpd -p 8080; idle}]}
-  main: {run: "await 'pidof httpd'; echo sees the other; grep -c 86400 /proc/1/cmdline"}
+  main: {run: "await 'pidof httpd'; echo sees the other; grep -Ec '86400|pause-pod' /proc/1/cmdline"}
   steps: [see: ["main: exited", "log other: up"]]
 
 containers-share-memory-but-not-processes:
