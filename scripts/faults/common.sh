@@ -68,13 +68,19 @@ holdings() {
   find /var/lib/kubelet/pods /var/log/pods -mindepth 1 -maxdepth 1 -printf 'folder %p\n'
   find /var/log/containers -mindepth 1 -printf 'link %p\n'
   volume_holdings
+  [ "$LAB_CRI" = oci ] || return 0
+  awk '$2 ~ "^/run/(podwright-oci|netns)/" { print "pin", $2 }' /proc/mounts
+  find /var/lib/cni/networks -name '10.*' -printf 'address %f\n'
+  ip -o link show master lab0 | awk '{ print "interface", $2 }'
+  { pgrep -x podwright-sup || true; } | sed 's/^/supervisor /'
 }
 
 # While pods run, the search for leftovers must find some of every kind, or it proves nothing later.
 check_holdings_show() {
-  local kind found
+  local kind found own=()
+  [ "$LAB_CRI" != oci ] || own=(pin address interface supervisor)
   found=$(holdings)
-  for kind in object container process mount cgroup folder link attachment use staging; do
+  for kind in object container process mount cgroup folder link attachment use staging "${own[@]}"; do
     grep -q "^$kind " <<<"$found" || violation "the search for leftovers is blind to each $kind"
   done
 }

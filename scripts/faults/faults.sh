@@ -8,6 +8,8 @@ VOLUME_KINDS=(stateful stateful stateful sharing sharing inline)
 VOLUME_NAMES=(db-0 db-1 db-2 db-3)
 BURST=24
 OUTAGES=("$LAB_CRI/KILL" apiserver/STOP "$LAB_CRI/STOP" apiserver/KILL "$LAB_CRI/TERM")
+# The built-in runtime has no daemon. What it has is the process that forks its supervisors.
+[ "$LAB_CRI" != oci ] || OUTAGES=(forker/KILL apiserver/STOP forker/KILL apiserver/KILL)
 
 # note VERB [POD [NAME]]: in the containers' own ledger, so that all has one order.
 note() {
@@ -51,7 +53,9 @@ break_services() {
   while [ $SECONDS -lt "$end" ]; do
     IFS=/ read -r name signal <<<"${OUTAGES[turn++ % ${#OUTAGES[@]}]}"
     note outage "$name" "$signal"
-    if [ "$signal" = STOP ]; then
+    if [ "$name" = forker ]; then
+      kill_forker
+    elif [ "$signal" = STOP ]; then
       scripts/lab signal "$name" STOP
       pause 2000 15000
       scripts/lab signal "$name" CONT
@@ -62,6 +66,14 @@ break_services() {
     fi
     eventually await_service "$name"
     pause 5000 20000
+  done
+}
+
+# The agent's child. A supervisor has the same name for its first instant, but leads no group.
+kill_forker() {
+  local pid
+  for pid in $(pgrep -x podwright-fork); do
+    [ "$(ps -o pgid= "$pid" | xargs)" != "$pid" ] || kill -KILL "$pid" 2>/dev/null || true
   done
 }
 
@@ -134,7 +146,7 @@ change_volumes() {
 
 # The runtime dies while pods start. Each of them must still run, once, and then go.
 break_bursts() {
-  local index requests before
+  local index requests before victim=${LAB_CRI/oci/node}
   while :; do
     requests=() before=$(count create)
     for ((index = 0; index < BURST; index++)); do
@@ -147,13 +159,14 @@ break_bursts() {
       requests+=($!)
     done
     await_starts $((before + RANDOM % (BURST / 2)))
-    kill -KILL "$(<"$LAB/run/$LAB_CRI.pid")"
-    note outage "$LAB_CRI" KILL
+    kill -KILL "$(<"$LAB/run/$victim.pid")"
+    [ "$victim" != node ] || kill_forker
+    note outage "$victim" KILL
     note burst
     wait "${requests[@]}" || violation "a pod of a burst was not created"
-    scripts/lab stop "$LAB_CRI" KILL
+    scripts/lab stop "$victim" KILL
     pause 0 3000
-    scripts/lab again "$LAB_CRI"
+    scripts/lab again "$victim"
     eventually unsettled
     api GET "$PODS?labelSelector=kind=once" | jq -r '.items[].metadata.labels.id' | while read -r id; do note delete "$id"; done
     api DELETE "$PODS?labelSelector=kind=once" >/dev/null

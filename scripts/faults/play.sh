@@ -84,5 +84,5 @@ violation "$(grep -a panicked "$LAB/log/node.log" || true)"
 
 conclude "seed $seed: $(count kill-agent) kills of the agent, $(count kill) of containers, \
 $(count kill-driver) of the CSI driver ($(grep -c 'told to fail' "$CSI/ledger" || true) of its calls failed), \
-$(count "outage $LAB_CRI") outages of $LAB_CRI ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
+$(count "outage ($LAB_CRI|forker|node)") outages of $LAB_CRI ($(count burst) in a burst), $(count 'outage apiserver') of the API server; \
 $(count create) pods, $(count force-delete) deleted by force, $(count start) container starts"

@@ -2,6 +2,7 @@
 //!
 //! They share one binary, which is linked once, and one cluster.
 
+mod built_in;
 mod csi;
 mod differential;
 mod dra;

@@ -130,7 +130,11 @@ impl Runtime for OciRuntime {
                 node.tool("").map_err(failed)?.version
             ),
             fault: None,
-            network_fault: network.await?.and_then(Result::err).map(|error| error.to_string()),
+            network_fault: self
+                .counted("status", network)
+                .await?
+                .and_then(Result::err)
+                .map(|error| error.to_string()),
             handlers: handlers.collect(),
             has_strict_groups: true,
         })

@@ -60,6 +60,11 @@ pub(crate) fn own_children() -> impl Iterator<Item = Pid> {
     Stat::all().filter(move |it| it.parent == own).filter_map(|it| Pid::from_raw(it.pid))
 }
 
+/// How many of a process's children have ended and wait to be reaped.
+pub(crate) fn zombies_of(parent: Pid) -> usize {
+    Stat::all().filter(|it| it.is_zombie && it.parent == parent.as_raw_pid()).count()
+}
+
 /// Kills what is left of a container whose supervisor has died: its first process, those that carry
 /// its ID or whose PIDs pass `is_member`, and all their descendants.
 pub fn sweep(id: &str, first: Option<Process>, is_member: impl Fn(i32) -> bool) -> io::Result<()> {

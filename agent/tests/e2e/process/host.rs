@@ -1,4 +1,4 @@
-//! A user's home folder, with an agent that runs pods as processes.
+//! A user's home folder, with an agent that needs no CRI runtime.
 
 use std::{
     fs::{self, File},
@@ -15,24 +15,25 @@ use crate::support::{PODWRIGHT, kill, wait_for};
 const NOBODY: u32 = 65534;
 
 /// Ends the agent and its pods when dropped.
-pub(super) struct Host {
+pub(crate) struct Host {
     home: TempDir,
     /// Who to change to.
     user: Option<u32>,
     root_dir: PathBuf,
+    runtime: &'static str,
     agent: Option<Child>,
 }
 
 impl Host {
     /// For a user without root, even if the tests run as root.
-    pub(super) fn unprivileged() -> Self {
+    pub(crate) fn unprivileged() -> Self {
         let mut host = Self::new(nix::unistd::geteuid().is_root().then_some(NOBODY));
         host.root_dir = host.path(".local/state/podwright");
         host
     }
 
     /// Its agent needs `--root-dir root`.
-    pub(super) fn root() -> Self {
+    pub(crate) fn root() -> Self {
         Self::new(None)
     }
 
@@ -46,23 +47,28 @@ impl Host {
         if fs::hard_link(PODWRIGHT, &binary).is_err() {
             assert!(Command::new("cp").arg(PODWRIGHT).arg(binary).status().expect("cp").success());
         }
-        Self { root_dir: home.path().join("root"), home, user, agent: None }
+        Self { root_dir: home.path().join("root"), home, user, runtime: "process", agent: None }
     }
 
-    pub(super) fn path(&self, relative: &str) -> PathBuf {
+    pub(crate) fn with_built_in_runtime(mut self) -> Self {
+        self.runtime = "oci";
+        self
+    }
+
+    pub(crate) fn path(&self, relative: &str) -> PathBuf {
         self.home.path().join(relative)
     }
 
-    pub(super) fn read(&self, relative: &str) -> String {
+    pub(crate) fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap_or_default()
     }
 
-    pub(super) fn write(&self, relative: &str, text: &str) {
+    pub(crate) fn write(&self, relative: &str, text: &str) {
         fs::write(self.path(relative), text).expect("a writable file");
     }
 
     /// Writes the manifest of a pod that is not restarted.
-    pub(super) fn add_pod(&self, name: &str, mut spec: Value) {
+    pub(crate) fn add_pod(&self, name: &str, mut spec: Value) {
         spec["restartPolicy"] = "Never".into();
         let pod =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
@@ -70,7 +76,7 @@ impl Host {
     }
 
     /// A container that runs a script in the home folder.
-    pub(super) fn script(&self, name: &str, script: &str) -> Value {
+    pub(crate) fn script(&self, name: &str, script: &str) -> Value {
         // In a pod's command, `$$` stands for `$`.
         let command = ["sh", "-c", &script.replace('$', "$$")];
         json!({"name": name, "image": "none", "command": command, "workingDir": self.home.path()})
@@ -80,38 +86,47 @@ impl Host {
         let mut command = Command::new(self.path("podwright"));
         command.args(args).current_dir(&self.home).env_clear();
         command.env("HOME", self.home.path()).env("PATH", "/usr/bin:/bin").env("AGENTS_OWN", "1");
+        if self.runtime == "oci" {
+            command.env("PATH", std::env::var_os("PATH").expect("a PATH"));
+        }
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }
         command
     }
 
-    pub(super) fn podwright(&self, args: &[&str]) -> Output {
+    pub(crate) fn podwright(&self, args: &[&str]) -> Output {
         self.command(args).output().expect("podwright runs")
     }
 
     /// Starts the agent on the folder `manifests`, with its log in `agent.log`.
-    pub(super) fn start(&mut self, more: &[&str]) {
+    pub(crate) fn start(&mut self, more: &[&str]) {
         let mut run =
-            self.command(&["run", "--runtime", "process", "--pod-manifest-path", "manifests"]);
+            self.command(&["run", "--runtime", self.runtime, "--pod-manifest-path", "manifests"]);
         let log = File::options().create(true).append(true).open(self.path("agent.log"));
         run.args(more).stderr(log.expect("a log")).process_group(0);
         self.agent = Some(run.spawn().expect("podwright runs"));
     }
 
     /// Signals the agent's whole process group, as a terminal does, and returns its exit code.
-    pub(super) async fn end_agent(&mut self, signal: &str) -> Option<i32> {
+    pub(crate) async fn end_agent(&mut self, signal: &str) -> Option<i32> {
         kill(signal, &format!("-{}", self.agent.as_ref().expect("an agent").id()));
         self.await_agent().await
     }
 
-    pub(super) async fn await_agent(&mut self) -> Option<i32> {
+    /// Spares the programs that it has started.
+    pub(crate) async fn kill_agent_alone(&mut self) {
+        self.agent.as_mut().expect("an agent").kill().expect("a child");
+        self.await_agent().await;
+    }
+
+    pub(crate) async fn await_agent(&mut self) -> Option<i32> {
         let agent = self.agent.as_mut().expect("an agent");
         wait_for("the agent exits", async || agent.try_wait().expect("a child")).await.code()
     }
 
     /// The lines that the first run of a container has logged.
-    pub(super) fn log(&self, container: &str) -> Vec<String> {
+    pub(crate) fn log(&self, container: &str) -> Vec<String> {
         let pods = children(&self.root_dir.join("logs/pods"));
         let logs =
             pods.iter().flat_map(|pod| fs::read_to_string(pod.join(container).join("0.log")));
@@ -119,13 +134,13 @@ impl Host {
         records.lines().filter_map(|record| Some(record.splitn(4, ' ').nth(3)?.into())).collect()
     }
 
-    pub(super) async fn await_line(&self, container: &str, start: &str) -> String {
+    pub(crate) async fn await_line(&self, container: &str, start: &str) -> String {
         let look = async || self.log(container).into_iter().find(|line| line.starts_with(start));
         wait_for(&format!("{container} logs {start:?}"), look).await
     }
 
     /// How a container ended, by the runtime's record.
-    pub(super) async fn await_end(&self, container: &str) -> Value {
+    pub(crate) async fn await_end(&self, container: &str) -> Value {
         let data = |path: PathBuf| {
             Some(serde_json::from_slice::<Value>(&fs::read(path).ok()?).ok()?["data"].take())
         };
@@ -140,9 +155,14 @@ impl Host {
     }
 
     /// Waits until `podwright pods` shows a container with this value at a JSON pointer.
-    pub(super) async fn await_status(&self, container: &str, pointer: &str, value: Value) {
+    pub(crate) async fn await_status(&self, container: &str, pointer: &str, value: Value) {
         wait_for(&format!("{container} has {pointer} {value}"), async || {
-            let list = self.podwright(&["pods", "-o", "json"]).stdout;
+            let list = self
+                .command(&["pods", "-o", "json", "--root-dir"])
+                .arg(&self.root_dir)
+                .output()
+                .ok()?
+                .stdout;
             let list: Value = serde_json::from_slice(&list).ok()?;
             let pods = list["items"].as_array()?.iter();
             let mut all =
@@ -154,7 +174,7 @@ impl Host {
     }
 
     /// The command lines of all processes that mention the home folder, there or in a variable.
-    pub(super) fn processes(&self) -> Vec<String> {
+    pub(crate) fn processes(&self) -> Vec<String> {
         let home = self.home.path().to_string_lossy();
         let text = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let all = children("/proc".as_ref()).into_iter();

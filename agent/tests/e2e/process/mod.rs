@@ -1,4 +1,4 @@
-//! `podwright run --runtime process`, and the contract of both runtimes.
+//! `podwright run --runtime process`, and the contract of that runtime and of CRI.
 
 mod commands;
 mod contract;
@@ -6,3 +6,5 @@ mod host;
 mod in_lab;
 mod sessions;
 mod standalone;
+
+pub(crate) use host::Host;

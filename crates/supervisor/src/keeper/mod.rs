@@ -4,6 +4,7 @@ mod child;
 mod children;
 mod container;
 mod ending;
+mod exec;
 mod log;
 mod requests;
 mod running;
@@ -94,13 +95,14 @@ pub async fn supervise<C: Container>(listener: OwnedFd, folder: &Path) -> io::Re
                 return finish(folder, State { end, ..State::default() }).await;
             }
         };
-        let attached = RefCell::new(Some(Vec::new()));
+        let (attached, reprieved) = (RefCell::new(Some(Vec::new())), watch::Sender::default());
         let running = running.get_or_init(|| Running {
             container,
             children,
             options,
             first,
             input,
+            reprieved,
             attached,
         });
         let mut state = State { started_at, process: Process::of(first), end: None };

@@ -4,24 +4,23 @@ use std::{cell::OnceCell, io, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use nix::libc::SIGKILL;
-use podwright_runtime::SessionOutput;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{UnixListener, UnixStream},
     sync::watch,
     time::sleep,
 };
 
-use super::{child::Child, container::Container, running::Running, session};
-use crate::{
-    control::{ExecResult, Request},
-    record,
+use super::{
+    container::Container,
+    exec::{exec, hang_up},
+    running::Running,
+    session,
 };
+use crate::{control::Request, record};
 
 /// Linux starts no program with more arguments than fit in this.
 const MAX_REQUEST: u64 = 8 << 20;
-/// Of each stream of a command. The rest is read and dropped.
-const MAX_OUTPUT: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -96,44 +95,4 @@ async fn answer<C: Container>(
         }
         _ => Ok(()),
     }
-}
-
-async fn hang_up(stream: &mut BufReader<UnixStream>) {
-    let _ended = stream.read_u8().await;
-}
-
-async fn exec<C: Container>(
-    mut stream: BufReader<UnixStream>,
-    &Running { container, children, .. }: &Running<'_, C>,
-    command: &[String],
-) -> io::Result<()> {
-    let (mut child, mut exit) =
-        match Child::spawn(container, children, Some(command), false, false).await {
-            Ok(started) => started,
-            Err(why) => {
-                let answer = record::encode(&ExecResult::Failed(why.to_string()))?;
-                return stream.write_all(&answer).await;
-            }
-        };
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let mut keep = |output| {
-        let (kept, bytes) = match output {
-            SessionOutput::Stdout(bytes) => (&mut stdout, bytes),
-            SessionOutput::Stderr(bytes) => (&mut stderr, bytes),
-            _ => return,
-        };
-        kept.extend_from_slice(&bytes[..bytes.len().min(MAX_OUTPUT - kept.len())]);
-    };
-    let code = loop {
-        tokio::select! {
-            code = &mut exit => break code.unwrap_or(255),
-            output = child.output.next() => keep(output),
-            () = hang_up(&mut stream) => {
-                children.kill_group(child.pid);
-                return Ok(());
-            }
-        }
-    };
-    child.output.rest().for_each(keep);
-    stream.write_all(&[record::encode(&ExecResult::Exited(code))?, stdout, stderr].concat()).await
 }

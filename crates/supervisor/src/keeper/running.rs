@@ -4,7 +4,10 @@ use std::{cell::RefCell, time::Duration};
 
 use podwright_runtime::SessionOutput;
 use rustix::process::Pid;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
 use super::{child::Input, children::Children, container::Options};
 
@@ -17,6 +20,8 @@ pub(super) struct Running<'a, C> {
     pub(super) options: Options,
     pub(super) first: Pid,
     pub(super) input: Input,
+    /// The commands that have timed out, and still run.
+    pub(super) reprieved: watch::Sender<Vec<Vec<String>>>,
     /// `None` once the first process has ended.
     pub(super) attached: RefCell<Option<Vec<mpsc::Sender<SessionOutput>>>>,
 }
