@@ -2,7 +2,9 @@
 # A Debian machine under QEMU's software emulation. It runs inside a lab, and reaches nothing else.
 
 DEBIAN_SUITE=${DEBIAN_SUITE:-bookworm}
-VM_IMAGE=$TOOLS/vm-$DEBIAN_SUITE
+VM_PACKAGES=linux-image-cloud-amd64,systemd-sysv,dbus,udev,kmod,procps,iproute2,iptables
+VM_PACKAGES+=,containerd,containernetworking-plugins,crun,apparmor
+VM_IMAGE=$TOOLS/vm-$DEBIAN_SUITE-$(cksum <<<"$VM_PACKAGES" | cut -d' ' -f1)
 # QEMU's own network gives the machine this address, and shows it the lab's loopback as 10.0.2.2.
 VM_IP=10.0.2.15
 VM_SHELL_PORT=2222
@@ -43,8 +45,7 @@ build_vm_image() {
   say "building a Debian $DEBIAN_SUITE disk in $VM_IMAGE"
   rm -rf --one-file-system "$VM_IMAGE"
   mkdir -p "$root"
-  unshare --mount --pid --fork debootstrap --variant=minbase \
-    --include=linux-image-cloud-amd64,systemd-sysv,dbus,udev,kmod,procps,iproute2,iptables,containerd,containernetworking-plugins \
+  unshare --mount --pid --fork debootstrap --variant=minbase --include="$VM_PACKAGES" \
     "$DEBIAN_SUITE" "$root" ${mirror:+"$mirror"} >"$VM_IMAGE/debootstrap.log" || die "debootstrap failed; see $VM_IMAGE/debootstrap.log"
   configure_image "$root"
   cp "$root"/boot/vmlinuz-* "$VM_IMAGE/kernel"
