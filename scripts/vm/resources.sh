@@ -23,7 +23,7 @@ in_cgroup() {
   uid=$(field "pod/$1" .metadata.uid) id=$(field "pod/$1" '.status.containerStatuses[0].containerID')
   local names=("${@:2}")
   vm "cd /sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod${uid//-/_}.slice
-    cat ${names[*]/#main/cri-containerd-${id#*//}.scope} | xargs"
+    cat ${names[*]/#main/*-${id#*//}.scope} | xargs"
 }
 
 # is_resized POD MEMORY: the status shows that limit, and no resize is under way.

@@ -98,11 +98,11 @@ impl Installed {
             words.first().zip(words.last()).ok_or_else(|| refuse("has no version"))?;
         let is_systemd = config.linux.cgroup_driver == CgroupDriver::Systemd;
         let flag = match (*kind == "crun", config.is_rootless()) {
-            (true, true) => Some("--cgroup-manager=disabled"),
-            (false, true) => Some("--rootless=true"),
             (true, _) if is_hybrid() => {
                 return Err(refuse("cannot use cgroup v1 while v2 has controllers too"));
             }
+            (true, true) => Some("--cgroup-manager=disabled"),
+            (false, true) => Some("--rootless=true"),
             (true, _) if is_systemd && !about.contains("+SYSTEMD") => {
                 return Err(refuse("was built without systemd, which is the cgroupDriver"));
             }
