@@ -21,7 +21,7 @@ pub(crate) struct Options {
     /// One more column: an agent that this shell command starts
     #[arg(long, value_name = "NAME=COMMAND", value_parser = further_agent)]
     pub(crate) agent: Vec<AgentCommand>,
-    /// Only these of the built-in columns
+    /// Only these of the usual columns
     #[arg(long, value_delimiter = ',')]
     columns: Vec<Column>,
     /// Only these rows
@@ -65,7 +65,9 @@ pub(crate) struct Options {
 pub(crate) enum Column {
     Kubelet,
     Podwright,
+    BuiltIn,
     Floor,
+    FloorCrun,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -86,6 +88,10 @@ pub(crate) enum Row {
     Restart,
     /// A full node with ConfigMaps, Secrets and probes
     Load,
+    /// The whole node's CPU for one exec probe
+    Probe,
+    /// Pulling and unpacking two images, by containerd and by the built-in runtime
+    Pull,
     /// A full node whose four pages of metrics are scraped
     Scrape,
     /// A device plugin: create to Ready, and unhealthy to shown on the Node
@@ -114,7 +120,7 @@ fn further_agent(text: &str) -> Result<AgentCommand, &'static str> {
         return Err("the name may hold only letters, digits and -_.");
     }
     if Column::from_str(name, true).is_ok() {
-        return Err("a built-in column has that name");
+        return Err("one of the usual columns has that name");
     }
     Ok(AgentCommand { name: name.into(), shell: shell.into() })
 }
@@ -127,13 +133,17 @@ pub(crate) struct Scale {
     pub(crate) least_samples: usize,
     pub(crate) most_samples: usize,
     pub(crate) row_time: Duration,
-    /// How often a restart, a first list or a flood of events, is measured.
+    /// How often a restart, a pull, a first list or a flood of events is measured.
     pub(crate) rounds: usize,
     /// The rest before a reading of memory, or before a window opens.
     pub(crate) settle: Duration,
     /// Longer than the period of either agent's relist or sync.
     pub(crate) idle: Duration,
     pub(crate) load: Duration,
+    pub(crate) probing: Duration,
+    /// The bytes in each layer of the large image, and the files of the other.
+    pub(crate) layer_size: usize,
+    pub(crate) small_files: usize,
     pub(crate) scrape_interval: Duration,
     pub(crate) source_pods: &'static [usize],
     pub(crate) flood_events: usize,
@@ -152,6 +162,9 @@ const FULL: Scale = Scale {
     settle: Duration::from_secs(5),
     idle: Duration::from_secs(61),
     load: Duration::from_secs(15),
+    probing: Duration::from_secs(10),
+    layer_size: 50_000_000,
+    small_files: 50_000,
     scrape_interval: Duration::from_secs(15),
     source_pods: &[110, 1_100, 11_000],
     flood_events: 2_000,
@@ -169,6 +182,9 @@ const SMOKE: Scale = Scale {
     settle: Duration::from_millis(200),
     idle: Duration::from_secs(1),
     load: Duration::from_secs(1),
+    probing: Duration::from_millis(200),
+    layer_size: 100_000,
+    small_files: 100,
     scrape_interval: Duration::from_millis(200),
     // More than one page of a list.
     source_pods: &[10, 510],

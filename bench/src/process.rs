@@ -1,8 +1,12 @@
 //! Reads a process's costs from outside.
 
-use std::{fs, process::Child, time::Duration};
+use std::{
+    fs,
+    process::{Child, Command},
+    time::Duration,
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::{
     time::clock_getcpuclockid,
     unistd::{Pid, SysconfVar, sysconf},
@@ -25,6 +29,13 @@ impl Process {
     pub(crate) fn of_container(id: &str) -> Result<Self> {
         let tasks = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
         Self::from_pid_file(&format!("{tasks}/{id}/init.pid"))
+    }
+
+    /// The same, of the built-in runtime's.
+    pub(crate) fn of_built_in_container(id: &str) -> Result<Self> {
+        let path = format!("/run/podwright-oci/state/crun/{id}/status");
+        let status: serde_json::Value = serde_json::from_slice(&fs::read(&path).context(path)?)?;
+        Ok(Self(Pid::from_raw(serde_json::from_value(status["pid"].clone())?)))
     }
 
     /// The processes whose name begins with `prefix`.
@@ -57,6 +68,11 @@ impl Process {
 
     pub(crate) fn rss(self) -> Result<f64> {
         Ok(self.number("status", "VmRSS")? * 1024.0)
+    }
+
+    /// Resident bytes, with each shared page divided among the processes that map it.
+    pub(crate) fn pss(self) -> Result<f64> {
+        Ok(self.number("smaps_rollup", "Pss")? * 1024.0)
     }
 
     pub(crate) fn peak_rss(self) -> Result<f64> {
@@ -107,6 +123,13 @@ impl Drop for Owned {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Runs a program to its end, and returns what it printed.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("{command:?}"))?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 pub(crate) fn cores() -> usize {

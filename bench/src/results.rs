@@ -9,7 +9,9 @@ use crate::process::{cores, field};
 
 pub(crate) const KUBELET: &str = "kubelet";
 pub(crate) const PODWRIGHT: &str = "podwright";
+pub(crate) const BUILT_IN: &str = "built-in";
 pub(crate) const FLOOR: &str = "floor";
+pub(crate) const FLOOR_CRUN: &str = "floor-crun";
 pub(crate) const POD_SOURCE: &str = "pod-source";
 pub(crate) const COMPACT: &str = "compact view";
 pub(crate) const WATCH_JSON: &str = "watch -o json";
@@ -45,6 +47,14 @@ pub(crate) struct Failure {
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Measure {
+    NodeEmptyPss,
+    NodeUsedPss,
+    NodeFullPss,
+    NodeIdleCpu,
+    NodeLoadCpu,
+    ProbeCpu,
+    PullLarge,
+    PullSmallFiles,
     EmptyRss,
     EmptyAnonymous,
     UsedRss,
@@ -164,8 +174,13 @@ impl Recorder<'_> {
         }
     }
 
+    /// The floor whose samples alternate with this column's.
     pub(crate) fn floor(&mut self) -> Recorder<'_> {
-        self.results.column(FLOOR)
+        self.results.column(if self.column == BUILT_IN { FLOOR_CRUN } else { FLOOR })
+    }
+
+    pub(crate) fn results(&mut self) -> &mut Results {
+        self.results
     }
 
     pub(crate) fn announce(&self, row: &str) {

@@ -57,6 +57,29 @@ fn each_kind_of_target_is_met_missed_or_not_compared() {
 }
 
 #[test]
+fn the_whole_node_leads_and_is_judged_by_the_built_in_runtime() {
+    let (table, chart) = render(&[
+        ("create", 1, "floor-crun", &[0.08]),
+        ("create", 1, "floor", &[0.1]),
+        ("create", 1, "built-in", &[0.045]),
+        ("create", 1, "podwright", &[0.11]),
+        ("create", 1, "kubelet", &[0.9]),
+        ("node_full_pss", 110, "built-in", &[40.0]),
+    ])
+    .unwrap();
+    for expected in [
+        "| 900 ms | 110 ms | 45 ms | 100 ms | 80 ms | 1/2.22 of floor;",
+        "≤ 1/2 of floor-crun; ≤ 1/15 of kubelet | met; **missed**; met |",
+        "| Measure | kubelet | podwright | floor | Ratio |",
+    ] {
+        assert!(table.contains(expected), "{expected}\n{table}");
+    }
+    let place = |words| chart.find(words).unwrap();
+    assert!(place("memory, 110 pods") < place("Create → Ready"), "{chart}");
+    assert!(place("kubelet on containerd") < place("podwright on containerd"), "{chart}");
+}
+
+#[test]
 fn bars_are_to_scale_and_names_stay_text() {
     let (_, chart) =
         render(&[("create", 1, "kubelet", &[1.0]), ("create", 1, "<b>", &[0.2])]).unwrap();

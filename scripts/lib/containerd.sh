@@ -18,6 +18,7 @@ state = "/run/containerd"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.dual-stack]
   runtime_type = "io.containerd.runc.v2"
   cni_conf_dir = "$LAB/cni-dual-stack"
+${LAB_CONTAINERD_TOML:-}
 TOML
   start containerd env PATH="${LAB_RUNTIME:+$LAB_RUNTIME:}$PATH" containerd --config "$LAB/containerd.toml"
 }

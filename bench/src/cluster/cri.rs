@@ -20,6 +20,10 @@ pub(super) mod v1 {
 
 pub(super) const SOCKET: &str = "/run/containerd/containerd.sock";
 
+pub(super) fn image(name: &str) -> Option<v1::ImageSpec> {
+    Some(v1::ImageSpec { image: name.into(), ..Default::default() })
+}
+
 pub(super) struct Cri(Channel);
 
 impl Cri {
@@ -47,6 +51,12 @@ impl Cri {
 
     pub(super) async fn on_id(&self, method: &str, id: &str) -> Result<()> {
         self.call(method, v1::Id { id: id.into() }).await.map(|v1::Empty {}| ())
+    }
+
+    /// Returns its ID.
+    pub(super) async fn pull(&self, name: &str) -> Result<String> {
+        let pull = v1::PullImageRequest { image: image(name), ..Default::default() };
+        self.call("PullImage", pull).await.map(|v1::Id { id }| id)
     }
 
     pub(super) async fn version(&self) -> Result<String> {

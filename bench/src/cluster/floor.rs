@@ -11,7 +11,7 @@ use tokio::{sync::Semaphore, time::sleep};
 
 use super::{
     Lab, PATIENCE,
-    cri::v1,
+    cri::{image, v1},
     each,
     manifests::{IMAGE, SCRIPT},
     pace::Pace,
@@ -34,6 +34,7 @@ pub(super) struct Floor<'a> {
     folder: String,
     cgroup_root: String,
     image_id: String,
+    handler: &'a str,
 }
 
 struct Running {
@@ -44,15 +45,13 @@ struct Running {
 
 impl<'a> Floor<'a> {
     /// Pulls the images and runs one pod, so that no column pays for the first use of anything.
-    pub(super) async fn prepare(lab: &'a Lab<'a>) -> Result<Self> {
+    pub(super) async fn prepare(lab: &'a Lab<'a>, handler: &'a str) -> Result<Self> {
         let folder = format!("{}/floor", lab.folder);
         fs::create_dir_all(format!("{folder}/token"))?;
         fs::write(format!("{folder}/hosts"), "")?;
         fs::write(format!("{folder}/termination-log"), "")?;
-        let image = Some(v1::ImageSpec { image: IMAGE.into(), ..Default::default() });
-        let pull = v1::PullImageRequest { image, ..Default::default() };
-        let v1::Id { id: image_id } = lab.cri.call("PullImage", pull).await?;
-        let floor = Self { lab, folder, cgroup_root: env::var("LAB_CGROUP")?, image_id };
+        let image_id = lab.cri.pull(IMAGE).await?;
+        let floor = Self { lab, folder, cgroup_root: env::var("LAB_CGROUP")?, image_id, handler };
 
         let pod = floor.start("warm-up").await?;
         lab.quiet().await?;
@@ -62,7 +61,7 @@ impl<'a> Floor<'a> {
         Ok(floor)
     }
 
-    /// For a run without podwright, whose samples these otherwise alternate with.
+    /// For a run without the agent whose samples these otherwise alternate with.
     pub(super) async fn measure_alone(&self, out: &mut Recorder<'_>) -> Result<()> {
         if self.lab.options.wants(Row::Latency) {
             out.announce("one pod at a time");
@@ -148,7 +147,10 @@ impl<'a> Floor<'a> {
         let cri = &self.lab.cri;
         let cgroup = format!("{}/kubepods/besteffort/pod{name}", self.cgroup_root);
         let config = Some(self.sandbox_config(name, &cgroup));
-        let run = v1::RunPodSandboxRequest { config: config.clone(), ..Default::default() };
+        let run = v1::RunPodSandboxRequest {
+            config: config.clone(),
+            runtime_handler: self.handler.into(),
+        };
         let v1::Id { id: sandbox } = cri.call("RunPodSandbox", run).await?;
         let create = v1::CreateContainerRequest {
             pod_sandbox_id: sandbox.clone(),
@@ -208,7 +210,7 @@ impl<'a> Floor<'a> {
         let paths = |list: &str| list.split(' ').map(String::from).collect();
         v1::ContainerConfig {
             metadata: Some(v1::ContainerMetadata { name: "main".into(), attempt: 0 }),
-            image: Some(v1::ImageSpec { image: self.image_id.clone(), ..Default::default() }),
+            image: image(&self.image_id),
             command: ["sh", "-c", SCRIPT].map(String::from).into(),
             mounts: vec![
                 mount("token", "/var/run/secrets/kubernetes.io/serviceaccount", true),

@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Floor, Lab, PATIENCE, agent::Agent, api, each, manifests, traffic::Traffic};
+use super::{
+    Floor, Lab, PATIENCE, agent::Agent, api, each, manifests, traffic::Traffic,
+    whole_node::WholeNode,
+};
 use crate::{
     options::Row,
     process::Process,
@@ -65,8 +68,8 @@ pub(super) async fn busy(lab: &Lab<'_>, agent: &Agent<'_>, out: &mut Recorder<'_
     out.add(Measure::LoadStart, count, lab.start_pods(&names, manifests::busy_pod).await?);
     sleep(lab.scale.settle).await;
 
-    let (before, begun) = (process.cpu()?, Instant::now());
-    sleep(lab.scale.load).await;
+    let (node, before, begun) = (WholeNode::of(lab, process)?, process.cpu()?, Instant::now());
+    out.add(Measure::NodeLoadCpu, count, node.cores_over(lab.scale.load).await?);
     out.add(Measure::LoadCpu, count, (process.cpu()? - before).div_duration_f64(begun.elapsed()));
     out.add(Measure::LoadRss, count, process.rss()?);
     lab.delete_pods(&names).await.map(drop)
@@ -84,28 +87,26 @@ pub(super) async fn cost(
     agent: &Agent<'_>,
     burst: impl Future<Output = Result<f64>>,
 ) -> Result<Cost> {
-    let (traffic, cpu) = (Traffic::once_quiet(&lab.api).await?, agent.process().cpu()?);
+    let (traffic, cpu) = (Traffic::once_quiet(lab).await?, agent.process().cpu()?);
     let seconds = burst.await?;
     lab.quiet().await?;
-    let traffic = Traffic::once_quiet(&lab.api).await? - traffic;
+    let traffic = Traffic::once_quiet(lab).await? - traffic;
     Ok(Cost { seconds, cpu: agent.process().cpu()? - cpu, traffic })
 }
 
 async fn idle(lab: &Lab<'_>, agent: Process, out: &mut Recorder<'_>) -> Result<()> {
     sleep(lab.scale.settle).await;
-    let runtime = Process::named("containerd")?;
-    let runtime_cpu = || runtime.iter().map(|process| process.cpu()).sum::<Result<Duration>>();
+    let node = WholeNode::of(lab, agent)?;
     let (traffic, written) = (Traffic::so_far(&lab.api).await?, agent.bytes_written()?);
-    let (runtime_before, before, begun) = (runtime_cpu()?, agent.cpu()?, Instant::now());
-    sleep(lab.scale.idle).await;
+    let (before, begun) = (agent.cpu()?, Instant::now());
+    let all = node.cores_over(lab.scale.idle).await?;
 
     let (count, window) = (lab.scale.pods, begun.elapsed());
-    out.add(Measure::IdleCpu, count, (agent.cpu()? - before).div_duration_f64(window));
-    out.add(
-        Measure::IdleRuntimeCpu,
-        count,
-        (runtime_cpu()? - runtime_before).div_duration_f64(window),
-    );
+    let own = (agent.cpu()? - before).div_duration_f64(window);
+    out.add(Measure::IdleCpu, count, own);
+    out.add(Measure::IdleRuntimeCpu, count, (all - own).max(0.0));
+    out.add(Measure::NodeIdleCpu, count, all);
+    out.add(Measure::NodeFullPss, count, node.pss()?);
     out.add(Measure::IdleWrites, count, agent.bytes_written()? - written);
     out.add(Measure::FullRss, count, agent.rss()?);
     out.add(Measure::FullAnonymous, count, agent.anonymous_rss()?);

@@ -24,7 +24,7 @@ pub(super) async fn measure(
     floor: Option<&Floor<'_>>,
     out: &mut Recorder<'_>,
 ) -> Result<()> {
-    let wants = |row| lab.options.wants(row);
+    let wants = |row| lab.wants(row);
     // The kubelet takes over a minute for an edit, and the next rows run meanwhile.
     let configured = lab.names(if wants(Row::ConfigMap) { lab.scale.least_samples } else { 0 });
     let mut edits = Vec::new();

@@ -57,6 +57,17 @@ pub(super) fn busy_pod(name: &str) -> Value {
     pod
 }
 
+/// Runs a command every second, which adds one byte to `/tmp/probes`.
+pub(super) fn probed_pod(name: &str) -> Value {
+    let mut pod = plain_pod(name);
+    pod["spec"]["containers"][0]["readinessProbe"] = json!({
+        "exec": {"command": ["sh", "-c", "echo >>/tmp/probes"]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 10,
+    });
+    pod
+}
+
 /// Has the claim of its own name at `/data`.
 pub(super) fn stateful_pod(name: &str) -> Value {
     let mut pod = plain_pod(name);

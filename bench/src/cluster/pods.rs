@@ -82,8 +82,10 @@ impl Pods {
 
     /// The first process of the pod's container.
     pub(super) fn process(&self, name: &str) -> Result<Process> {
-        let with_scheme = self.container_id(name);
-        Process::of_container(with_scheme.rsplit('/').next().unwrap_or_default())
+        match self.container_id(name).split_once("://").context("the pod has no container")? {
+            ("oci", id) => Process::of_built_in_container(id),
+            (_, id) => Process::of_container(id),
+        }
     }
 }
 

@@ -13,7 +13,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
-use super::{NODE_IP, api::Api};
+use super::{Lab, NODE_IP, api::Api};
+use crate::process::output;
 
 const CHAIN: &str = "BENCH";
 const LEVELS_OF_NODES: [&str; 2] = ["system", "node-high"];
@@ -44,10 +45,10 @@ pub(super) fn start_counting(lab: &str) -> Result<()> {
 impl Traffic {
     /// Agents hold events back, and send them at a bounded rate. Waits, for 30 s at most, for a
     /// second with no more requests than a Lease takes.
-    pub(super) async fn once_quiet(api: &Api) -> Result<Self> {
+    pub(super) async fn once_quiet(Lab { api, scale, .. }: &Lab<'_>) -> Result<Self> {
         let mut latest = Self::so_far(api).await?;
         for _ in 0..30 {
-            sleep(Duration::from_secs(1)).await;
+            sleep(scale.settle.min(Duration::from_secs(1))).await;
             let earlier = mem::replace(&mut latest, Self::so_far(api).await?);
             if latest.requests - earlier.requests <= 1.0 {
                 break;
@@ -79,11 +80,7 @@ fn dispatched(table: &str) -> Option<f64> {
 }
 
 fn iptables(arguments: &str) -> Result<String> {
-    let output =
-        Command::new("iptables").args(arguments.split(' ')).output().context("iptables")?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "iptables {arguments}: {complaint}");
-    Ok(String::from_utf8(output.stdout)?)
+    output(Command::new("iptables").args(arguments.split(' ')))
 }
 
 impl Add for Traffic {

@@ -1,30 +1,36 @@
 //! The README's chart: one panel of bars for each headline measure.
 
-use super::{columns, lines::AGENTS};
-use crate::results::{FLOOR, KUBELET, Measure, PODWRIGHT, Results};
+use super::{
+    columns,
+    lines::{AGENTS, WHOLE_NODE},
+};
+use crate::results::{BUILT_IN, FLOOR, FLOOR_CRUN, KUBELET, Measure, PODWRIGHT, Results};
 
-const HEADLINES: [Measure; 9] = [
-    Measure::EmptyRss,
-    Measure::FullRss,
-    Measure::IdleCpu,
+const HEADLINES: [Measure; 12] = [
+    Measure::NodeFullPss,
+    Measure::NodeEmptyPss,
+    Measure::NodeIdleCpu,
     Measure::Create,
-    Measure::Kill,
-    Measure::Delete,
-    Measure::ConfigMap,
     Measure::BurstStart,
     Measure::BurstDelete,
+    Measure::Kill,
+    Measure::Delete,
+    Measure::ProbeCpu,
+    Measure::PullLarge,
+    Measure::PullSmallFiles,
+    Measure::ConfigMap,
 ];
 
 const PANELS_ACROSS: usize = 3;
-const PANEL_WIDTH: usize = 290;
+const PANEL_WIDTH: usize = 360;
 const MARGIN: usize = 20;
-const NAME_WIDTH: usize = 70;
+const NAME_WIDTH: usize = 142;
 const LONGEST_BAR: f64 = 145.0;
 const BAR_PITCH: usize = 20;
 
 pub(crate) fn chart(results: &Results) -> String {
-    let columns = columns(results, AGENTS);
-    let lines = AGENTS.iter().filter(|line| HEADLINES.contains(&line.measure));
+    let all = || WHOLE_NODE.iter().chain(AGENTS);
+    let lines = HEADLINES.iter().filter_map(|&measure| all().find(|it| it.measure == measure));
     let panels: Vec<_> =
         lines.filter_map(|line| Some((line, *results.sizes(line.measure).last()?))).collect();
 
@@ -33,6 +39,7 @@ pub(crate) fn chart(results: &Results) -> String {
         let mut most_bars = 0;
         for (place, &(line, pods)) in row.iter().enumerate() {
             let left = MARGIN + place * PANEL_WIDTH;
+            let columns = columns(results, std::slice::from_ref(line));
             let found = columns.iter().filter_map(|name| results.find(line.measure, pods, name));
             let bars: Vec<_> = found.map(|it| (it.column.as_str(), it.median())).collect();
             let longest = bars.iter().map(|bar| bar.1).fold(f64::MIN_POSITIVE, f64::max);
@@ -41,11 +48,15 @@ pub(crate) fn chart(results: &Results) -> String {
             for (index, &(name, value)) in bars.iter().enumerate() {
                 let (x, y) = (left + NAME_WIDTH, top + 22 + index * BAR_PITCH);
                 let width = (value / longest * LONGEST_BAR).max(1.0);
-                let weight = if name == PODWRIGHT { r#" font-weight="bold""# } else { "" };
-                body += &text(left, y + 12, "", name);
+                let (title, colour) = look(name);
+                let weight = if [PODWRIGHT, BUILT_IN].contains(&name) {
+                    r#" font-weight="bold""#
+                } else {
+                    ""
+                };
+                body += &text(left, y + 12, "", title);
                 body += &format!(
-                    "<rect x=\"{x}\" y=\"{y}\" width=\"{width:.1}\" height=\"15\" fill=\"{}\"/>\n",
-                    colour(name)
+                    "<rect x=\"{x}\" y=\"{y}\" width=\"{width:.1}\" height=\"15\" fill=\"{colour}\"/>\n"
                 );
                 body += &text(x + width as usize + 6, y + 12, weight, &line.show(value));
             }
@@ -54,7 +65,7 @@ pub(crate) fn chart(results: &Results) -> String {
         top += 42 + most_bars * BAR_PITCH;
     }
     let note = "Medians; shorter is better. Each panel has its own linear scale. \
-                The floor is the container runtime alone, with no agent.";
+                The whole node is the agent, the runtime and all their helpers, without pause containers.";
     body += &text(MARGIN, top + 6, r##" fill="#59636e""##, note);
 
     let (width, height) = (MARGIN + PANELS_ACROSS * PANEL_WIDTH, top + 6 + MARGIN);
@@ -73,11 +84,14 @@ fn text(x: usize, y: usize, style: &str, words: &str) -> String {
     format!("<text x=\"{x}\" y=\"{y}\"{style}>{words}</text>\n")
 }
 
-fn colour(column: &str) -> &'static str {
+/// A column's title and colour.
+fn look(column: &str) -> (&str, &str) {
     match column {
-        PODWRIGHT => "#d9590b",
-        KUBELET => "#5b7db1",
-        FLOOR => "#c5ccd3",
-        _ => "#7fae92",
+        KUBELET => ("kubelet on containerd", "#5b7db1"),
+        PODWRIGHT => ("podwright on containerd", "#f0a56f"),
+        BUILT_IN => ("podwright built-in", "#d9590b"),
+        FLOOR => ("containerd alone", "#c5ccd3"),
+        FLOOR_CRUN => ("containerd alone, crun", "#c5ccd3"),
+        _ => (column, "#7fae92"),
     }
 }

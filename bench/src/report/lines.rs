@@ -5,7 +5,7 @@ use super::format::{
     number,
 };
 use crate::results::{
-    COMPACT, FLOOR, KUBELET,
+    BUILT_IN, COMPACT, FLOOR, FLOOR_CRUN, KUBELET,
     Measure::{self, *},
     POD_MANAGER, POD_SOURCE, PODWRIGHT, SOCKET, WATCH_COMPACT, WATCH_JSON, WATCHER,
 };
@@ -68,6 +68,29 @@ const NODES: f64 = 5000.0;
 /// Pods a second, when the most that Kubernetes supports in a cluster are replaced in an hour.
 const CHURN: f64 = 150_000.0 / HOUR;
 
+const TENTH: &[Target] = &[AtMost(0.1, KUBELET)];
+const BURST: &[Target] = &[AtMost(0.5, FLOOR), AtMost(0.5, FLOOR_CRUN), AtMost(0.25, KUBELET)];
+const PULL: &[Target] = &[AtMost(2.0 / 3.0, FLOOR)];
+
+#[rustfmt::skip]
+pub(super) const WHOLE_NODE: &[Line] = &[
+    line(NodeFullPss, "The whole node's memory, {n} pods", Bytes, TENTH),
+    line(NodeEmptyPss, "The whole node's memory, no pods", Bytes, TENTH),
+    line(NodeUsedPss, "The same, once a pod has come and gone", Bytes, TENTH),
+    line(NodeIdleCpu, "The whole node's CPU, {n} idle pods", Cores, &[AtMost(0.01, KUBELET)]),
+    line(NodeLoadCpu, "The whole node's CPU, {n} busy pods", Cores, BEAT),
+    line(ProbeCpu, "An exec probe's CPU", Seconds, &[AtMost(1.0 / 3.0, KUBELET)]),
+    line(Create, "Create → Ready", Seconds, &[AtMost(0.5, FLOOR), AtMost(0.5, FLOOR_CRUN), AtMost(1.0 / 15.0, KUBELET)]),
+    line(Kill, "Container killed → not Ready", Seconds, BEAT),
+    line(Delete, "Delete → gone", Seconds, BEAT),
+    line(BurstStart, "{n} pods at once → all Ready", Seconds, BURST),
+    line(BurstDelete, "Deleting {n} pods", Seconds, BURST),
+    line(Restart, "Restart → {n} pods adopted", Seconds, BEAT),
+    line(LoadStart, "{n} busy pods at once → all Ready", Seconds, BEAT),
+    line(PullLarge, "Pulling 500 MB in 10 layers", Seconds, PULL),
+    line(PullSmallFiles, "Pulling 50,000 small files", Seconds, PULL),
+];
+
 #[rustfmt::skip]
 pub(super) const AGENTS: &[Line] = &[
     line(EmptyRss, "RSS, no pods", Bytes, &[AtMost(1.0 / 7.0, KUBELET)]),
@@ -110,6 +133,7 @@ pub(super) const AGENTS: &[Line] = &[
 
 #[rustfmt::skip]
 pub(super) const SECTIONS: &[Section] = &[
+    Section { title: "The whole node, and the built-in runtime", subject: BUILT_IN, lines: WHOLE_NODE },
     Section { title: "Node agents", subject: PODWRIGHT, lines: AGENTS },
     Section { title: "CSI volumes", subject: PODWRIGHT, lines: &[
         line(ClaimCreate, "Create → Ready, with a bound claim", Seconds, &[AtMost(1.0 / 4.0, KUBELET)]),

@@ -8,10 +8,10 @@ mod table;
 pub(crate) use chart::chart;
 pub(crate) use table::markdown;
 
-use crate::results::{FLOOR, KUBELET, PODWRIGHT, Results};
+use crate::results::{BUILT_IN, FLOOR, FLOOR_CRUN, KUBELET, PODWRIGHT, Results};
 use lines::Line;
 
-/// The columns that have a figure in any of `lines`: the kubelet first, and the floor last.
+/// The columns that have a figure in any of `lines`: the kubelet first, and the floors last.
 fn columns<'a>(results: &'a Results, lines: &[Line]) -> Vec<&'a str> {
     let mut columns = Vec::new();
     for series in &results.series {
@@ -20,6 +20,11 @@ fn columns<'a>(results: &'a Results, lines: &[Line]) -> Vec<&'a str> {
             columns.push(name);
         }
     }
-    columns.sort_by_key(|&name| (name != KUBELET, name == FLOOR, name == PODWRIGHT));
+    columns.sort_by_key(|&name| {
+        (
+            name != KUBELET,
+            [PODWRIGHT, BUILT_IN, FLOOR, FLOOR_CRUN].iter().position(|&it| it == name),
+        )
+    });
     columns
 }

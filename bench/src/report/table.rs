@@ -5,7 +5,7 @@ use super::{
     format::{Unit, number, ratio},
     lines::{Line, SECTIONS, Section, Target},
 };
-use crate::results::{Results, Series};
+use crate::results::{BUILT_IN, FLOOR_CRUN, Results, Series};
 
 /// What a cost may grow by, over ten or a hundred times the pods, and still count as flat.
 const NOISE: f64 = 1.25;
@@ -26,7 +26,9 @@ pub(crate) fn markdown(results: &Results) -> String {
 
 fn table(results: &Results, section: &Section) -> Option<String> {
     let mut columns = Some(columns(results, section.lines)).filter(|it| !it.is_empty())?;
-    columns.retain(|&it| it == section.subject || SECTIONS.iter().all(|other| other.subject != it));
+    // Only the whole node's table shows the subjects of others.
+    let is_common = |it| it != FLOOR_CRUN && SECTIONS.iter().all(|other| other.subject != it);
+    columns.retain(|&it| section.subject == BUILT_IN || it == section.subject || is_common(it));
     let has_targets = section.lines.iter().any(|line| !line.targets.is_empty());
     let mut head = [&["Measure"], columns.as_slice()].concat();
     if has_targets {
