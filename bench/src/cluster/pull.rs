@@ -128,7 +128,7 @@ fn push(lab: &Lab<'_>, image: &str, layers: &[Vec<&[u8]>]) -> Result<[u64; 2]> {
 fn program_like(random: &mut Rng, size: usize) -> Vec<u8> {
     let mut data = Vec::from_iter((0..32).map(|_| random.u8(..)));
     while data.len() < size {
-        data.extend((0..random.usize(..5)).map(|_| random.u8(..)));
+        data.extend((0..random.usize(..7)).map(|_| random.u8(..)));
         let from = data.len() - random.usize(32..=data.len().min(8192));
         data.extend_from_within(from..from + random.usize(4..20));
     }
