@@ -17,13 +17,15 @@ start_pod() {
 field() { kubectl get "$1" -o "jsonpath={$2}"; }
 resize() { kubectl patch pod "$1" --subresource resize -p "{\"spec\": {\"containers\": [{\"name\": \"main\", \"resources\": $2}]}}" >/dev/null; }
 
-# in_cgroup POD FILE...: of the Burstable pod's slice. A file after "main/" is one of its container's scope.
+# in_cgroup POD FILE...: of the Burstable pod's slice. A file after "main/" is one of its container's scope,
+# or of the child in which crun keeps the limits.
 in_cgroup() {
   local uid id
   uid=$(field "pod/$1" .metadata.uid) id=$(field "pod/$1" '.status.containerStatuses[0].containerID')
   local names=("${@:2}")
   vm "cd /sys/fs/cgroup/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod${uid//-/_}.slice
-    cat ${names[*]/#main/*-${id#*//}.scope} | xargs"
+    main=\$(ls -d *-${id#*//}.scope{,/container} 2>/dev/null | tail -n 1 || true)
+    cat ${names[*]/#main/\$main} | xargs"
 }
 
 # is_resized POD MEMORY: the status shows that limit, and no resize is under way.

@@ -46,7 +46,8 @@ impl Stats for OciRuntime {
         self.pods
             .on_disk(move |_, store| {
                 lock(&layers.0).retain(|_, (until, _)| Instant::now() < *until);
-                let mut usages = store.usage(uid, |_, it: Details| it.cgroup.map(Cgroup::new))?;
+                let mut usages = store
+                    .usage(uid, |_, it: Details| Some(Cgroup::new(it.cgroup?).with_limits()))?;
                 for usage in &mut usages {
                     let upper = store.entry(&usage.id).map(|entry| entry.folder.join(UPPER));
                     usage.layer = upper.map(|upper| layers.measure(&usage.id, upper));

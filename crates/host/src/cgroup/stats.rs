@@ -91,6 +91,16 @@ impl Cgroup {
         prefix.is_some_and(|it| it.is_empty() || (it.ends_with('-') && !it.ends_with("conmon-")))
     }
 
+    /// The one that has a container's limits. Under systemd, crun sets them on a child of the scope.
+    pub fn with_limits(&self) -> Self {
+        let child = Self { hierarchy: self.hierarchy.clone(), path: self.path.join("container") };
+        if self.name().ends_with(".scope") && child.folder().is_dir() {
+            child
+        } else {
+            self.clone()
+        }
+    }
+
     /// The time that its processes have run, on all cores together.
     pub fn cpu_time(&self) -> Option<Duration> {
         self.figure(Figure::CpuTime).map(Duration::from_nanos)

@@ -67,7 +67,7 @@ impl PodUsage {
     pub fn container_cgroups(&self) -> Vec<Option<Cgroup>> {
         let children = self.cgroup.as_ref().map(Cgroup::children).unwrap_or_default();
         let find = |run: &RunUsage| children.iter().find(|it| it.is_of_container(&run.usage.id));
-        self.containers.iter().map(|run| find(run).cloned()).collect()
+        self.containers.iter().map(|run| find(run).map(Cgroup::with_limits)).collect()
     }
 
     /// The writable layers of its running containers.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -19,7 +20,7 @@ const KEPT: [Figure; 6] = [Period, Shares, MemoryLimit, MemoryReservation, SwapL
 
 /// By the cgroups' names, which hold a UID or an ID.
 #[derive(Default)]
-pub(super) struct KeptLimits(HashMap<Box<str>, Limits>);
+pub(super) struct KeptLimits(HashMap<PathBuf, Limits>);
 
 struct Limits {
     read_at: Instant,
@@ -31,7 +32,7 @@ impl KeptLimits {
     /// Blocks. All the figures of a cgroup whose pod has this status.
     pub(super) fn figures(&mut self, cgroup: &Cgroup, status: &Arc<PodStatus>) -> Figures {
         if let Some(kept) =
-            self.0.get(cgroup.name()).filter(|it| it.status.as_ptr() == Arc::as_ptr(status))
+            self.0.get(cgroup.path()).filter(|it| it.status.as_ptr() == Arc::as_ptr(status))
         {
             let mut figures = cgroup.figures(|figure| !KEPT.contains(&figure));
             KEPT.into_iter()
@@ -43,7 +44,7 @@ impl KeptLimits {
         let values =
             KEPT.map(|it| figures.get(it).or(figures.is_unlimited(it).then_some(u64::MAX)));
         let limits = Limits { read_at: Instant::now(), status: Arc::downgrade(status), values };
-        self.0.insert(cgroup.name().into(), limits);
+        self.0.insert(cgroup.path().into(), limits);
         figures
     }
 
@@ -79,5 +80,18 @@ mod tests {
         assert_eq!(read(&mut kept, &second, "4"), (Some(4), Some(3), false));
         kept.forget_old(Instant::now() + MAX_AGE);
         assert_eq!(read(&mut kept, &second, "5"), (Some(5), Some(5), false));
+    }
+
+    #[test]
+    fn each_container_has_the_limits_that_crun_sets_below_its_scope() {
+        let (mount, status) = (tempfile::tempdir().unwrap(), Arc::default());
+        let mut kept = KeptLimits::default();
+        for (scope, limit) in [("a.scope", 5), ("b.scope", 6)] {
+            let folder = mount.path().join(scope).join("container");
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("pids.max"), limit.to_string()).unwrap();
+            let cgroup = Cgroup::within(Hierarchy::at(mount.path(), true), scope).with_limits();
+            assert_eq!(kept.figures(&cgroup, &status).get(ThreadLimit), Some(limit));
+        }
     }
 }

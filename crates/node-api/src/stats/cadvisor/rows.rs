@@ -151,7 +151,8 @@ fn add_pod(
         let Some(cgroup) = find(&run.id) else { continue };
         let name = &name(&run.id, &run.name, run.attempt);
         let names = Names { container: &run.name, image: &run.image, name, ..of_pod };
-        let Some(row) = Row::whole(cgroup, names, limits.figures(cgroup, status)) else { continue };
+        let figures = limits.figures(&cgroup.with_limits(), status);
+        let Some(row) = Row::whole(cgroup, names, figures) else { continue };
         let members = cgroup.nearest_members();
         first_processes.extend(members.first());
         rows.push(Row {
