@@ -42,6 +42,8 @@ pub(super) struct Session<'a> {
     repository: &'a str,
     stall_timeout: Duration,
     proof: RefCell<Proof>,
+    /// Another registry that the host redirects to, and an anonymous token for it.
+    guest: RefCell<Option<(Url, String)>>,
     /// Without TLS and with, for this machine and for others. Loading the authorities takes time.
     clients: [[OnceCell<Client>; 2]; 2],
 }
@@ -53,8 +55,8 @@ impl<'a> Session<'a> {
         login: Option<&'a Credentials>,
         stall_timeout: Duration,
     ) -> Self {
-        let (is_down, is_plain, proof, clients) = Default::default();
-        Self { host, is_down, is_plain, login, repository, stall_timeout, proof, clients }
+        let (is_down, is_plain, proof, guest, clients) = Default::default();
+        Self { host, is_down, is_plain, login, repository, stall_timeout, proof, guest, clients }
     }
 
     /// A successful answer.
@@ -73,20 +75,29 @@ impl<'a> Session<'a> {
             let is_own = response.url().origin() == url.origin();
             Ok((response, is_own, *self.is_plain.get_or_init(|| is_plain)))
         };
-        let (mut response, is_own, is_plain) = match ask(self.is_plain.get() == Some(&true)).await {
-            Err(Error::Unreachable { .. })
-                if self.host.may_be_plain && self.is_plain.get().is_none() =>
-            {
-                ask(true).await
-            }
-            answer => answer,
-        }?;
+        let (mut response, mut is_own, is_plain) =
+            match ask(self.is_plain.get() == Some(&true)).await {
+                Err(Error::Unreachable { .. })
+                    if self.host.may_be_plain && self.is_plain.get().is_none() =>
+                {
+                    ask(true).await
+                }
+                answer => answer,
+            }?;
         // Also when a token has expired during the pull.
         if response.status() == StatusCode::UNAUTHORIZED
             && is_own
-            && let Some(proof) = self.meet_challenge(&response).await?
+            && let Some(proof) = self.meet_challenge(&response, true).await?
         {
             self.proof.replace(proof);
+            (response, is_own, _) = ask(is_plain).await?;
+        }
+        // A project's own name for its images often only redirects to a public registry.
+        if response.status() == StatusCode::UNAUTHORIZED
+            && !is_own
+            && let Some(Proof::Token(token)) = self.meet_challenge(&response, false).await?
+        {
+            self.guest.replace(Some((response.url().clone(), token)));
             response = ask(is_plain).await?.0;
         }
         if response.status().is_success() {
@@ -121,6 +132,10 @@ impl<'a> Session<'a> {
                     _ => request,
                 }
                 .headers(private);
+            } else if let Some((other, token)) = &*self.guest.borrow()
+                && other.origin() == url.origin()
+            {
+                request = request.bearer_auth(token);
             }
             let response =
                 request.headers(headers.clone()).send().await.map_err(unreachable(&url))?;
@@ -162,13 +177,19 @@ impl<'a> Session<'a> {
         Ok(cell.get_or_init(|| client))
     }
 
-    async fn meet_challenge(&self, response: &Response) -> Result<Option<Proof>, Error> {
+    /// Only the host's own challenge is met with its login and its headers.
+    async fn meet_challenge(
+        &self,
+        response: &Response,
+        is_own: bool,
+    ) -> Result<Option<Proof>, Error> {
+        let login = self.login.filter(|_| is_own);
         let headers = response.headers().get_all(WWW_AUTHENTICATE).iter();
         let challenges = headers.filter_map(|it| it.to_str().ok()).flat_map(ChallengeParser::new);
         let challenges = Vec::from_iter(challenges.flatten());
         let offered = |scheme| challenges.iter().find(|it| it.scheme.eq_ignore_ascii_case(scheme));
         let Some(bearer) = offered("bearer") else {
-            return Ok(offered("basic").and(self.login).map(|_| Proof::Login));
+            return Ok(offered("basic").and(login).map(|_| Proof::Login));
         };
         let parameter = |name| {
             let found = bearer.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
@@ -187,9 +208,9 @@ impl<'a> Session<'a> {
             access_token: Option<String>,
         }
         let none = HeaderMap::new();
-        let private =
-            if url.origin() == response.url().origin() { &self.host.headers } else { &none };
-        let proof = if self.login.is_some() { Proof::Login } else { Proof::None };
+        let is_at_host = is_own && url.origin() == response.url().origin();
+        let private = if is_at_host { &self.host.headers } else { &none };
+        let proof = if login.is_some() { Proof::Login } else { Proof::None };
         let response = self.follow(&Method::GET, &url, &none, private, &proof).await?;
         if !response.status().is_success() {
             return Err(self.refusal(response).await);

@@ -145,3 +145,28 @@ async fn a_token_is_fetched_with_the_login_and_again_when_it_expires() {
     assert_eq!(service.requests("/token?service=a+b&scope=repository%3Aapp%3Apull").len(), 3);
     assert!(registry.requests("").iter().all(|it| it.header("authorization") != BASIC));
 }
+
+#[tokio::test]
+async fn a_registry_that_is_redirected_to_gets_an_anonymous_token() {
+    let (node, [front, real]) = (Node::new(), [(); 2].map(|()| Registry::start()));
+    real.push("1", &Built::of(&["file"]));
+    let address = real.address.clone();
+    front.hook(move |it| {
+        status(format!("307 Moved\r\nLocation: http://{address}{}", &it.line["GET ".len()..]))
+    });
+    let realm = format!("Bearer realm=\"http://{}/token\"", real.address);
+    real.hook(move |it| match it.header("authorization") {
+        _ if it.line.contains("/token") => {
+            Reply::Other("200 OK".into(), br#"{"token": "t"}"#.into())
+        }
+        "Bearer t" => Reply::Usual,
+        _ => status(format!("401 Unauthorized\r\nWWW-Authenticate: {realm}")),
+    });
+    node.hosts(&front.address, "header = {x-key = 'k'}");
+    node.store.pull(&format!("{}/app:1", front.address), Some(&login())).await.unwrap();
+    assert_eq!(real.requests("/token").len(), 1);
+    for request in real.requests("") {
+        assert!(request.header("authorization") != BASIC && request.header("x-key").is_empty());
+    }
+    assert!(front.requests("").iter().all(|it| it.header("authorization").is_empty()));
+}
