@@ -3,6 +3,8 @@
 mod hosts;
 mod session;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures_util::{Stream, stream::try_unfold};
 use hosts::{DOCKER_HUB_HOST, Host};
@@ -24,6 +26,8 @@ use crate::{
 
 /// How often one download may be taken up again, if it got further each time.
 const MAX_RESUMPTIONS: u32 = 20;
+/// Before each new try at a busy server. A pull that fails loses the layers that it had fetched.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 pub(crate) struct Registry<'a> {
     name: &'a Name,
@@ -98,7 +102,19 @@ impl<'a> Registry<'a> {
             if url.authority() != own {
                 url.query_pairs_mut().append_pair("ns", registry);
             }
-            let answer = session.request(&method, &url, &headers).await;
+            let mut answer = session.request(&method, &url, &headers).await;
+            // A busy mirror is passed over instead.
+            let is_server = self.sessions.last().is_some_and(|it| std::ptr::eq(it, session));
+            for pause in PAUSES {
+                let is_busy = matches!(
+                    answer,
+                    Err(Error::Refused { status: 408 | 429 | 500 | 502..=504, .. })
+                );
+                if is_server && is_busy {
+                    tokio::time::sleep(pause).await;
+                    answer = session.request(&method, &url, &headers).await;
+                }
+            }
             let was_down =
                 session.is_down.replace(matches!(answer, Err(Error::Unreachable { .. })));
             let Err(error) = answer else { return answer };

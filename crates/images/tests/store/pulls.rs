@@ -182,6 +182,18 @@ async fn a_broken_download_goes_on_where_it_ended() {
 }
 
 #[tokio::test]
+async fn a_busy_registry_is_asked_again() {
+    let (node, registry, image) = (Node::new(), Registry::start(), Built::of(&["file"]));
+    let (seen, blob) = (registry.clone(), digest(&image.blobs[0]));
+    registry.on(&image.blobs[0], move || match seen.requests(&blob).len() {
+        1 => status("503 Service Unavailable"),
+        _ => Reply::Usual,
+    });
+    node.store.pull(&registry.push("1", &image), None).await.unwrap();
+    assert_eq!(registry.requests(&digest(&image.blobs[0])).len(), 2);
+}
+
+#[tokio::test]
 async fn a_registry_that_stalls_is_given_up() {
     let node = Node::with(|it| it.stall_timeout = Duration::from_millis(300));
     let (registry, image) = (Registry::start(), Built::of(&["base", "top"]));
