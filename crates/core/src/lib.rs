@@ -14,6 +14,7 @@ pub mod hash;
 pub mod histogram;
 pub mod huge_pages;
 pub mod id_set;
+pub mod image_name;
 pub mod metric;
 pub mod names;
 #[cfg(unix)]

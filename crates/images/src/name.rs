@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::{Error, digest::Digest};
+pub(crate) use podwright_core::image_name::DOCKER_HUB;
+use podwright_core::image_name::ImageName;
 
-pub(crate) const DOCKER_HUB: &str = "docker.io";
+use crate::{Error, digest::Digest};
 
 /// Each part is safe in a path or a URL.
 #[derive(Clone, Debug)]
@@ -22,25 +23,12 @@ impl Name {
     }
 
     fn split(text: &str) -> Option<Self> {
-        let (text, digest) = match text.split_once('@') {
-            Some((text, digest)) => (text, Some(Digest::parse(digest)?)),
-            None => (text, None),
+        let name = ImageName::parse(text).ok()?;
+        let (tag, digest) = match name.version().split_at_checked(1)? {
+            ("@", digest) => (String::new(), Some(Digest::parse(digest)?)),
+            (_, tag) => (tag.into(), None),
         };
-        let is_host = |it: &str| it == "localhost" || it.contains(['.', ':']) || has_upper(it);
-        let (registry, rest) = match text.split_once('/') {
-            Some(("index.docker.io", rest)) => (DOCKER_HUB, rest),
-            Some((host, rest)) if is_host(host) => (host, rest),
-            _ => (DOCKER_HUB, text),
-        };
-        let (path, tag) = rest.split_once(':').unwrap_or((rest, "latest"));
-        let is_valid = is_word(registry, "._-:[]")
-            && path.split('/').all(|part| is_word(part, "._-") && !has_upper(part))
-            && path.len() <= 255
-            && is_word(tag, "._-")
-            && tag.len() <= 128;
-        let library = if registry == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
-        let repository = [library, path].concat();
-        is_valid.then(|| Self { registry: registry.into(), repository, tag: tag.into(), digest })
+        Some(Self { registry: name.registry, repository: name.path, tag, digest })
     }
 
     pub(crate) fn with_digest(&self, digest: &Digest) -> String {
@@ -55,15 +43,6 @@ impl Name {
         }
         Ok(digest.map(|it| self.with_digest(it)).into_iter().chain([self.to_string()]).collect())
     }
-}
-
-fn has_upper(text: &str) -> bool {
-    text.contains(char::is_uppercase)
-}
-
-fn is_word(text: &str, signs: &str) -> bool {
-    text.starts_with(|c| c != '.' && c != '-')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c))
 }
 
 impl fmt::Display for Name {

@@ -3,12 +3,10 @@
 use std::io;
 
 use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use podwright_core::image_name::{DOCKER_HUB, DOCKER_HUB_INDEX, ImageName, split_port};
 use serde_json::Value;
 
-use super::{
-    login::{Holder, Login},
-    name::{DOCKER_HUB, DOCKER_HUB_INDEX, ImageName, split_port},
-};
+use super::login::{Holder, Login};
 use crate::runtime::Credentials;
 
 /// No message quotes the file.

@@ -1,7 +1,6 @@
 //! Image names, the logins with which to pull them, and the record of which login pulled what.
 mod keyring;
 mod login;
-mod name;
 pub(crate) mod node_logins;
 mod plugins;
 mod records;
@@ -19,8 +18,8 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use keyring::{Error, Format, Keyring};
 pub(crate) use login::Login;
 use login::{Coordinates, Holder};
-pub(crate) use name::ImageName;
 pub use plugins::{CredentialProvider, TokenAttributes};
+pub(crate) use podwright_core::image_name::ImageName;
 use podwright_core::pod::{PodExt, items, text};
 pub(crate) use records::PullRecords;
 pub(crate) use single_flight::SingleFlight;

@@ -2,8 +2,10 @@
 
 use std::net::Ipv6Addr;
 
-pub(super) const DOCKER_HUB: &str = "docker.io";
-pub(super) const DOCKER_HUB_INDEX: &str = "index.docker.io";
+/// The registry of a name that has none.
+pub const DOCKER_HUB: &str = "docker.io";
+/// Its other name.
+pub const DOCKER_HUB_INDEX: &str = "index.docker.io";
 
 const MAX_PATH: usize = 255;
 const MAX_TAG: usize = 128;
@@ -11,7 +13,7 @@ const MAX_TAG: usize = 128;
 /// The message is that of `InvalidImageName`.
 #[derive(Debug, thiserror::Error)]
 #[error("Failed to apply default image tag {0:?}: couldn't parse image name {0:?}: {1}")]
-pub(crate) struct InvalidName(String, #[source] Problem);
+pub struct InvalidName(String, #[source] Problem);
 
 #[derive(Debug, thiserror::Error)]
 enum Problem {
@@ -29,38 +31,39 @@ enum Problem {
     Algorithm,
 }
 
-/// A well-formed image reference.
+/// A well-formed image reference. Each part is safe in a path or a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ImageName {
+pub struct ImageName {
     text: String,
     /// The registry's host and port.
-    pub(super) registry: String,
+    pub registry: String,
     /// The repository within it, such as `library/nginx`.
-    pub(super) path: String,
+    pub path: String,
 }
 
 impl ImageName {
-    pub(crate) fn parse(text: &str) -> Result<Self, InvalidName> {
+    /// Refuses what the kubelet would.
+    pub fn parse(text: &str) -> Result<Self, InvalidName> {
         Self::check(text).map_err(|problem| InvalidName(text.into(), problem))
     }
 
     /// As written, with `:latest` if it had neither tag nor digest.
-    pub(crate) fn as_str(&self) -> &str {
+    pub fn as_str(&self) -> &str {
         &self.text
     }
 
     /// In full, with neither tag nor digest.
-    pub(super) fn repository(&self) -> String {
+    pub fn repository(&self) -> String {
         format!("{}/{}", self.registry, self.path)
     }
 
     /// As a runtime lists it: in full, with its digest or else its tag.
-    pub(super) fn normalized(&self) -> String {
+    pub fn normalized(&self) -> String {
         self.repository() + self.version()
     }
 
     /// The usual ways to write it.
-    pub(super) fn spellings(&self) -> impl Iterator<Item = String> {
+    pub fn spellings(&self) -> impl Iterator<Item = String> {
         let full = self.normalized();
         let without = |prefix| full.strip_prefix(prefix).unwrap_or(&full).to_owned();
         let names = ["", "docker.io/", "docker.io/library/"].map(without);
@@ -68,7 +71,7 @@ impl ImageName {
     }
 
     /// Whether a runtime may list an image as `found` for having pulled it by this name.
-    pub(crate) fn may_resolve_to(&self, found: &Self) -> bool {
+    pub fn may_resolve_to(&self, found: &Self) -> bool {
         // CRI-O may look elsewhere for a name that seems to be Docker Hub's.
         let is_elsewhere = self.registry == DOCKER_HUB
             && found.registry != DOCKER_HUB
@@ -78,7 +81,7 @@ impl ImageName {
     }
 
     /// `@DIGEST`, or else `:TAG`.
-    fn version(&self) -> &str {
+    pub fn version(&self) -> &str {
         &self.text[self.text.find('@').or(self.text.rfind(':')).unwrap_or(self.text.len())..]
     }
 
@@ -127,7 +130,7 @@ fn split_registry(text: &str) -> (&str, String) {
 }
 
 /// A host, and its port or nothing.
-pub(super) fn split_port(registry: &str) -> (&str, Option<&str>) {
+pub fn split_port(registry: &str) -> (&str, Option<&str>) {
     match registry.rsplit_once(':') {
         Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
         _ => (registry, None),
