@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
+    fs::File,
     io,
     os::fd::AsFd,
     path::Path,
@@ -24,6 +25,8 @@ pub const SUPERVISE: &str = "supervise";
 /// Call it first thing, and exit when it returns.
 pub async fn supervise(folder: &Path) -> io::Result<()> {
     let listener = io::stdin().as_fd().try_clone_to_owned()?;
+    // Or else the socket would queue calls, unanswered, while the last sessions are served.
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
     podwright_supervisor::supervise::<Processes>(listener, folder).await
 }
 
