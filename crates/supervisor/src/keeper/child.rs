@@ -11,6 +11,7 @@ use std::{
 use podwright_runtime::SessionOutput;
 use rustix::{
     process::Pid,
+    pty::{OpenptFlags, ioctl_tiocgptpeer},
     termios::{Winsize, tcsetwinsize},
 };
 use tokio::{
@@ -37,6 +38,9 @@ pub(super) struct Child {
 pub(super) struct Output {
     stdout: Option<Receiver>,
     stderr: Option<Receiver>,
+    /// The process's end of a terminal. Without it, the master would hang up for good when a program
+    /// closes its terminal to open it again, as an init system does.
+    _peer: Option<OwnedFd>,
 }
 
 pub(super) struct Input {
@@ -63,6 +67,8 @@ impl Child {
             container.spawn(command, stdio, children).await.map(|it| (it.pid, it.terminal))
         };
         let (pid, exit, terminal) = children.adopt(start).await?;
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let peer = terminal.as_ref().and_then(|master| ioctl_tiocgptpeer(master, flags).ok());
         let connect = || {
             let (stdin, stdout, stderr) = match &terminal {
                 Some(it) => (stdin.and(Some(it.try_clone()?)), it.try_clone()?, None),
@@ -72,7 +78,7 @@ impl Child {
             let stdin = stdin.map(|end| Sender::from_owned_fd_unchecked(non_blocking(end)?));
             let input = Input { stdin: RefCell::new(stdin.transpose()?.map(Rc::new)), terminal };
             let (stdout, stderr) = (Some(receiver(stdout)?), stderr.map(receiver).transpose()?);
-            Ok((Self { pid, input, output: Output { stdout, stderr } }, exit))
+            Ok((Self { pid, input, output: Output { stdout, stderr, _peer: peer } }, exit))
         };
         connect().inspect_err(|_| children.kill_group(pid))
     }

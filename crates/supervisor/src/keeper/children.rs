@@ -83,7 +83,7 @@ impl Children {
         }
     }
 
-    fn has(&self, pid: Pid) -> bool {
+    pub(super) fn has(&self, pid: Pid) -> bool {
         self.known.borrow().iter().any(|(own, _)| *own == pid)
     }
 

@@ -34,6 +34,9 @@ pub(super) async fn exec<C: Container>(
         _ = others.wait_for(|all| all.iter().all(|it| it != command)) => {}
         () = hang_up(&mut stream) => return Ok(()),
     }
+    if running.has_ended() {
+        return Ok(());
+    }
     let (mut child, mut exit) =
         match Child::spawn(*container, children, Some(command), false, false).await {
             Ok(started) => started,

@@ -9,6 +9,8 @@ mod log;
 mod requests;
 mod running;
 mod session;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cell::{OnceCell, RefCell},

@@ -32,6 +32,11 @@ impl<C> Running<'_, C> {
         self.children.signal(self.first, signal);
     }
 
+    /// Nothing may start after this, since nothing would kill or reap it.
+    pub(super) fn has_ended(&self) -> bool {
+        !self.children.has(self.first)
+    }
+
     /// The output from now on, which ends with the first process.
     pub(super) fn attach(&self) -> mpsc::Receiver<SessionOutput> {
         let (sender, receiver) = mpsc::channel(4);

@@ -36,6 +36,9 @@ pub(super) async fn serve<C: Container>(
     command: Option<&[String]>,
     streams: Streams,
 ) -> io::Result<()> {
+    if running.has_ended() {
+        return Ok(());
+    }
     let (early, mut stream) = (stream.buffer().to_vec(), stream.into_inner());
     let (from, to) = stream.split();
     let (from, mut to) = (FromClient((&early[..]).chain(from)), ToClient(to, streams));
