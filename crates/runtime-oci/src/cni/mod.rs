@@ -32,6 +32,8 @@ use crate::node::Node;
 const INTERFACE: &str = "eth0";
 /// The last plugin's result, which DEL passes on if it is there.
 const RESULT: &str = "network-result.json";
+/// The error with which a plugin has refused ADD.
+const REFUSAL: &str = "network-refusal";
 /// The plugins' standard error.
 const LOG: &str = "network.log";
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -88,7 +90,13 @@ impl Attachment {
                 let result = serde_json::from_str::<Value>(&output);
                 result.map(Some).map_err(|it| io::Error::other(format!("a CNI result: {it}")))
             })
-        })?;
+        });
+        if let Err(error) = &result
+            && error.kind() == io::ErrorKind::InvalidInput
+        {
+            let _else_del_must_work = fs::write(folder.join(REFUSAL), error.to_string());
+        }
+        let result = result?;
         let (result, path) = (result.unwrap_or_default(), folder.join(RESULT));
         fs::write(&path, result.to_string()).map_err(at(&path))?;
         match addresses(&result) {
@@ -109,7 +117,14 @@ impl Attachment {
             // One that fails does not keep the others from freeing what they hold.
             let plugins = this.network.plugins.iter().rev();
             let outcomes = plugins.map(|it| this.network.call(it, result.as_ref(), call).map(drop));
-            outcomes.collect::<Vec<_>>().into_iter().collect()
+            let Some(first) = Vec::from_iter(outcomes).into_iter().rev().find_map(Result::err)
+            else {
+                return Ok(());
+            };
+            // A plugin that refuses both calls in the same words, as for a mistake in the
+            // configuration, never got to work, nor did those after it. It would refuse for good.
+            let refusal = fs::read_to_string(folder.join(REFUSAL));
+            if refusal.is_ok_and(|it| it == first.to_string()) { Ok(()) } else { Err(first) }
         })
         .and_then(|()| found(fs::remove_file(folder.join(Self::FILE))).map(drop))
     }

@@ -73,7 +73,8 @@ impl Network {
         })
     }
 
-    /// Returns what the plugin prints, which after ADD is its result.
+    /// Returns what the plugin prints, which after ADD is its result. An error that the plugin has
+    /// stated, unlike a crash or a time-out, is of the kind `InvalidInput`.
     pub(super) fn call(
         &self,
         plugin: &Map<String, Value>,
@@ -90,11 +91,13 @@ impl Network {
         }
         let error: Value = serde_json::from_str(&output).unwrap_or_default();
         let parts = Vec::from_iter(["msg", "details"].iter().filter_map(|it| error[it].as_str()));
-        let why = match parts.is_empty() {
-            true => format!("{status}: {:.1024}", program::text_of(call.stderr)?.trim()),
-            false => parts.join("; "),
+        let (class, why) = if parts.is_empty() {
+            let complaint = program::text_of(call.stderr)?;
+            (io::ErrorKind::Other, format!("{status}: {:.1024}", complaint.trim()))
+        } else {
+            (io::ErrorKind::InvalidInput, parts.join("; "))
         };
-        Err(io::Error::other(format!("the CNI plugin {:?} failed: {why}", kind(plugin))))
+        Err(io::Error::new(class, format!("the CNI plugin {:?} failed: {why}", kind(plugin))))
     }
 
     fn input(

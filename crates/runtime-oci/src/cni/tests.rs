@@ -78,3 +78,20 @@ fn only_the_pods_own_interface_gives_addresses() {
     assert_eq!(json!(addresses(&result)), json!(["10.0.0.2"]));
     assert_eq!(json!(addresses(&json!({"ip4": {"ip": "10.0.0.3/8"}}))), json!(["10.0.0.3"]));
 }
+
+#[test]
+fn a_configuration_that_add_and_del_both_refuse_does_not_hold_the_pod() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
+    let attachment = chain(folder);
+    fs::write(folder.join("second.fails"), "").unwrap();
+    attachment.add(folder, namespace).unwrap_err();
+
+    // The first plugin has given an address, so its DEL must work.
+    fs::write(folder.join("first.fails"), "").unwrap();
+    let error = Attachment::delete(folder, namespace).unwrap_err().to_string();
+    assert_eq!(error, r#"the CNI plugin "first" failed: not now"#);
+    fs::remove_file(folder.join("first.fails")).unwrap();
+    Attachment::delete(folder, namespace).unwrap();
+    assert!(!folder.join(Attachment::FILE).exists());
+}
