@@ -131,6 +131,31 @@ impl Backend for Node {
     }
 }
 
+/// Removes what a crash has left before a pod's first record or after its last. No inventory lists
+/// it, and it would keep other runtimes out of the root folder.
+pub(crate) fn remove_leftovers(pods_dir: &Path) {
+    let inside = |folder: &Path| {
+        Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()))
+    };
+    // The other drafts may be those of a supervisor at work.
+    let is_sandbox_draft = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.starts_with("sandbox.") && name.ends_with(".tmp")
+    };
+    for pod in inside(pods_dir) {
+        for entry in inside(&pod) {
+            if entry.extension().is_some_and(|it| it == "gone") {
+                let _tried_at_the_next_start = tree::remove(&entry, OnMount::Fail);
+            }
+            for draft in inside(&entry).into_iter().filter(|it| is_sandbox_draft(it)) {
+                let _tried_at_the_next_start = fs::remove_file(draft);
+            }
+            let _has_records = fs::remove_dir(&entry);
+        }
+        let _has_entries = fs::remove_dir(&pod);
+    }
+}
+
 /// An error with all its causes.
 pub(crate) fn described(error: podwright_images::Error) -> io::Error {
     io::Error::other(podwright_core::error::chain(&error))
@@ -150,4 +175,27 @@ pub(crate) fn make_private_dir(path: &Path, users: Option<IdRange>) -> io::Resul
 /// Unmounts all that is in a run folder, and removes it. It enters no mount.
 pub(crate) fn wipe(path: &Path) -> io::Result<()> {
     tree::remove(path, OnMount::Unmount).map_err(at(path))
+}
+
+#[cfg(test)]
+mod tests {
+    use podwright_supervisor::Store;
+
+    use super::*;
+
+    #[test]
+    fn only_folders_without_a_record_are_leftovers() {
+        let folder = tempfile::tempdir().unwrap();
+        let pods = folder.path();
+        let kept = ["kept/1/sandbox.json", "kept/2/state.00000000.tmp"];
+        let left = ["early/1/sandbox.00000000.tmp", "late/1.gone/sandbox.json"];
+        for file in kept.into_iter().chain(left).map(|it| pods.join(it)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
+        fs::create_dir_all(pods.join("empty/1")).unwrap();
+        remove_leftovers(pods);
+        assert_eq!(Store(pods.into()).uids().unwrap(), ["kept"]);
+        assert!(kept.iter().all(|it| pods.join(it).exists()));
+    }
 }

@@ -22,7 +22,7 @@ use runtime_linux::Cgroups;
 use crate::{
     Config, check,
     forker::Job,
-    node::{Node, described},
+    node::{Node, described, remove_leftovers},
     resizing::Bundle,
     rootless,
     tool::Installed,
@@ -45,6 +45,7 @@ impl OciRuntime {
     pub fn open(config: Config) -> io::Result<Self> {
         let runtime = Self::inspect(config)?;
         runtime.pods.backend().make_folders()?;
+        remove_leftovers(&runtime.pods.backend().config.pods_dir());
         runtime.pods.backend().images()?;
         Ok(runtime)
     }
