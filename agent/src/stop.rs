@@ -69,6 +69,10 @@ pub(crate) async fn say_how_to_stop(runtime: &dyn Runtime, flags: &Flags, root_d
     }
     let program = env::args_os().next().unwrap_or_else(|| "podwright".into());
     let mut command = format!("{} stop", quoted(&program.to_string_lossy()));
+    // Without it, the command would look in the user's own root folder, and find nothing.
+    if flags.owns_machine() && env::var_os("SUDO_UID").is_some() {
+        command.insert_str(0, "sudo ");
+    }
     if flags.root_dir.is_some() {
         command += &format!(" --root-dir {}", quoted(&root_dir.to_string_lossy()));
     }
