@@ -14,11 +14,7 @@ use std::{
 };
 
 use podwright_core::file::at;
-use podwright_host::{
-    Cgroup,
-    mount::fd_path,
-    tree::{self, OnMount},
-};
+use podwright_host::{Cgroup, mount::fd_path};
 use podwright_supervisor::{
     Children, Container, ContainerRecord, ID_VARIABLE, LAUNCH_FILE, Options, Record, Spawned, Stdio,
 };
@@ -26,12 +22,10 @@ use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
-use crate::{forker, node::Details, rootfs::UPPER, spec};
+use crate::{forker, node::Details, spec};
 
 /// Less than the agent waits for a start.
 const TIME_LIMIT: Duration = Duration::from_secs(100);
-/// With fewer bytes free, a disk may have no room for a record.
-const NEARLY_FULL: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
@@ -45,7 +39,6 @@ impl Record for Launch {
 
 pub(crate) struct OciContainer {
     id: String,
-    folder: PathBuf,
     details: Details,
     starts: Cell<u64>,
     /// How many processes of the pod the kernel had killed before this container started.
@@ -65,10 +58,10 @@ impl Container for OciContainer {
     type Run = Details;
     type Launch = Launch;
 
-    fn new(folder: &Path, record: ContainerRecord<Details>, launch: Launch) -> (Self, Options) {
+    fn new(_: &Path, record: ContainerRecord<Details>, launch: Launch) -> (Self, Options) {
         let earlier_oom_kills = pod_oom_kills(&record.own);
-        let (id, folder, details) = (launch.id, folder.to_path_buf(), record.own);
-        (Self { id, folder, details, starts: Cell::new(0), earlier_oom_kills }, launch.options)
+        let (id, details) = (launch.id, record.own);
+        (Self { id, details, starts: Cell::new(0), earlier_oom_kills }, launch.options)
     }
 
     async fn spawn(
@@ -106,8 +99,7 @@ impl Container for OciContainer {
     }
 
     fn release(&self) {
-        let released = self.details.release(&self.id);
-        if let Err(error) = released.and_then(|()| make_room(&self.folder, NEARLY_FULL)) {
+        if let Err(error) = self.details.release(&self.id) {
             // The agent tries again when it removes the container.
             let _full = io::Write::write_all(&mut io::stderr(), format!("{error}\n").as_bytes());
         }
@@ -132,17 +124,6 @@ impl OciContainer {
         command.args(["--detach", "--pid-file"]).arg(call.0.join("pid"));
         Ok(command)
     }
-}
-
-/// A container that has filled the disk cannot be removed until its end is on record, which takes
-/// room. So there its writable layer, which nothing will mount again, goes first.
-fn make_room(folder: &Path, wanted: u64) -> io::Result<()> {
-    let disk = rustix::fs::statvfs(folder)?;
-    if disk.f_bavail.saturating_mul(disk.f_frsize) >= wanted {
-        return Ok(());
-    }
-    let upper = folder.join(UPPER);
-    tree::remove(&upper, OnMount::Fail).map_err(at(&upper))
 }
 
 /// The container's first process, with another command.
@@ -192,21 +173,4 @@ fn last_error(log: &str) -> Option<String> {
 
 fn pod_oom_kills(details: &Details) -> Option<u64> {
     Cgroup::new(Path::new(details.cgroup.as_ref()?).parent()?).oom_kills()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_dead_containers_layer_goes_early_only_on_a_full_disk() {
-        let folder = tempfile::tempdir().unwrap();
-        let upper = folder.path().join(UPPER);
-        fs::create_dir(&upper).unwrap();
-        fs::write(upper.join("filler"), "x").unwrap();
-        make_room(folder.path(), 1).unwrap();
-        assert!(upper.exists());
-        make_room(folder.path(), u64::MAX).unwrap();
-        assert!(!upper.exists() && folder.path().exists());
-    }
 }
