@@ -4,6 +4,7 @@ use std::{
     env,
     fs::File,
     io::{self, Read, Seek, Write},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
     time::Duration,
@@ -14,7 +15,7 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Access, MemfdFlags, access, memfd_create},
     io::retry_on_intr,
-    process::{Pid, PidfdFlags, pidfd_open},
+    process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open},
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -72,13 +73,13 @@ pub(crate) fn run_with_stderr(
     stdin.write_all(input)?;
     stdin.rewind()?;
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
-    let mut child = command.spawn().map_err(about(&name))?;
+    let mut child = command.process_group(0).spawn().map_err(about(&name))?;
     let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).and_then(|handle| {
         let limit = Timespec::try_from(TIME_LIMIT).ok();
         retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], limit.as_ref()))
     });
     if ended != Ok(1) {
-        child.kill()?;
+        kill_process_group(Pid::from_child(&child), Signal::KILL)?;
     }
     let status = child.wait()?;
     match ended.map_err(|error| about(&name)(error.into()))? {

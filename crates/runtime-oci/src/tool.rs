@@ -7,6 +7,7 @@ use std::{
     process::Command,
 };
 
+use podwright_core::file::found;
 use runtime_linux::CgroupDriver;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,7 +46,11 @@ impl Tool {
         if !self.has(id) {
             return Ok(());
         }
-        program::run(self.command().args(["delete", "--force", id]), &[]).map(drop)
+        // What it cannot remove, as when it has been uninstalled, goes with the pod's cgroup.
+        let deleted = program::run(self.command().args(["delete", "--force", id]), &[]);
+        deleted
+            .map(drop)
+            .or_else(|error| found(fs::remove_dir_all(self.root.join(id))).map(drop).or(Err(error)))
     }
 
     /// Whether it has started this container, and not yet deleted it.

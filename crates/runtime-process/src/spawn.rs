@@ -15,7 +15,7 @@ use std::{
 use podwright_core::file::about;
 use podwright_supervisor::{ContainerRecord, Spawned, Stdio};
 use rustix::{
-    fs::{Mode, OFlags},
+    fs::{FileType, Mode, OFlags},
     process::{Gid, Pid, Uid},
     pty::{self, OpenptFlags},
     thread::{self, LinkNameSpaceType},
@@ -75,8 +75,13 @@ impl Spawner {
         };
         if let Some((uid, ..)) = &self.setup.user {
             // Only a pipe's owner may open it again, as /dev/stdout.
+            let is_own = |end: &&OwnedFd| {
+                rustix::fs::fstat(end)
+                    .is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
+            };
             [&stdout, &stderr]
                 .into_iter()
+                .chain(Some(&stdin).filter(is_own))
                 .try_for_each(|pipe| fchown(pipe, Some(uid.as_raw()), None))?;
         }
         let mut command = Command::new(program);

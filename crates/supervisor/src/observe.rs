@@ -172,7 +172,7 @@ fn state<B: Backend>(
         as_by_reboot("the node has rebooted")
     });
     backend.release(&entry.id, record)?;
-    state.write(folder)?;
+    state.write_last(folder)?;
     Ok(state)
 }
 

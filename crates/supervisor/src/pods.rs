@@ -176,7 +176,7 @@ impl<B: Backend> Pods<B> {
         try_join_all(containers.iter().map(|id| self.stop_container(id, Duration::ZERO))).await?;
         self.on_disk(move |_, _| match SandboxRecord::read(&entry.folder)? {
             Some(record) if !record.stopped => {
-                SandboxRecord { stopped: true, ips: Vec::new(), ..record }.write(&entry.folder)
+                SandboxRecord { stopped: true, ips: Vec::new(), ..record }.write_last(&entry.folder)
             }
             _ => Ok(()),
         })

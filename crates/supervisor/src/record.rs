@@ -1,7 +1,8 @@
 //! What is kept on disk. A supervisor outlives upgrades of the agent, so all of it has a version.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, ErrorKind, Write},
     net::IpAddr,
     path::{Path, PathBuf},
 };
@@ -21,6 +22,10 @@ use crate::processes::Process;
 
 /// Raise it for a change that an older reader would misread. A new optional field is none.
 const VERSION: u32 = 1;
+
+/// A file that holds room for [`Record::write_last`].
+pub(crate) const SPARE: &str = "spare";
+pub(crate) const SPARE_SIZE: usize = 4096;
 
 /// The record of how to start a container. It may hold secrets, so the supervisor deletes it once it
 /// is read. For as long as it is there, the container is only created.
@@ -44,6 +49,25 @@ pub trait Record: Serialize + DeserializeOwned {
         // Two readers may end a run at once.
         let draft = path.with_extension(format!("{:08x}.tmp", fastrand::u32(..)));
         file::replace_by_way_of(&draft, &path, &encode(self)?, 0o600)
+    }
+
+    /// The same for the last record of a folder. On a full disk it takes the room that was set aside
+    /// for it, since a pod that cannot end cannot be evicted either.
+    fn write_last(&self, folder: &Path) -> io::Result<()> {
+        let is_full =
+            |it: &io::Error| matches!(it.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let full = match self.write(folder) {
+            Err(error) if is_full(&error) => error,
+            outcome => return outcome,
+        };
+        let (spare, mut bytes) = (folder.join(SPARE), encode(self)?);
+        bytes.resize(bytes.len().max(SPARE_SIZE), b' ');
+        let write = || {
+            let mut file = fs::File::options().write(true).open(&spare)?;
+            file.write_all(&bytes).and_then(|()| file.sync_data())?;
+            fs::rename(&spare, folder.join(Self::FILE))
+        };
+        write().map_err(|_| full)
     }
 }
 

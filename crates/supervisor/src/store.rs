@@ -15,7 +15,11 @@ use podwright_host::tree::{self, OnMount};
 use podwright_runtime::Run;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{id, processes::Process, record::ContainerRecord};
+use crate::{
+    id,
+    processes::Process,
+    record::{ContainerRecord, SPARE, SPARE_SIZE},
+};
 
 /// What a runtime adds to the records of its pods. It all blocks.
 pub trait Backend: Send + Sync + 'static {
@@ -66,12 +70,14 @@ impl Store {
         is_file_name(uid).then(|| self.0.join(uid))
     }
 
-    /// An empty folder, which counts for nothing until it has its record.
+    /// A new folder, which counts for nothing until it has its record.
     pub fn create(&self, uid: &str) -> io::Result<Entry> {
         let entry = self.entry(&id::new(uid));
         let entry = entry.ok_or_else(|| io::Error::other("the pod's UID is no file name"))?;
         let created = DirBuilder::new().recursive(true).mode(0o700).create(&entry.folder);
-        created.map_err(at(&entry.folder))?;
+        let created =
+            created.and_then(|()| fs::write(entry.folder.join(SPARE), [b' '; SPARE_SIZE]));
+        created.map_err(at(&entry.folder)).inspect_err(|_| drop(self.discard(&entry)))?;
         Ok(entry)
     }
 

@@ -119,7 +119,11 @@ async fn a_full_disk_stops_no_container_and_leaks_nothing() {
     }
     assert!(failures(&node) > 0);
     node.host.await_status("old", "/ready", true.into()).await;
-    fs::remove_file(filler).unwrap();
+    // Pods must be able to end, or else none could be evicted to make room.
+    assert!(fs::write(pods.join("rest"), vec![0; 1 << 20]).is_err());
+    let first = node.record("old", "state.json").await["process"]["pid"].to_string();
+    kill("KILL", &first);
+    node.host.await_status("old", "/state/terminated/exitCode", 137.into()).await;
     node.empty(&sandboxes).await;
     let after = others().await;
     assert!(after.lines().all(|name| before.contains(name)), "{after}");

@@ -92,5 +92,6 @@ async fn a_container_gets_no_more_than_under_containerd() {
     let is_wider = |(name, _): &(&str, String)| !theirs.contains(&(*name, String::new()));
     let ours = allowed(ours);
     let wider = ours.difference(&theirs).filter(|it| is_wider(it) && !is_excused(it.0));
-    assert_eq!(Vec::from_iter(wider), [&("", String::new()); 0]);
+    let wider = Vec::from_iter(wider);
+    assert!(wider.is_empty(), "{wider:?}");
 }

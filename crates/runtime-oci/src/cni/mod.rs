@@ -114,13 +114,17 @@ impl Attachment {
         let is_pinned = statfs(namespace).is_ok_and(|it| it.f_type as u32 == NSFS_MAGIC);
         let namespace = if is_pinned { namespace.to_string_lossy() } else { "".into() };
         this.in_turn(folder, "DEL", &namespace, |call| {
-            // One that fails does not keep the others from freeing what they hold.
-            let plugins = this.network.plugins.iter().rev();
-            let outcomes = plugins.map(|it| this.network.call(it, result.as_ref(), call).map(drop));
-            let Some(first) = Vec::from_iter(outcomes).into_iter().rev().find_map(Result::err)
-            else {
-                return Ok(());
+            let first_failure = |network: &Network| {
+                // One that fails does not keep the others from freeing what they hold.
+                let plugins = network.plugins.iter().rev();
+                let outcomes = plugins.map(|it| network.call(it, result.as_ref(), call).map(drop));
+                Vec::from_iter(outcomes).into_iter().rev().find_map(Result::err)
             };
+            let Some(first) = first_failure(&this.network) else { return Ok(()) };
+            // Plugins that have been replaced may never work again. Their successors then take over.
+            if this.network.successor().is_some_and(|it| first_failure(&it).is_none()) {
+                return Ok(());
+            }
             // A plugin that refuses both calls in the same words, as for a mistake in the
             // configuration, never got to work, nor did those after it. It would refuse for good.
             let refusal = fs::read_to_string(folder.join(REFUSAL));

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use crate::{program, user_file};
 
 /// A chain of plugins.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Network {
     name: String,
@@ -23,6 +23,8 @@ pub(crate) struct Network {
     /// Not in its file, but on record, so that DEL finds the plugins that ADD had.
     #[serde(default)]
     bin_dirs: Vec<PathBuf>,
+    #[serde(default)]
+    conf_dir: PathBuf,
 }
 
 /// One sandbox's ADD or DEL.
@@ -48,8 +50,11 @@ impl Network {
             file.insert("plugins".into(), vec![Value::from(file.clone())].into());
         }
         let check = || {
-            let network =
-                Self { bin_dirs: bin_dirs.into(), ..serde_json::from_value(file.into())? };
+            let network = Self {
+                bin_dirs: bin_dirs.into(),
+                conf_dir: conf_dir.into(),
+                ..serde_json::from_value(file.into())?
+            };
             for plugin in &network.plugins {
                 let ipam = plugin.get("ipam").and_then(|it| it["type"].as_str());
                 let mut names = [kind(plugin)].into_iter().chain(ipam.filter(|it| !it.is_empty()));
@@ -61,6 +66,11 @@ impl Network {
             }
         };
         check().map_err(podwright_core::file::at(path))
+    }
+
+    /// The network that its folder has now, if that is another.
+    pub(super) fn successor(&self) -> Option<Self> {
+        Self::load(&self.conf_dir, &self.bin_dirs).ok().filter(|it| it != self)
     }
 
     fn program(&self, name: &str) -> io::Result<PathBuf> {

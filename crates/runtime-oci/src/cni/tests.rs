@@ -56,6 +56,18 @@ fn del_runs_backwards_from_the_record_until_it_has_worked() {
 }
 
 #[test]
+fn the_next_network_takes_over_from_plugins_that_are_gone() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
+    chain(folder).add(folder, namespace).unwrap();
+    fs::remove_file(folder.join("second")).unwrap();
+    Attachment::delete(folder, namespace).unwrap_err();
+    fs::write(folder.join("00-new.conf"), r#"{"name": "new", "type": "first"}"#).unwrap();
+    Attachment::delete(folder, namespace).unwrap();
+    assert!(fs::read_to_string(folder.join("calls")).unwrap().contains(r#""name":"new""#));
+}
+
+#[test]
 fn what_is_missing_is_named_with_its_cure() {
     let folder = tempfile::tempdir().unwrap();
     let load = || Network::load(folder.path(), &["/bin".into()]).unwrap_err().to_string();

@@ -44,10 +44,10 @@ fn name_survivors(pids: &[Pid]) -> String {
     format!("some of its processes could not be killed: {}{more}", names.join(", "))
 }
 
-/// Nothing else knows the exit code, so this waits out a full disk, for as long as the folder exists.
+/// Nothing else knows the exit code, so this tries again for as long as the folder exists.
 pub(super) async fn finish(folder: &Path, state: State) -> io::Result<()> {
     loop {
-        match state.write(folder) {
+        match state.write_last(folder) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 sleep(RECORD_PAUSE).await;
             }

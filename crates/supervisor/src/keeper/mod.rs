@@ -21,6 +21,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{FutureExt, StreamExt, stream};
 use nix::libc::SIGKILL;
 use podwright_core::file::{about, at};
 use podwright_runtime::SessionOutput;
@@ -28,7 +29,7 @@ use rustix::process::{getpid, set_child_subreaper, setsid};
 use tokio::{
     net::UnixListener,
     signal::unix::{SignalKind, signal},
-    sync::watch,
+    sync::{Notify, watch},
     time::timeout,
 };
 
@@ -168,26 +169,28 @@ async fn keep_log<C, T>(
     running: &Running<'_, C>,
 ) -> T {
     let (mut stdout, mut stderr) = (Lines::new("stdout"), Lines::new("stderr"));
-    let mut copy = async |output: SessionOutput| {
-        match &output {
-            SessionOutput::Stderr(bytes) => stderr.write(bytes, log),
-            SessionOutput::Stdout(bytes) => stdout.write(bytes, log),
-            _ => {}
-        }
-        running.share(&output).await;
+    let mut write = |output: &SessionOutput| match output {
+        SessionOutput::Stderr(bytes) => stderr.write(bytes, log),
+        SessionOutput::Stdout(bytes) => stdout.write(bytes, log),
+        _ => {}
     };
-    let mut end = pin!(end);
-    let ended = loop {
-        tokio::select! {
-            biased;
-            ended = &mut end => break ended,
-            output = output.next() => copy(output).await,
+    // Side by side, so that a slow client holds up only the output.
+    let has_ended = Notify::new();
+    let copy = async {
+        loop {
+            let output = tokio::select! {
+                biased;
+                () = has_ended.notified() => return,
+                output = output.next() => output,
+            };
+            write(&output);
+            running.share(&output).await;
         }
     };
-    for output in output.rest().chain([SessionOutput::Exited(0)]) {
-        copy(output).await;
-    }
-    running.attached.take();
+    let (ended, ()) = tokio::join!(end.inspect(|_| has_ended.notify_one()), copy);
+    let rest = Vec::from_iter(output.rest().inspect(write).chain([SessionOutput::Exited(0)]));
     [stdout, stderr].iter_mut().for_each(|lines| lines.finish(log));
+    let _cut_off = timeout(LINGER, stream::iter(&rest).for_each(|it| running.share(it))).await;
+    running.attached.take();
     ended
 }
