@@ -43,10 +43,10 @@ impl Inputs<'_> {
         let cwd = Path::new("/").join(folders.find(|it| !it.is_empty()).unwrap_or_default());
 
         let tty = spec.container.tty == Some(true);
-        let defaults = [PATH].into_iter().chain(tty.then_some(TERM)).map(String::from);
-        let env = defaults
-            .chain(image.env.iter().cloned())
-            .chain([format!("HOSTNAME={}", hostname(self.sandbox))])
+        let env = image
+            .env
+            .iter()
+            .cloned()
             .chain(spec.env.iter().map(|(name, value)| format!("{name}={value}")))
             .chain(device_env.iter().cloned());
         let can_lower = capabilities::own().contains(CapabilitySet::SYS_RESOURCE)
@@ -56,7 +56,7 @@ impl Inputs<'_> {
             "terminal": tty,
             "user": {"uid": user.uid, "gid": user.gid, "additionalGids": user.groups},
             "args": args,
-            "env": last_of_each(env),
+            "env": with_defaults(tty, &hostname(self.sandbox), env),
             "cwd": cwd,
             "capabilities": {"bounding": granted, "effective": granted, "permitted": granted},
             "noNewPrivileges": spec.security.allow_privilege_escalation == Some(false),
@@ -82,6 +82,12 @@ impl Inputs<'_> {
 
 fn has_selinux() -> bool {
     Path::new("/sys/fs/selinux/enforce").exists()
+}
+
+/// An image's own `HOSTNAME` wins too: some servers listen on the address that it names.
+fn with_defaults(tty: bool, hostname: &str, given: impl Iterator<Item = String>) -> Vec<String> {
+    let defaults = [PATH].into_iter().chain(tty.then_some(TERM)).map(String::from);
+    last_of_each(defaults.chain([format!("HOSTNAME={hostname}")]).chain(given))
 }
 
 /// Each variable keeps its first place, and gets its last value.
@@ -122,6 +128,13 @@ fn signal(name: &str) -> Option<i32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_given_variable_replaces_its_default() {
+        let given = ["A=1", "HOSTNAME=0.0.0.0", "A=2"].map(String::from).into_iter();
+        assert_eq!(with_defaults(false, "pod", given), [PATH, "HOSTNAME=0.0.0.0", "A=2"]);
+        assert_eq!(with_defaults(true, "pod", std::iter::empty()), [PATH, TERM, "HOSTNAME=pod"]);
+    }
 
     #[test]
     fn a_signal_is_known_by_any_of_its_names() {
