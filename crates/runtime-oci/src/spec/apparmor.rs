@@ -1,6 +1,6 @@
 //! A container's AppArmor profile.
 
-use std::{fs, io, sync::Mutex};
+use std::{fs, io, path::Path, sync::Mutex};
 
 use podwright_core::sync::lock;
 use runtime_linux::{Profile, Security};
@@ -34,9 +34,12 @@ pub(super) fn profile(security: &Security, is_privileged: bool) -> io::Result<Op
     let mut is_loaded = lock(&IS_LOADED);
     let loaded = fs::read_to_string("/sys/kernel/security/apparmor/profiles")?;
     if !*is_loaded || !loaded.lines().any(|line| line.split(' ').next() == Some(NAME)) {
+        // Pinned, the rules keep their meaning under a newer parser or kernel.
+        let has_abi = Path::new("/etc/apparmor.d/abi/3.0").exists();
+        let abi = if has_abi { "abi <abi/3.0>,\n" } else { "" };
         program::run(
             program::command(&parser).args(["--replace", "--skip-cache"]),
-            TEXT.as_bytes(),
+            [abi, TEXT].concat().as_bytes(),
         )?;
         *is_loaded = true;
     }
