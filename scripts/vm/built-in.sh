@@ -23,6 +23,16 @@ confine_with_apparmor_and_memory() {
   kubectl delete pod hungry --timeout=10m >/dev/null
 }
 
+run_a_privileged_pod() {
+  local options='grep " /sys/fs/cgroup " /proc/mounts' before
+  before=$(vm "$options")
+  kubectl run mighty --image lab.test/busybox:1 --restart=Never --privileged --command -- \
+    sh -c 'test -b /dev/vda && test -w /sys/fs/cgroup/cgroup.procs && grep -qx unconfined /proc/self/attr/current' >/dev/null
+  kubectl wait '--for=jsonpath={.status.phase}=Succeeded' --timeout=10m pod/mighty >/dev/null
+  expect "the options of the machine's cgroups" "$(vm "$options")" "$before"
+  kubectl delete pod mighty --timeout=10m >/dev/null
+}
+
 upgrade_under_running_containers() {
   local before agent
   before="$(web_run) $(pid_of "$STATIC")" agent=$(unit kubelet MainPID)

@@ -132,6 +132,9 @@ impl Rootfs {
         {
             let made = mkdirat(pin_dir(&self.make_dir(parent)?)?, name, Mode::from_raw_mode(0o755));
             made.map_err(|error| at(path)(error.into()))?;
+            // In a user namespace, root is not this process's user.
+            let root = rustix::fs::fstat(&self.0)?;
+            chown(self.resolve(path)?, Some(root.st_uid), Some(root.st_gid))?;
         }
         self.resolve(path)
     }

@@ -112,7 +112,13 @@ pub(crate) fn has_group(gid: u32) -> bool {
 }
 
 /// Fails for a user that the namespace lacks. With one ID, no groups can be set at all.
-pub(crate) fn fit(user: &mut User) -> io::Result<()> {
+/// Groups that the image gives are then left out, but none that the pod has `asked` for.
+pub(crate) fn fit(user: &mut User, asked: &[u32]) -> io::Result<()> {
+    if let Some(gid) = asked.iter().find(|gid| !has_group(**gid)) {
+        return Err(io::Error::other(format!(
+            "cannot give the group {gid} without root; {MORE_IDS}"
+        )));
+    }
     if !is_mapped("uid_map", user.uid) || !has_group(user.gid) {
         let User { uid, gid, .. } = user;
         return Err(io::Error::other(format!(

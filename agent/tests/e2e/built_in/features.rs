@@ -16,8 +16,9 @@ async fn a_pod_has_its_bandwidth_and_a_pause_process_with_no_way_out() {
         echo reaped; exec sleep 999";
     let mut spy = named("spy", script);
     spy["securityContext"] = json!({"capabilities": {"add": ["SYS_PTRACE"]}});
-    let spec =
-        json!({"shareProcessNamespace": true, "restartPolicy": "Always", "containers": [spy]});
+    let mut server = named("server", "httpd -p 80 && echo listens; exec sleep 999");
+    server["securityContext"] = json!({"runAsUser": 1000});
+    let spec = json!({"shareProcessNamespace": true, "restartPolicy": "Always", "terminationGracePeriodSeconds": 0, "containers": [spy, server]});
     let annotations = json!({"kubernetes.io/ingress-bandwidth": "7M"});
     let metadata = json!({"name": "shared", "annotations": annotations});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
@@ -31,6 +32,7 @@ async fn a_pod_has_its_bandwidth_and_a_pause_process_with_no_way_out() {
         "reaped",
     ];
     assert_eq!(node.host.log("spy"), expected);
+    node.host.await_line("server", "listens").await;
     assert!(sh("tc qdisc").await.contains("rate 7Mbit"));
 
     // The end of the pause process is that of the sandbox.

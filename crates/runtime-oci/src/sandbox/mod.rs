@@ -39,6 +39,10 @@ pub(crate) const SHM: &str = "shm";
 
 /// Where CNI plugins that run in pods look for network namespaces.
 const NETNS_DIR: &str = "/var/run/netns";
+/// As under containerd 2, any user of a pod with its own network may listen on any port, and ping.
+/// A user namespace does not have all those groups.
+const LOW_PORTS: (&str, &str) = ("net.ipv4.ip_unprivileged_port_start", "0");
+const PING: (&str, &str) = ("net.ipv4.ping_group_range", "0 2147483647");
 
 impl Node {
     /// The namespaces that a pod does not share with the host.
@@ -102,10 +106,15 @@ impl Node {
 
         let linux = &self.config.linux;
         let pod_cgroup = linux.pod_cgroup(linux.cgroup_driver, spec.qos_class, spec.pod.uid());
+        let mut sysctls = linux.sysctls(spec.pod.spec());
+        for (name, value) in [LOW_PORTS].into_iter().chain((!has(Kind::User)).then_some(PING)) {
+            sysctls.entry(name.into()).or_insert(value.into());
+        }
+        sysctls.retain(|name, _| has(Kind::Network) || !name.starts_with("net."));
         let request = Request {
             kinds: kinds.clone(),
             hostname: spec.hostname.clone(),
-            sysctls: linux.sysctls(spec.pod.spec()),
+            sysctls,
             pause_cgroup: (!self.config.is_rootless()).then(|| (pod_cgroup, entry.id.clone())),
         };
         let made = request.send(&self.forker, spec.user_namespace)?;

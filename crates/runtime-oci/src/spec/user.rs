@@ -22,11 +22,12 @@ impl Inputs<'_> {
         let name =
             asked.run_as_user.map_or_else(|| self.spec.image.user.clone(), |it| it.to_string());
         let mut user = accounts.user(&name, asked.run_as_group.map(id).transpose()?, is_strict)?;
-        user.groups.extend(added.into_iter().map(id).collect::<io::Result<Vec<_>>>()?);
+        let added = added.into_iter().map(id).collect::<io::Result<Vec<_>>>()?;
+        user.groups.extend(&added);
         user.groups.sort_unstable();
         user.groups.dedup();
         if self.node.config.is_rootless() {
-            rootless::fit(&mut user)?;
+            rootless::fit(&mut user, &added)?;
         }
         Ok(user)
     }
