@@ -25,10 +25,13 @@ pub(crate) fn markdown(results: &Results) -> String {
 }
 
 fn table(results: &Results, section: &Section) -> Option<String> {
-    let mut columns = Some(columns(results, section.lines)).filter(|it| !it.is_empty())?;
+    let mut columns = columns(results, section.lines);
     // Only the whole node's table shows the subjects of others.
     let is_common = |it| it != FLOOR_CRUN && SECTIONS.iter().all(|other| other.subject != it);
     columns.retain(|&it| section.subject == BUILT_IN || it == section.subject || is_common(it));
+    if columns.is_empty() {
+        return None;
+    }
     let has_targets = section.lines.iter().any(|line| !line.targets.is_empty());
     let mut head = [&["Measure"], columns.as_slice()].concat();
     if has_targets {
@@ -48,7 +51,8 @@ fn table(results: &Results, section: &Section) -> Option<String> {
                 let verdicts: Vec<_> =
                     line.targets.iter().filter_map(|target| judge(results, own?, target)).collect();
                 cells.extend((0..3).map(|part| {
-                    verdicts.iter().map(|it| it[part].as_str()).collect::<Vec<_>>().join("; ")
+                    let parts = verdicts.iter().map(|it| it[part].as_str());
+                    parts.filter(|it| !it.is_empty()).collect::<Vec<_>>().join("; ")
                 }));
             }
             text += &format!("| {} |\n", cells.join(" | "));
