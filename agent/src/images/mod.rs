@@ -30,8 +30,8 @@ pub(crate) struct Args {
     #[arg(skip)]
     pub(crate) is_rootless: bool,
     /// A folder of containerd's hosts.toml files; may be repeated [default: /etc/containerd/certs.d]
-    #[arg(long, global = true, value_name = "DIR")]
-    registry_config_dir: Vec<PathBuf>,
+    #[arg(long, global = true, value_name = "DIR", value_parser = empty_flag::path())]
+    registry_config_dir: Vec<OptionalPath>,
 }
 
 #[derive(clap::Subcommand)]
@@ -65,8 +65,8 @@ enum Action {
 pub(crate) async fn run(args: Args) -> Result<()> {
     let root_dir = podwright_config::resolve_root_dir(args.root_dir.as_deref())?;
     let mut config = crate::run::oci::defaults(&root_dir, args.is_rootless).images;
-    if !args.registry_config_dir.is_empty() {
-        config.hosts_dirs = args.registry_config_dir;
+    if args.registry_config_dir.iter().any(Option::is_some) {
+        config.hosts_dirs = args.registry_config_dir.into_iter().flatten().collect();
     }
     let action = args.action.unwrap_or(Action::List);
     let show = |images: &[Image], leased: &[String]| {

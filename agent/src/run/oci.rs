@@ -20,14 +20,13 @@ pub(super) fn config(flags: &Flags, settings: &Settings) -> Result<Config> {
     config.log_limits.size = settings.housekeeping.log_max_size;
     config.log_limits.files = settings.housekeeping.log_max_files;
     config.program = oci.oci_runtime.clone();
-    for (name, program, network) in oci.oci_handler.iter().cloned() {
+    for (name, program, network) in oci.oci_handler.iter().flatten().cloned() {
         config.handlers.insert(name, Handler { program, cni_conf_dir: network });
     }
     config.cni_conf_dir = oci.cni_conf_dir.clone().unwrap_or(config.cni_conf_dir);
     // Plugins are started in `/`.
-    let replace = |folders: &mut Vec<PathBuf>, given: &[PathBuf]| -> Result<()> {
-        let given = given.iter().filter(|it| !it.as_os_str().is_empty()).map(path::absolute);
-        let given = given.collect::<Result<Vec<_>, _>>()?;
+    let replace = |folders: &mut Vec<PathBuf>, given: &[Option<PathBuf>]| -> Result<()> {
+        let given = given.iter().flatten().map(path::absolute).collect::<Result<Vec<_>, _>>()?;
         if !given.is_empty() {
             *folders = given;
         }
