@@ -10,7 +10,10 @@ use std::{
 
 use k8s_openapi::api::core::v1::Pod;
 use podwright_core::{pod::PodExt, sync::lock};
-use podwright_host::process::watch_exit;
+use podwright_host::{
+    cgroup::{Driver, Hierarchy, Manager},
+    process::watch_exit,
+};
 use podwright_runtime::{
     ContainerSpec, Cpusets, Credentials, ExecOutput, Feature, FoundPod, Image, ImageCollection,
     ImageStore, Observed, Operations, Part, Refusal, Resizing, Runtime, RuntimeError,
@@ -75,7 +78,17 @@ impl OciRuntime {
     pub async fn stop_all(config: Config) -> Vec<Result<String, RuntimeError>> {
         // The records say which programs their pods need.
         let runtime = Self::new(Node::new(config, Default::default()));
-        runtime.pods.stop_all(async |id| runtime.stop_sandbox(id).await).await
+        runtime.pods.stop_all(async |id| runtime.stop_sandbox_and_cgroup(id).await).await
+    }
+
+    /// With no manager, nothing else would release the pod.
+    async fn stop_sandbox_and_cgroup(&self, id: &str) -> Result<(), RuntimeError> {
+        let sandbox = id.to_owned();
+        let cgroup = self.pods.on_disk(move |node, _| node.pod_cgroup(&sandbox)).await?;
+        self.stop_sandbox(id).await?;
+        let Some(path) = cgroup else { return Ok(()) };
+        let driver = if path.ends_with(".slice") { Driver::Systemd } else { Driver::Cgroupfs };
+        Manager::new(Hierarchy::mounted(), driver).remove(&[path]).await.map_err(failed)
     }
 
     /// `None` without root.

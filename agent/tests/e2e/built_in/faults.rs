@@ -52,6 +52,28 @@ async fn output_and_exit_codes_outlive_the_agent_and_a_dead_supervisor_leaves_no
 
 #[tokio::test]
 #[ignore = "needs a cluster: run scripts/test"]
+async fn stop_leaves_only_records_from_which_the_next_agent_goes_on() {
+    let (_lab, mut node) = (lab_without_node().await, Node::new("stop", 7));
+    let idle = named("idle", "echo up; sleep 999");
+    let spec = json!({"restartPolicy": "Always", "terminationGracePeriodSeconds": 0, "containers": [idle]});
+    node.host.add_pod("idle", spec);
+    node.start(&[]);
+    node.host.await_line("idle", "up").await;
+    let sandboxes = [node.sandbox_of("idle").await];
+    node.host.end_agent("TERM").await;
+
+    let stop = node.host.podwright(&["stop", "--root-dir", "root"]);
+    assert!(stop.status.success(), "{stop:?}");
+    let records = Vec::from_iter(node.entries().iter().map(|it| it.display().to_string()));
+    assert_eq!(node.holdings(&sandboxes).await, records);
+    node.start(&[]);
+    node.host.await_status("idle", "/restartCount", 1.into()).await;
+    node.host.await_status("idle", "/ready", true.into()).await;
+    node.empty(&sandboxes).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a cluster: run scripts/test"]
 async fn an_add_that_outlives_its_agent_is_undone_by_a_del_that_fails_at_first() {
     let (_lab, mut node) = (lab_without_node().await, Node::new("retry", 2));
     let (bin, real) = (node.host.path("bin"), sh("ls -d /usr/lib/cni /opt/cni/bin ${LAB_TOOLS:-/var/tmp/lab-tools}/debian/usr/lib/cni 2>/dev/null | head -n 1").await);

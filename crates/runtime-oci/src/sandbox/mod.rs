@@ -14,7 +14,7 @@ use std::{
 };
 
 use podwright_core::{
-    file::{about, at, found},
+    file::{about, at, found, replace},
     pod::PodExt,
 };
 use podwright_host::loopback;
@@ -36,6 +36,8 @@ pub(crate) const HOSTNAME: &str = "hostname";
 pub(crate) const RESOLV_CONF: &str = "resolv.conf";
 /// In its run folder.
 pub(crate) const SHM: &str = "shm";
+/// Likewise. It holds the path of the pod's cgroup, for a process that lacks the agent's settings.
+const CGROUP: &str = "cgroup";
 
 /// Where CNI plugins that run in pods look for network namespaces.
 const NETNS_DIR: &str = "/var/run/netns";
@@ -106,6 +108,10 @@ impl Node {
 
         let linux = &self.config.linux;
         let pod_cgroup = linux.pod_cgroup(linux.cgroup_driver, spec.qos_class, spec.pod.uid());
+        let pod_cgroup = (!self.config.is_rootless()).then_some(pod_cgroup);
+        if let Some(path) = &pod_cgroup {
+            replace(&run_dir.join(CGROUP), path.as_bytes(), 0o600).map_err(at(&run_dir))?;
+        }
         let mut sysctls = linux.sysctls(spec.pod.spec());
         for (name, value) in [LOW_PORTS].into_iter().chain((!has(Kind::User)).then_some(PING)) {
             sysctls.entry(name.into()).or_insert(value.into());
@@ -115,7 +121,7 @@ impl Node {
             kinds: kinds.clone(),
             hostname: spec.hostname.clone(),
             sysctls,
-            pause_cgroup: (!self.config.is_rootless()).then(|| (pod_cgroup, entry.id.clone())),
+            pause_cgroup: pod_cgroup.map(|path| (path, entry.id.clone())),
         };
         let made = request.send(&self.forker, spec.user_namespace)?;
         kinds.iter().try_for_each(|kind| made.pin(*kind, &self.pin(&entry.id, *kind)))?;
@@ -128,6 +134,12 @@ impl Node {
         let (pause, ready) = (has(Kind::Pid).then_some(made.process), run_dir.join(READY));
         fs::write(&ready, serde_json::to_vec(&pause)?).map_err(at(&ready))?;
         made.keep().map(|()| ips)
+    }
+
+    /// The pod's cgroup, until this sandbox is torn down.
+    pub(crate) fn pod_cgroup(&self, sandbox: &str) -> io::Result<Option<String>> {
+        let path = self.run_dir(sandbox).join(CGROUP);
+        found(fs::read_to_string(&path)).map_err(at(&path))
     }
 
     /// Frees all that a sandbox has on the host, once its containers have ended. It may be repeated.
