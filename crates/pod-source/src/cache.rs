@@ -168,13 +168,12 @@ impl State {
     }
 
     pub(crate) fn index(&mut self) -> &mut Index {
-        if self.index.is_none() {
+        self.index.get_or_insert_with(|| {
             let mut index = Index::new(Retention::default());
             let all = self.synced.values().flat_map(|pods| pods.readable.values());
             all.for_each(|pod| index.insert(pod));
-            self.index = Some(index);
-        }
-        self.index.as_mut().expect("it has just been built")
+            index
+        })
     }
 }
 

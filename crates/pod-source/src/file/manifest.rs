@@ -30,10 +30,7 @@ pub(super) struct Manifest {
 
 /// All of the file's pods, or none: a part of a file may be a part of what was meant.
 pub(super) fn parse(bytes: &[u8], node: &str, source: Source) -> Result<Manifest, FieldError> {
-    let text = match text::decode(bytes) {
-        Ok(text) => text,
-        Err(error) => tolerate_in_comments(error)?,
-    };
+    let text = text::decode(bytes).or_else(tolerate_in_comments)?;
     // Joining files with `cat` leaves their byte-order marks at the start of a line.
     let text = text.replace("\n\u{FEFF}", "\n");
     let blame = |complaint: &dyn Fn(&str) -> Vec<FieldError>| {
