@@ -7,17 +7,9 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    cluster::NODE,
     consumer::{Consumer, NOTHING, SETTLE},
     server::{Fault, Server, Verb},
 };
-
-fn source(server: &Server) -> PodSource {
-    PodSource::builder()
-        .api(server.client(), PodFilter::node(NODE))
-        .build()
-        .expect("a valid filter")
-}
 
 #[tokio::test(start_paused = true)]
 async fn the_first_message_is_one_add_of_all_the_nodes_pods_even_of_none() {
@@ -25,7 +17,7 @@ async fn the_first_message_is_one_add_of_all_the_nodes_pods_even_of_none() {
         let server = Server::new(streaming);
         (0..=pods).for_each(|n| server.create(&format!("p{n}"), &n.to_string()));
         server.edit("p0", |pod| pod["spec"]["nodeName"] = json!("elsewhere"));
-        let mut consumer = Consumer::start(&server);
+        let mut consumer = Consumer::start(server.source());
         assert_eq!(consumer.handle.sources(), [Source::Api]);
         assert_eq!(consumer.take(Duration::from_millis(1)).await.unwrap().len(), pods);
         assert_eq!(consumer.settle().await, NOTHING);
@@ -74,9 +66,8 @@ async fn spec_fields_that_are_newer_than_our_types_are_named() {
 async fn a_transform_trims_pods_and_their_updates_but_not_their_identity() {
     let server = Server::new(true);
     server.create("a", "1");
-    let builder =
-        PodSource::builder().transform(|pod| (pod.metadata, pod.spec) = Default::default());
-    let mut consumer = Consumer::with(&server, PodFilter::node(NODE), builder);
+    let trimming = server.source().transform(|pod| (pod.metadata, pod.spec) = Default::default());
+    let mut consumer = Consumer::start(trimming);
     assert_eq!(consumer.settle().await, ["ADD 1"]);
     assert!(
         consumer.pods["1"].spec.is_none() && consumer.pods["1"].full_name() == ("default", "a")
@@ -89,7 +80,7 @@ async fn a_transform_trims_pods_and_their_updates_but_not_their_identity() {
 async fn the_wait_for_sync_can_be_cancelled_and_ends_with_a_list_or_a_stop() {
     let server = Server::new(true);
     server.script(|_| Some(Fault::Refuse));
-    let (first, second) = (Consumer::start(&server).handle, Consumer::start(&server).handle);
+    let [first, second] = [server.source(), server.source()].map(|it| Consumer::start(it).handle);
     assert!(timeout(SETTLE, first.synced()).await.is_err());
     assert!(!first.health().synced);
     second.stop();
@@ -100,7 +91,7 @@ async fn the_wait_for_sync_can_be_cancelled_and_ends_with_a_list_or_a_stop() {
 #[tokio::test(start_paused = true)]
 async fn dropping_the_receiver_stopping_or_cancelling_closes_the_watch() {
     let server = Server::new(true);
-    let source_of_one = source(&server);
+    let source_of_one = server.source().build().unwrap();
     let mut updates = source_of_one.subscribe();
     let task = tokio::spawn(source_of_one.run());
     updates.recv().await.unwrap();
@@ -110,7 +101,7 @@ async fn dropping_the_receiver_stopping_or_cancelling_closes_the_watch() {
     assert_eq!(server.open_watches(), 0);
 
     for cancel in [true, false] {
-        let source = source(&server);
+        let source = server.source().build().unwrap();
         let (mut updates, handle) = (source.subscribe(), source.handle());
         let task = tokio::spawn(source.run());
         updates.recv().await.unwrap();

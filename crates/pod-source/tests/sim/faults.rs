@@ -112,7 +112,7 @@ async fn silence_is_recovered_from_within_45_s_even_with_two_dead_connections_in
         let server = Server::new(seed % 2 == 0);
         fastrand::seed(seed);
         server.create("a", "a");
-        let mut consumer = Consumer::start(&server);
+        let mut consumer = Consumer::start(server.source());
         consumer.take(Duration::from_secs(1)).await.unwrap();
         sleep(Duration::from_secs(1)).await;
         server.silence();
@@ -163,7 +163,7 @@ async fn an_undecodable_pod_is_named_and_not_taken_for_deleted() {
     for server in servers() {
         ["doomed", "good", "healed"].iter().for_each(|name| server.create(name, name));
         ["doomed", "healed"].iter().for_each(|name| server.edit(name, corrupt));
-        let mut consumer = Consumer::start(&server);
+        let mut consumer = Consumer::start(server.source());
         let mut first = consumer.settle().await;
         first.sort();
         assert_eq!(first, ["ADD doomed unreadable", "ADD good", "ADD healed unreadable"]);
@@ -228,7 +228,7 @@ async fn every_lasting_failure_backs_off_and_then_recovers() {
 async fn retry_after_is_obeyed() {
     let server = Server::new(true);
     server.script(|_| Some(Fault::RetryAfter(7)));
-    let _consumer = Consumer::start(&server);
+    let _consumer = Consumer::start(server.source());
     sleep(Duration::from_secs(60)).await;
     let times: Vec<Instant> = server.state().requests.iter().map(|request| request.at).collect();
     assert!(
@@ -241,7 +241,7 @@ async fn a_403_names_the_missing_verb_and_is_retried() {
     for (denied, verb) in [(Verb::List, "list"), (Verb::Watch, "watch")] {
         let server = Server::new(false);
         server.script(move |request| (request.verb == denied).then_some(Fault::Status(403)));
-        let mut consumer = Consumer::start(&server);
+        let mut consumer = Consumer::start(server.source());
         consumer.settle().await;
         let error = consumer.health().last_error.unwrap();
         assert_eq!(error.kind(), ErrorKind::Forbidden);

@@ -7,27 +7,21 @@ mod plain_watcher;
 use std::time::Duration;
 
 use pod_source::{
-    Builder, Feed, Found, Lookup, LookupError, PodFilter, PodKey, PodSource, Reader, Removal,
-    Source, Unavailable, UnreadablePod,
+    Builder, Feed, Found, Lookup, LookupError, PodKey, PodSource, Reader, Removal, Source,
+    Unavailable, UnreadablePod,
     k8s_openapi::api::core::v1::Pod,
     kube::core::{Expression, Selector},
 };
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    cluster::{NODE, pod},
-    consumer::Consumer,
-    server::Server,
-};
+use crate::{cluster::pod, consumer::spawn, server::Server};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn start(builder: Builder) -> (Reader, Feed) {
     let (source, feed) = builder.by_hand(Source::Api);
-    let reader = source.handle().reader();
-    tokio::spawn(source.run());
-    (reader, feed)
+    (spawn(source).reader(), feed)
 }
 
 /// A pod with the IPs 10.0.0.1 and fd00::1, and the container `c-UID`.
@@ -184,7 +178,7 @@ async fn a_transform_cannot_give_a_pod_the_nodes_ip() {
 #[tokio::test]
 #[should_panic = "cannot be combined"]
 async fn a_source_fed_by_hand_refuses_a_client() {
-    start(PodSource::builder().api(Server::new(true).client(), PodFilter::node("a")));
+    start(Server::new(true).source());
 }
 
 #[tokio::test]
@@ -265,11 +259,8 @@ async fn a_compact_source_answers_as_a_whole_one_does() {
             pod["status"]["containerStatuses"][0]["name"] = json!("app")
         })))
     });
-    let builder = || PodSource::builder().api(server.client(), PodFilter::node(NODE));
-    let whole = Consumer::run(builder().build().unwrap()).handle.reader();
-    let source = builder().build_compact().unwrap();
-    let compact = source.handle().reader();
-    tokio::spawn(source.run());
+    let whole = spawn(server.source().build().unwrap()).reader();
+    let compact = spawn(server.source().build_compact().unwrap()).reader();
     for what in [Lookup::Container("c-a"), Lookup::Log("shop_a_a/app/0.log".as_ref())] {
         let found = compact.lookup_within(what, MINUTE).await.unwrap();
         assert_eq!(json!(found)["image"], "app:1");

@@ -14,7 +14,6 @@ use crate::{
     cluster::{NODE, Selection, Snapshot, corrupt},
     consumer::{Consumer, SETTLE},
     server::{Fault, Server},
-    shapes::Viewer,
 };
 
 const SEEDS: Range<u64> = 0..100;
@@ -42,7 +41,7 @@ struct History {
     by_namespace: bool,
     consumers: Vec<Consumer>,
     /// Of the consumers' source, or of a compact one.
-    viewer: Viewer,
+    viewer: Consumer<PodView>,
     backup: Snapshot,
 }
 
@@ -56,12 +55,13 @@ impl History {
         let filter = PodFilter::node(NODE)
             .labels(if by_label { "app=web" } else { "" })
             .namespace_labels(if by_namespace { "team=red" } else { "" });
-        let builder = PodSource::builder().capacity(rng.usize(1..4));
+        let source = || PodSource::builder().api(server.client(), filter.clone());
+        let builder = source().capacity(rng.usize(1..4));
         let builder = if rng.bool() { builder.keep_decoded() } else { builder };
-        let consumers = vec![Consumer::with(&server, filter.clone(), builder)];
+        let consumers = vec![Consumer::start(builder)];
         let viewer = match rng.u8(..3) {
-            0 => Viewer::compact(&server, filter, PodSource::builder().capacity(1)),
-            _ => Viewer::join(&consumers[0].handle),
+            0 => Consumer::compact(source().capacity(1)),
+            _ => Consumer::join(&consumers[0].handle.views()),
         };
         let backup = server.state().store.now.clone();
         Self { rng, server, by_label, by_namespace, consumers, viewer, backup }
@@ -87,7 +87,7 @@ impl History {
             compare(consumer.pods.values(), &expected);
         }
         compare(handle.reader().list().expect("synced").iter(), &expected);
-        self.viewer.settle(Duration::from_secs(1)).await;
+        while self.viewer.take(Duration::from_secs(1)).await.is_some() {}
         assert!(self.viewer.pods.keys().all(|uid| expected.contains_key(uid)));
         for (uid, pod) in expected.iter().filter_map(|(uid, pod)| Some((uid, pod.as_ref()?))) {
             assert_eq!(*self.viewer.pods[uid], PodView::from(pod));
@@ -149,7 +149,7 @@ impl History {
         match self.rng.u8(..10) {
             0 => self.consumers.push(Consumer::join(&self.consumers[0].handle)),
             1 if which > 0 => drop(self.consumers.remove(which)),
-            2 => drop(self.viewer.settle(Duration::from_millis(1)).await),
+            2 => while self.viewer.take(Duration::from_millis(1)).await.is_some() {},
             messages => {
                 for _ in 0..messages {
                     self.consumers[which].take(Duration::from_millis(1)).await;

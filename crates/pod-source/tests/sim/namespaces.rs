@@ -79,7 +79,7 @@ async fn pods_come_and_go_with_their_namespace_on_one_watch() {
         }
         server.script(move |request| (request.resource == late).then_some(Fault::Refuse));
         let filter = PodFilter::node(NODE).namespace_labels("team=red");
-        let mut consumer = Consumer::with(&server, filter, PodSource::builder());
+        let mut consumer = Consumer::start(PodSource::builder().api(server.client(), filter));
         assert_eq!(consumer.take(SETTLE).await, None, "the first ADD waits for {late}");
         server.heal();
         assert_eq!(consumer.take(SETTLE).await.unwrap(), ["ADD a"]);

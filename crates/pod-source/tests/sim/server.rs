@@ -11,10 +11,11 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::Frame;
 use percent_encoding::percent_decode_str;
+use pod_source::{Builder, PodFilter, PodSource};
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
-use crate::cluster::{Selection, Snapshot, Store, pod};
+use crate::cluster::{NODE, Selection, Snapshot, Store, pod};
 
 /// A server may send fewer objects than were asked for.
 const PAGE: usize = 2;
@@ -118,6 +119,11 @@ impl Server {
             server.clone().serve(request.uri().clone())
         });
         kube::Client::new(service, "default")
+    }
+
+    /// A source of the node's pods.
+    pub(crate) fn source(&self) -> Builder {
+        PodSource::builder().api(self.client(), PodFilter::node(NODE))
     }
 
     pub(crate) fn write(

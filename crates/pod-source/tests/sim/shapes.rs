@@ -1,84 +1,35 @@
 //! Views and JSON in place of pods, and what the cache holds for whole pods.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use pod_source::{
-    Builder, Handle, Op, PodFilter, PodKey, PodSource, PodUpdate, PodView, Shape, Source, Updates,
-    k8s_openapi::api::core::v1::Pod,
-};
+use pod_source::{Builder, Handle, PodKey, PodSource, Source, k8s_openapi::api::core::v1::Pod};
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::{
-    cluster::{NODE, corrupt, pod},
-    consumer::{Consumer, NOTHING, SETTLE},
+    cluster::{corrupt, pod},
+    consumer::{Consumer, NOTHING, SETTLE, spawn},
     server::Server,
 };
 
-/// A consumer of views, which checks each message against the contract.
-pub(crate) struct Viewer {
-    updates: Updates<PodView>,
-    /// By UID.
-    pub(crate) pods: BTreeMap<String, Arc<PodView>>,
-}
-
-impl Viewer {
-    pub(crate) fn compact(server: &Server, filter: PodFilter, builder: Builder) -> Self {
-        let source = builder.api(server.client(), filter).build_compact().expect("a valid filter");
-        let viewer = Self::join(&source.handle());
-        tokio::spawn(source.run());
-        viewer
-    }
-
-    pub(crate) fn join(handle: &Handle<impl Shape>) -> Self {
-        Self { updates: handle.views().subscribe(), pods: BTreeMap::new() }
-    }
-
-    /// All that comes until the stream is quiet for `patience`, as `OP uid detail`.
-    pub(crate) async fn settle(&mut self, patience: Duration) -> Vec<String> {
-        let mut lines = Vec::new();
-        while let Ok(update) = timeout(patience, self.updates.recv()).await {
-            let PodUpdate { op, pods, unreadable, .. } = update.expect("the source runs");
-            let name = op.as_str();
-            lines.extend(unreadable.iter().map(|pod| format!("{name} {} unreadable", pod.uid)));
-            for pod in pods {
-                let (uid, old) = (pod.uid(), self.pods.remove(pod.uid()));
-                assert_eq!(old.is_none(), op == Op::Add, "{name} of {uid} is out of order");
-                assert_eq!(pod.changes.names().count() > 0, op == Op::Update);
-                let detail = pod.changes.names().chain(pod.removal.map(|why| why.as_str()));
-                lines.push(
-                    format!("{name} {uid} {}", Vec::from_iter(detail).join(",")).trim_end().into(),
-                );
-                if op != Op::Remove {
-                    self.pods.insert(uid.into(), pod.pod.clone());
-                }
-            }
-        }
-        lines
-    }
-}
-
-fn whole(server: &Server, builder: Builder) -> Handle {
-    let source = builder.api(server.client(), PodFilter::node(NODE)).build().expect("a valid node");
-    let handle = source.handle();
-    tokio::spawn(source.run());
-    handle
+fn whole(source: Builder) -> Handle {
+    spawn(source.build().expect("a valid node"))
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_kind_of_source_sends_an_update_only_when_the_view_changes() {
     let server = Server::new(true);
     server.create("a", "1");
-    let trimming = PodSource::builder().transform(|pod| pod.metadata.finalizers = None);
+    let trimming = server.source().transform(|pod| pod.metadata.finalizers = None);
     let mut viewers = [
-        Viewer::compact(&server, PodFilter::node(NODE), PodSource::builder()),
-        Viewer::compact(&server, PodFilter::node(NODE), trimming),
-        Viewer::join(&whole(&server, PodSource::builder())),
-        Viewer::join(&whole(&server, PodSource::builder().keep_decoded())),
+        Consumer::compact(server.source()),
+        Consumer::compact(trimming),
+        Consumer::join(&whole(server.source()).views()),
+        Consumer::join(&whole(server.source().keep_decoded()).views()),
     ];
     let mut expect = async |lines: &[&str]| {
         for viewer in &mut viewers {
-            assert_eq!(viewer.settle(SETTLE).await, lines);
+            assert_eq!(viewer.settle().await, lines);
         }
     };
     expect(&["ADD 1"]).await;
@@ -106,10 +57,10 @@ async fn a_compact_source_cannot_read_a_pod_only_if_its_view_is_spoilt() {
     ["a", "b"].iter().for_each(|name| server.create(name, name));
     server.edit("a", corrupt);
     server.edit("b", |pod| pod["spec"]["containers"] = json!(7));
-    let mut viewer = Viewer::compact(&server, PodFilter::node(NODE), PodSource::builder());
-    assert_eq!(viewer.settle(SETTLE).await, ["ADD b unreadable", "ADD a"]);
+    let mut viewer = Consumer::compact(server.source());
+    assert_eq!(viewer.settle().await, ["ADD b unreadable", "ADD a"]);
     server.edit("b", |pod| pod["spec"]["containers"] = json!([]));
-    assert_eq!(viewer.settle(SETTLE).await, ["ADD b"]);
+    assert_eq!(viewer.settle().await, ["ADD b"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -126,9 +77,8 @@ async fn a_pod_that_stays_equal_sends_nothing_however_its_text_changes() {
 async fn the_cache_holds_pods_decoded_only_if_asked_or_looked_up() {
     let server = Server::new(true);
     ["a", "b"].iter().for_each(|name| server.create(name, name));
-    for (builder, holders) in [(PodSource::builder(), 1), (PodSource::builder().keep_decoded(), 2)]
-    {
-        let handle = whole(&server, builder);
+    for (builder, holders) in [(server.source(), 1), (server.source().keep_decoded(), 2)] {
+        let handle = whole(builder);
         let first = handle.subscribe().recv().await.unwrap().pods.remove(0).pod;
         assert_eq!(Arc::strong_count(&first), holders);
         let get = || handle.reader().get(&PodKey::uid("a")).unwrap().unwrap().pod;
@@ -152,8 +102,8 @@ async fn json_is_the_servers_own_text_unless_the_pod_was_trimmed() {
     let server = Server::new(true);
     server.create("a", "1");
     server.edit("a", |pod| pod["spec"]["warp"] = json!(9));
-    let trimming = PodSource::builder().transform(|pod| pod.metadata.labels = None);
-    let (plain, trimmed) = (whole(&server, PodSource::builder()), whole(&server, trimming));
+    let trimming = server.source().transform(|pod| pod.metadata.labels = None);
+    let (plain, trimmed) = (whole(server.source()), whole(trimming));
     let (mut plain, mut trimmed) = (plain.json().subscribe(), trimmed.json().subscribe());
     sleep(SETTLE).await;
     server.edit("a", |pod| pod["status"]["phase"] = json!("Running"));
@@ -181,8 +131,8 @@ async fn json_is_the_servers_own_text_unless_the_pod_was_trimmed() {
 #[tokio::test(start_paused = true)]
 async fn a_feed_gives_views_too() {
     let (source, feed) = PodSource::builder().by_hand(Source::Api);
-    let mut viewer = Viewer::join(&source.handle());
+    let mut viewer = Consumer::join(&source.handle().views());
     feed.apply(serde_json::from_value::<Pod>(pod("a", "1")).unwrap());
-    assert_eq!(viewer.settle(SETTLE).await, ["ADD 1"]);
+    assert_eq!(viewer.settle().await, ["ADD 1"]);
     assert_eq!(viewer.pods["1"].label("app"), Some("web"));
 }

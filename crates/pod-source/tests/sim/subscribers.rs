@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use crate::{
     cluster::{NODE, pod},
-    consumer::{Consumer, NOTHING},
+    consumer::{Consumer, NOTHING, spawn},
     server::Server,
 };
 
@@ -23,8 +23,7 @@ async fn an_hours_stall_costs_memory_by_the_pod_and_loses_nothing() {
     let server = Server::new(true);
     ["busy", "gone", "web-0"].iter().for_each(|name| server.create(name, name));
     // The first ADD fills the channel.
-    let mut consumer =
-        Consumer::with(&server, PodFilter::node(NODE), PodSource::builder().capacity(1));
+    let mut consumer = Consumer::start(server.source().capacity(1));
     consumer.handle.synced().await.unwrap();
     server.edit("busy", |pod| pod["spec"]["priority"] = json!(1));
     server.edit("gone", |pod| pod["spec"]["priority"] = json!(1));
@@ -49,7 +48,8 @@ async fn a_remove_and_an_add_of_one_uid_are_never_merged_away() {
     let server = Server::new(true);
     server.create("a", "a");
     let filter = PodFilter::node(NODE).labels("app=web");
-    let mut consumer = Consumer::with(&server, filter, PodSource::builder().capacity(1));
+    let mut consumer =
+        Consumer::start(PodSource::builder().api(server.client(), filter).capacity(1));
     consumer.handle.synced().await.unwrap();
     for app in ["db", "web", "db", "web"] {
         server.edit("a", |pod| pod["metadata"]["labels"]["app"] = json!(app));
@@ -61,7 +61,7 @@ async fn a_remove_and_an_add_of_one_uid_are_never_merged_away() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_that_was_named_as_unreadable_gets_its_remove_despite_a_stall() {
     let (source, feed) = PodSource::builder().capacity(1).by_hand(Source::Api);
-    let mut consumer = Consumer::run(source);
+    let mut consumer = Consumer::join(&spawn(source));
     feed.replace_with_unreadable(Vec::<Pod>::new(), [UnreadablePod::new("1", "default", "a")]);
     feed.apply(typed("a", "1"));
     feed.delete("1");
@@ -71,7 +71,7 @@ async fn a_pod_that_was_named_as_unreadable_gets_its_remove_despite_a_stall() {
 #[tokio::test(start_paused = true)]
 async fn a_slow_or_gone_subscriber_delays_no_other_and_a_late_one_starts_with_the_present() {
     let server = Server::new(true);
-    let mut slow = Consumer::with(&server, PodFilter::node(NODE), PodSource::builder().capacity(1));
+    let mut slow = Consumer::start(server.source().capacity(1));
     let (gone, mut quick) = (Consumer::join(&slow.handle), Consumer::join(&slow.handle));
     assert_eq!(quick.take(AT_ONCE).await.unwrap(), NOTHING);
     drop(gone);
@@ -102,7 +102,7 @@ async fn a_burst_is_not_merged_for_a_consumer_that_keeps_up() {
 #[tokio::test(start_paused = true)]
 async fn a_source_fed_by_hand_keeps_the_contract() {
     let (source, feed) = PodSource::builder().by_hand(Source::Api);
-    let mut consumer = Consumer::run(source);
+    let mut consumer = Consumer::join(&spawn(source));
     assert_eq!(consumer.take(AT_ONCE).await, None);
     feed.replace([typed("a", "1"), typed("b", "2")]);
     assert_eq!(consumer.take(AT_ONCE).await.unwrap(), ["ADD 1", "ADD 2"]);

@@ -35,9 +35,10 @@ async fn a_mirror_is_found_by_the_uid_on_disk_unless_a_pod_has_that_itself() {
 #[cfg(feature = "file")]
 #[tokio::test]
 async fn with_files_a_static_pod_comes_once_and_has_its_mirrors_containers() {
-    use pod_source::{Manifests, Op, PodFilter, Source};
+    use pod_source::{Manifests, Op, Source};
 
-    use super::{MINUTE, NODE, Server};
+    use super::{MINUTE, Server, spawn};
+    use crate::cluster::NODE;
 
     for keeps_mirrors in [false, true] {
         let (server, folder) = (Server::new(true), tempfile::tempdir().unwrap());
@@ -49,11 +50,9 @@ async fn with_files_a_static_pod_comes_once_and_has_its_mirrors_containers() {
         let (name, path) = (format!("etcd-{NODE}"), format!("shop/etcd-{NODE}"));
         let put = |of: &str| server.write("pods", &path, |it| *it = Some(json!(mirror(&name, of))));
         put("the-kubelets-hash");
-        let builder = PodSource::builder().api(server.client(), PodFilter::node(NODE));
-        let builder = builder.files(Manifests::new(folder.path(), NODE));
+        let builder = server.source().files(Manifests::new(folder.path(), NODE));
         let source = if keeps_mirrors { builder.keep_mirrors() } else { builder }.build().unwrap();
-        let (handle, mut updates) = (source.handle(), source.subscribe());
-        tokio::spawn(source.run());
+        let (mut updates, handle) = (source.subscribe(), spawn(source));
         handle.synced().await.unwrap();
         let reader = handle.reader();
         let whose = async |what| told(reader.lookup_within(what, MINUTE).await);
