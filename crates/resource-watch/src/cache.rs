@@ -57,7 +57,6 @@ pub(crate) struct Cache {
     target: Arc<Target>,
     pub(crate) monitor: Monitor,
     decoder: Decoder,
-    synced: bool,
     known: BTreeMap<Key, Entry>,
     /// A list in progress. It counts for nothing until it is complete.
     listed: Option<BTreeMap<Key, Entry>>,
@@ -67,19 +66,11 @@ pub(crate) struct Cache {
 impl Cache {
     pub(crate) fn new(target: Arc<Target>, decoder: Decoder) -> Self {
         let (known, events) = Default::default();
-        Self {
-            target,
-            monitor: Monitor::new(),
-            decoder,
-            synced: false,
-            known,
-            listed: None,
-            events,
-        }
+        Self { target, monitor: Monitor::new(), decoder, known, listed: None, events }
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.synced
+        self.monitor.health().synced
     }
 
     pub(crate) fn objects(&self) -> impl Iterator<Item = &Arc<Erased>> {
@@ -185,7 +176,7 @@ impl Cache {
     fn complete_list(&mut self) {
         let Some(listed) = self.listed.take() else { return };
         let mut before = mem::replace(&mut self.known, listed);
-        let relist = mem::replace(&mut self.synced, true);
+        let relist = self.is_synced();
         self.monitor.update(|health| {
             health.synced = true;
             health.relists += u64::from(relist);

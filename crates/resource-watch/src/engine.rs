@@ -252,7 +252,6 @@ impl Engine {
                 (version, Some(Step::ListComplete))
             }
             Line::Bookmark { version, .. } => (version, None),
-            Line::Error(status) => return Err(status.into()),
         };
         // The objects of a list come in no order of version, so only its end is a point to resume from.
         if !*listing {

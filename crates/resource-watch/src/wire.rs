@@ -122,10 +122,10 @@ pub(crate) enum Line {
     Present(RawObject),
     Deleted(RawObject),
     Bookmark { version: String, ends_list: bool },
-    Error(Status),
 }
 
 impl Line {
+    /// An `ERROR` event gives the failure that it reports.
     pub(crate) fn parse(line: &[u8]) -> Result<Self, RequestError> {
         #[derive(Deserialize)]
         struct Envelope<'a> {
@@ -159,7 +159,7 @@ impl Line {
                 let ends_list = metadata.annotations.is_some_and(|found| found.end.is_some());
                 Ok(Self::Bookmark { version: metadata.resource_version, ends_list })
             }
-            "ERROR" => parse(object.0, GARBLED).map(Self::Error),
+            "ERROR" => Err(parse::<Status>(object.0, GARBLED)?.into()),
             _ => Err(RequestError::protocol(GARBLED)),
         }
     }

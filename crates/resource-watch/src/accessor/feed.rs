@@ -29,10 +29,7 @@ impl Feed {
     /// # Errors
     /// If it has no `metadata.name`.
     pub fn put(&self, object: &impl Serialize) -> serde_json::Result<()> {
-        self.put_json(serde_json::to_string(object)?)
-    }
-
-    fn put_json(&self, json: String) -> serde_json::Result<()> {
+        let json = serde_json::to_string(object)?;
         let Head { metadata, .. } = serde_json::from_str(&json)?;
         if metadata.name.is_empty() {
             return Err(serde::de::Error::missing_field("metadata.name"));

@@ -34,8 +34,9 @@ pub(super) struct Store {
     pub(super) inboxes: BTreeMap<String, Inbox>,
 }
 
+#[derive(Default)]
 pub(super) struct Inbox {
-    pub(super) queue: WorkQueue<Key>,
+    queue: WorkQueue<Key>,
     /// Last states, oldest first. Each stays until the handler has succeeded on it.
     deleted: BTreeMap<Key, VecDeque<Arc<Erased>>>,
     deletions: usize,
@@ -124,11 +125,8 @@ impl Store {
         if self.inboxes.contains_key(name) {
             return Err(HandlerError::Duplicate(name.into()));
         }
-        let queue = WorkQueue::new();
+        let queue = self.inboxes.entry(name.into()).or_default().queue.clone();
         self.enqueue_everything(&queue);
-        let (deleted, unseen) = Default::default();
-        let inbox = Inbox { queue: queue.clone(), deleted, deletions: 0, unseen };
-        self.inboxes.insert(name.into(), inbox);
         Ok(queue)
     }
 
