@@ -45,6 +45,11 @@ fn job(name: &str, uid: &str, state: u32) -> Value {
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "state": state})
 }
 
+fn pod(name: &str, job: &str, job_uid: &str) -> Value {
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job_uid, "controller": true});
+    json!({"metadata": {"namespace": "ns", "name": name, "uid": name, "ownerReferences": [owner]}})
+}
+
 /// What a handler was told, as lines of `present UID STATE`, `deleted UID STATE` or `absent KEY`.
 #[derive(Clone, Default)]
 struct Log(Arc<Mutex<Vec<String>>>);

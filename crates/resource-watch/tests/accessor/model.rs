@@ -11,7 +11,7 @@ use resource_watch::{Accessor, Change};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{for_seeds, job, key};
+use crate::{for_seeds, job, key, pod};
 
 #[test]
 fn a_slow_and_failing_handler_ends_with_the_truth() {
@@ -63,10 +63,7 @@ fn a_slow_and_failing_handler_ends_with_the_truth() {
                     }
                     3..6 => {
                         let uid = format!("{owner}-{generation}");
-                        let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": owner, "uid": uid, "controller": true});
-                        let metadata =
-                            json!({"namespace": "ns", "name": name, "ownerReferences": [owner]});
-                        pod_feed.put(&json!({"metadata": metadata})).unwrap();
+                        pod_feed.put(&pod(&name, &owner, &uid)).unwrap();
                         true_pods.insert(name, uid);
                     }
                     6 => {

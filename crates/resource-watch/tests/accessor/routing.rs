@@ -3,13 +3,7 @@
 use resource_watch::{Accessor, Feed};
 use serde_json::{Value, json};
 
-use crate::{Log, NOTHING, job, key};
-
-/// Of the Job whose name and UID are `owner`.
-fn pod(owner: &str) -> Value {
-    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": owner, "uid": owner, "controller": true});
-    json!({"metadata": {"namespace": "ns", "name": "pod", "uid": "pod", "ownerReferences": [owner]}})
-}
+use crate::{Log, NOTHING, job, key, pod};
 
 /// The feeds of the Jobs, which are `a` and `b`, and of the pods.
 async fn start() -> (Accessor<Value>, Feed, Feed, Log) {
@@ -28,9 +22,9 @@ async fn start() -> (Accessor<Value>, Feed, Feed, Log) {
 #[tokio::test(start_paused = true)]
 async fn each_event_on_a_pod_enqueues_its_owner_and_a_change_of_owner_both() {
     let (_, _, pods, log) = start().await;
-    pods.put(&pod("a")).unwrap();
+    pods.put(&pod("pod", "a", "a")).unwrap();
     assert_eq!(log.take().await, ["present a 0"]);
-    pods.put(&pod("b")).unwrap();
+    pods.put(&pod("pod", "b", "b")).unwrap();
     assert_eq!(log.take().await, ["present b 0", "present a 0"]);
     pods.disconnect();
     pods.delete(&key("pod"));
@@ -51,7 +45,7 @@ async fn group_kind_name_uid_and_namespace_must_match_but_not_the_version() {
         ("ownerReferences/0/controller", json!(false), false),
         ("namespace", json!("other"), false),
     ] {
-        let mut pod = pod("a");
+        let mut pod = pod("pod", "a", "a");
         *pod["metadata"].pointer_mut(&format!("/{path}")).unwrap() = value;
         pods.put(&pod).unwrap();
         pods.delete(&key("pod"));
@@ -65,7 +59,7 @@ async fn group_kind_name_uid_and_namespace_must_match_but_not_the_version() {
 #[tokio::test(start_paused = true)]
 async fn a_pod_may_come_before_its_owner_and_the_owner_may_be_cluster_scoped() {
     let (_, jobs, pods, log) = start().await;
-    pods.put(&pod("late")).unwrap();
+    pods.put(&pod("pod", "late", "late")).unwrap();
     assert_eq!(log.take().await, NOTHING);
     let mut late = job("late", "late", 0);
     late["metadata"]["namespace"] = "".into();
