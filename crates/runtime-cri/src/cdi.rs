@@ -12,12 +12,12 @@ pub(crate) async fn require(
     allocation: &Allocation,
 ) -> Result<(), RuntimeError> {
     let Some(device) = first_needed(allocation) else { return Ok(()) };
-    let mut config = None;
+    let mut config = Value::Null;
     if version.runtime_name == "containerd" {
         // Asked each time, since the cure is to restart it with another setting.
-        config = client.status(cri::StatusRequest { verbose: true }).await?.info.remove("config");
+        config = client.settings().await?;
     }
-    let Some(cure) = cure(version, config.as_deref()) else { return Ok(()) };
+    let Some(cure) = cure(version, &config) else { return Ok(()) };
     let runtime = &version.runtime_name;
     Err(RuntimeError::Failed(format!("{runtime} would leave out the CDI device {device}; {cure}")))
 }
@@ -27,18 +27,18 @@ fn first_needed(allocation: &Allocation) -> Option<&String> {
 }
 
 /// `None` unless the runtime is known to pass over CDI devices.
-fn cure(version: &cri::VersionResponse, containerd_config: Option<&str>) -> Option<&'static str> {
+fn cure(version: &cri::VersionResponse, config: &Value) -> Option<&'static str> {
     if matches!(Release::of(version), Some(Release::Containerd(it)) if it < [1, 7]) {
         return Some("upgrade it to 1.7 or later");
     }
-    let config = containerd_config.and_then(|it| serde_json::from_str::<Value>(it).ok());
-    let is_off =
-        version.runtime_name == "containerd" && config.is_some_and(|it| it["enableCDI"] == false);
+    let is_off = version.runtime_name == "containerd" && config["enableCDI"] == false;
     is_off.then_some("set enable_cdi = true in its config.toml")
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -56,15 +56,15 @@ mod tests {
 
     #[test]
     fn only_a_runtime_that_is_known_to_drop_devices_is_refused() {
-        let (on, off) = (Some(r#"{"enableCDI": true}"#), Some(r#"{"enableCDI": false}"#));
+        let (on, off) = (&json!({"enableCDI": true}), &json!({"enableCDI": false}));
         for (name, version, config, word) in [
-            ("containerd", "1.6.20~ds1", Some("{}"), Some("upgrade")),
+            ("containerd", "1.6.20~ds1", &json!({}), Some("upgrade")),
             ("containerd", "v1.7.27", off, Some("set")),
             ("containerd", "v1.7.27-k3s1", on, None),
             ("containerd", "v2.3.4", off, Some("set")),
-            ("containerd", "v3.0.0", Some("{}"), None),
-            ("containerd", "unknown", None, None),
-            ("cri-o", "1.34.0", None, None),
+            ("containerd", "v3.0.0", &json!({}), None),
+            ("containerd", "unknown", &Value::Null, None),
+            ("cri-o", "1.34.0", &Value::Null, None),
         ] {
             let version =
                 cri::VersionResponse { runtime_name: name.into(), runtime_version: version.into() };

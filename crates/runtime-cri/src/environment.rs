@@ -1,7 +1,7 @@
 //! A container's variables, from the runtime's verbose status.
 
 use podwright_runtime::{RuntimeError, Variables};
-use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{client::Client, observe};
 
@@ -12,38 +12,17 @@ pub(crate) async fn read(client: &Client, id: &str) -> Result<Option<Variables>,
 }
 
 fn variables_in(info: &str) -> Option<Variables> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Info {
-        runtime_spec: Spec,
-        config: Option<Request>,
-    }
-    #[derive(Deserialize)]
-    struct Spec {
-        process: Process,
-    }
-    #[derive(Deserialize)]
-    struct Process {
-        env: Vec<String>,
-    }
-    #[derive(Deserialize)]
-    struct Request {
-        #[serde(default)]
-        envs: Vec<Variable>,
-    }
-    #[derive(Deserialize)]
-    struct Variable {
-        key: String,
-    }
-
-    let Info { runtime_spec, config } = serde_json::from_str(info).ok()?;
-    let pairs = runtime_spec.process.env.iter().filter_map(|entry| entry.split_once('='));
+    let info: Value = info.parse().ok()?;
+    let entries = info["runtimeSpec"]["process"]["env"].as_array()?;
+    let pairs = entries.iter().filter_map(|entry| entry.as_str()?.split_once('='));
     let mut all: Variables = pairs.map(|(name, value)| (name.into(), value.into())).collect();
     // containerd also shows the request, which tells the pod's variables from the image's.
-    Some(match config {
-        Some(request) => request.envs.iter().filter_map(|it| all.remove_entry(&it.key)).collect(),
-        None => all,
-    })
+    let request = &info["config"];
+    if request.is_null() {
+        return Some(all);
+    }
+    let asked = request["envs"].as_array().into_iter().flatten();
+    Some(asked.filter_map(|variable| all.remove_entry(variable["key"].as_str()?)).collect())
 }
 
 #[cfg(test)]

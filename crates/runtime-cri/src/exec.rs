@@ -24,55 +24,48 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 const TIMED_OUT: &str = "command timed out";
 
-#[derive(Default)]
-pub(crate) struct Execs {
-    stragglers: Stragglers,
-}
-
-impl Execs {
-    pub(crate) async fn run(
-        &self,
-        client: &Client,
-        has_shim: bool,
-        id: &str,
-        command: &[String],
-        timeout: Option<Duration>,
-    ) -> Result<ExecOutput, RuntimeError> {
-        let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).clamp(1, i32::MAX.into()));
-        let request = cri::ExecSyncRequest {
-            container_id: id.to_owned(),
-            cmd: command.to_vec(),
-            timeout: seconds,
-        };
-        let call = async {
-            let reply = client.exec_sync(request, timeout).await?;
-            // CRI-O's way to say it.
-            if (reply.exit_code, &reply.stderr[..]) == (-1, TIMED_OUT.as_bytes()) {
-                return Err(RuntimeError::TimedOut(TIMED_OUT.into()));
-            }
-            let output = [reply.stdout, reply.stderr].concat();
-            Ok(ExecOutput { exit_code: reply.exit_code, output })
-        };
-        if timeout.is_none() {
-            return call.await.map_err(blame_the_runtime);
+pub(crate) async fn run(
+    stragglers: &Stragglers,
+    client: &Client,
+    has_shim: bool,
+    id: &str,
+    command: &[String],
+    timeout: Option<Duration>,
+) -> Result<ExecOutput, RuntimeError> {
+    let seconds = timeout.map_or(0, |timeout| whole_seconds(timeout).clamp(1, i32::MAX.into()));
+    let request = cri::ExecSyncRequest {
+        container_id: id.to_owned(),
+        cmd: command.to_vec(),
+        timeout: seconds,
+    };
+    let call = async {
+        let reply = client.exec_sync(request, timeout).await?;
+        // CRI-O's way to say it.
+        if (reply.exit_code, &reply.stderr[..]) == (-1, TIMED_OUT.as_bytes()) {
+            return Err(RuntimeError::TimedOut(TIMED_OUT.into()));
         }
-
-        let limit = Duration::from_secs(seconds.unsigned_abs());
-        let (mut search, started) = self.stragglers.prepare(id, limit).await;
-        let mut heartbeat = Heartbeat::new(limit);
-        let result = tokio::select! {
-            biased;
-            result = call => result,
-            never = async { started.await; pending::<Infallible>().await } => match never {},
-            never = heartbeat.follow(client, has_shim, id, search.as_mut()) => match never {},
-        };
-        let Err(RuntimeError::TimedOut(message)) = &result else { return result };
-        let is_the_commands_fault = heartbeat.was_steady();
-        if let Some(search) = &mut search {
-            search.conclude(message).await;
-        }
-        if is_the_commands_fault { result } else { result.map_err(blame_the_runtime) }
+        let output = [reply.stdout, reply.stderr].concat();
+        Ok(ExecOutput { exit_code: reply.exit_code, output })
+    };
+    if timeout.is_none() {
+        return call.await.map_err(blame_the_runtime);
     }
+
+    let limit = Duration::from_secs(seconds.unsigned_abs());
+    let (mut search, started) = stragglers.prepare(id, limit).await;
+    let mut heartbeat = Heartbeat::new(limit);
+    let result = tokio::select! {
+        biased;
+        result = call => result,
+        never = async { started.await; pending::<Infallible>().await } => match never {},
+        never = heartbeat.follow(client, has_shim, id, search.as_mut()) => match never {},
+    };
+    let Err(RuntimeError::TimedOut(message)) = &result else { return result };
+    let is_the_commands_fault = heartbeat.was_steady();
+    if let Some(search) = &mut search {
+        search.conclude(message).await;
+    }
+    if is_the_commands_fault { result } else { result.map_err(blame_the_runtime) }
 }
 
 fn blame_the_runtime(error: RuntimeError) -> RuntimeError {
@@ -148,18 +141,14 @@ mod tests {
     use tokio::time::timeout;
 
     use super::*;
-    use crate::Config;
+    use crate::tests::unserved_client;
 
     #[tokio::test]
     async fn the_silence_of_a_runtime_is_no_time_out_of_the_command() {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("cri.sock");
-        let _listener = tokio::net::UnixListener::bind(&socket).unwrap();
-        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
-        config.request_timeout = Duration::from_millis(100);
-        let client = Client::new(&config);
-        let (execs, command) = (Execs::default(), ["true".to_owned()]);
-        let run = execs.run(&client, true, "id", &command, Some(Duration::from_secs(1)));
+        let (client, _folder) = unserved_client(Duration::from_millis(100));
+        let _listener = tokio::net::UnixListener::bind(client.socket()).unwrap();
+        let (stragglers, command) = (Stragglers::default(), ["true".to_owned()]);
+        let run = run(&stragglers, &client, true, "id", &command, Some(Duration::from_secs(1)));
         let result = timeout(Duration::from_secs(60), run).await.unwrap();
         assert!(matches!(result, Err(RuntimeError::Unavailable(_))), "{result:?}");
     }

@@ -7,8 +7,8 @@ use runtime_linux::{CgroupDriver, Kernel};
 
 use crate::{Config, cri};
 
-#[derive(Clone)]
 pub(crate) struct Features {
+    pub(crate) version: cri::VersionResponse,
     pub(crate) cgroup_driver: CgroupDriver,
     pub(crate) kernel: Kernel,
     handlers: Vec<cri::RuntimeHandler>,
@@ -37,23 +37,20 @@ impl Release {
 }
 
 impl Features {
-    pub(crate) fn new(status: &cri::StatusResponse, cgroup_driver: CgroupDriver) -> Self {
+    pub(crate) fn new(
+        version: cri::VersionResponse,
+        status: cri::StatusResponse,
+        cgroup_driver: CgroupDriver,
+        config: &Config,
+    ) -> Self {
         Self {
+            release: Release::of(&version),
+            version,
             cgroup_driver,
             kernel: Kernel::running(),
-            handlers: status.runtime_handlers.clone(),
+            handlers: status.runtime_handlers,
             announced: status.features.unwrap_or_default(),
-            release: None,
-            allows_user_namespaces: true,
-        }
-    }
-
-    /// Adds what follows from the runtime's version and the node's settings.
-    pub(crate) fn of_release(self, version: &cri::VersionResponse, config: &Config) -> Self {
-        Self {
-            release: Release::of(version),
             allows_user_namespaces: config.linux.user_namespaces,
-            ..self
         }
     }
 
@@ -69,6 +66,8 @@ impl Features {
 
     /// Adds what the Node tells of its runtime.
     pub(crate) fn describe(&self, status: &mut RuntimeStatus) {
+        status.name = self.version.runtime_name.clone();
+        status.version = self.version.runtime_version.clone();
         let names = self.handlers.iter().map(|handler| &handler.name);
         status.handlers = names.map(|it| (it.clone(), self.has_recursive_read_only(it))).collect();
         status.has_strict_groups = self.announced.supplemental_groups_policy;

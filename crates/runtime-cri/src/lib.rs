@@ -12,7 +12,6 @@ mod exits;
 mod features;
 mod forgotten;
 mod holder;
-mod images;
 mod labels;
 mod observe;
 mod relist;

@@ -216,7 +216,7 @@ fn state(status: &cri::ContainerStatus) -> RunState {
     }
 }
 
-fn time(unix_nanos: i64) -> Option<Timestamp> {
+pub(crate) fn time(unix_nanos: i64) -> Option<Timestamp> {
     Timestamp::from_nanosecond(unix_nanos.into()).ok().filter(|_| unix_nanos > 0)
 }
 

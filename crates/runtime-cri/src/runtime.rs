@@ -1,5 +1,6 @@
 //! The `Runtime` trait, call by call.
 
+mod images;
 mod resize;
 
 use std::{
@@ -10,12 +11,12 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::Pod;
+use podwright_core::sync::lock;
 use podwright_host::cgroup::Cgroup;
 use podwright_runtime::{
     ContainerSpec, ContainerUsage, Credentials, ExecOutput, FoundPod, Image, ImageCollection,
-    ImageStore, LogRotation, Observed, Operation, Part, Refusal, Runtime, RuntimeError,
-    RuntimeStatus, SandboxSpec, Source, Stats, StreamRequest, Streaming, Streams, Variables,
-    async_trait,
+    LogRotation, Observed, Operation, Part, Refusal, Runtime, RuntimeError, RuntimeStatus,
+    SandboxSpec, Source, Stats, StreamRequest, Streaming, Streams, Variables, async_trait,
 };
 use runtime_linux::{CgroupDriver, Cgroups, Session};
 use tonic::Code;
@@ -24,12 +25,13 @@ use crate::{
     Config,
     client::{CallError, Client, ImageClient, found, whole_seconds},
     cri::{self, Empty},
-    exec::Execs,
+    exec,
     exits::Exits,
     features::Features,
-    images, observe,
+    observe,
     relist::POLL_PERIOD,
     request::Translator,
+    stragglers::Stragglers,
     usage::{self, Layers},
 };
 
@@ -42,16 +44,11 @@ pub struct CriRuntime {
     client: Client,
     images: ImageClient,
     exits: Exits,
-    execs: Execs,
+    stragglers: Stragglers,
     layers: Layers,
     cgroups: Cgroups,
     /// Forgotten when the runtime goes away, since it may come back as another version.
-    identity: Mutex<Option<Arc<Identity>>>,
-}
-
-struct Identity {
-    version: cri::VersionResponse,
-    features: Features,
+    features: Mutex<Option<Arc<Features>>>,
 }
 
 impl CriRuntime {
@@ -61,19 +58,19 @@ impl CriRuntime {
             client: Client::new(&config),
             images: ImageClient::new(&config),
             exits: Exits::default(),
-            execs: Execs::default(),
+            stragglers: Stragglers::default(),
             layers: Layers::default(),
             cgroups: Cgroups::default(),
-            identity: Mutex::default(),
+            features: Mutex::default(),
             config,
         }
     }
 
     /// What would keep pods from getting their cgroups, each with its cure. It changes nothing.
     pub async fn cgroup_problems(&self) -> Vec<String> {
-        let identity = self.identity().await.ok();
-        let driver = identity.as_ref().map(|it| it.features.cgroup_driver);
-        let is_containerd_1 = identity.is_some_and(|it| {
+        let features = self.features().await.ok();
+        let driver = features.as_ref().map(|it| it.cgroup_driver);
+        let is_containerd_1 = features.is_some_and(|it| {
             it.version.runtime_name == "containerd"
                 && it.version.runtime_version.trim_start_matches('v').starts_with("1.")
         });
@@ -89,13 +86,9 @@ impl CriRuntime {
         self.cgroups.session(&self.config.linux, features.cgroup_driver)
     }
 
-    fn known_identity(&self) -> std::sync::MutexGuard<'_, Option<Arc<Identity>>> {
-        podwright_core::sync::lock(&self.identity)
-    }
-
-    async fn identity(&self) -> Result<Arc<Identity>, RuntimeError> {
-        if let Some(identity) = self.known_identity().clone() {
-            return Ok(identity);
+    async fn features(&self) -> Result<Arc<Features>, RuntimeError> {
+        if let Some(features) = lock(&self.features).clone() {
+            return Ok(features);
         }
         let version = self.client.version(Empty {}).await?;
         let status = self.client.status(cri::StatusRequest::default()).await?;
@@ -107,10 +100,9 @@ impl CriRuntime {
             cri::CgroupDriver::Systemd => CgroupDriver::Systemd,
             cri::CgroupDriver::Cgroupfs => CgroupDriver::Cgroupfs,
         });
-        let features = Features::new(&status, driver).of_release(&version, &self.config);
-        let identity = Arc::new(Identity { version, features });
-        *self.known_identity() = Some(identity.clone());
-        Ok(identity)
+        let features = Arc::new(Features::new(version, status, driver, &self.config));
+        *lock(&self.features) = Some(features.clone());
+        Ok(features)
     }
 }
 
@@ -119,7 +111,7 @@ impl Runtime for CriRuntime {
     async fn status(&self) -> Result<RuntimeStatus, RuntimeError> {
         let reply = self.client.status(cri::StatusRequest::default()).await;
         let conditions = reply
-            .inspect_err(|_| *self.known_identity() = None)?
+            .inspect_err(|_| *lock(&self.features) = None)?
             .status
             .unwrap_or_default()
             .conditions;
@@ -129,21 +121,18 @@ impl Runtime for CriRuntime {
             Some(it) => Some(format!("{kind}=false reason:{} message:{}", it.reason, it.message)),
             None => Some(format!("the runtime reports no {kind} condition")),
         };
-        let Identity { version, features } = &*self.identity().await?;
         let mut status = RuntimeStatus::default();
-        features.describe(&mut status);
-        (status.name, status.version) =
-            (version.runtime_name.clone(), version.runtime_version.clone());
+        self.features().await?.describe(&mut status);
         (status.fault, status.network_fault) = (fault("RuntimeReady"), fault("NetworkReady"));
         Ok(status)
     }
 
     fn refusal(&self, pod: &Pod, _source: Source) -> Option<Refusal> {
-        self.known_identity().as_ref()?.features.refusal(pod)
+        lock(&self.features).as_ref()?.refusal(pod)
     }
 
     fn supports(&self, feature: podwright_runtime::Feature, handler: Option<&str>) -> bool {
-        self.known_identity().as_ref().is_none_or(|it| it.features.has(feature, handler))
+        lock(&self.features).as_ref().is_none_or(|it| it.has(feature, handler))
     }
 
     async fn set_pod_cidrs(&self, cidrs: &[String]) -> Result<(), RuntimeError> {
@@ -156,12 +145,13 @@ impl Runtime for CriRuntime {
     }
 
     async fn prepare_node(&self) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         self.cgroups(features).prepare_node().await.map_err(failed)
     }
 
     async fn protect_memory(&self, guaranteed: i64, burstable: i64) -> Result<(), RuntimeError> {
-        let mut session = self.cgroups(&self.identity().await?.features);
+        let features = &self.features().await?;
+        let mut session = self.cgroups(features);
         session.protect_memory([guaranteed, burstable]).await.map_err(failed)
     }
 
@@ -174,17 +164,17 @@ impl Runtime for CriRuntime {
     }
 
     async fn exited(&self, part: Part<'_>) {
-        let identity = loop {
-            match Box::pin(self.identity()).await {
-                Ok(identity) => break identity,
+        let features = loop {
+            match Box::pin(self.features()).await {
+                Ok(features) => break features,
                 Err(_) => tokio::time::sleep(POLL_PERIOD).await,
             }
         };
-        self.exits.wait(&self.client, &identity.features, part).await;
+        self.exits.wait(&self.client, &features, part).await;
     }
 
     async fn start_sandbox(&self, sandbox: &SandboxSpec) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         // The pod may have come while the runtime was away and could not be asked.
         if let Some(refusal) = features.refusal(&sandbox.pod) {
             return Err(RuntimeError::Failed(refusal.to_string()));
@@ -211,17 +201,17 @@ impl Runtime for CriRuntime {
     }
 
     async fn release_pod(&self, uid: &str) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         self.cgroups(features).remove_pod(uid).await.map_err(failed)
     }
 
     async fn image(&self, name: &str) -> Result<Option<Image>, RuntimeError> {
-        Ok(images::find(&self.images, name).await?)
+        self.image_for(name, "").await
     }
 
     async fn image_for(&self, name: &str, handler: &str) -> Result<Option<Image>, RuntimeError> {
         let handler = if self.config.images_by_handler { handler } else { "" };
-        Ok(images::find_for(&self.images, name, handler).await?)
+        Ok(images::find(&self.images, name, handler).await?)
     }
 
     async fn pull_image(
@@ -230,8 +220,8 @@ impl Runtime for CriRuntime {
         login: Option<&Credentials>,
         sandbox: &SandboxSpec,
     ) -> Result<Image, RuntimeError> {
-        let config = Translator::new(&self.config, &self.identity().await?.features, sandbox)?
-            .sandbox_config();
+        let features = &self.features().await?;
+        let config = Translator::new(&self.config, features, sandbox)?.sandbox_config();
         let annotations = config.annotations.clone();
         let request = cri::PullImageRequest {
             image: Some(cri::ImageSpec {
@@ -264,9 +254,9 @@ impl Runtime for CriRuntime {
         sandbox: &SandboxSpec,
         container: &ContainerSpec,
     ) -> Result<String, RuntimeError> {
-        let identity = self.identity().await?;
-        crate::cdi::require(&self.client, &identity.version, &container.allocation).await?;
-        let translator = Translator::new(&self.config, &identity.features, sandbox)?;
+        let features = self.features().await?;
+        crate::cdi::require(&self.client, &features.version, &container.allocation).await?;
+        let translator = Translator::new(&self.config, &features, sandbox)?;
         let request = cri::CreateContainerRequest {
             pod_sandbox_id: container.sandbox_id.clone(),
             config: Some(translator.container_config(container)?),
@@ -297,8 +287,8 @@ impl Runtime for CriRuntime {
         command: &[String],
         timeout: Option<Duration>,
     ) -> Result<ExecOutput, RuntimeError> {
-        let has_shim = !self.identity().await?.features.is_cri_o();
-        self.execs.run(&self.client, has_shim, id, command, timeout).await
+        let has_shim = !self.features().await?.is_cri_o();
+        exec::run(&self.stragglers, &self.client, has_shim, id, command, timeout).await
     }
 
     async fn environment(&self, id: &str) -> Result<Option<Variables>, RuntimeError> {
@@ -378,7 +368,7 @@ impl Stats for CriRuntime {
         &self,
         uid: Option<&str>,
     ) -> Result<Vec<ContainerUsage>, RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         if !features.is_cri_o() {
             return Ok(usage::containers(&self.client, uid).await?);
         }
@@ -391,7 +381,7 @@ impl Stats for CriRuntime {
     }
 
     async fn cgroup_of(&self, pod: Option<(&str, &str)>) -> Option<PathBuf> {
-        let driver = self.identity().await.ok()?.features.cgroup_driver;
+        let driver = self.features().await.ok()?.cgroup_driver;
         Some(self.config.linux.cgroup_of(driver, pod).into())
     }
 
@@ -401,25 +391,6 @@ impl Stats for CriRuntime {
 
     fn metrics(&self) -> Vec<&podwright_core::metric::Metric> {
         vec![self.cgroups.metric()]
-    }
-}
-
-#[async_trait]
-impl ImageCollection for CriRuntime {
-    async fn image_store(&self) -> Result<Option<ImageStore>, RuntimeError> {
-        Ok(usage::image_store(&self.images).await?)
-    }
-
-    async fn images(&self) -> Result<Vec<Image>, RuntimeError> {
-        Ok(images::list(&self.images).await?)
-    }
-
-    async fn images_in_use(&self) -> Result<Vec<String>, RuntimeError> {
-        Ok(images::in_use(&self.client, &self.images).await?)
-    }
-
-    async fn remove_image(&self, id: &str) -> Result<(), RuntimeError> {
-        Ok(images::remove(&self.images, id).await?)
     }
 }
 

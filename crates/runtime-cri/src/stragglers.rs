@@ -11,10 +11,11 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
     time::{Duration, SystemTime},
 };
 
+use podwright_core::sync::lock;
 use podwright_host::process::{Process, is_in_container};
 use rustix::{
     process::{Pid, Signal, kill_process_group},
@@ -76,7 +77,7 @@ impl Stragglers {
     }
 
     fn turn(&self, container: &str) -> Arc<AsyncMutex<()>> {
-        let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turns = lock(&self.turns);
         turns.retain(|_, turn| turn.strong_count() > 0);
         let turn = turns.get(container).and_then(Weak::upgrade).unwrap_or_default();
         turns.insert(container.to_owned(), Arc::downgrade(&turn));

@@ -97,7 +97,6 @@ pub(crate) async fn containers(
 
 fn container(stats: cri::ContainerStats) -> ContainerUsage {
     let cpu = stats.cpu.unwrap_or_default();
-    let time = Timestamp::from_nanosecond(cpu.timestamp.into()).ok().filter(|_| cpu.timestamp > 0);
     let memory = stats.memory.and_then(|found| {
         Some(Memory {
             working_set: found.working_set_bytes?.value,
@@ -111,7 +110,7 @@ fn container(stats: cri::ContainerStats) -> ContainerUsage {
     });
     ContainerUsage {
         id: stats.attributes.unwrap_or_default().id,
-        time: time.unwrap_or_else(Timestamp::now),
+        time: observe::time(cpu.timestamp).unwrap_or_else(Timestamp::now),
         cpu_time: cpu.usage_core_nano_seconds.map(|it| Duration::from_nanos(it.value)),
         memory,
         layer: stats.writable_layer.as_ref().map(fs_usage),

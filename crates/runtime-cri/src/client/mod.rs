@@ -86,6 +86,12 @@ impl Client {
         &self.0.endpoint.0
     }
 
+    /// The configuration that it shows, or `null`.
+    pub(crate) async fn settings(&self) -> Result<serde_json::Value, CallError> {
+        let info = self.status(StatusRequest { verbose: true }).await?.info;
+        Ok(info.get("config").and_then(|json| json.parse().ok()).unwrap_or_default())
+    }
+
     /// The runtime sees it through even if this future is dropped or the agent is killed.
     pub(crate) async fn start_container(&self, request: Id) -> Result<(), CallError> {
         const PATH: &str = "/runtime.v1.RuntimeService/StartContainer";
@@ -121,17 +127,12 @@ mod tests {
     use tokio::{io::AsyncReadExt, net::UnixListener};
 
     use super::*;
-
-    async fn version_from(socket: std::path::PathBuf, timeout: Duration) -> RuntimeError {
-        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
-        config.request_timeout = timeout;
-        Client::new(&config).version(Empty {}).await.err().unwrap().into()
-    }
+    use crate::tests::unserved_client;
 
     #[tokio::test]
     async fn a_missing_socket_is_named_with_its_cure() {
-        let folder = tempfile::tempdir().unwrap();
-        let error = version_from(folder.path().join("cri.sock"), Duration::from_secs(60)).await;
+        let (client, _folder) = unserved_client(Duration::from_secs(60));
+        let error = RuntimeError::from(client.version(Empty {}).await.err().unwrap());
         let RuntimeError::Unavailable(message) = error else { panic!("{error:?}") };
         for part in ["cri.sock", "No such file", "--container-runtime-endpoint"] {
             assert!(message.contains(part), "{message}");
@@ -140,23 +141,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_silent_runtime_times_out() {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("cri.sock");
-        let _listener = UnixListener::bind(&socket).unwrap();
-        assert!(matches!(
-            version_from(socket, Duration::from_millis(20)).await,
-            RuntimeError::TimedOut(_)
-        ));
+        let (client, _folder) = unserved_client(Duration::from_millis(20));
+        let _listener = UnixListener::bind(client.socket()).unwrap();
+        let error = client.version(Empty {}).await.err().unwrap();
+        assert!(matches!(error.into(), RuntimeError::TimedOut(_)));
     }
 
     #[tokio::test]
     async fn a_start_that_is_late_is_not_cancelled() {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("cri.sock");
-        let listener = UnixListener::bind(&socket).unwrap();
-        let mut config = Config::new(socket.to_str().unwrap()).unwrap();
-        config.request_timeout = Duration::from_millis(50);
-        let client = Client::new(&config);
+        let (client, _folder) = unserved_client(Duration::from_millis(50));
+        let listener = UnixListener::bind(client.socket()).unwrap();
         let late = client.start_container(Id::default()).await;
         assert_eq!(late.unwrap_err().code, tonic::Code::DeadlineExceeded);
         // A call is counted when it ends.

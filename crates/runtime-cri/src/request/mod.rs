@@ -54,9 +54,7 @@ impl<'a> Translator<'a> {
 
     pub(crate) fn sandbox_config(&self) -> cri::PodSandboxConfig {
         let SandboxSpec { pod, dns, attempt, .. } = self.sandbox;
-        let [name, namespace, uid] =
-            [&pod.metadata.name, &pod.metadata.namespace, &pod.metadata.uid]
-                .map(|text| text.clone().unwrap_or_default());
+        let [name, namespace, uid] = [pod.name(), pod.namespace(), pod.uid()].map(String::from);
         let resources = self.resources();
         cri::PodSandboxConfig {
             hostname: self.sandbox.hostname.clone(),

@@ -1,7 +1,7 @@
 //! Security contexts and namespaces.
 
 use k8s_openapi::api::core::v1::SELinuxOptions;
-use podwright_core::pod::PodExt;
+use podwright_core::containers;
 use podwright_runtime::{ContainerSpec, IdRange, RuntimeError};
 use runtime_linux::{PidNamespace, Profile, Security, supplemental_groups};
 
@@ -11,19 +11,9 @@ use crate::cri::{self, NamespaceMode, ProfileType};
 impl Translator<'_> {
     pub(super) fn sandbox_security(&self) -> cri::LinuxSandboxSecurityContext {
         let shared = self.spec.security_context.as_ref();
-        let ephemeral = self
-            .spec
-            .ephemeral_containers
-            .iter()
-            .flatten()
-            .map(|container| &container.security_context);
-        let mut contexts = self
-            .sandbox
-            .pod
-            .all_containers()
-            .map(|container| &container.security_context)
-            .chain(ephemeral)
-            .flatten();
+        let is_privileged = containers::with_roles(&self.sandbox.pod).any(|(_, container)| {
+            container.security_context.as_ref().is_some_and(|it| it.privileged == Some(true))
+        });
         let run_as_user = shared.and_then(|it| it.run_as_user);
         cri::LinuxSandboxSecurityContext {
             namespace_options: Some(self.namespaces(None)),
@@ -33,7 +23,7 @@ impl Translator<'_> {
             run_as_group: int64(run_as_user.and(shared.and_then(|it| it.run_as_group))),
             supplemental_groups: supplemental_groups(self.spec).0,
             supplemental_groups_policy: self.groups_policy().into(),
-            privileged: contexts.any(|context| context.privileged == Some(true)),
+            privileged: is_privileged,
             seccomp: Some(Profile::RuntimeDefault.into()),
         }
     }

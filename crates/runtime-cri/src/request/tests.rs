@@ -17,7 +17,7 @@ fn runtime(name: &str, version: &str, config: &Config) -> Features {
     };
     let version =
         cri::VersionResponse { runtime_name: name.into(), runtime_version: version.into() };
-    Features::new(&status, CgroupDriver::Cgroupfs).of_release(&version, config)
+    Features::new(version, status, CgroupDriver::Cgroupfs, config)
 }
 
 fn config() -> Config {

@@ -17,7 +17,7 @@ impl CriRuntime {
 #[async_trait]
 impl Resizing for CriRuntime {
     async fn grow_pod(&self, resized: &Resized<'_>) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         self.cgroups(features).grow_pod(resized.pod).await.map_err(failed)
     }
 
@@ -27,7 +27,7 @@ impl Resizing for CriRuntime {
         id: &str,
         container: &Container,
     ) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         let linux = Some(self.resources(features, resized).of_container(container).into());
         let request = cri::UpdateContainerResourcesRequest { container_id: id.into(), linux };
         self.client.update_container_resources(request).await?;
@@ -35,7 +35,7 @@ impl Resizing for CriRuntime {
     }
 
     async fn fit_pod(&self, resized: &Resized<'_>) -> Result<(), RuntimeError> {
-        let features = &self.identity().await?.features;
+        let features = &self.features().await?;
         self.cgroups(features).fit_pod(resized.pod).await.map_err(failed)?;
         let resources = self.resources(features, resized);
         let request = cri::UpdatePodSandboxResourcesRequest {

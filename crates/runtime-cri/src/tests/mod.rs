@@ -17,12 +17,19 @@ use tokio::{
 };
 
 use self::server::{CONTAINER, SANDBOX, Server, UID};
-use crate::{cri, relist::POLL_PERIOD, usage::cri_o_paths};
+use crate::{Config, client::Client, cri, relist::POLL_PERIOD, usage::cri_o_paths};
 
 /// Shorter than the pause between two lists where there are events.
 const DEADLINE: Duration = Duration::from_secs(40);
 /// No such process can be on this machine.
 const IN_A_VIRTUAL_MACHINE: &str = r#"{"pid": 2000000000}"#;
+
+/// A client with this time limit, whose socket in the folder is not there yet.
+pub(crate) fn unserved_client(request_timeout: Duration) -> (Client, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let config = Config::new(folder.path().join("cri.sock").to_str().unwrap()).unwrap();
+    (Client::new(&Config { request_timeout, ..config }), folder)
+}
 
 impl Server {
     /// Returns once the wait has called this method.
