@@ -113,19 +113,12 @@ fn value(kind: Kind, texts: &[&str]) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use clap::Parser;
     use serde_json::json;
 
     use super::{super::Flags, *};
 
-    #[derive(Parser)]
-    struct Run {
-        #[command(flatten)]
-        flags: Flags,
-    }
-
     fn parse(args: &str) -> Flags {
-        Run::try_parse_from(["run"].into_iter().chain(args.split_whitespace())).unwrap().flags
+        Flags::parse(args.split_whitespace())
     }
 
     #[test]

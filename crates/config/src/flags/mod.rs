@@ -101,4 +101,11 @@ impl Flags {
     pub(crate) fn overrides(&self) -> Vec<Override> {
         self.config_flags.overrides.clone()
     }
+
+    #[cfg(test)]
+    pub(crate) fn parse<'a>(args: impl Iterator<Item = &'a str>) -> Self {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("run"));
+        let matches = command.no_binary_name(true).try_get_matches_from(args).unwrap();
+        clap::FromArgMatches::from_arg_matches(&matches).unwrap()
+    }
 }

@@ -71,12 +71,6 @@ mod tests {
     }
 
     #[test]
-    fn what_kubeadm_writes_leaves_the_defaults() {
-        let file = json!({"imageMinimumGCAge": "0s", "imageMaximumGCAge": "0s"});
-        assert_eq!(read_from(file), (Housekeeping::default(), vec![]));
-    }
-
-    #[test]
     fn each_key_is_read() {
         let file = json!({
             HIGH: 1, LOW: 0, "imageMinimumGCAge": "1s", "imageMaximumGCAge": "168h",

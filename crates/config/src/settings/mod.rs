@@ -35,6 +35,7 @@ use std::{
     collections::BTreeMap,
     error::Error,
     path::{self, Path, PathBuf},
+    str::FromStr,
     time::Duration,
 };
 
@@ -42,6 +43,7 @@ use pod_manager::Allocatable;
 use pod_source::{ManifestUrl, Manifests};
 use podwright_core::{error::chain, huge_pages::resource_name};
 use podwright_host::{MachineInfo, node_ip::NodeIp};
+use runtime_cri::{Endpoint, InvalidEndpoint};
 use runtime_linux::CgroupDriver;
 
 use self::{gates::Gates, identity::Identity, keys::Keys, reserved::Reserved};
@@ -53,6 +55,7 @@ use crate::{
     root_dir::resolve_root_dir,
 };
 
+const CONTAINERD: &str = "unix:///run/containerd/containerd.sock";
 const SECOND: Duration = Duration::from_secs(1);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -154,14 +157,15 @@ impl Settings {
         let eviction = eviction::eviction(keys, &reserved);
         let huge_pages = machine.huge_pages.values().sum();
         let allocatable = eviction::allocatable(keys, capacity, huge_pages, &reserved, &eviction);
+        let endpoint = endpoint(keys, "containerRuntimeEndpoint");
         let mut runtime = runtime(keys, machine, &root_dir);
-        reserved.limit_cgroups(keys, capacity, machine.process_ids, runtime.as_mut());
+        reserved.limit_cgroups(keys, capacity, machine.process_ids, &mut runtime.linux);
         let mut pods = pods(keys, &identity, &gates, allocatable, root_dir);
         pods.pinning =
             pinning::read(keys, flags, &gates, &reserved, &eviction, machine, &pods.root_dir);
         pods.credential_providers = providers::read(keys, flags, &gates);
         pods.eviction = eviction;
-        pod_features::read(keys, &gates, machine, &mut pods, runtime.as_mut());
+        pod_features::read(keys, &gates, machine, &mut pods, &mut runtime);
         let manifests = static_pods::files(keys, &pods);
         let manifest_url = static_pods::url(keys, &pods);
         let (tls_groups, lock_file) = (tls_groups::read(keys), LockFile::read(keys));
@@ -204,34 +208,34 @@ impl Settings {
         }
         unsupported::account_for_the_rest(keys);
 
-        match runtime {
-            Some(runtime) => Ok(Self {
-                pods,
-                node_ip,
-                publishes_ips,
-                kernel,
-                manifests,
-                manifest_url,
-                housekeeping,
-                volume_stats_period,
-                selinux_mount: gates.selinux_mount(),
-                serves_pods_api: gates.is_on(gates::PODS_API),
-                runtime,
-                sync,
-                server,
-                tls_groups,
-                credentials,
-                service,
-                shutdown_periods,
-                lock_file,
-                max_open_files: max_open_files.unsigned_abs(),
-                oom_score_adj,
-                problems: std::mem::take(&mut keys.problems),
-                warnings: std::mem::take(&mut keys.warnings),
-                taken: std::mem::take(&mut keys.taken),
-            }),
-            None => Err(std::mem::take(&mut keys.problems)),
-        }
+        // No default makes sense in place of a bad endpoint.
+        let Ok(endpoint) = endpoint else { return Err(std::mem::take(&mut keys.problems)) };
+        runtime.endpoint = endpoint.unwrap_or(runtime.endpoint);
+        Ok(Self {
+            pods,
+            node_ip,
+            publishes_ips,
+            kernel,
+            manifests,
+            manifest_url,
+            housekeeping,
+            volume_stats_period,
+            selinux_mount: gates.selinux_mount(),
+            serves_pods_api: gates.is_on(gates::PODS_API),
+            runtime,
+            sync,
+            server,
+            tls_groups,
+            credentials,
+            service,
+            shutdown_periods,
+            lock_file,
+            max_open_files: max_open_files.unsigned_abs(),
+            oom_score_adj,
+            problems: std::mem::take(&mut keys.problems),
+            warnings: std::mem::take(&mut keys.warnings),
+            taken: std::mem::take(&mut keys.taken),
+        })
     }
 }
 
@@ -261,36 +265,29 @@ fn capacity(keys: &mut Keys, machine: &MachineInfo) -> Allocatable {
     capacity
 }
 
-/// `None` comes with a problem in `keys`.
-fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> Option<runtime_cri::Config> {
-    let endpoint = keys.text("containerRuntimeEndpoint");
-    let endpoint = endpoint.as_deref().unwrap_or("unix:///run/containerd/containerd.sock");
-    let config = runtime_cri::Config::new(endpoint)
-        .inspect_err(|error| keys.problem("containerRuntimeEndpoint", &error.to_string()));
-    let image_endpoint = keys.text("imageServiceEndpoint").and_then(|endpoint| {
-        let parsed = endpoint.parse::<runtime_cri::Endpoint>();
-        parsed.inspect_err(|error| keys.problem("imageServiceEndpoint", &error.to_string())).ok()
-    });
-    let cgroup_root = keys.text("cgroupRoot");
-    let cgroup_driver = keys.choice("cgroupDriver", &["cgroupfs", "systemd"]);
-    let request_timeout = keys.duration("runtimeRequestTimeout", SECOND..=DAY);
-    let seccomp_default = keys.boolean("seccompDefault");
-    let cpu_cfs_quota = keys.boolean("cpuCFSQuota");
-    let swap_capacity = swap::for_pods(keys, machine);
+/// An error comes with a problem in `keys`.
+fn endpoint(keys: &mut Keys, key: &str) -> Result<Option<Endpoint>, InvalidEndpoint> {
+    let parsed = keys.text(key).as_deref().map(Endpoint::from_str).transpose();
+    parsed.inspect_err(|error| keys.problem(key, &error.to_string()))
+}
 
-    let mut config = config.ok()?;
-    config.image_endpoint = image_endpoint;
-    config.linux.cgroup_root = cgroup_root.unwrap_or(config.linux.cgroup_root);
-    if cgroup_driver == Some("systemd") {
+/// At the default endpoint.
+fn runtime(keys: &mut Keys, machine: &MachineInfo, root_dir: &Path) -> runtime_cri::Config {
+    let mut config = runtime_cri::Config::new(CONTAINERD).expect("a constant");
+    config.image_endpoint = endpoint(keys, "imageServiceEndpoint").unwrap_or_default();
+    config.linux.cgroup_root = keys.text("cgroupRoot").unwrap_or(config.linux.cgroup_root);
+    if keys.choice("cgroupDriver", &["cgroupfs", "systemd"]) == Some("systemd") {
         config.linux.cgroup_driver = CgroupDriver::Systemd;
     }
+    let request_timeout = keys.duration("runtimeRequestTimeout", SECOND..=DAY);
     config.request_timeout = request_timeout.unwrap_or(config.request_timeout);
-    config.linux.seccomp_default = seccomp_default.unwrap_or(config.linux.seccomp_default);
-    config.linux.seccomp_profile_dir = root_dir.join("seccomp");
-    config.linux.cpu_cfs_quota = cpu_cfs_quota.unwrap_or(config.linux.cpu_cfs_quota);
-    config.linux.memory_capacity = machine.memory;
-    config.linux.swap_capacity = swap_capacity;
-    Some(config)
+    let linux = &mut config.linux;
+    linux.seccomp_default = keys.boolean("seccompDefault").unwrap_or(linux.seccomp_default);
+    linux.seccomp_profile_dir = root_dir.join("seccomp");
+    linux.cpu_cfs_quota = keys.boolean("cpuCFSQuota").unwrap_or(linux.cpu_cfs_quota);
+    linux.memory_capacity = machine.memory;
+    linux.swap_capacity = swap::for_pods(keys, machine);
+    config
 }
 
 fn pods(

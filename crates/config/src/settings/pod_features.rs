@@ -19,7 +19,7 @@ pub(super) fn read(
     gates: &Gates,
     machine: &MachineInfo,
     pods: &mut pod_manager::Config,
-    runtime: Option<&mut runtime_cri::Config>,
+    runtime: &mut runtime_cri::Config,
 ) {
     if let Some(ids) = keys.integer(IDS_PER_POD, ID_UNIT..=MOST_IDS) {
         let whole = u32::try_from(ids).ok().filter(|_| ids % ID_UNIT == 0);
@@ -30,9 +30,7 @@ pub(super) fn read(
     let qos = qos::read(keys, gates, machine);
     pods.protects_memory =
         qos.reserved_memory_percent.is_some() || qos.memory_throttling_factor.is_some();
-    let default_sysctls = sysctls::defaults(keys);
-    let Some(runtime) = runtime else { return };
-    runtime.linux.default_sysctls = default_sysctls;
+    runtime.linux.default_sysctls = sysctls::defaults(keys);
     runtime.linux.qos = qos;
     runtime.linux.user_namespaces = gates.is_on(gates::USER_NAMESPACES);
     runtime.images_by_handler = gates.is_on(gates::IMAGES_BY_HANDLER);

@@ -98,7 +98,7 @@ fn entries(config: &Path) -> Result<Vec<(String, Value)>, ListError> {
 }
 
 fn provider(keys: &mut Keys, bin_dir: &Path) -> CredentialProvider {
-    require(keys, "", &["name", "apiVersion", "matchImages", "defaultCacheDuration"]);
+    require(keys, &["name", "apiVersion", "matchImages", "defaultCacheDuration"]);
     let name = keys.text("name").unwrap_or_default();
     let mut provider = CredentialProvider::new(bin_dir.join(&name));
     let program = &provider.program;
@@ -143,9 +143,8 @@ fn provider(keys: &mut Keys, bin_dir: &Path) -> CredentialProvider {
 }
 
 fn token_attributes(keys: &mut Keys) -> TokenAttributes {
-    const SECTION: &str = "tokenAttributes";
-    require(keys, SECTION, &["serviceAccountTokenAudience", "cacheType", "requireServiceAccount"]);
-    let key = |field| format!("{SECTION}.{field}");
+    let key = |field| format!("tokenAttributes.{field}");
+    require(keys, &["serviceAccountTokenAudience", "cacheType", "requireServiceAccount"].map(key));
     let audience = keys.text(&key("serviceAccountTokenAudience"));
     let mut token = TokenAttributes::new(audience.unwrap_or_default());
     token.is_cached_per_token =
@@ -159,16 +158,11 @@ fn token_attributes(keys: &mut Keys) -> TokenAttributes {
     token
 }
 
-fn require(keys: &mut Keys, section: &str, fields: &[&str]) {
-    for field in fields {
-        let (key, value) = match keys.unread.get(section) {
-            Some(inner) => (format!("{section}.{field}"), inner.get(field)),
-            None => ((*field).into(), keys.unread.get(*field)),
-        };
-        if value
-            .is_none_or(|it| it.is_null() || it == "" || it.as_array().is_some_and(Vec::is_empty))
-        {
-            keys.problem(&key, "it is missing");
+fn require(keys: &mut Keys, names: &[impl AsRef<str>]) {
+    let is_empty = |value: &Value| value == "" || value.as_array().is_some_and(Vec::is_empty);
+    for key in names.iter().map(AsRef::as_ref) {
+        if keys.peek(key).is_none_or(is_empty) {
+            keys.problem(key, "it is missing");
         }
     }
 }

@@ -102,7 +102,7 @@ impl Reserved {
         keys: &mut Keys,
         capacity: Allocatable,
         process_ids: Option<i64>,
-        runtime: Option<&mut runtime_cri::Config>,
+        linux: &mut runtime_linux::Config,
     ) {
         let mut pids = process_ids.map(|total| self.less(total, |it| it.pids));
         if pids.is_some_and(|left| left <= 0) {
@@ -113,16 +113,13 @@ impl Reserved {
         if !self.binds_pods() {
             (left, pids) = (capacity, process_ids);
         }
-        let reserved_cgroups = self.cgroups(keys);
-        let pod_pids_limit = keys.integer("podPidsLimit", -1..=i64::MAX).filter(|it| *it > 0);
-        let single_process_oom_kill = keys.boolean("singleProcessOOMKill") == Some(true);
-        let Some(runtime) = runtime else { return };
-        let pods = &mut runtime.linux.pods_budget;
+        let pods = &mut linux.pods_budget;
         (pods.cpu_millis, pods.memory, pods.pids) =
             (Some(left.cpu_millis), Some(left.memory), pids);
-        runtime.linux.reserved_cgroups = reserved_cgroups;
-        runtime.linux.pod_pids_limit = pod_pids_limit.map(|limit| limit.min(MAX_PIDS));
-        runtime.linux.single_process_oom_kill = single_process_oom_kill;
+        linux.reserved_cgroups = self.cgroups(keys);
+        let pod_pids_limit = keys.integer("podPidsLimit", -1..=i64::MAX).filter(|it| *it > 0);
+        linux.pod_pids_limit = pod_pids_limit.map(|limit| limit.min(MAX_PIDS));
+        linux.single_process_oom_kill = keys.boolean("singleProcessOOMKill") == Some(true);
     }
 
     fn cgroups(&self, keys: &mut Keys) -> Vec<(String, Budget)> {

@@ -6,55 +6,14 @@ mod other_keys;
 mod pinning;
 mod pod_features;
 
-use clap::Parser;
 use serde_json::{Value, json};
 
 use super::{keys::parse_duration, *};
 
 const HEADER: &str = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n";
 
-/// In the shape that kubeadm writes: its own choices, and a zero for each duration.
-const FROM_KUBEADM: &str = "\
-authentication:
-  anonymous: {enabled: false}
-  webhook: {cacheTTL: 0s, enabled: true}
-  x509: {clientCAFile: /etc/kubernetes/pki/ca.crt}
-authorization:
-  mode: Webhook
-  webhook: {cacheAuthorizedTTL: 0s, cacheUnauthorizedTTL: 0s}
-cgroupDriver: systemd
-clusterDNS: [10.96.0.10]
-clusterDomain: cluster.local
-containerRuntimeEndpoint: ''
-cpuManagerReconcilePeriod: 0s
-crashLoopBackOff: {}
-evictionPressureTransitionPeriod: 0s
-healthzBindAddress: 127.0.0.1
-healthzPort: 10248
-imageMaximumGCAge: 0s
-logging:
-  flushFrequency: 0
-  options: {json: {infoBufferSize: '0'}, text: {infoBufferSize: '0'}}
-  verbosity: 0
-memorySwap: {}
-nodeStatusReportFrequency: 0s
-rotateCertificates: true
-runtimeRequestTimeout: 0s
-staticPodPath: /etc/kubernetes/manifests
-syncFrequency: 0s
-";
-
 fn flags(args: &str) -> Flags {
-    flags_of(["--node-ip=192.0.2.7"].into_iter().chain(args.split_whitespace()))
-}
-
-fn flags_of<'a>(args: impl Iterator<Item = &'a str>) -> Flags {
-    #[derive(Parser)]
-    struct Command {
-        #[command(flatten)]
-        flags: Flags,
-    }
-    Command::try_parse_from(["run"].into_iter().chain(args)).unwrap().flags
+    Flags::parse(["--node-ip=192.0.2.7"].into_iter().chain(args.split_whitespace()))
 }
 
 fn machine() -> MachineInfo {
@@ -94,19 +53,6 @@ fn named(lines: &[String]) -> Vec<&str> {
     let mut names: Vec<_> = lines.iter().filter_map(|line| line.split([' ', ':']).next()).collect();
     names.sort_unstable();
     names
-}
-
-#[test]
-fn what_kubeadm_writes_works_with_no_warning() {
-    let settings = good(FROM_KUBEADM, "");
-    assert_eq!(settings.warnings, [""; 0]);
-    assert!(matches!(settings.runtime.linux.cgroup_driver, CgroupDriver::Systemd));
-    assert_eq!(settings.pods.cluster_dns[0].to_string(), "10.96.0.10");
-    assert_eq!(settings.sync.report_period, 300 * SECOND);
-    let mut closed = good("", "").server;
-    assert!(closed.token_review && closed.access_review);
-    closed.client_ca_file = Some("/etc/kubernetes/pki/ca.crt".into());
-    assert_eq!(settings.server, closed);
 }
 
 #[test]
@@ -293,7 +239,7 @@ fn the_node_has_its_name_addresses_labels_and_taints() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let text = format!("# réglages\n{HEADER}{FROM_KUBEADM}");
+    let text = format!("# réglages\n{}", include_str!("distributions/kubeadm.yaml"));
     let clean = file::parse(text.as_bytes()).unwrap();
     let marked = format!("\u{FEFF}{}", text.replace('\n', "\r\n"));
     for saved in [

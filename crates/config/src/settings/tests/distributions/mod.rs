@@ -19,7 +19,7 @@ fn start(text: &str, more: &[&str]) -> Settings {
     let first = first.replace("$FILE", file.to_str().unwrap());
     let first = first.replace("$FOLDER", folder.path().to_str().unwrap());
     let first: BTreeMap<String, Vec<String>> = serde_saphyr::from_str(&first).unwrap();
-    let flags = flags_of(first["flags"].iter().map(String::as_str).chain(more.iter().copied()));
+    let flags = Flags::parse(first["flags"].iter().map(String::as_str).chain(more.iter().copied()));
 
     let sysctls = KERNEL_DEFAULTS.map(|(_, value)| value.into());
     let root_dir = resolve_root_dir(flags.root_dir.as_deref()).unwrap();
@@ -59,6 +59,13 @@ fn kubeadm() {
     let settings = accepts(include_str!("kubeadm.yaml"), "--pod-infra-container-image", shown);
     assert_eq!(allocatable(&settings), [4000, 8092, 110]);
     assert!(settings.manifests.is_some() && settings.credentials.bootstrap_kubeconfig.is_some());
+
+    // It writes a zero or an empty text for what it leaves at its default.
+    assert_eq!(settings.sync.report_period, 300 * SECOND);
+    assert_eq!(settings.housekeeping, pod_manager::Housekeeping::default());
+    assert_eq!(good("containerRuntimeEndpoint: ''", "").warnings, [""; 0]);
+    let client_ca_file = Some("/etc/kubernetes/pki/ca.crt".into());
+    assert_eq!(settings.server, ServerSettings { client_ca_file, ..good("", "").server });
 }
 
 #[test]
