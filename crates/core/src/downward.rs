@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::{
-    api::core::v1::{Container, Pod, ResourceFieldSelector, ResourceRequirements},
+    api::core::v1::{Container, Pod, ResourceFieldSelector},
     apimachinery::pkg::api::resource::Quantity,
 };
 
 use crate::{
     pod::{PodExt, text},
     quantity,
+    resources::{ResourceList, limits, pod_limits, requests},
 };
 
 /// What a pod may learn about its node.
@@ -122,17 +123,10 @@ pub fn resource(
         let amount = quantity.map(|quantity| parse(&quantity.0)).transpose();
         amount.map(|amount| amount.filter(|amount| *amount > 0))
     };
-    let limit = |resources: &Option<ResourceRequirements>| {
-        positive(resources.as_ref().and_then(|resources| resources.limits.as_ref()?.get(name)))
-    };
+    let listed = |list: Option<&ResourceList>| positive(list.and_then(|list| list.get(name)));
     let amount = match side {
-        "limits" => {
-            limit(&container.resources)?.or(limit(&pod.spec().resources)?).unwrap_or(allocatable)
-        }
-        "requests" => {
-            let requests = container.resources.as_ref().and_then(|all| all.requests.as_ref());
-            positive(requests.and_then(|requests| requests.get(name)))?.unwrap_or(0)
-        }
+        "limits" => listed(limits(container))?.or(listed(pod_limits(pod))?).unwrap_or(allocatable),
+        "requests" => listed(requests(container))?.unwrap_or(0),
         _ => return Err(unsupported()),
     };
     let divisor = positive(selector.divisor.as_ref())?.unwrap_or(one);

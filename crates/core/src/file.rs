@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn an_error_names_the_file_once_and_keeps_its_kind() {
+    fn a_failure_names_the_file_once_keeps_its_kind_and_leaves_no_draft() {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("taken")).unwrap();
         for (name, kind) in
@@ -112,15 +112,7 @@ mod tests {
             let error = replace(&path, b"new", 0o600).unwrap_err();
             assert_eq!(error.kind(), kind);
             assert_eq!(error.to_string().matches(path.to_str().unwrap()).count(), 1, "{error}");
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "a draft is left");
         }
-    }
-
-    #[test]
-    fn a_failure_leaves_no_draft() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("taken");
-        fs::create_dir(&path).unwrap();
-        replace(&path, b"new", 0o600).unwrap_err();
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }
 }

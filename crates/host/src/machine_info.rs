@@ -1,17 +1,20 @@
 //! Facts about this machine.
 
 use std::{
-    fs, io,
+    io,
     path::{Path, PathBuf},
 };
 
 use nix::sys::utsname::uname;
-use podwright_core::huge_pages::HugePages;
+use podwright_core::{huge_pages::HugePages, id_set};
 
 use crate::{
-    Disk, boot_id, process_ids,
+    Disk, boot_id,
+    cgroup::Hierarchy,
+    process_ids,
     pseudo_file::{Meminfo, first_of},
     sysctl::{self, KERNEL_DEFAULTS},
+    topology,
 };
 
 /// What the machine is and has, as of the agent's start.
@@ -48,7 +51,7 @@ pub struct MachineInfo {
     /// Names this boot.
     pub boot_id: String,
     /// In place of the one in `/sys`, which is read only if something is pinned.
-    pub topology: Option<crate::topology::Topology>,
+    pub topology: Option<topology::Topology>,
 }
 
 /// A fact that no node can do without is missing.
@@ -74,16 +77,18 @@ impl MachineInfo {
         let usable = || std::thread::available_parallelism().ok()?.get().try_into().ok();
         let disk =
             Disk::holding(root_dir).ok_or_else(|| MachineInfoError::Disk(root_dir.into()))?;
+        let meminfo = Meminfo::read();
+        let bytes = |field| i64::try_from(meminfo.bytes(field)?).ok();
         Ok(Self {
             host_name: system.nodename().to_string_lossy().into(),
             cpus: count_cpus(&online).or_else(usable).ok_or(MachineInfoError::Cpus)?,
-            memory: memory().ok_or(MachineInfoError::Memory)?,
+            memory: bytes("MemTotal").ok_or(MachineInfoError::Memory)?,
             huge_pages: huge_pages(),
             disk: disk.bytes.total,
             process_ids: process_ids().map(|supply| supply.total),
             swaps: first_of(&["/proc/swaps"]).lines().count() > 1,
-            swap: Meminfo::read().bytes("SwapTotal").and_then(|it| it.try_into().ok()).unwrap_or(0),
-            cgroup_v2: Path::new("/sys/fs/cgroup/cgroup.controllers").exists(),
+            swap: bytes("SwapTotal").unwrap_or(0),
+            cgroup_v2: Hierarchy::mounted().is_v2(),
             sysctls: KERNEL_DEFAULTS.map(|(name, _)| sysctl::get(name)),
             kernel_version: system.release().to_string_lossy().into(),
             os_image: pretty_name(&first_of(&["/etc/os-release", "/usr/lib/os-release"])).into(),
@@ -99,35 +104,19 @@ impl MachineInfo {
     }
 }
 
-/// In bytes.
-fn memory() -> Option<i64> {
-    Meminfo::read().bytes("MemTotal")?.try_into().ok()
-}
-
 /// Blocks. The pool of every size that the kernel has, even if it is empty.
 pub fn huge_pages() -> HugePages {
     huge_pages_in(Path::new("/sys/kernel/mm/hugepages"))
 }
 
-/// Each pool is a folder such as `hugepages-2048kB`.
 fn huge_pages_in(pools: &Path) -> HugePages {
-    let bytes = |pool: fs::DirEntry| {
-        let name = pool.file_name();
-        let kib: i64 =
-            name.to_str()?.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-        let pages = fs::read_to_string(pool.path().join("nr_hugepages")).ok()?;
-        Some((kib * 1024, pages.trim().parse::<i64>().ok()? * kib * 1024))
-    };
-    fs::read_dir(pools).into_iter().flatten().flatten().filter_map(bytes).collect()
+    let bytes = |(size, pages): (u64, u64)| (size.cast_signed(), (size * pages).cast_signed());
+    topology::huge_pages(pools).into_iter().map(bytes).collect()
 }
 
 /// The number of CPUs in a list such as `0-3,8`.
 fn count_cpus(list: &str) -> Option<i64> {
-    let count = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(last.parse::<i64>().ok()? - first.parse::<i64>().ok()? + 1)
-    };
-    list.split(',').map(count).sum()
+    id_set::parse(list).ok()?.len().try_into().ok().filter(|count| *count > 0)
 }
 
 fn pretty_name(os_release: &str) -> &str {
@@ -137,6 +126,8 @@ fn pretty_name(os_release: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

@@ -136,7 +136,7 @@ fn node(id: u32, folder: &Path) -> Result<NumaNode, TopologyError> {
 }
 
 /// Each pool is a folder such as `hugepages-2048kB`.
-fn huge_pages(pools: &Path) -> BTreeMap<u64, u64> {
+pub(crate) fn huge_pages(pools: &Path) -> BTreeMap<u64, u64> {
     let pool = |pool: fs::DirEntry| {
         let name = pool.file_name();
         let kib: u64 =

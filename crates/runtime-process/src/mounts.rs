@@ -3,13 +3,14 @@
 use std::{
     fs::{self, File},
     io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     path::{Component, Path, PathBuf},
     thread,
 };
 
 use nix::sched::{CloneFlags, unshare};
 use podwright_core::file::about;
+use podwright_host::mount::fd_path;
 use rustix::{
     fs::{FileType, Mode, OFlags, ResolveFlags, fstat, fstatvfs, mkdirat, openat2},
     io::Errno,
@@ -82,8 +83,7 @@ fn mount(
         let restrictions = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
         let kept =
             MountFlags::from_bits_truncate(fstatvfs(&tree)?.f_flag.bits() as u32) & restrictions;
-        let mounted = format!("/proc/self/fd/{}", tree.as_raw_fd());
-        mount_remount(mounted, MountFlags::BIND | MountFlags::RDONLY | kept, "")?;
+        mount_remount(fd_path(tree.as_fd()), MountFlags::BIND | MountFlags::RDONLY | kept, "")?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::CString,
-    fs::{self, File},
+    fs::File,
     io,
     os::{
         fd::{AsFd, OwnedFd},
@@ -51,10 +51,9 @@ impl Spawner {
     ) -> io::Result<Self> {
         let user = &record.user;
         let groups = user.groups.iter().copied().map(Gid::from_raw).collect();
-        let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
         let setup = Setup {
             cgroups: record.own.cgroups.open_to_join()?,
-            reset_oom_score: oom_score.starts_with('-'),
+            reset_oom_score: podwright_host::limits::oom_score_adj() < 0,
             mount_namespace: mounts::namespace(launch.binds, held)?,
             user: launch
                 .switch_user

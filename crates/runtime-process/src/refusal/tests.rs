@@ -3,8 +3,8 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// The field that is refused in a willing pod with these changes, for the user `uid`.
-fn refused(uid: u32, spec: Value, container: Value) -> Option<String> {
+/// What the user `uid` is told of a willing pod with these changes.
+fn refusal(uid: u32, can_mount: bool, spec: Value, container: Value) -> Option<String> {
     let merge = |mut base: Value, changes: Value| {
         base.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         base
@@ -23,9 +23,14 @@ fn refused(uid: u32, spec: Value, container: Value) -> Option<String> {
     // No annotation makes a pod of the API server pass for a file's.
     let metadata = json!({"annotations": {"kubernetes.io/config.source": "file"}});
     let pod = json!({"metadata": metadata, "spec": merge(willing, spec)});
-    let rights = Rights { user: User { uid, gid: uid, groups: vec![27] }, can_mount: uid == 0 };
+    let rights = Rights { user: User { uid, gid: uid, groups: vec![27] }, can_mount };
     let refusal = check_pod(&serde_json::from_value(pod).unwrap(), Source::Api, &rights).err()?;
-    Some(refusal.to_string().split_once(": ").unwrap().0.to_owned())
+    Some(refusal.to_string())
+}
+
+/// The field that it names, where only root can mount.
+fn refused(uid: u32, spec: Value, container: Value) -> Option<String> {
+    Some(refusal(uid, uid == 0, spec, container)?.split_once(": ").unwrap().0.to_owned())
 }
 
 #[test]
@@ -114,21 +119,9 @@ fn root_that_cannot_mount_has_no_service_account_for_another_user() {
         (false, Some(1000), None, &json!([]), false),
         (true, Some(1000), None, &token, false),
     ] {
-        let spec = json!({
-            "securityContext": {"runAsUser": shared},
-            "containers": [{
-                "name": "main",
-                "command": ["true"],
-                "securityContext": {"runAsUser": own},
-                "volumeMounts": mounts,
-            }],
-            "volumes": [{"name": "token", "projected": {}}],
-        });
-        let pod: PodSpec = serde_json::from_value(spec).unwrap();
-        let rights = Rights { user: User { uid: 0, gid: 0, groups: Vec::new() }, can_mount };
-        let refusal = check_container("main", &pod.containers[0], &pod, &rights).err();
-        let expected =
-            is_refused.then(|| format!("main.volumeMounts[0].mountPath: {CLOSED_ACCOUNT}"));
-        assert_eq!(refusal.map(|it| it.to_string()), expected);
+        let spec = json!({"securityContext": {"runAsUser": shared}});
+        let container = json!({"securityContext": {"runAsUser": own}, "volumeMounts": mounts});
+        let expected = format!("spec.containers[0].volumeMounts[0].mountPath: {CLOSED_ACCOUNT}");
+        assert_eq!(refusal(0, can_mount, spec, container), is_refused.then_some(expected));
     }
 }
