@@ -137,6 +137,11 @@ pub(crate) fn refusal(pod: &Pod, source: Source) -> Option<Refusal> {
     if source == Source::Api && !pod.uses_host_network() {
         return Some(Refusal::new("spec.hostNetwork", format!("it must be true: {WHY}")));
     }
+    // Only the owner of such a namespace may mount its `/proc` or `/dev/mqueue`.
+    let shared = [("spec.hostPID", pod.spec().host_pid), ("spec.hostIPC", pod.spec().host_ipc)];
+    if let Some((field, _)) = shared.into_iter().find(|(_, value)| *value == Some(true)) {
+        return Some(Refusal::new(field, "it needs an agent with root"));
+    }
     let is_mapped = |port: &ContainerPort| {
         port.host_port.is_some_and(|it| ![0, port.container_port].contains(&it))
     };

@@ -35,12 +35,19 @@ async fn the_readmes_image_runs_outlives_its_agent_and_stops() {
     let mut stranger = named("stranger", "id");
     stranger["securityContext"] = json!({"runAsUser": 1000});
     host.add_pod("stranger", json!({"containers": [stranger]}));
+    for (name, field) in [("pid", "hostPID"), ("ipc", "hostIPC")] {
+        host.add_pod(name, json!({field: true, "containers": [named(name, "id")]}));
+    }
     host.start(&flags);
     host.await_line("other", "done").await;
     host.await_line("other", "uid=0(root) gid=0(root)").await;
     host.await_line("other", "ls: /home: No such file").await;
     host.await_status("stranger", "/state/waiting/reason", "CreateContainerError".into()).await;
     assert!(host.read("agent.log").contains("cannot run as 1000:1000 without root; install"));
+    for field in ["hostPID", "hostIPC"] {
+        let refusal = format!("spec.{field}: it needs an agent with root");
+        wait_until(&refusal, async || host.read("agent.log").contains(&refusal)).await;
+    }
     host.await_status("server", "/ready", true.into()).await;
     assert_eq!(page().await, Some(first));
 
