@@ -87,6 +87,13 @@ async fn each_container_gets_the_cdi_devices_of_its_requests_or_does_not_start()
             wait_until("the container has logged", async || !log().await.is_empty()).await;
             assert_eq!(log().await, given);
         }
+        // Had the cgroup denied the device, the error would be another.
+        let script = "cat /dev/dev-* 2>&1; ls /driver/hooked-*";
+        assert_eq!(
+            namespace.kubectl(&["exec", "user", "-c", "right", "--", "sh", "-c", script]).await,
+            "cat: can't open '/dev/dev-1': No such device or address\n\
+             /driver/hooked-dev-0\n/driver/hooked-dev-1\n"
+        );
     }
     namespace.kubectl(&["delete", "pod", "user"]).await;
     assert_eq!(driver.journal(), "prepare gpu\nunprepare gpu\n");

@@ -38,7 +38,7 @@ struct Options {
     /// Speak v1beta1, and not v1
     #[arg(long)]
     beta: bool,
-    /// Give CDI devices, each of which sets a variable such as DEV_0
+    /// Give CDI devices, each with a variable such as DEV_0, a device file, a mount and a hook
     #[arg(long)]
     cdi: bool,
     /// Offer the devices on all nodes, so that no node deletes the slice

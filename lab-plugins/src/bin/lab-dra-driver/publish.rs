@@ -44,7 +44,14 @@ pub(crate) async fn to_cluster(options: &Options, client: &Client) -> Result<()>
 pub(crate) fn to_runtime(options: &Options) -> Result<()> {
     let device = |name: &str| {
         let variable = format!("{}=given", name.to_uppercase().replace('-', "_"));
-        json!({"name": name, "containerEdits": {"env": [variable]}})
+        // No driver has this number, which is set aside for experiments.
+        let file = json!({"path": format!("/dev/{name}"), "type": "c", "major": 60, "minor": 0});
+        let mount = json!({"hostPath": options.folder, "containerPath": "/driver", "options": ["bind", "ro"]});
+        let touch = json!(["touch", options.folder.join(format!("hooked-{name}"))]);
+        let hook = json!({"hookName": "createContainer", "path": "/usr/bin/touch", "args": touch});
+        let edits =
+            json!({"env": [variable], "deviceNodes": [file], "mounts": [mount], "hooks": [hook]});
+        json!({"name": name, "containerEdits": edits})
     };
     let kind = cdi_kind(options);
     let spec = json!({"cdiVersion": "0.5.0", "kind": kind, "devices": DEVICES.map(device)});
