@@ -21,10 +21,15 @@ use nix::{
     unistd::{ForkResult, fork},
 };
 use podwright_core::{file::about, sync::lock};
-use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
+use podwright_host::mount::fd_path;
+use rustix::{
+    fs::{Mode, OFlags, open},
+    net::{
+        AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+        SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
+    },
 };
+use tokio::process::Command;
 
 /// The only argument with which the forker is started.
 pub(crate) const VERB: &str = "supervise-containers";
@@ -69,7 +74,9 @@ impl Forker {
     fn start(&self) -> io::Result<OwnedFd> {
         let (ours, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        let mut command = tokio::process::Command::new(&self.program);
+        // Under Valgrind, only opening `/proc/self/exe` leads to this program. Running it does not.
+        let program = open(&self.program, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let mut command = Command::new(fd_path(program.as_fd()));
         command.arg0("podwright").arg(VERB).current_dir("/").process_group(0);
         // For the OCI runtime's hooks.
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
