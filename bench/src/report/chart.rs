@@ -24,8 +24,8 @@ const HEADLINES: [Measure; 12] = [
 const PANELS_ACROSS: usize = 3;
 const PANEL_WIDTH: usize = 360;
 const MARGIN: usize = 20;
-const NAME_WIDTH: usize = 142;
-const LONGEST_BAR: f64 = 145.0;
+const NAME_WIDTH: usize = 156;
+const LONGEST_BAR: f64 = 128.0;
 const BAR_PITCH: usize = 20;
 
 pub(crate) fn chart(results: &Results) -> String {
