@@ -83,6 +83,6 @@ fn the_whole_node_leads_and_is_judged_by_the_built_in_runtime() {
 fn bars_are_to_scale_and_names_stay_text() {
     let (_, chart) =
         render(&[("create", 1, "kubelet", &[1.0]), ("create", 1, "<b>", &[0.2])]).unwrap();
-    assert!(chart.contains(r#"width="145.0""#) && chart.contains(r#"width="29.0""#), "{chart}");
+    assert!(chart.contains(r#"width="128.0""#) && chart.contains(r#"width="25.6""#), "{chart}");
     assert!(chart.contains("&lt;b>") && !chart.contains("<b>"), "{chart}");
 }
