@@ -67,9 +67,9 @@ impl Host {
         fs::write(self.path(relative), text).expect("a writable file");
     }
 
-    /// Writes the manifest of a pod that is not restarted.
+    /// Writes the manifest of a pod, which by default is not restarted.
     pub(crate) fn add_pod(&self, name: &str, mut spec: Value) {
-        spec["restartPolicy"] = "Never".into();
+        spec["restartPolicy"] = spec["restartPolicy"].as_str().unwrap_or("Never").into();
         let pod =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
         self.write(&format!("manifests/{name}.json"), &pod.to_string());
