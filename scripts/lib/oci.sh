@@ -14,5 +14,6 @@ cri_end_sandbox() {
   local bundle
   bundle=$(run sh -c "echo $OCI_RUN/*/$1")
   run rm "${bundle%/*}/ready"
-  run crun --root $OCI_RUN/state/crun kill "$1" TERM
+  # A relist may come in between, after which the agent ends the container itself.
+  run crun --root $OCI_RUN/state/crun kill "$1" TERM || true
 }
