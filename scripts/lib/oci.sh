@@ -10,10 +10,15 @@ cri_containers() { run find $OCI_PODS $OCI_RUN $OCI_RUN/state/crun -mindepth 1 -
 cri_annotations() { run sh -c "cat $OCI_RUN/*/$1/config.json" | jq .annotations; }
 
 # There is no process to kill. The agent finds the sandbox gone when its container ends.
+# It is frozen until the supervisor has recorded that end, or a relist could come in between.
 cri_end_sandbox() {
-  local bundle
+  local bundle agent supervisor status=0 crun=(run crun --root "$OCI_RUN/state/crun")
   bundle=$(run sh -c "echo $OCI_RUN/*/$1")
-  run rm "${bundle%/*}/ready"
-  # A relist may come in between, after which the agent ends the container itself.
-  run crun --root $OCI_RUN/state/crun kill "$1" TERM || true
+  agent=$(pid node)
+  supervisor=$(run ps -o ppid= -p "$("${crun[@]}" state "$1" | jq .pid)")
+  run kill -STOP "$agent"
+  run rm "${bundle%/*}/ready" && "${crun[@]}" kill "$1" TERM &&
+    run timeout 30 tail --pid $((supervisor)) -s 0.05 -f /dev/null || status=$?
+  run kill -CONT "$agent"
+  return $status
 }

@@ -125,8 +125,6 @@ async fn judge(lab: &Lab, entry: &Entry, runtime: Option<&str>) -> Verdict {
     };
     match expected {
         Some(expected) if expected == seen => Verdict::Same,
-        // A runtime's difference can depend on when a relist comes. The usual outcome is right too.
-        Some(_) if usual.exists() && Transcript::read(&usual) == seen => Verdict::Same,
         Some(expected) => Verdict::Differs(expected.diff(&seen)),
         None if seen.is_broken() => Verdict::Differs(Transcript::default().diff(&seen)),
         None => {

@@ -184,6 +184,7 @@ ephemeral-containers:
     - see: "log second: up"
 
 dead-sandbox-is-replaced:
+  alone: true
   pod: {restartPolicy: Always, initContainers: [{name: first, run: echo init >>/scratch/runs}]}
   main: {run: wc -l </scratch/runs; idle}
   ignore: ["first before"]
@@ -195,6 +196,7 @@ dead-sandbox-is-replaced:
     - see: ["main restarts: 1", "Ready: True"]
 
 dead-sandbox-ends-a-never-pod:
+  alone: true
   main: {run: "trap 'exit 1' TERM; idle"}
   steps: [wait: "log main: up", do: *kill-the-sandbox, see: "phase: Failed"]
 
