@@ -36,5 +36,20 @@ async fn the_cri_runtime_keeps_the_contract() {
     let mut config = runtime_cri::Config::new(CONTAINERD).unwrap();
     config.linux.cgroup_root = std::env::var("LAB_CGROUP").unwrap();
     let connect = move || Arc::new(CriRuntime::new(config.clone())) as _;
-    assert_eq!(Contract::new(connect, BUSYBOX, folder.path()).run().await, []);
+    let contract = Contract::new(connect, BUSYBOX, folder.path());
+
+    // At an exit, containerd before 1.6.22 may close a pipe that still holds output, and logs that
+    // it has. No client can prevent it, so such a run does not count. The last run always counts.
+    let cut_pipes = || {
+        let log = std::fs::read_to_string(lab.path("log/containerd.log")).unwrap();
+        log.matches("Failed to pipe stdout of container").count()
+    };
+    for runs_left in (0..4).rev() {
+        let (before, violations) = (cut_pipes(), contract.run().await);
+        let lost_output =
+            matches!(&violations[..], [it] if it.check() == "the_log_is_whole_at_the_exit");
+        if !(lost_output && cut_pipes() > before && runs_left > 0) {
+            return assert_eq!(violations, []);
+        }
+    }
 }

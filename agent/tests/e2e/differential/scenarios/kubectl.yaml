@@ -10,9 +10,13 @@ logs-with-options:
     - show: kubectl logs subject --previous
 
 logs-keep-long-and-binary-lines:
-  main: {command: [sh, -c, 'head -c 100000 /dev/zero | tr "\0" x; printf "\n\377\376\r\n\n"']}
+  # It ends only once its output is in the log, since containerd before 1.6.22 may drop a backlog.
+  main:
+    run: head -c 100000 /dev/zero | tr '\0' x; printf '\n\377\376\r\n\n'; await '[ -e /scratch/go ]'
   pod: {containers: [{name: errors, command: [sh, -c, echo to stderr >&2]}]}
   steps:
+    - until: test "$(kubectl logs subject -c main | wc -l)" = 3
+    - do: touch go
     - wait: "phase: Succeeded"
     - show: kubectl logs subject -c main | cksum
     - show: kubectl logs subject -c errors
