@@ -7,7 +7,7 @@ use std::{
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use podwright_core::file::about;
@@ -18,7 +18,7 @@ use rustix::{
     process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open},
 };
 
-const TIME_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// A program on `PATH` or in an `sbin`, or at a path of its own.
@@ -53,7 +53,7 @@ pub(crate) fn command(program: &Path) -> Command {
 /// Returns its standard output. If it fails, the error has all that it printed.
 pub(crate) fn run(command: &mut Command, input: &[u8]) -> io::Result<String> {
     let stderr = memory_file()?;
-    match run_with_stderr(command, input, &stderr)? {
+    match run_with_stderr(command, input, &stderr, Instant::now() + TIME_LIMIT)? {
         (status, output) if status.success() => Ok(output),
         (status, output) => {
             let (name, complaint) = (command.get_program().display(), text_of(&stderr)?);
@@ -67,6 +67,7 @@ pub(crate) fn run_with_stderr(
     command: &mut Command,
     input: &[u8],
     stderr: &File,
+    deadline: Instant,
 ) -> io::Result<(ExitStatus, String)> {
     let name = format!("cannot run {}", command.get_program().display());
     let (mut stdin, stdout) = (memory_file()?, memory_file()?);
@@ -75,7 +76,7 @@ pub(crate) fn run_with_stderr(
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let mut child = command.process_group(0).spawn().map_err(about(&name))?;
     let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).and_then(|handle| {
-        let limit = Timespec::try_from(TIME_LIMIT).ok();
+        let limit = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
         retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], limit.as_ref()))
     });
     if ended != Ok(1) {
@@ -83,7 +84,7 @@ pub(crate) fn run_with_stderr(
     }
     let status = child.wait()?;
     match ended.map_err(|error| about(&name)(error.into()))? {
-        0 => Err(io::Error::other(format!("{name}: it took more than {TIME_LIMIT:?}"))),
+        0 => Err(io::Error::other(format!("{name}: it did not finish in time"))),
         _ => Ok((status, text_of(&stdout)?)),
     }
 }

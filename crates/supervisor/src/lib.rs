@@ -17,7 +17,7 @@ mod store;
 mod usage;
 
 pub use keeper::{Children, Container, Options, Spawned, Stdio, supervise};
-pub use pods::{Handover, Pods, failed};
+pub use pods::{Handover, PATIENCE, Pods, failed};
 pub use processes::{ID_VARIABLE, Process, sweep};
 pub use record::{
     ContainerRecord, LAUNCH_FILE, LogLimits, Record, SandboxRecord, State, User, decode, encode,

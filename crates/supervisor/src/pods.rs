@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long the disk or a supervisor may take. A stop gets its grace period on top.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 /// Keeps a supervisor that cannot be reached, or that hangs up early, from causing a busy loop.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 

@@ -27,7 +27,7 @@ use serde_json::{Map, Value, json};
 
 use self::network::Call;
 pub(crate) use self::network::Network;
-use crate::node::Node;
+use crate::{node::Node, program};
 
 const INTERFACE: &str = "eth0";
 /// The last plugin's result, which DEL passes on if it is there.
@@ -81,12 +81,18 @@ impl Attachment {
         Ok(Self { id: entry.id.clone(), network, arguments, capabilities })
     }
 
-    /// Returns the sandbox's addresses. After a failure, DEL is still due.
-    pub(crate) fn add(&self, folder: &Path, namespace: &Path) -> io::Result<Vec<IpAddr>> {
+    /// Returns the sandbox's addresses. No plugin runs past the deadline. After a failure, DEL is
+    /// still due.
+    pub(crate) fn add(
+        &self,
+        folder: &Path,
+        namespace: &Path,
+        deadline: Instant,
+    ) -> io::Result<Vec<IpAddr>> {
         self.write(folder)?;
         let result = self.in_turn(folder, "ADD", &namespace.to_string_lossy(), |call| {
             self.network.plugins.iter().try_fold(None, |previous, plugin| {
-                let output = self.network.call(plugin, previous.as_ref(), call)?;
+                let output = self.network.call(plugin, previous.as_ref(), call, deadline)?;
                 let result = serde_json::from_str::<Value>(&output);
                 result.map(Some).map_err(|it| io::Error::other(format!("a CNI result: {it}")))
             })
@@ -117,7 +123,10 @@ impl Attachment {
             let first_failure = |network: &Network| {
                 // One that fails does not keep the others from freeing what they hold.
                 let plugins = network.plugins.iter().rev();
-                let outcomes = plugins.map(|it| network.call(it, result.as_ref(), call).map(drop));
+                let outcomes = plugins.map(|plugin| {
+                    let deadline = Instant::now() + program::TIME_LIMIT;
+                    network.call(plugin, result.as_ref(), call, deadline).map(drop)
+                });
                 Vec::from_iter(outcomes).into_iter().rev().find_map(Result::err)
             };
             let Some(first) = first_failure(&this.network) else { return Ok(()) };

@@ -4,6 +4,7 @@ use std::{
     fs::File,
     io,
     path::{Path, PathBuf},
+    time::Instant,
 };
 
 use podwright_core::names::is_file_name;
@@ -90,12 +91,14 @@ impl Network {
         plugin: &Map<String, Value>,
         previous: Option<&Value>,
         call: &Call<'_>,
+        deadline: Instant,
     ) -> io::Result<String> {
         let mut command = program::command(&self.program(kind(plugin))?);
         let path = std::env::join_paths(&self.bin_dirs).map_err(io::Error::other)?;
         command.envs(call.variables).env("CNI_PATH", path);
         let input = serde_json::to_vec(&self.input(plugin, previous, call.capabilities))?;
-        let (status, output) = program::run_with_stderr(&mut command, &input, call.stderr)?;
+        let (status, output) =
+            program::run_with_stderr(&mut command, &input, call.stderr, deadline)?;
         if status.success() {
             return Ok(output);
         }

@@ -2,11 +2,12 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-/// A chain of two plugins, which note each call and fail while a file names them.
+/// A chain of two plugins, which note each call and fail or dawdle while a file names them.
 fn chain(folder: &Path) -> Attachment {
     let script = r#"#!/bin/sh
 cd "${0%/*}"
 echo "$CNI_COMMAND ${0##*/} netns=$CNI_NETNS $(cat)" >>calls
+if [ -e "${0##*/}.dawdles" ]; then sleep "$(cat "${0##*/}.dawdles")"; fi
 if [ -e "${0##*/}.fails" ]; then echo '{"code": 11, "msg": "not now"}'; exit 1; fi
 echo '{"ips": [{"address": "fd00::2/64"}, {"address": "10.0.0.2/24"}]}'
 "#;
@@ -25,11 +26,31 @@ echo '{"ips": [{"address": "fd00::2/64"}, {"address": "10.0.0.2/24"}]}'
     Attachment { id: "s".into(), network, arguments: String::new(), capabilities }
 }
 
+fn in_time() -> Instant {
+    Instant::now() + program::TIME_LIMIT
+}
+
+#[test]
+fn the_plugins_of_an_add_share_one_deadline() {
+    let folder = tempfile::tempdir().unwrap();
+    let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
+    let attachment = chain(folder);
+    // Either would finish in time, if it had all of it.
+    let slow = ["first.dawdles", "second.dawdles"].map(|name| folder.join(name));
+    slow.iter().for_each(|file| fs::write(file, "0.6").unwrap());
+    let error = attachment.add(folder, namespace, Instant::now() + Duration::from_secs(1));
+    assert!(error.unwrap_err().to_string().ends_with("it did not finish in time"));
+
+    slow.iter().for_each(|file| fs::remove_file(file).unwrap());
+    Attachment::delete(folder, namespace).unwrap();
+    assert_eq!(fs::read_to_string(folder.join("calls")).unwrap().matches("DEL ").count(), 2);
+}
+
 #[test]
 fn del_runs_backwards_from_the_record_until_it_has_worked() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
-    let ips = chain(folder).add(folder, namespace).unwrap();
+    let ips = chain(folder).add(folder, namespace, in_time()).unwrap();
     assert_eq!(json!(ips), json!(["10.0.0.2", "fd00::2"]));
 
     fs::remove_file(folder.join("10-a.conflist")).unwrap();
@@ -59,7 +80,7 @@ fn del_runs_backwards_from_the_record_until_it_has_worked() {
 fn the_next_network_takes_over_from_plugins_that_are_gone() {
     let folder = tempfile::tempdir().unwrap();
     let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
-    chain(folder).add(folder, namespace).unwrap();
+    chain(folder).add(folder, namespace, in_time()).unwrap();
     fs::remove_file(folder.join("second")).unwrap();
     Attachment::delete(folder, namespace).unwrap_err();
     fs::write(folder.join("00-new.conf"), r#"{"name": "new", "type": "first"}"#).unwrap();
@@ -97,7 +118,7 @@ fn a_configuration_that_add_and_del_both_refuse_does_not_hold_the_pod() {
     let (folder, namespace) = (folder.path(), Path::new("/no/such/namespace"));
     let attachment = chain(folder);
     fs::write(folder.join("second.fails"), "").unwrap();
-    attachment.add(folder, namespace).unwrap_err();
+    attachment.add(folder, namespace, in_time()).unwrap_err();
 
     // The first plugin has given an address, so its DEL must work.
     fs::write(folder.join("first.fails"), "").unwrap();

@@ -11,6 +11,7 @@ use std::{
     os::{fd::AsFd, unix::fs::PermissionsExt},
     path::{Path, PathBuf},
     thread,
+    time::{Duration, Instant},
 };
 
 use podwright_core::{
@@ -19,7 +20,7 @@ use podwright_core::{
 };
 use podwright_host::loopback;
 use podwright_runtime::{Dns, SandboxSpec};
-use podwright_supervisor::{Entry, Record, SandboxRecord, Store};
+use podwright_supervisor::{Entry, PATIENCE, Record, SandboxRecord, Store};
 use rustix::{
     mount::{MountFlags, mount},
     thread::{LinkNameSpaceType, move_into_link_name_space},
@@ -38,6 +39,10 @@ pub(crate) const RESOLV_CONF: &str = "resolv.conf";
 pub(crate) const SHM: &str = "shm";
 /// Likewise. It holds the path of the pod's cgroup, for a process that lacks the agent's settings.
 const CGROUP: &str = "cgroup";
+
+/// For a start with all its plugins. It must end before its caller gives up, or a DEL would overtake
+/// the ADD and leave an address behind.
+const START_TIME: Duration = PATIENCE.saturating_sub(Duration::from_secs(20));
 
 /// Where CNI plugins that run in pods look for network namespaces.
 const NETNS_DIR: &str = "/var/run/netns";
@@ -89,6 +94,7 @@ impl Node {
     }
 
     fn set_up(&self, entry: &Entry, spec: &SandboxSpec) -> io::Result<Vec<IpAddr>> {
+        let deadline = Instant::now() + START_TIME;
         let (run_dir, kinds) = (self.run_dir(&entry.id), self.namespaces_of(spec));
         let has = |kind| kinds.contains(&kind);
         let network = has(Kind::Network).then(|| Attachment::new(self, entry, spec)).transpose()?;
@@ -126,7 +132,9 @@ impl Node {
         let made = request.send(&self.forker, spec.user_namespace)?;
         kinds.iter().try_for_each(|kind| made.pin(*kind, &self.pin(&entry.id, *kind)))?;
         let ips = match network {
-            Some(network) => network.add(&entry.folder, &self.pin(&entry.id, Kind::Network))?,
+            Some(network) => {
+                network.add(&entry.folder, &self.pin(&entry.id, Kind::Network), deadline)?
+            }
             None if spec.pod.uses_host_network() => Vec::new(),
             None => self.config.node_ips.borrow().clone(),
         };
