@@ -22,6 +22,7 @@ pub mod pem;
 pub mod pod;
 pub mod quantity;
 pub mod rate;
+pub mod redirect;
 pub mod resources;
 pub mod restart;
 pub mod selector;

@@ -1,8 +1,9 @@
 //! The answer to a GET, over either version of HTTP.
 
 use http::StatusCode;
+use podwright_core::redirect::is_absolute;
 
-use crate::url::{self, Url};
+use crate::url::Url;
 
 /// As much of an answer as has come.
 #[derive(Default)]
@@ -21,7 +22,7 @@ impl Answer {
         let location = location.filter(|_| is_redirect).map(String::from_utf8_lossy);
         self.redirect = location.filter(|it| !it.is_empty()).and_then(|location| {
             let next = url.join(&location).filter(|to| to.address.host == url.address.host)?;
-            Some((next, url::is_absolute(&location)))
+            Some((next, is_absolute(&location)))
         });
         self.status = self.redirect.is_none().then_some(status);
         self.redirect.is_none()

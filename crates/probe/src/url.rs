@@ -1,12 +1,10 @@
 //! As much of URLs as a GET and its redirects need.
-//!
-//! The `url` crate follows the browsers' standard, and would change what a probe asks for: it
-//! resolves `..` and `%2e%2e` in the probe's own path, and reads `\` as `/`. The kubelet does neither.
 
 use std::fmt;
 
 use http::Uri;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use podwright_core::redirect::resolve;
 
 use crate::dial::Address;
 
@@ -28,29 +26,16 @@ impl Url {
 
     /// Where a `Location` header leads from here, if that is a URL for HTTP.
     pub(super) fn join(&self, location: &str) -> Option<Self> {
-        if location.starts_with("//") {
-            return self.join(&format!("{}:{location}", self.scheme()));
-        }
-        let location = escape(location);
-        if is_absolute(&location) {
-            let uri: Uri = location.parse().ok()?;
-            let (tls, default_port) = match uri.scheme_str()? {
-                "http" => (false, 80),
-                "https" => (true, 443),
-                _ => return None,
-            };
-            let host = uri.host()?.trim_matches(['[', ']']).to_owned();
-            let address = Address { host, port: uri.port_u16().unwrap_or(default_port) };
-            return Some(Self::new(tls, address, uri.path_and_query()?.as_str()));
-        }
-        let base = split_query(&self.path).0;
-        let (path, query) = split_query(&location);
-        let path = match path {
-            "" => base.to_owned(),
-            _ if path.starts_with('/') => without_dots(path),
-            _ => without_dots(&format!("{}/{path}", base.rsplit_once('/')?.0)),
+        let (authority, location) = (self.address.to_string(), escape(location));
+        let uri: Uri = resolve(self.scheme(), &authority, &self.path, &location).parse().ok()?;
+        let (tls, default_port) = match uri.scheme_str()? {
+            "http" => (false, 80),
+            "https" => (true, 443),
+            _ => return None,
         };
-        Some(Self { path: path + query, ..self.clone() })
+        let host = uri.host()?.trim_matches(['[', ']']).to_owned();
+        let address = Address { host, port: uri.port_u16().unwrap_or(default_port) };
+        Some(Self::new(tls, address, uri.path_and_query()?.as_str()))
     }
 
     fn scheme(&self) -> &'static str {
@@ -64,33 +49,9 @@ impl fmt::Display for Url {
     }
 }
 
-/// Whether a reference begins with a scheme.
-pub(super) fn is_absolute(location: &str) -> bool {
-    location.split(['/', '?']).next().is_some_and(|first| first.contains(':'))
-}
-
 fn escape(reference: &str) -> String {
     let without_fragment = reference.split('#').next().unwrap_or_default();
     utf8_percent_encode(without_fragment, NOT_IN_URLS).to_string()
-}
-
-fn split_query(reference: &str) -> (&str, &str) {
-    reference.split_at(reference.find('?').unwrap_or(reference.len()))
-}
-
-fn without_dots(path: &str) -> String {
-    let mut kept = Vec::new();
-    for segment in path.split('/').skip(1) {
-        match segment {
-            "." => {}
-            ".." => drop(kept.pop()),
-            _ => kept.push(segment),
-        }
-    }
-    if path.ends_with("/.") || path.ends_with("/..") {
-        kept.push("");
-    }
-    format!("/{}", kept.join("/"))
 }
 
 #[cfg(test)]

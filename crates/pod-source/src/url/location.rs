@@ -7,6 +7,7 @@ use http::{
     uri::{PathAndQuery, Scheme},
 };
 use percent_encoding::percent_decode_str;
+use podwright_core::redirect::resolve;
 
 /// It is displayed without its login and query.
 #[derive(Clone)]
@@ -45,16 +46,8 @@ impl Location {
 
     /// Where a `Location` header leads from here.
     pub(super) fn join(&self, reference: &str) -> Option<Self> {
-        let (scheme, address) = (self.origin.scheme()?, self.origin.authority()?);
-        let path = self.path.path();
-        let first_mark = reference.chars().find(|c| ":/?#".contains(*c));
-        Self::parse(&match reference.as_bytes() {
-            _ if first_mark == Some(':') => reference.to_owned(),
-            [b'/', b'/', ..] => format!("{scheme}:{reference}"),
-            [b'/', ..] => format!("{scheme}://{address}{reference}"),
-            [b'?', ..] => format!("{scheme}://{address}{path}{reference}"),
-            _ => format!("{scheme}://{address}{}/{reference}", path.rsplit_once('/')?.0),
-        })
+        let (scheme, authority) = (self.origin.scheme_str()?, self.origin.authority()?.as_str());
+        Self::parse(&resolve(scheme, authority, self.path.path(), reference))
     }
 }
 
@@ -87,6 +80,7 @@ mod tests {
             ("//other/x", "http://other/x"),
             ("/x?to=a:b", "http://h:1/x"),
             ("x", "http://h:1/a/x"),
+            ("../x", "http://h:1/x"),
             ("?r", "http://h:1/a/b"),
         ] {
             assert_eq!(base.join(reference).unwrap().to_string(), expected);
