@@ -5,7 +5,7 @@ use std::{
     fs::{self, DirBuilder, File, Permissions},
     io::{self, ErrorKind},
     os::{
-        fd::AsRawFd,
+        fd::AsFd,
         unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
     },
     path::{Path, PathBuf},
@@ -13,6 +13,7 @@ use std::{
 
 use nix::sys::stat::{Mode, fchmod};
 use podwright_config::private_dir;
+use podwright_host::mount::fd_path;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 const NAME: &str = "agent.sock";
@@ -70,7 +71,7 @@ pub(crate) async fn connect(path: &Path) -> io::Result<UnixStream> {
 fn short_address(path: &Path) -> io::Result<(File, PathBuf)> {
     let (folder, name) = split(path)?;
     let folder = File::open(folder)?;
-    let address = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+    let address = fd_path(folder.as_fd()).join(name);
     Ok((folder, address))
 }
 

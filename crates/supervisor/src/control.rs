@@ -6,11 +6,12 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::{fd::AsRawFd, unix::net},
-    path::Path,
+    os::{fd::AsFd, unix::net},
+    path::{Path, PathBuf},
 };
 
 use podwright_core::file::{at, found};
+use podwright_host::mount::fd_path;
 use podwright_runtime::Streams;
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -59,9 +60,9 @@ pub(crate) enum ExecResult {
 }
 
 /// A socket's path has at most 107 bytes, so it is named through an open folder.
-fn address(folder: &Path) -> io::Result<(File, String)> {
+fn address(folder: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(folder)?;
-    let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
+    let path = fd_path(folder.as_fd()).join(SOCKET);
     Ok((folder, path))
 }
 

@@ -3,12 +3,13 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Read},
-    os::fd::AsRawFd,
+    os::fd::AsFd,
     path::Path,
 };
 
 use futures_util::{Stream, stream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use podwright_host::mount::fd_path;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use tokio::task::spawn_blocking;
 
@@ -45,7 +46,7 @@ fn open(folder: &Path, path: &str) -> io::Result<Found> {
     let (folder, flags) = (folder.canonicalize()?, OFlags::PATH | OFlags::CLOEXEC);
     let handle =
         openat2(CWD, folder.join(path), flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?;
-    let pinned = format!("/proc/self/fd/{}", handle.as_raw_fd());
+    let pinned = fd_path(handle.as_fd());
     if !fs::read_link(&pinned)?.starts_with(&folder) {
         return Err(ErrorKind::NotFound.into());
     }
