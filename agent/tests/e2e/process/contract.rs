@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Toleration;
-use pod_manager::runtime::contract::Contract;
+use pod_manager::runtime::contract::{Contract, Violation};
 use runtime_cri::CriRuntime;
 use runtime_process::{ProcessRuntime, TAINT_KEY};
 
@@ -40,15 +40,16 @@ async fn the_cri_runtime_keeps_the_contract() {
 
     // At an exit, containerd before 1.6.22 may close a pipe that still holds output, and logs that
     // it has. No client can prevent it, so such a run does not count. The last run always counts.
-    let cut_pipes = || {
-        let log = std::fs::read_to_string(lab.path("log/containerd.log")).unwrap();
-        log.matches("Failed to pipe stdout of container").count()
-    };
     for runs_left in (0..4).rev() {
-        let (before, violations) = (cut_pipes(), contract.run().await);
-        let lost_output =
-            matches!(&violations[..], [it] if it.check() == "the_log_is_whole_at_the_exit");
-        if !(lost_output && cut_pipes() > before && runs_left > 0) {
+        let violations = contract.run().await;
+        let log = std::fs::read_to_string(lab.path("log/containerd.log")).unwrap();
+        let log = log.replace('\\', "");
+        // Both name it as `stdout of container "ID"`.
+        let was_cut = |violation: &Violation| {
+            let text = violation.to_string();
+            text.split(": ").nth(1).is_some_and(|it| log.contains(&format!("Failed to pipe {it}")))
+        };
+        if runs_left == 0 || violations.is_empty() || !violations.iter().all(was_cut) {
             return assert_eq!(violations, []);
         }
     }

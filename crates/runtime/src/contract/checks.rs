@@ -60,7 +60,7 @@ async fn a_command_gets_its_words_variables_and_folder(pod: &mut Subject<'_>) ->
     spec.container.working_dir = Some("/etc".into());
     let id = pod.launch(&spec).await?;
     pod.await_exit(&id).await?;
-    expect("the output", &*pod.log(&id, "stdout").await?, "two words|$(true); *|a=b\nc|/etc|\n")
+    pod.expect_log(&id, "stdout", "two words|$(true); *|a=b\nc|/etc|\n").await
 }
 
 async fn the_log_is_whole_at_the_exit(pod: &mut Subject<'_>) -> Outcome {
@@ -70,8 +70,8 @@ async fn the_log_is_whole_at_the_exit(pod: &mut Subject<'_>) -> Outcome {
     pod.await_exit(&id).await?;
     let mut wanted: String = (0..3000).map(|line| format!("{line}\n")).collect();
     wanted += &format!("{}\n", "0".repeat(40_000));
-    expect("stdout is whole", pod.log(&id, "stdout").await? == wanted, true)?;
-    expect("stderr", &*pod.log(&id, "stderr").await?, "oops\n")
+    pod.expect_log(&id, "stdout", &wanted).await?;
+    pod.expect_log(&id, "stderr", "oops\n").await
 }
 
 async fn a_missing_program_fails_the_start(pod: &mut Subject<'_>) -> Outcome {
@@ -92,7 +92,7 @@ async fn a_stop_asks_first(pod: &mut Subject<'_>) -> Outcome {
     expect("`exited` resolved early", early.is_ok(), false)?;
     pod.runtime.stop_container(&id, DEADLINE * 2).await?;
     expect("the exit code", pod.exit(&id).await?.code, 3)?;
-    expect("the output", &*pod.log(&id, "stdout").await?, "up\nbye\n")
+    pod.expect_log(&id, "stdout", "up\nbye\n").await
 }
 
 async fn a_stop_kills_after_the_grace_period(pod: &mut Subject<'_>) -> Outcome {

@@ -152,6 +152,16 @@ impl<'a> Subject<'a> {
         self.exit(id).await
     }
 
+    pub(super) async fn expect_log(&self, id: &str, stream: &str, wanted: &str) -> Outcome {
+        let found = self.log(id, stream).await?;
+        if found == wanted {
+            return Ok(());
+        }
+        let brief = |text: &str| format!("{:?} ({} bytes)", format!("{text:.80}"), text.len());
+        Err(format!("{stream} of container {id:?}: {}, not {}", brief(&found), brief(wanted))
+            .into())
+    }
+
     /// What the container wrote to one stream, by the rules of the CRI log format.
     pub(super) async fn log(&self, id: &str, wanted: &str) -> Outcome<String> {
         let log = fs::read_to_string(self.run(id).await?.log_path)?;
