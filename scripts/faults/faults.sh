@@ -69,11 +69,12 @@ break_services() {
   done
 }
 
-# The agent's child. A supervisor has the same name for its first instant, but leads no group.
+# It leads a group but no session. A new supervisor has the same name at first, and leads neither and then both, so
+# all is read at one instant.
 kill_forker() {
   local pid
-  for pid in $(pgrep -x podwright-fork); do
-    [ "$(ps -o pgid= "$pid" | xargs)" != "$pid" ] || kill -KILL "$pid" 2>/dev/null || true
+  for pid in $(ps -C podwright-fork -o pid=,pgid=,sid= | awk '$1 == $2 && $1 != $3 { print $1 }'); do
+    kill -KILL "$pid" 2>/dev/null || true
   done
 }
 
