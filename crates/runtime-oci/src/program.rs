@@ -18,7 +18,7 @@ use rustix::{
     process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open},
 };
 
-pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT: u64 = 1 << 20;
 
 /// A program on `PATH` or in an `sbin`, or at a path of its own.
@@ -53,7 +53,7 @@ pub(crate) fn command(program: &Path) -> Command {
 /// Returns its standard output. If it fails, the error has all that it printed.
 pub(crate) fn run(command: &mut Command, input: &[u8]) -> io::Result<String> {
     let stderr = memory_file()?;
-    match run_with_stderr(command, input, &stderr, Instant::now() + TIME_LIMIT)? {
+    match run_with_stderr(command, input, &stderr, None)? {
         (status, output) if status.success() => Ok(output),
         (status, output) => {
             let (name, complaint) = (command.get_program().display(), text_of(&stderr)?);
@@ -62,12 +62,13 @@ pub(crate) fn run(command: &mut Command, input: &[u8]) -> io::Result<String> {
     }
 }
 
-/// Its streams are files, so it cannot wait for this process, nor die of its absence.
+/// Its streams are files, so it cannot wait for this process, nor die of its absence. A
+/// deadline can only shorten its time.
 pub(crate) fn run_with_stderr(
     command: &mut Command,
     input: &[u8],
     stderr: &File,
-    deadline: Instant,
+    deadline: Option<Instant>,
 ) -> io::Result<(ExitStatus, String)> {
     let name = format!("cannot run {}", command.get_program().display());
     let (mut stdin, stdout) = (memory_file()?, memory_file()?);
@@ -76,7 +77,8 @@ pub(crate) fn run_with_stderr(
     command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
     let mut child = command.process_group(0).spawn().map_err(about(&name))?;
     let ended = pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).and_then(|handle| {
-        let limit = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
+        let left = deadline.map_or(TIME_LIMIT, |it| it.saturating_duration_since(Instant::now()));
+        let limit = Timespec::try_from(left.min(TIME_LIMIT)).ok();
         retry_on_intr(|| poll(&mut [PollFd::new(&handle, PollFlags::IN)], limit.as_ref()))
     });
     if ended != Ok(1) {

@@ -27,7 +27,7 @@ use serde_json::{Map, Value, json};
 
 use self::network::Call;
 pub(crate) use self::network::Network;
-use crate::{node::Node, program};
+use crate::node::Node;
 
 const INTERFACE: &str = "eth0";
 /// The last plugin's result, which DEL passes on if it is there.
@@ -92,7 +92,7 @@ impl Attachment {
         self.write(folder)?;
         let result = self.in_turn(folder, "ADD", &namespace.to_string_lossy(), |call| {
             self.network.plugins.iter().try_fold(None, |previous, plugin| {
-                let output = self.network.call(plugin, previous.as_ref(), call, deadline)?;
+                let output = self.network.call(plugin, previous.as_ref(), call, Some(deadline))?;
                 let result = serde_json::from_str::<Value>(&output);
                 result.map(Some).map_err(|it| io::Error::other(format!("a CNI result: {it}")))
             })
@@ -123,10 +123,8 @@ impl Attachment {
             let first_failure = |network: &Network| {
                 // One that fails does not keep the others from freeing what they hold.
                 let plugins = network.plugins.iter().rev();
-                let outcomes = plugins.map(|plugin| {
-                    let deadline = Instant::now() + program::TIME_LIMIT;
-                    network.call(plugin, result.as_ref(), call, deadline).map(drop)
-                });
+                let outcomes =
+                    plugins.map(|it| network.call(it, result.as_ref(), call, None).map(drop));
                 Vec::from_iter(outcomes).into_iter().rev().find_map(Result::err)
             };
             let Some(first) = first_failure(&this.network) else { return Ok(()) };

@@ -91,7 +91,7 @@ impl Network {
         plugin: &Map<String, Value>,
         previous: Option<&Value>,
         call: &Call<'_>,
-        deadline: Instant,
+        deadline: Option<Instant>,
     ) -> io::Result<String> {
         let mut command = program::command(&self.program(kind(plugin))?);
         let path = std::env::join_paths(&self.bin_dirs).map_err(io::Error::other)?;

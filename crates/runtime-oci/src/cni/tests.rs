@@ -27,7 +27,7 @@ echo '{"ips": [{"address": "fd00::2/64"}, {"address": "10.0.0.2/24"}]}'
 }
 
 fn in_time() -> Instant {
-    Instant::now() + program::TIME_LIMIT
+    Instant::now() + Duration::from_secs(60)
 }
 
 #[test]
