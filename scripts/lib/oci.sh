@@ -12,13 +12,12 @@ cri_annotations() { run sh -c "cat $OCI_RUN/*/$1/config.json" | jq .annotations;
 # There is no process to kill. The agent finds the sandbox gone when its container ends.
 # It is frozen until the supervisor has recorded that end, or a relist could come in between.
 cri_end_sandbox() {
-  local bundle agent supervisor status=0 crun=(run crun --root "$OCI_RUN/state/crun")
+  local bundle supervisor status=0 crun=(run crun --root "$OCI_RUN/state/crun")
   bundle=$(run sh -c "echo $OCI_RUN/*/$1")
-  agent=$(pid node)
   supervisor=$(run ps -o ppid= -p "$("${crun[@]}" state "$1" | jq .pid)")
-  run kill -STOP "$agent"
+  signal node STOP
   run rm "${bundle%/*}/ready" && "${crun[@]}" kill "$1" TERM &&
     run timeout 30 tail --pid $((supervisor)) -s 0.05 -f /dev/null || status=$?
-  run kill -CONT "$agent"
+  signal node CONT
   return $status
 }

@@ -110,7 +110,7 @@ async fn exec_runs_in_the_containers_environment(pod: &mut Subject<'_>) -> Outco
     let result = pod.runtime.exec(&id, &shell("echo err >&2; echo $SCRATCH; exit 5"), None).await?;
     let wanted = format!("{}\nerr\n", pod.sandbox.log_dir.display());
     expect("the result", (result.exit_code, String::from_utf8(result.output)?), (5, wanted))?;
-    expect("the container's log", &*pod.log(&id, "stdout").await?, "up\n")?;
+    pod.expect_log(&id, "stdout", "up\n").await?;
     pod.runtime.stop_container(&id, Duration::ZERO).await?;
     let late = pod.runtime.exec(&id, &shell("true"), None).await;
     expect("exec in an ended container fails", late.is_err(), true)
