@@ -74,7 +74,7 @@ start_vm() {
 vm() {
   local output
   # shellcheck disable=SC2016 # the inner shells expand these
-  output=$(scripts/lab run timeout 900 bash -c 'exec 3<>"/dev/tcp/127.0.0.1/$0" && printf "%s\n" "$1" >&3 && cat <&3' \
+  output=$(scripts/lab run timeout "${VM_SECONDS:-900}" bash -c 'exec 3<>"/dev/tcp/127.0.0.1/$0" && printf "%s\n" "$1" >&3 && cat <&3' \
     $VM_SHELL_PORT "( set -eo pipefail; $1"$'\n'') </dev/null 2>&1; printf "\n%s" $?; exit' 2>/dev/null) || return
   [[ $output = *$'\n'* ]] || return
   printf '%s' "${output%$'\n'*}"

@@ -160,7 +160,8 @@ reboot_the_machine() {
   boot=$(vm 'cat /proc/sys/kernel/random/boot_id') old=$(web metadata.name)
   eventually "podwright holds up a shutdown" prints podwright vm 'systemd-inhibit --list'
   vm 'test ! -e /var/lib/witness/stopped; systemd-run -q --on-active=1 systemctl reboot'
-  eventually "the machine has booted again" differs "$boot" vm 'cat /proc/sys/kernel/random/boot_id'
+  # A connection that is open when the machine goes down may never be closed.
+  VM_SECONDS=20 eventually "the machine has booted again" differs "$boot" vm 'cat /proc/sys/kernel/random/boot_id'
   vm 'test -e /var/lib/witness/stopped' || die "the pod was not stopped before the reboot"
   expect "the old pod's reason" "$(kubectl get pod "$old" -o 'jsonpath={.status.reason}')" Terminated
   eventually "the pods run again" vm "pgrep -xf '$WEB'; pgrep -xf '$STATIC'"
