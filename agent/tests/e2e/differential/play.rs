@@ -28,6 +28,7 @@ const SETTLED: Duration = Duration::from_secs(5);
 /// A view that is not the recorded one is reported once it has not changed for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+const ON_THE_NODE: &str = "on the node";
 const NO_DRIVER: &str = "the scenario has no driver";
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
@@ -125,9 +126,12 @@ impl<'a> Player<'a> {
                 let output = try_output_of(&mut self.namespace.kubectl_command(&args), b"").await?;
                 self.seen.push("exec", self.printed(&output));
             }
-            Step::Show(script) => {
-                let output = self.shell(script).await?;
-                self.seen.push("on the node", self.printed(&output));
+            Step::Show(script) => self.seen.push(ON_THE_NODE, self.output(script).await?),
+            Step::Look(script) => {
+                let look =
+                    async || self.output(script).await.unwrap_or_else(|it| vec![it.to_string()]);
+                let lines = self.settle(look, |_| true).await;
+                self.seen.push(ON_THE_NODE, lines);
             }
             Step::Do(script) => self.must_succeed(Some(script)).await?,
             Step::Until(script) => {
@@ -260,6 +264,10 @@ impl<'a> Player<'a> {
         bash.args(["-ec", &script, lab]).env("LC_ALL", "C").current_dir(self.scratch);
         bash.env("DEVICE_PLUGIN", crate::support::device_plugin());
         Ok(try_output_of(&mut bash, b"").await?)
+    }
+
+    async fn output(&self, script: &str) -> Outcome<Vec<String>> {
+        Ok(self.printed(&self.shell(script).await?))
     }
 
     async fn must_succeed(&self, script: Option<&str>) -> Outcome {

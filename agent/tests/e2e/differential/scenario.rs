@@ -62,8 +62,10 @@ pub(super) enum Step {
     Field(String),
     /// Runs shell in the container `main`, and compares its output.
     Exec(String),
-    /// Runs shell on the node, and compares its output.
+    /// Runs shell on the node, once, and compares its output.
     Show(String),
+    /// The same, but repeats it until the output has settled.
+    Look(String),
     /// Runs shell on the node, which must succeed.
     Do(String),
     /// Runs shell on the node until it succeeds.

@@ -2,7 +2,7 @@ driver-comes-and-goes:
   driver: {options: --node-id i-123 --limit 7 --topology $NAMESPACE/zone=a --topology $NAMESPACE/rack=b}
   steps:
     - until: &registered grep -q '^NotifyRegistrationStatus' ledger
-    - show: &registration |
+    - look: &registration |
         kubectl get csinode lab-node -o json |
           jq -cS '(.metadata.ownerReferences[] | [.kind, .name]), (.spec.drivers[]? | select(.name == "$NAMESPACE") | .topologyKeys |= (. // [] | sort))'
         kubectl get node lab-node -o json | jq -cS '.metadata |
@@ -11,7 +11,7 @@ driver-comes-and-goes:
     - show: grep ^Notify ledger | uniq | tr -s '\t' ' '
     - stop
     - until: &unlisted "! kubectl get csinode/lab-node node/lab-node -o jsonpath='{..drivers} {..annotations}' | grep -q $NAMESPACE"
-    - show: *registration
+    - look: *registration
   finally: kubectl label node lab-node $NAMESPACE/zone- $NAMESPACE/rack-
 
 driver-of-another-version-is-refused:
@@ -30,7 +30,7 @@ driver-is-upgraded-with-two-sockets:
     - until: *registered
     - start: --instance new --limit 2
     - until: test $(grep -c ^Notify ledger) -ge 2
-    - show: *registration
+    - look: *registration
     - stop
     - until: test $(grep -c '^Notify.*registered$' ledger) = 2
     - apply:
@@ -40,7 +40,7 @@ driver-is-upgraded-with-two-sockets:
           volumes: &disk [{name: v, persistentVolumeClaim: {claimName: disk}}]
           containers: [{run: idle, volumeMounts: &at-v [{name: v, mountPath: /v}]}]
     - wait: "main: running"
-    - show: *registration
+    - look: *registration
 
 driver-comes-late:
   driver: {options: --stage, late: true}
