@@ -207,7 +207,8 @@ finished-pod-is-final:
   # A restarted kubelet forgets the address, sooner or later.
   ignore: [pod IP]
   steps:
-    - wait: ["phase: Succeeded", "PodReadyToStartContainers: False", event Started]
+    # Events arrive in any order, and those not yet sent die with the agent.
+    - wait: ["phase: Succeeded", "PodReadyToStartContainers: False", event Pulled, event Created, event Started]
     - do: lab stop node KILL; lab again node
     # Once a later pod has run, the new agent has had its chance to run this one again.
     - apply: {kind: Pod, name: later, spec: {containers: [{}]}}
