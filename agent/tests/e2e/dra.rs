@@ -65,7 +65,9 @@ async fn each_container_gets_the_cdi_devices_of_its_requests_or_does_not_start()
         ("right", json!([{"name": "gpu", "request": "right"}])),
         ("whole", json!([{"name": "gpu"}])),
     ];
-    namespace.apply(&pod("user", &containers)).await;
+    let mut user: Value = serde_json::from_str(&pod("user", &containers)).expect("a pod");
+    user["spec"]["securityContext"] = json!({"runAsUser": 1000, "runAsGroup": 2000});
+    namespace.apply(&user.to_string()).await;
 
     let runtime = ["get", "node", NODE, "-o=jsonpath={.status.nodeInfo.containerRuntimeVersion}"];
     if lab.kubectl(&runtime).await.starts_with("containerd://1.6") {
@@ -87,11 +89,12 @@ async fn each_container_gets_the_cdi_devices_of_its_requests_or_does_not_start()
             wait_until("the container has logged", async || !log().await.is_empty()).await;
             assert_eq!(log().await, given);
         }
-        // Had the cgroup denied the device, the error would be another.
-        let script = "cat /dev/dev-* 2>&1; ls /driver/hooked-*";
+        // Had the cgroup or the file's mode denied the device, the error would be another.
+        let script = "cat /dev/dev-* 2>&1; stat -c '%u:%g %a' /dev/dev-*; ls /driver/hooked-*";
         assert_eq!(
             namespace.kubectl(&["exec", "user", "-c", "right", "--", "sh", "-c", script]).await,
             "cat: can't open '/dev/dev-1': No such device or address\n\
+             1000:2000 600\n\
              /driver/hooked-dev-0\n/driver/hooked-dev-1\n"
         );
     }

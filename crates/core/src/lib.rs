@@ -15,6 +15,7 @@ pub mod histogram;
 pub mod huge_pages;
 pub mod id_set;
 pub mod image_name;
+pub mod json;
 pub mod metric;
 pub mod names;
 #[cfg(unix)]

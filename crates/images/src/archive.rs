@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt, stream};
+use podwright_core::json::or_default;
 use serde::Deserialize;
 use serde_json::json;
 use tar::EntryType;
@@ -20,7 +21,7 @@ use crate::{
     disk::id_from,
     fetch::{Kind, Source},
     layer::{BUFFER, Reader, clean, decompress},
-    manifest::{ConfigFile, Descriptor, MAX_DOCUMENT, Manifest, choose, decode, or_default},
+    manifest::{ConfigFile, Descriptor, MAX_DOCUMENT, Manifest, choose, decode},
     name::Name,
 };
 

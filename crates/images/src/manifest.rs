@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use podwright_core::json::or_default;
 use serde::{
     Deserialize, Deserializer, Serialize,
     de::{DeserializeOwned, IgnoredAny},
@@ -21,13 +22,6 @@ pub(crate) const MEDIA_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
 
 pub(crate) fn decode<T: DeserializeOwned>(what: &'static str, json: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(json).map_err(|error| Error::invalid(what, error))
-}
-
-/// Go writes an empty list as `null`.
-pub(crate) fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    from: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -6,8 +6,9 @@ use std::{
     path::PathBuf,
 };
 
+use podwright_core::{file::about, json::or_default};
 use podwright_runtime::Allocation;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 
 use super::devices::DeviceNode;
@@ -15,52 +16,91 @@ use crate::user_file;
 
 const ANNOTATION_PREFIX: &str = "cdi.k8s.io/";
 
+/// Unknown keys are refused throughout, or a misspelt one could make a mount writable.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Spec {
+    #[serde(rename = "cdiVersion")]
+    _version: Option<IgnoredAny>,
+    #[serde(rename = "annotations")]
+    _annotations: Option<IgnoredAny>,
     kind: String,
     devices: Vec<Device>,
-    #[serde(default)]
     container_edits: Option<Edits>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Device {
     /// YAML may have it as a number.
     name: Value,
-    #[serde(default)]
+    #[serde(rename = "annotations")]
+    _annotations: Option<IgnoredAny>,
     container_edits: Option<Edits>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Edits {
+    #[serde(deserialize_with = "or_default")]
     pub(super) env: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
     pub(super) device_nodes: Vec<DeviceNode>,
+    #[serde(deserialize_with = "or_default")]
     pub(super) mounts: Vec<Mount>,
+    #[serde(deserialize_with = "or_default")]
     pub(super) additional_gids: Vec<u32>,
-    hooks: Vec<Map<String, Value>>,
-    /// Such as `intelRdt` and `netDevices`.
+    #[serde(deserialize_with = "or_default")]
+    hooks: Vec<Hook>,
+    /// Such as `intelRdt` and `netDevices`. They stop only the devices that have them.
     #[serde(flatten)]
     others: Map<String, Value>,
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Mount {
     pub(super) host_path: String,
     pub(super) container_path: String,
     pub(super) r#type: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_default")]
     pub(super) options: Vec<String>,
 }
 
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Hook {
+    #[serde(rename = "hookName", skip_serializing)]
+    name: HookName,
+    path: String,
+    // An empty list would mean none, where an absent one means the default.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    args: Vec<String>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    env: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum HookName {
+    Prestart,
+    CreateRuntime,
+    CreateContainer,
+    StartContainer,
+    Poststart,
+    Poststop,
+}
+
 impl Edits {
-    fn add(&mut self, more: Option<&Self>) -> io::Result<()> {
-        let more = more.cloned().unwrap_or_default();
+    fn add(&mut self, more: Self) -> io::Result<()> {
         if let Some((key, _)) = more.others.iter().find(|(_, value)| !value.is_null()) {
             return Err(io::Error::other(format!("this runtime does not support CDI's {key}")));
+        }
+        // The text is left out, since it may be a value that has lost its name.
+        if more.env.iter().any(|it| it.find('=').is_none_or(|at| at == 0)) {
+            return Err(io::Error::other("an entry of its env is not NAME=VALUE"));
         }
         self.env.extend(more.env);
         self.device_nodes.extend(more.device_nodes);
@@ -73,11 +113,10 @@ impl Edits {
     }
 
     /// As the OCI has them.
-    pub(super) fn hooks_by_name(&self) -> BTreeMap<String, Vec<Map<String, Value>>> {
+    pub(super) fn hooks_by_name(&self) -> BTreeMap<HookName, Vec<&Hook>> {
         let mut all = BTreeMap::<_, Vec<_>>::new();
-        for mut hook in self.hooks.iter().cloned() {
-            let name = hook.remove("hookName").unwrap_or_default();
-            all.entry(name.as_str().unwrap_or_default().into()).or_default().push(hook);
+        for hook in &self.hooks {
+            all.entry(hook.name).or_default().push(hook);
         }
         all
     }
@@ -110,8 +149,10 @@ pub(super) fn edits(folders: &[PathBuf], allocation: &Allocation) -> io::Result<
         let mut of_kind = specs.iter().enumerate().filter(|(_, spec)| spec.kind == kind);
         match of_kind.find_map(|(at, spec)| Some((at, spec.devices.iter().find(is_it)?))) {
             Some((at, device)) => {
-                edits.add(specs[at].container_edits.as_ref().filter(|_| seen_specs.insert(at)))?;
-                edits.add(device.container_edits.as_ref())?;
+                let shared = specs[at].container_edits.as_ref().filter(|_| seen_specs.insert(at));
+                for more in shared.into_iter().chain(&device.container_edits) {
+                    edits.add(more.clone()).map_err(about(format!("the CDI device {name}")))?;
+                }
             }
             None if allocation.optional_cdi_devices.iter().any(|it| it == name) => {}
             None => {
@@ -157,5 +198,39 @@ mod tests {
         for (name, cause) in [("absent", "broken.json"), ("c", "intelRdt")] {
             assert!(of(&[name]).err().unwrap().to_string().contains(cause));
         }
+    }
+
+    fn of_device(fields: &str) -> io::Result<Edits> {
+        let folder = tempfile::tempdir().unwrap();
+        let head = "cdiVersion: 0.7.0, annotations: {a: b}, kind: a.io/gpu";
+        let spec = format!("{{{head}, devices: [{{name: a, annotations: {{}}, {fields}}}]}}");
+        fs::write(folder.path().join("a.yaml"), spec).unwrap();
+        let cdi_devices = vec!["a.io/gpu=a".into()];
+        edits(&[folder.path().into()], &Allocation { cdi_devices, ..Allocation::default() })
+    }
+
+    #[test]
+    fn a_slip_in_a_file_is_named_and_not_passed_over() {
+        for (slip, cause) in [
+            ("hooks: [{path: /p}]", "hookName"),
+            ("hooks: [{hookName: preStart, path: /p}]", "preStart"),
+            ("hooks: [{hookName: prestart, path: /p, argv: [p]}]", "argv"),
+            ("mounts: [{hostPath: /a, containerPath: /a, opts: [ro]}]", "opts"),
+            ("deviceNodes: [{path: /dev/a, access: r}]", "access"),
+            ("env: [A]", "NAME=VALUE"),
+            ("env: [=1]", "NAME=VALUE"),
+        ] {
+            let error = of_device(&format!("containerEdits: {{{slip}}}")).err().expect(slip);
+            assert!(error.to_string().contains(cause), "{error}");
+        }
+        assert!(of_device("edits: {env: [A=1]}").err().unwrap().to_string().contains("`edits`"));
+    }
+
+    #[test]
+    fn a_key_with_no_value_is_an_empty_list() {
+        let mounts = "mounts: [{hostPath: /a, containerPath: /a, options: }]";
+        let rest = "env: , deviceNodes: , additionalGids: , hooks: ";
+        let edits = of_device(&format!("containerEdits: {{{mounts}, {rest}}}")).unwrap();
+        assert_eq!((edits.mounts.len(), edits.env.len()), (1, 0));
     }
 }

@@ -8,6 +8,7 @@ use std::{
 };
 
 use podwright_core::file::at;
+use podwright_supervisor::User;
 use rustix::fs::{major, minor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ const NOT_SHARED: [&str; 5] = ["pts", "shm", "fd", "mqueue", "console"];
 
 /// As CDI describes one. What is left out is taken from the host's file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct DeviceNode {
     path: PathBuf,
     #[serde(skip_serializing)]
@@ -54,13 +55,13 @@ impl DeviceNode {
 
     /// The device, or all the devices in a folder.
     fn resolve(self) -> io::Result<Vec<Self>> {
-        if self.r#type.is_some() && self.major.is_some() {
-            let (minor, file_mode) = (self.minor.or(Some(0)), self.file_mode.or(Some(0o666)));
-            let (uid, gid) = (self.uid.or(Some(0)), self.gid.or(Some(0)));
-            return Ok(vec![Self { minor, file_mode, uid, gid, ..self }]);
-        }
         let host_path = self.host_path.clone().unwrap_or_else(|| self.path.clone());
-        let file = fs::metadata(&host_path).map_err(at(&host_path))?;
+        let file = fs::metadata(&host_path);
+        if self.r#type.is_some() && self.major.is_some() {
+            let file_mode = self.file_mode.or(Some(file.map_or(0o666, |it| it.mode() & 0o777)));
+            return Ok(vec![Self { minor: self.minor.or(Some(0)), file_mode, ..self }]);
+        }
+        let file = file.map_err(at(&host_path))?;
         if file.is_dir() {
             return Ok(self.all_in(&host_path));
         }
@@ -90,6 +91,7 @@ impl Inputs<'_> {
     pub(super) fn devices(
         &self,
         of_cdi: &[DeviceNode],
+        user: &User,
     ) -> io::Result<(Vec<DeviceNode>, Vec<Value>)> {
         let given = self.spec.allocation.devices.iter().map(|it| DeviceNode {
             path: it.container_path.clone().into(),
@@ -99,8 +101,14 @@ impl Inputs<'_> {
         });
         let has_all = self.is_privileged() && !self.node.config.is_rootless();
         let all = has_all.then(|| DeviceNode { path: "/dev".into(), ..DeviceNode::default() });
+        // CDI gives a device to the container's user, who could seldom open it otherwise.
+        let of_cdi = of_cdi.iter().map(|it| DeviceNode {
+            uid: it.uid.or(Some(user.uid)),
+            gid: it.gid.or(Some(user.gid)),
+            ..it.clone()
+        });
         let mut devices = Vec::<DeviceNode>::new();
-        for asked in all.into_iter().chain(given).chain(of_cdi.iter().cloned()) {
+        for asked in all.into_iter().chain(given).chain(of_cdi) {
             let found = asked.resolve()?;
             devices.retain(|old| found.iter().all(|new| new.path != old.path));
             devices.extend(found);

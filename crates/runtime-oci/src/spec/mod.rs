@@ -70,7 +70,7 @@ impl Inputs<'_> {
         let mut process = self.process(&user, &edits.env, granted, resources.oom_score_adj)?;
         set(&mut process, "apparmorProfile", apparmor::profile(&security, self.is_privileged())?);
         let mounts = self.mounts(&edits.mounts)?;
-        let (devices, device_rules) = self.devices(&edits.device_nodes)?;
+        let (devices, device_rules) = self.devices(&edits.device_nodes, &user)?;
 
         let mut linux = json!({"namespaces": self.namespaces()?, "devices": devices});
         set(&mut linux, "rootfsPropagation", mounts.root_propagation);

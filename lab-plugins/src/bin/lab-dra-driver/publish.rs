@@ -45,7 +45,8 @@ pub(crate) fn to_runtime(options: &Options) -> Result<()> {
     let device = |name: &str| {
         let variable = format!("{}=given", name.to_uppercase().replace('-', "_"));
         // No driver has this number, which is set aside for experiments.
-        let file = json!({"path": format!("/dev/{name}"), "type": "c", "major": 60, "minor": 0});
+        let file =
+            json!({"path": format!("/dev/{name}"), "type": "c", "major": 60, "fileMode": 0o600});
         let mount = json!({"hostPath": options.folder, "containerPath": "/driver", "options": ["bind", "ro"]});
         let touch = json!(["touch", options.folder.join(format!("hooked-{name}"))]);
         let hook = json!({"hookName": "createContainer", "path": "/usr/bin/touch", "args": touch});

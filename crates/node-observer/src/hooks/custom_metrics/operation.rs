@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer};
+use podwright_core::json::or_default;
+use serde::Deserialize;
 
 const MAX_BUCKETS: usize = 64;
 /// Of a series' name, group and labels together.
@@ -34,22 +35,15 @@ pub(in crate::hooks) enum MetricError {
 #[serde(default)]
 pub(super) struct Operation {
     pub(super) name: String,
-    #[serde(deserialize_with = "null_as_empty")]
+    #[serde(deserialize_with = "or_default")]
     pub(super) group: String,
     pub(super) labels: Option<BTreeMap<String, String>>,
     action: String,
     value: Option<f64>,
     add: Option<f64>,
     set: Option<f64>,
-    #[serde(deserialize_with = "null_as_empty")]
+    #[serde(deserialize_with = "or_default")]
     buckets: Vec<f64>,
-}
-
-/// jq writes `null` for what is absent.
-fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    field: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(field).map(Option::unwrap_or_default)
 }
 
 #[derive(Clone, Debug, PartialEq)]
