@@ -160,17 +160,25 @@ limits-default-to-allocatable:
 # In both, the init container gives the node time to hear of the Services.
 service-links:
   objects:
+    - {kind: Service, name: headless, spec: {clusterIP: None, ports: [{port: 80}]}}
     - kind: Service
       name: my-db
       spec: {clusterIP: 10.202.0.11, ports: [{name: sql-main, port: 5432}, {name: gossip, port: 53, protocol: UDP}]}
-    - {kind: Service, name: headless, spec: {clusterIP: None, ports: [{port: 80}]}}
-  pod: {initContainers: [{name: first}]}
+  pod: {initContainers: &held [{name: first, run: await 'test -e /scratch/go'}]}
   main: {run: environment}
+  # Services and pods reach the node by separate watches, so other pods ask until it knows the Service.
+  steps: &once-the-service-is-known
+    - until: >
+        kubectl run scout-$RANDOM --rm --attach --restart Never --image 127.0.0.1:5000/busybox:1
+        --overrides '{"spec": {"nodeName": "lab-node"}}' --command -- sh -c 'test -n "$MY_DB_SERVICE_HOST"'
+    - do: touch go
+    - see: "phase: Succeeded"
 
 service-links-off:
   objects: [{kind: Service, name: my-db, spec: {ports: [{port: 5432}]}}]
-  pod: {enableServiceLinks: false, initContainers: [{name: first}]}
+  pod: {enableServiceLinks: false, initContainers: *held}
   main: {run: env | sort}
+  steps: *once-the-service-is-known
 
 read-afresh-at-restart:
   objects: [{kind: ConfigMap, name: settings, data: {a: old}}]
