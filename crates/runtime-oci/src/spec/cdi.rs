@@ -6,7 +6,10 @@ use std::{
     path::PathBuf,
 };
 
-use podwright_core::{file::about, json::or_default};
+use podwright_core::{
+    file::{about, at},
+    json::or_default,
+};
 use podwright_runtime::Allocation;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
@@ -16,30 +19,37 @@ use crate::user_file;
 
 const ANNOTATION_PREFIX: &str = "cdi.k8s.io/";
 
-/// Unknown keys are refused throughout, or a misspelt one could make a mount writable.
+/// Enough of a file to find a device. The rest is a [`Part`], and is read for those who need it.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Spec {
-    #[serde(rename = "cdiVersion")]
-    _version: Option<IgnoredAny>,
-    #[serde(rename = "annotations")]
-    _annotations: Option<IgnoredAny>,
     kind: String,
     devices: Vec<Device>,
-    container_edits: Option<Edits>,
+    #[serde(flatten)]
+    shared: Value,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Device {
     /// YAML may have it as a number.
     name: Value,
-    #[serde(rename = "annotations")]
-    _annotations: Option<IgnoredAny>,
-    container_edits: Option<Edits>,
+    #[serde(flatten)]
+    own: Value,
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// Unknown keys are refused from here down, or a misspelt one could make a mount writable.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Part {
+    #[serde(rename = "cdiVersion")]
+    _version: Option<IgnoredAny>,
+    // Each alias is how the specification's text spells the key.
+    #[serde(rename = "annotations", alias = "Annotations")]
+    _annotations: Option<IgnoredAny>,
+    #[serde(default, deserialize_with = "or_default")]
+    container_edits: Edits,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Edits {
     #[serde(deserialize_with = "or_default")]
@@ -48,16 +58,16 @@ pub(super) struct Edits {
     pub(super) device_nodes: Vec<DeviceNode>,
     #[serde(deserialize_with = "or_default")]
     pub(super) mounts: Vec<Mount>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(deserialize_with = "or_default", alias = "additionalGIDs")]
     pub(super) additional_gids: Vec<u32>,
     #[serde(deserialize_with = "or_default")]
     hooks: Vec<Hook>,
-    /// Such as `intelRdt` and `netDevices`. They stop only the devices that have them.
+    /// Such as `intelRdt` and `netDevices`.
     #[serde(flatten)]
     others: Map<String, Value>,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Mount {
     pub(super) host_path: String,
@@ -67,7 +77,7 @@ pub(super) struct Mount {
     pub(super) options: Vec<String>,
 }
 
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Hook {
     #[serde(rename = "hookName", skip_serializing)]
@@ -94,7 +104,8 @@ pub(super) enum HookName {
 }
 
 impl Edits {
-    fn add(&mut self, more: Self) -> io::Result<()> {
+    fn add(&mut self, part: &Value) -> io::Result<()> {
+        let more = Part::deserialize(part)?.container_edits;
         if let Some((key, _)) = more.others.iter().find(|(_, value)| !value.is_null()) {
             return Err(io::Error::other(format!("this runtime does not support CDI's {key}")));
         }
@@ -132,11 +143,11 @@ pub(super) fn edits(folders: &[PathBuf], allocation: &Allocation) -> io::Result<
         return Ok(edits);
     }
     // A broken file of another driver stops only those who need it.
-    let (mut specs, mut broken) = (Vec::<Spec>::new(), String::new());
+    let (mut specs, mut broken) = (Vec::<(_, Spec)>::new(), String::new());
     for folder in folders.iter().rev() {
         for path in user_file::list(folder, &["json", "yaml"])? {
             match user_file::read(&path) {
-                Ok(spec) => specs.push(spec),
+                Ok(spec) => specs.push((path, spec)),
                 Err(error) => broken += &format!("; {error}"),
             }
         }
@@ -146,15 +157,18 @@ pub(super) fn edits(folders: &[PathBuf], allocation: &Allocation) -> io::Result<
         let (kind, short) = name.split_once('=').unwrap_or_default();
         let is_it =
             |it: &&Device| it.name.as_str().map_or(it.name.to_string(), Into::into) == short;
-        let mut of_kind = specs.iter().enumerate().filter(|(_, spec)| spec.kind == kind);
-        match of_kind.find_map(|(at, spec)| Some((at, spec.devices.iter().find(is_it)?))) {
-            Some((at, device)) => {
-                let shared = specs[at].container_edits.as_ref().filter(|_| seen_specs.insert(at));
-                for more in shared.into_iter().chain(&device.container_edits) {
-                    edits.add(more.clone()).map_err(about(format!("the CDI device {name}")))?;
+        let mut of_kind = specs.iter().filter(|(_, spec)| spec.kind == kind);
+        match of_kind.find_map(|it| Some((it, it.1.devices.iter().find(is_it)?))) {
+            Some(((path, spec), device)) => {
+                let shared = seen_specs.insert(path).then_some(&spec.shared);
+                for part in shared.into_iter().chain([&device.own]) {
+                    let added = edits.add(part).map_err(at(path));
+                    added.map_err(about(format!("the CDI device {name}")))?;
                 }
             }
-            None if allocation.optional_cdi_devices.iter().any(|it| it == name) => {}
+            // A file that cannot be read may be the one that has it.
+            None if broken.is_empty()
+                && allocation.optional_cdi_devices.iter().any(|it| it == name) => {}
             None => {
                 let why = format!("no file in {folders:?} describes the CDI device {name}{broken}");
                 return Err(io::Error::other(why));
@@ -203,7 +217,7 @@ mod tests {
     fn of_device(fields: &str) -> io::Result<Edits> {
         let folder = tempfile::tempdir().unwrap();
         let head = "cdiVersion: 0.7.0, annotations: {a: b}, kind: a.io/gpu";
-        let spec = format!("{{{head}, devices: [{{name: a, annotations: {{}}, {fields}}}]}}");
+        let spec = format!("{{{head}, devices: [{{name: a, Annotations: {{}}, {fields}}}]}}");
         fs::write(folder.path().join("a.yaml"), spec).unwrap();
         let cdi_devices = vec!["a.io/gpu=a".into()];
         edits(&[folder.path().into()], &Allocation { cdi_devices, ..Allocation::default() })
@@ -227,10 +241,34 @@ mod tests {
     }
 
     #[test]
+    fn an_optional_device_is_left_out_only_if_it_is_surely_not_described() {
+        let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let names = vec!["a.io/gpu=a".to_owned()];
+        let allocation = Allocation {
+            cdi_devices: names.clone(),
+            optional_cdi_devices: names,
+            ..Allocation::default()
+        };
+        let read = || edits(&[old.path().into(), new.path().into()], &allocation);
+        let write = |folder: &tempfile::TempDir, devices: &str| {
+            let spec = format!("{{kind: a.io/gpu, devices: [{devices}]}}");
+            fs::write(folder.path().join("a.yaml"), spec).unwrap();
+        };
+        write(&new, "{name: b, slip: 1}");
+        assert!(read().unwrap().env.is_empty());
+        write(&new, "{name: a, slip: 1}, {");
+        assert!(read().err().unwrap().to_string().contains("a.yaml"));
+        // Nor does a slip bring an older description back.
+        write(&old, "{name: a}");
+        write(&new, "{name: a, slip: 1}");
+        assert!(read().err().unwrap().to_string().contains("`slip`"));
+    }
+
+    #[test]
     fn a_key_with_no_value_is_an_empty_list() {
         let mounts = "mounts: [{hostPath: /a, containerPath: /a, options: }]";
-        let rest = "env: , deviceNodes: , additionalGids: , hooks: ";
+        let rest = "env: , deviceNodes: , additionalGIDs: [44], hooks: ";
         let edits = of_device(&format!("containerEdits: {{{mounts}, {rest}}}")).unwrap();
-        assert_eq!((edits.mounts.len(), edits.env.len()), (1, 0));
+        assert_eq!((edits.mounts.len(), edits.env.len(), edits.additional_gids), (1, 0, vec![44]));
     }
 }

@@ -58,8 +58,11 @@ impl DeviceNode {
         let host_path = self.host_path.clone().unwrap_or_else(|| self.path.clone());
         let file = fs::metadata(&host_path);
         if self.r#type.is_some() && self.major.is_some() {
-            let file_mode = self.file_mode.or(Some(file.map_or(0o666, |it| it.mode() & 0o777)));
-            return Ok(vec![Self { minor: self.minor.or(Some(0)), file_mode, ..self }]);
+            let whole = Self { minor: self.minor.or(Some(0)), ..self };
+            let on_host = file.ok().and_then(|file| whole.clone().or_as(&file));
+            return Ok(vec![
+                on_host.unwrap_or(Self { file_mode: whole.file_mode.or(Some(0o666)), ..whole }),
+            ]);
         }
         let file = file.map_err(at(&host_path))?;
         if file.is_dir() {

@@ -40,7 +40,7 @@ driver-is-upgraded-with-two-sockets:
           volumes: &disk [{name: v, persistentVolumeClaim: {claimName: disk}}]
           containers: [{run: idle, volumeMounts: &at-v [{name: v, mountPath: /v}]}]
     - wait: "main: running"
-    - look: *registration
+    - show: *registration
 
 driver-comes-late:
   driver: {options: --stage, late: true}

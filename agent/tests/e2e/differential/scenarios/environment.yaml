@@ -157,7 +157,6 @@ limits-default-to-allocatable:
     - see: "phase: Succeeded"
     - do: kubectl get node lab-node -o jsonpath='{.status.allocatable.cpu} {.status.allocatable.memory}{"\n"}' | diff - limits
 
-# In both, the init container gives the node time to hear of the Services.
 service-links:
   objects:
     - {kind: Service, name: headless, spec: {clusterIP: None, ports: [{port: 80}]}}
