@@ -142,7 +142,7 @@ pub(super) fn edits(folders: &[PathBuf], allocation: &Allocation) -> io::Result<
     if names.is_empty() {
         return Ok(edits);
     }
-    // A broken file of another driver stops only those who need it.
+    // A broken file stops only a container whose device is in no other file.
     let (mut specs, mut broken) = (Vec::<(_, Spec)>::new(), String::new());
     for folder in folders.iter().rev() {
         for path in user_file::list(folder, &["json", "yaml"])? {

@@ -2,7 +2,7 @@ driver-comes-and-goes:
   driver: {options: --node-id i-123 --limit 7 --topology $NAMESPACE/zone=a --topology $NAMESPACE/rack=b}
   steps:
     - until: &registered grep -q '^NotifyRegistrationStatus' ledger
-    - look: &registration |
+    - show: &registration |
         kubectl get csinode lab-node -o json |
           jq -cS '(.metadata.ownerReferences[] | [.kind, .name]), (.spec.drivers[]? | select(.name == "$NAMESPACE") | .topologyKeys |= (. // [] | sort))'
         kubectl get node lab-node -o json | jq -cS '.metadata |
@@ -11,7 +11,7 @@ driver-comes-and-goes:
     - show: grep ^Notify ledger | uniq | tr -s '\t' ' '
     - stop
     - until: &unlisted "! kubectl get csinode/lab-node node/lab-node -o jsonpath='{..drivers} {..annotations}' | grep -q $NAMESPACE"
-    - look: *registration
+    - show: *registration
   finally: kubectl label node lab-node $NAMESPACE/zone- $NAMESPACE/rack-
 
 driver-of-another-version-is-refused:
